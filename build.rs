@@ -1,0 +1,9 @@
+//! Lets binaries find libtorch without an environment variable. Link arguments do not propagate,
+//! so every package that links libtorch names this file as its build script.
+
+fn main() {
+    println!("cargo:rerun-if-env-changed=DEP_TCH_LIBTORCH_LIB");
+    if let Ok(folder) = std::env::var("DEP_TCH_LIBTORCH_LIB") {
+        println!("cargo:rustc-link-arg=-Wl,-rpath,{folder}");
+    }
+}

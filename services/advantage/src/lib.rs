@@ -1,0 +1,1 @@
+//! Scored groups to a training batch.

@@ -1,0 +1,1 @@
+//! Rewards to advantages, and losses with their gradients.

@@ -1,0 +1,1 @@
+//! Work queues over NATS or in process, and the one worker loop.

@@ -1,0 +1,1 @@
+//! ROLL's YAML files: composed, typed and validated.

@@ -1,0 +1,1 @@
+//! A run's folder: the sled log and its blobs.

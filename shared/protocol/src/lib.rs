@@ -1,0 +1,1 @@
+//! Events, tasks, ids and their encoding.
