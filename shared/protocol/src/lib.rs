@@ -1,1 +1,25 @@
-//! Events, tasks, ids and their encoding.
+//! What the services say to each other and what a run stores: events, tasks, blobs and their
+//! encoding. The types under `event` and `blob` are the stored format: add fields with
+//! `#[serde(default)]`, and never rename or remove one.
+
+mod blob;
+mod codec;
+mod digest;
+mod event;
+mod folder;
+mod ids;
+mod inputs;
+mod message;
+mod service;
+mod task;
+
+pub use blob::*;
+pub use codec::*;
+pub use digest::*;
+pub use event::*;
+pub use folder::*;
+pub use ids::*;
+pub use inputs::*;
+pub use message::*;
+pub use service::*;
+pub use task::*;

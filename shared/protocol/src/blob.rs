@@ -1,0 +1,100 @@
+//! The large values that events name by digest. Sequences are ragged and hold no padding.
+
+use crate::{Digest, PolicyVersion};
+use serde::{Deserialize, Serialize};
+
+/// The prompts of one rollout task, in sample order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prompts(pub Vec<Prompt>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    /// Position in its round, from 0. It is also the index of the group that answers it.
+    pub index: u32,
+    pub row_id: String,
+    pub domain: String,
+    /// Empty when the row has none.
+    pub tag: String,
+    /// As rendered by the template.
+    pub text: String,
+    pub ids: Vec<u32>,
+    pub ground_truth: String,
+    /// Every column of the row.
+    pub columns: serde_json::Map<String, serde_json::Value>,
+}
+
+/// One prompt and its responses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub prompt: Prompt,
+    /// The policy that was sampled.
+    pub policy: PolicyVersion,
+    pub responses: Vec<Response>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Response {
+    /// As sampled, the end token included. Never empty.
+    pub ids: Vec<u32>,
+    /// The sampler's, one for each id.
+    pub log_probs: Vec<f32>,
+    /// Decoded, without the end token.
+    pub text: String,
+    pub finish: Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    EndToken,
+    StopString,
+    /// Cut off at the response limit.
+    Length,
+}
+
+/// Another model's log-probs for one group: a list for each response.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogProbs(pub Vec<Vec<f32>>);
+
+/// What one step trains on. Tokens stay in the group blobs that it names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// In sample order.
+    pub groups: Vec<BatchGroup>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BatchGroup {
+    /// A [`Group`].
+    pub group: Digest,
+    /// The reference model's [`LogProbs`], when the run has one.
+    pub reference: Option<Digest>,
+    /// One for each response.
+    pub rows: Vec<BatchRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BatchRow {
+    /// None when the grader failed.
+    pub score: Option<f64>,
+    /// False when a mask drops the row from the policy loss.
+    pub kept: bool,
+    pub advantages: Advantages,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Advantages {
+    /// The same for every response token.
+    Uniform(f32),
+    PerToken(Vec<f32>),
+}
+
+impl Advantages {
+    pub fn at(&self, token: usize) -> f32 {
+        match self {
+            Self::Uniform(advantage) => *advantage,
+            Self::PerToken(advantages) => advantages[token],
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! The events of a run. A result's event depends only on its task: who computed it, and when, is
+//! in the [`Record`] around it.
+
+use crate::{Digest, Inputs, OptimizerStep, Policy, PolicyVersion, Round, RunId, Setup, Step};
+use crate::{TaskId, WorkerId};
+use reroll_config::{Changes, Config};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Finite values, under ROLL's names.
+pub type Metrics = BTreeMap<String, f64>;
+
+/// Rows drawn so far from each domain, excluded ones included. An absent domain is at 0.
+pub type Cursors = BTreeMap<String, u64>;
+
+/// One entry of the log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Since the Unix epoch.
+    pub time_ms: u64,
+    pub event: Event,
+    /// Present on a task's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub task: TaskId,
+    pub worker: WorkerId,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// `threads` is the thread count to use when the config gives none.
+    RunStarted {
+        run: RunId,
+        setup: Box<Setup>,
+        threads: usize,
+    },
+    /// Every step from `first_step` on runs with these changes. `inputs` is present when they
+    /// name other files.
+    ConfigChanged {
+        first_step: Step,
+        source: ChangeSource,
+        changes: Changes,
+        inputs: Option<Box<Inputs>>,
+    },
+    /// The same files, found at other paths.
+    InputsMoved {
+        inputs: Box<Inputs>,
+    },
+    /// The events before this one are copies of the parent's. A restart is compared with `launch`.
+    Forked {
+        parent: RunId,
+        step: Step,
+        launch: Box<Config>,
+    },
+
+    /// `cursors` are those after this round; a validation round leaves them empty.
+    PromptsSampled {
+        round: Round,
+        shards: Vec<Digest>,
+        cursors: Cursors,
+    },
+    /// `groups` are in sample order, and `tokens` counts response tokens.
+    GroupsGenerated {
+        round: Round,
+        shard: u32,
+        policy: PolicyVersion,
+        groups: Vec<GroupRef>,
+        tokens: u64,
+    },
+    /// One verdict for each response.
+    GroupScored {
+        round: Round,
+        group: u32,
+        verdicts: Vec<Verdict>,
+    },
+    /// The reference model's: one [`LogProbs`](crate::LogProbs) blob for each group of the shard.
+    LogProbsComputed {
+        step: Step,
+        shard: u32,
+        blobs: Vec<Digest>,
+    },
+    /// `batch` is a [`Batch`](crate::Batch); `carry` goes to the next step.
+    AdvantagesComputed {
+        step: Step,
+        batch: Digest,
+        carry: Carry,
+        metrics: Metrics,
+    },
+    /// `weights` is the digest of policy `step + 1`, and `optimizer_step` the count after it.
+    StepTrained {
+        step: Step,
+        weights: Digest,
+        optimizer_step: OptimizerStep,
+        metrics: Metrics,
+    },
+    Evaluated {
+        step: Step,
+        evaluation: Box<Evaluation>,
+    },
+
+    CheckpointSaved(Checkpoint),
+    /// The trainer falls back on an earlier checkpoint, or on the initial model.
+    CheckpointLost {
+        policy: PolicyVersion,
+        reason: String,
+    },
+    /// A rollout worker could not find these weights, so the trainer must publish them again.
+    WeightsLost {
+        policy: PolicyVersion,
+        reason: String,
+    },
+    WeightsPublished {
+        policy: PolicyVersion,
+    },
+    /// A rebuild ended on other weights than the logged ones. The run goes on from these.
+    Rebased {
+        policies: Vec<Policy>,
+    },
+    /// `task` describes it, as [`Task`](crate::Task)'s `Display` does.
+    TaskFailed {
+        step: Step,
+        task: String,
+        reason: String,
+    },
+
+    Paused {
+        reason: String,
+    },
+    /// Ends a pause or a stop. Responses that a failing grader left unscored are graded again.
+    Resumed {},
+    /// The run finishes the update in hand, saves a checkpoint and logs `Stopped`.
+    StopRequested {},
+    Stopped {},
+    RunFinished {
+        steps: Step,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeSource {
+    /// A restart whose config differs from the previous launch.
+    Launch,
+    Set,
+    Fork,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupRef {
+    /// [`Prompt::index`](crate::Prompt::index).
+    pub index: u32,
+    pub domain: String,
+    /// A [`Group`](crate::Group).
+    pub blob: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Finite; None exactly when the reason is a grader error.
+    pub score: Option<f64>,
+    pub reason: Reason,
+}
+
+impl Verdict {
+    pub const GRADER_ERROR: Self = Self { score: None, reason: Reason::GraderError };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Correct,
+    Wrong,
+    NoAnswer,
+    OverBudget,
+    GraderError,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Correct => "correct",
+            Self::Wrong => "wrong",
+            Self::NoAnswer => "no_answer",
+            Self::OverBudget => "over_budget",
+            Self::GraderError => "grader_error",
+        }
+    }
+}
+
+/// What one step's advantages leave for the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Carry {
+    /// The adaptive controller's coefficient. None means the config's `init_kl_coef`.
+    pub kl_coef: Option<f64>,
+    /// Running reward statistics, by domain.
+    pub moments: BTreeMap<String, Moments>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moments {
+    pub mean: f64,
+    /// Biased.
+    pub variance: f64,
+    pub count: f64,
+}
+
+/// A validation round in brief. Responses whose grader failed are left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub responses: u64,
+    /// The share with a score of exactly 1.
+    pub accuracy: f64,
+    /// The share that reached the response limit.
+    pub cut_off_rate: f64,
+    /// `val_correct/all/mean`, `val_correct/TAG/mean` and the like.
+    pub metrics: Metrics,
+    /// The first response to the first prompt.
+    pub sample: Sample,
+}
+
+/// Each text is cut to 1,000 characters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// The last user message, or the raw prompt.
+    pub question: String,
+    pub response: String,
+    pub score: Option<f64>,
+}
+
+/// All of the trainer's state after `policy.version` steps, in
+/// [`RunFolder::checkpoint`](crate::RunFolder::checkpoint).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub policy: Policy,
+    pub optimizer_step: OptimizerStep,
+    /// The earlier policies that asynchronous rollouts still need, oldest first, without policy 0.
+    pub earlier: Vec<Policy>,
+    /// [`Digest::of_file`] for each file in the folder.
+    pub files: BTreeMap<String, Digest>,
+}
+
+impl Event {
+    /// The step that the event is about, if any.
+    pub fn step(&self) -> Option<Step> {
+        match self {
+            Self::PromptsSampled { round, .. }
+            | Self::GroupsGenerated { round, .. }
+            | Self::GroupScored { round, .. } => Some(round.step),
+            Self::ConfigChanged { first_step: step, .. }
+            | Self::Forked { step, .. }
+            | Self::LogProbsComputed { step, .. }
+            | Self::AdvantagesComputed { step, .. }
+            | Self::StepTrained { step, .. }
+            | Self::Evaluated { step, .. }
+            | Self::TaskFailed { step, .. }
+            | Self::RunFinished { steps: step } => Some(*step),
+            Self::CheckpointSaved(checkpoint) => Some(checkpoint.policy.version.step()),
+            Self::CheckpointLost { policy, .. }
+            | Self::WeightsLost { policy, .. }
+            | Self::WeightsPublished { policy } => Some(policy.step()),
+            Self::Rebased { policies } => policies.last().map(|policy| policy.version.step()),
+            Self::RunStarted { .. }
+            | Self::InputsMoved { .. }
+            | Self::Paused { .. }
+            | Self::Resumed {}
+            | Self::StopRequested {}
+            | Self::Stopped {} => None,
+        }
+    }
+
+    /// The blobs that the event brings into the run.
+    pub fn blobs(&self) -> Vec<Digest> {
+        match self {
+            Self::PromptsSampled { shards: blobs, .. } | Self::LogProbsComputed { blobs, .. } => {
+                blobs.clone()
+            }
+            Self::GroupsGenerated { groups, .. } => groups.iter().map(|group| group.blob).collect(),
+            Self::AdvantagesComputed { batch, .. } => vec![*batch],
+            _ => Vec::new(),
+        }
+    }
+}

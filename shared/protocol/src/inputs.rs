@@ -1,0 +1,85 @@
+//! The model and data files of a run, pinned by digest. Workers take paths from here, never from
+//! the config, whose paths are relative to wherever the run was launched.
+
+use crate::{Digest, Failure, encode};
+use reroll_config::Config;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, path::Path, path::PathBuf};
+
+/// Everything that a step is computed under.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub config: Config,
+    pub inputs: Inputs,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub model: ModelSource,
+    /// Present when the run needs a reference model, even if it equals `model`.
+    pub reference: Option<ModelSource>,
+    pub train: Vec<FileSource>,
+    /// Empty when the run does not validate.
+    pub validation: Vec<FileSource>,
+    /// The user's own chat template files, by the name that the config gives them.
+    pub templates: BTreeMap<String, FileSource>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModelSource {
+    /// As the config names it: a folder or a hub name.
+    pub name: String,
+    /// Absolute.
+    pub folder: PathBuf,
+    /// Every file that affects the result, by its name within the folder.
+    pub files: BTreeMap<String, Digest>,
+}
+
+impl ModelSource {
+    /// Of the files' names and contents, wherever they lie.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&encode(&self.files))
+    }
+
+    /// Refuses, by name, a file among those that `wanted` selects that is gone or has changed.
+    pub fn verify(&self, wanted: impl Fn(&str) -> bool) -> Result<(), Failure> {
+        let mut files = self.files.iter().filter(|(name, _)| wanted(name));
+        files.try_for_each(|(name, digest)| verify_file(&self.folder.join(name), *digest))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileSource {
+    /// Absolute.
+    pub path: PathBuf,
+    pub digest: Digest,
+}
+
+impl FileSource {
+    /// Refuses the file, by name, if it is gone or has changed.
+    pub fn verify(&self) -> Result<(), Failure> {
+        verify_file(&self.path, self.digest)
+    }
+
+    /// The file's bytes, if they are still the logged ones.
+    pub fn read(&self) -> Result<Vec<u8>, Failure> {
+        let bytes = std::fs::read(&self.path).map_err(|error| unreadable(&self.path, &error))?;
+        unchanged(&self.path, Digest::of(&bytes), self.digest)?;
+        Ok(bytes)
+    }
+}
+
+fn verify_file(path: &Path, logged: Digest) -> Result<(), Failure> {
+    unchanged(path, Digest::of_file(path).map_err(|error| unreadable(path, &error))?, logged)
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> Failure {
+    Failure::invalid(format!("cannot read {}: {error}", path.display()))
+}
+
+fn unchanged(path: &Path, found: Digest, logged: Digest) -> Result<(), Failure> {
+    if found == logged {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!("{} has changed since the run started", path.display())))
+}

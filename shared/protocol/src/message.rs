@@ -1,0 +1,148 @@
+//! What crosses the bus, and on which subject.
+//!
+//! A queue carries only tickets. The worker that draws one claims the task from the run's
+//! coordinator, sends heartbeats while it works, and reports. So the broker may lose or repeat any
+//! ticket without harm.
+
+use crate::{Assignment, Digest, Event, Failure, RunId, TaskId, WorkerId};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// Workers announce a [`Presence`] here.
+pub const PRESENCE_SUBJECT: &str = "reroll.presence";
+/// Coordinators announce here each [`Queue`] in which tasks wait, so that a reward worker without
+/// `--domain` learns the domains.
+pub const DEMAND_SUBJECT: &str = "reroll.demand";
+
+impl RunId {
+    /// Takes a [`Request`] and gives a [`Reply`].
+    pub fn result_subject(&self) -> String {
+        format!("reroll.result.{self}")
+    }
+
+    /// Takes a [`BlobRequest`] and gives a [`BlobReply`].
+    pub fn blob_subject(&self) -> String {
+        format!("reroll.blob.{self}")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Queue {
+    Sampler,
+    Rollout,
+    Reward(String),
+    Advantage,
+    Trainer,
+}
+
+impl Queue {
+    pub fn service(&self) -> &'static str {
+        match self {
+            Self::Sampler => "sampler",
+            Self::Rollout => "rollout",
+            Self::Reward(_) => "reward",
+            Self::Advantage => "advantage",
+            Self::Trainer => "trainer",
+        }
+    }
+
+    pub fn domain(&self) -> Option<&str> {
+        match self {
+            Self::Reward(domain) => Some(domain),
+            _ => None,
+        }
+    }
+
+    /// Carries a [`Ticket`].
+    pub fn subject(&self) -> String {
+        format!("reroll.task.{self}")
+    }
+
+    /// Whether its workers see the run's folder. The others reach blobs through the coordinator.
+    pub fn shares_folder(&self) -> bool {
+        matches!(self, Self::Sampler | Self::Rollout | Self::Trainer)
+    }
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.service())?;
+        self.domain().map_or(Ok(()), |domain| write!(f, ".{domain}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Presence {
+    pub worker: WorkerId,
+    pub queue: Queue,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub run: RunId,
+    pub task: TaskId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub worker: WorkerId,
+    pub task: TaskId,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Claim,
+    Heartbeat,
+    /// The worker is leaving, and hands the task back.
+    Release,
+    Report {
+        outcome: Result<Vec<Event>, Failure>,
+        seconds: f64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Assigned {
+        assignment: Delivery,
+        heartbeat_ms: u64,
+    },
+    /// Go on; or, to a report, it is in the log.
+    Accepted,
+    /// The task is done, withdrawn or someone else's.
+    Dropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Delivery {
+    Inline(Box<Assignment>),
+    /// An [`Assignment`] too large for a message.
+    Blob(Digest),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BlobRequest {
+    Get {
+        digest: Digest,
+        offset: u64,
+    },
+    /// Chunks come in order. The one that reaches `total` is answered once the blob is durable.
+    Put {
+        digest: Digest,
+        offset: u64,
+        total: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+}
+
+pub type BlobReply = Result<Chunk, Failure>;
+
+/// Empty in answer to a put.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub total: u64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}

@@ -1,0 +1,198 @@
+//! The work that the coordinator hands out, and what each kind must answer.
+
+use crate::{Carry, Checkpoint, ConfigVersion, Cursors, Digest, GroupRef, Inputs, Policy};
+use crate::{Queue, Round, RunFolder, RunId, Setup, Step, TaskId, Verdict, encode};
+use reroll_config::Config;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    /// Sampler. Draws the step's prompts (by domain, in quota order) or takes every validation
+    /// row, cuts them into [`Prompts`](crate::Prompts) blobs of [`shard_size`], and answers
+    /// `PromptsSampled`.
+    Sample { round: Round, cursors: Cursors },
+    /// Rollout. Puts one [`Group`](crate::Group) blob for each prompt and answers
+    /// `GroupsGenerated`. The round's split selects the sampling settings and group size.
+    Generate { round: Round, shard: u32, prompts: Digest, policy: Policy },
+    /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error.
+    Score { round: Round, group: GroupRef },
+    /// Trainer. A forward pass of the reference model over these groups; answers
+    /// `LogProbsComputed`.
+    LogProbs { step: Step, shard: u32, groups: Vec<Digest> },
+    /// Advantage. Answers `AdvantagesComputed`.
+    Advantages { step: Step, groups: Vec<ScoredGroup>, carry: Carry },
+    /// Advantage. Answers `Evaluated`.
+    Evaluate { step: Step, groups: Vec<ScoredGroup> },
+    /// Trainer. Reaches the lineage's head, trains on `batch`, publishes, and answers
+    /// `StepTrained`. A trainer that has just trained this batch from this parent answers again
+    /// without training.
+    Train { step: Step, lineage: Lineage, batch: Digest },
+    /// Trainer. Reaches the lineage's head, publishes, and answers `WeightsPublished`. `loss`
+    /// counts the `WeightsLost` events so far, which makes each such task a new one.
+    Publish { lineage: Lineage, loss: u64 },
+    /// Trainer. Reaches the lineage's head, publishes, saves durably and answers `CheckpointSaved`.
+    /// The folder appears by rename, and replaces a damaged one of the same name.
+    Checkpoint { lineage: Lineage },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScoredGroup {
+    pub group: GroupRef,
+    pub verdicts: Vec<Verdict>,
+    pub reference: Option<Digest>,
+}
+
+/// How to build the trainer's state from nothing: a start, and the logged batches since.
+///
+/// To *reach the head*, a trainer goes on from the state it holds if that state's version and
+/// digest lie on this lineage, and otherwise from the start. It checks for cancellation between
+/// steps, never within one. If it ends on other digests than the logged ones, it puts `Rebased`,
+/// with its own last k + 1 policies, before its answer and goes on.
+///
+/// To *publish*, it makes its current policy and the k before it available to rollout workers
+/// (k is the config's staleness), except policy 0 and those that are there already.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Policy 0.
+    pub initial: Policy,
+    /// The start. None means the initial model.
+    pub checkpoint: Option<Checkpoint>,
+    pub steps: Vec<LoggedStep>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoggedStep {
+    pub step: Step,
+    /// A key of [`Assignment::setups`].
+    pub config: ConfigVersion,
+    pub batch: Digest,
+    /// The policy that came out.
+    pub weights: Digest,
+}
+
+impl LoggedStep {
+    /// The policy that came out.
+    pub fn policy(&self) -> Policy {
+        Policy { version: self.step.next().policy(), digest: self.weights }
+    }
+}
+
+impl Lineage {
+    pub fn start(&self) -> Policy {
+        self.checkpoint.as_ref().map_or(self.initial, |checkpoint| checkpoint.policy)
+    }
+
+    pub fn head(&self) -> Policy {
+        self.steps.last().map_or_else(|| self.start(), LoggedStep::policy)
+    }
+}
+
+/// Prompts in each rollout task of a round. Bounding both the shards and their size keeps every
+/// event small.
+pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) -> usize {
+    const LIST_MAX: usize = 1024;
+    let asked = config.rollout_task_size as usize / responses_per_prompt.max(1);
+    asked.clamp(1, LIST_MAX).max(prompts.div_ceil(LIST_MAX))
+}
+
+/// A task with all that a freshly started worker needs to serve it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub run: RunId,
+    pub task: Task,
+    /// The task's own setup.
+    pub config_version: ConfigVersion,
+    /// That setup, and those that the task's lineage names.
+    pub setups: BTreeMap<ConfigVersion, Arc<Setup>>,
+    pub folder: RunFolder,
+    /// When the run, or its first ancestor, started: the only date that may enter a prompt.
+    pub started_ms: u64,
+    /// Compute threads. Part of what makes a run exact.
+    pub threads: usize,
+}
+
+impl Assignment {
+    /// An assignment with one setup, for work outside a run's log.
+    pub fn standalone(task: Task, setup: Setup, folder: RunFolder) -> Self {
+        let config_version = ConfigVersion(0);
+        let setups = BTreeMap::from([(config_version, Arc::new(setup))]);
+        Self {
+            run: RunId::default(),
+            task,
+            config_version,
+            setups,
+            folder,
+            started_ms: 0,
+            threads: 1,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.setups[&self.config_version].config
+    }
+
+    pub fn inputs(&self) -> &Inputs {
+        &self.setups[&self.config_version].inputs
+    }
+}
+
+impl Task {
+    pub fn id(&self, run: &RunId, config: ConfigVersion) -> TaskId {
+        TaskId(Digest::of(&encode(&(run, config, self))).short())
+    }
+
+    pub fn queue(&self) -> Queue {
+        match self {
+            Self::Sample { .. } => Queue::Sampler,
+            Self::Generate { .. } => Queue::Rollout,
+            Self::Score { group, .. } => Queue::Reward(group.domain.clone()),
+            Self::Advantages { .. } | Self::Evaluate { .. } => Queue::Advantage,
+            Self::LogProbs { .. }
+            | Self::Train { .. }
+            | Self::Publish { .. }
+            | Self::Checkpoint { .. } => Queue::Trainer,
+        }
+    }
+
+    pub fn round(&self) -> Round {
+        match self {
+            Self::Sample { round, .. }
+            | Self::Generate { round, .. }
+            | Self::Score { round, .. } => *round,
+            Self::LogProbs { step, .. }
+            | Self::Advantages { step, .. }
+            | Self::Train { step, .. } => Round::train(*step),
+            Self::Evaluate { step, .. } => Round::validation(*step),
+            Self::Publish { lineage, .. } | Self::Checkpoint { lineage } => {
+                Round::train(lineage.head().version.step())
+            }
+        }
+    }
+
+    pub fn lineage(&self) -> Option<&Lineage> {
+        match self {
+            Self::Train { lineage, .. }
+            | Self::Publish { lineage, .. }
+            | Self::Checkpoint { lineage } => Some(lineage),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let round = self.round();
+        match self {
+            Self::Sample { .. } => write!(f, "sample prompts for {round}"),
+            Self::Generate { shard, .. } => write!(f, "generate shard {shard} of {round}"),
+            Self::Score { group, .. } => write!(f, "score group {} of {round}", group.index),
+            Self::LogProbs { shard, .. } => write!(f, "reference pass on shard {shard} of {round}"),
+            Self::Advantages { .. } => write!(f, "compute advantages for {round}"),
+            Self::Evaluate { .. } => write!(f, "sum up {round}"),
+            Self::Train { .. } => write!(f, "train {round}"),
+            Self::Publish { .. } => write!(f, "rebuild the weights for {round}"),
+            Self::Checkpoint { .. } => write!(f, "save the checkpoint at {round}"),
+        }
+    }
+}
