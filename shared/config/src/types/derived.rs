@@ -1,0 +1,163 @@
+//! Values that follow from the keys. They are meaningful for a valid config, and never panic.
+
+use super::{Config, GeneratingArgs, TrainStrategy};
+
+/// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
+/// rounding error would move a quota that ROLL computes correctly.
+const SHARE_SUM_TOLERANCE: f64 = 1e-9;
+
+/// How responses are sampled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampling {
+    /// Divides the logits. 0 is greedy.
+    pub temperature: f64,
+    /// The probability mass that is kept. 1 keeps all.
+    pub top_p: f64,
+    /// How many of the likeliest tokens are kept. `None` keeps all.
+    pub top_k: Option<usize>,
+    /// 1 is no penalty.
+    pub repetition_penalty: f64,
+    /// Texts that end a response.
+    pub stop_strings: Vec<String>,
+    /// The longest response, in tokens.
+    pub max_new_tokens: usize,
+    /// Responses per prompt.
+    pub num_return_sequences: usize,
+}
+
+impl Sampling {
+    fn new(args: &GeneratingArgs, max_new_tokens: usize, num_return_sequences: usize) -> Self {
+        Self {
+            temperature: args.temperature,
+            top_p: args.top_p,
+            top_k: usize::try_from(args.top_k).ok().filter(|&k| k > 0),
+            repetition_penalty: args.repetition_penalty,
+            stop_strings: args.stop_strings.clone(),
+            max_new_tokens,
+            num_return_sequences,
+        }
+    }
+}
+
+impl Config {
+    /// The longest prompt plus the longest response, in tokens.
+    pub fn sequence_length(&self) -> usize {
+        let response_length = self.response_length.unwrap_or(0);
+        self.sequence_length.unwrap_or(self.prompt_length.saturating_add(response_length))
+    }
+
+    /// The longest training response, in tokens.
+    pub fn max_new_tokens(&self) -> usize {
+        self.sequence_length().saturating_sub(self.prompt_length)
+    }
+
+    /// The longest validation prompt, in tokens.
+    pub fn val_prompt_length(&self) -> usize {
+        self.val_prompt_length.unwrap_or(self.prompt_length)
+    }
+
+    /// The longest validation response, in tokens.
+    pub fn val_max_new_tokens(&self) -> usize {
+        let sequence_length = self.val_sequence_length.unwrap_or(self.sequence_length());
+        sequence_length.saturating_sub(self.val_prompt_length())
+    }
+
+    /// The folder or Hugging Face name of the model that training starts from.
+    pub fn policy_model(&self) -> &str {
+        self.actor_train.model_args.model_name_or_path.as_deref().unwrap_or(&self.pretrain)
+    }
+
+    /// The reference model, if a KL term with a weight above 0 needs one.
+    pub fn reference_model(&self) -> Option<&str> {
+        let in_loss = self.use_kl_loss && self.kl_loss_coef > 0.0;
+        let in_reward = self.add_token_level_kl && self.init_kl_coef > 0.0;
+        let fallback = if self.pretrain.is_empty() { self.policy_model() } else { &self.pretrain };
+        let named = self.reference.model_args.model_name_or_path.as_deref();
+        (in_loss || in_reward).then(|| named.unwrap_or(fallback))
+    }
+
+    /// Responses per step.
+    pub fn rows_per_step(&self) -> usize {
+        self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)
+    }
+
+    /// The data-parallel ranks that ROLL would train this file with; 1 without a device mapping.
+    pub fn data_parallel_size(&self) -> usize {
+        (self.actor_train.device_mapping.len() / self.devices_per_rank()).max(1)
+    }
+
+    pub(crate) fn devices_per_rank(&self) -> usize {
+        let strategy = &self.actor_train.strategy_args;
+        let sizes = &strategy.strategy_config;
+        let devices = match strategy.strategy_name {
+            TrainStrategy::Fsdp2Train => self.actor_train.model_args.ulysses_size,
+            TrainStrategy::MegatronTrain => sizes
+                .tensor_model_parallel_size
+                .saturating_mul(sizes.pipeline_model_parallel_size)
+                .saturating_mul(sizes.context_parallel_size),
+        };
+        devices.max(1)
+    }
+
+    /// Responses per optimizer update: the mini-batch, over all of ROLL's ranks.
+    pub fn rows_per_update(&self) -> usize {
+        let args = &self.actor_train.training_args;
+        args.per_device_train_batch_size
+            .saturating_mul(args.gradient_accumulation_steps)
+            .saturating_mul(self.data_parallel_size())
+    }
+
+    /// Optimizer updates per step, over all of `ppo_epochs`.
+    pub fn updates_per_step(&self) -> usize {
+        (self.rows_per_step() / self.rows_per_update().max(1)).saturating_mul(self.ppo_epochs)
+    }
+
+    /// k, where step n samples from policy max(0, n - k).
+    pub fn staleness(&self) -> u64 {
+        self.async_generation_ratio.ceil() as u64
+    }
+
+    /// Each trained domain's prompts per step, in batch order. They sum to `rollout_batch_size`,
+    /// and in a valid config each is at least 1.
+    pub fn domain_quotas(&self) -> Vec<(String, usize)> {
+        let prompts = self.rollout_batch_size;
+        let shares = &self.actor_train.data_args.domain_interleave_probs;
+        if shares.is_empty() {
+            return self.rewards.keys().take(1).map(|domain| (domain.clone(), prompts)).collect();
+        }
+        let sum: f64 = shares.values().sum();
+        let divisor = if (sum - 1.0).abs() <= SHARE_SUM_TOLERANCE { 1.0 } else { sum };
+        let mut left = prompts;
+        let mut quotas = Vec::with_capacity(shares.len());
+        for (index, (domain, share)) in shares.iter().enumerate() {
+            let rounded_down = (share / divisor * prompts as f64) as usize;
+            let quota = if index + 1 == shares.len() { left } else { rounded_down.min(left) };
+            left -= quota;
+            quotas.push((domain.clone(), quota));
+        }
+        quotas
+    }
+
+    /// How training responses are sampled.
+    pub fn sampling(&self) -> Sampling {
+        let args = &self.actor_infer.generating_args;
+        Sampling::new(args, self.max_new_tokens(), self.num_return_sequences_in_group)
+    }
+
+    /// How validation responses are sampled.
+    pub fn val_sampling(&self) -> Sampling {
+        let args = &self.validation.generating_args;
+        Sampling::new(&args.sampling, self.val_max_new_tokens(), args.num_return_sequences)
+    }
+
+    /// What sampler, trainer and reference divide logits by before they take log-probs.
+    pub fn log_prob_temperature(&self) -> f64 {
+        let temperature = self.actor_infer.generating_args.temperature;
+        if self.temperature_scaled_log_probs && temperature > 0.0 { temperature } else { 1.0 }
+    }
+
+    /// Whether the final weights must be independent of kills and of the number of workers.
+    pub fn is_exact(&self) -> bool {
+        self.exact.unwrap_or(true)
+    }
+}

@@ -1,0 +1,52 @@
+//! The typed settings. A field's comment and bounds are also its entry in the key reference.
+
+mod algorithm;
+mod derived;
+mod rewards;
+mod roles;
+mod root;
+
+pub use algorithm::*;
+pub use derived::Sampling;
+pub use rewards::*;
+pub use roles::*;
+pub use root::*;
+
+/// Declares a group of keys, each with its default next to its type. Missing keys take their
+/// defaults when deserializing, which keeps logs from earlier versions readable.
+macro_rules! settings {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[$field_meta:meta])* pub $field:ident: $type:ty $(= $default:expr)?,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: settings!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+}
+
+/// Declares the values that one key can take.
+macro_rules! choice {
+    ($(#[$meta:meta])* pub enum $name:ident $variants:tt) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        $(#[$meta])*
+        pub enum $name $variants
+    };
+}
+
+use {choice, settings};

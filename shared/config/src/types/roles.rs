@@ -1,0 +1,268 @@
+//! The keys of the model roles and of validation.
+
+use indexmap::IndexMap;
+
+use super::root::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
+use super::{ActorWorker, LrScheduler, PgVariant, choice, settings};
+
+/// Bounds device ids and parallel sizes.
+pub(crate) const MAX_DEVICES: usize = 1 << 16;
+
+settings! {
+    /// The policy that is trained.
+    pub struct ActorTrain {
+        /// The model.
+        pub model_args: TrainModelArgs,
+        /// The optimizer and its schedule.
+        pub training_args: TrainingArgs,
+        /// The training data. Validation reads its files with the same columns and template.
+        pub data_args: DataArgs,
+        /// The family of policy losses, by ROLL's class name or path.
+        pub worker_cls: ActorWorker,
+        /// The policy loss. `ActorPGWorker` requires it, and `ActorWorker` does not read it.
+        pub pg_variant: Option<PgVariant>,
+        /// For `tis`: the ratio's lower bound.
+        #[schemars(range(min = 0))]
+        pub tis_lower_bound: f64,
+        /// For `tis`: the ratio's upper bound.
+        #[schemars(range(min = 0))]
+        pub tis_upper_bound: f64 = 1.0,
+        /// For `topr`: the weight of responses that score above 0.
+        #[schemars(range(min = 0))]
+        pub topr_positive_weight: f64 = 1.0,
+        /// For `topr`: the weight of all other responses.
+        #[schemars(range(min = 0))]
+        pub topr_negative_weight: f64 = 1.0,
+        /// For `cispo`: how far the weight may fall below 1.
+        #[schemars(range(min = 0))]
+        pub cispo_epsilon_low: f64 = 0.1,
+        /// For `cispo`: how far the weight may rise above 1.
+        #[schemars(range(min = 0))]
+        pub cispo_epsilon_high: f64 = 0.1,
+        /// For `cispo`: drops the tokens that PPO would clip.
+        pub cispo_use_unified_mask: bool,
+        /// For `kimi15`: the weight of the squared log-ratio.
+        #[schemars(range(min = 0))]
+        pub kimi15_tau: f64 = 0.1,
+        /// `false` divides the gradient by data-parallel ranks x accumulation steps.
+        pub apply_loss_scale: bool = true,
+        /// Tokens per micro-batch, which bounds memory. 0 leaves it to the engine.
+        #[schemars(range(max = MAX_TOKENS))]
+        pub max_tokens_per_microbatch_in_train: usize,
+        /// The GPUs that the file is written for, as a list or as `list(range(A,B))`. Their number
+        /// sets the rows per update, on any machine.
+        pub device_mapping: Vec<u32>,
+        /// How the file splits the model over those GPUs.
+        pub strategy_args: StrategyArgs,
+    }
+}
+
+settings! {
+    /// The policy as it is sampled from. Its weights are `actor_train`'s.
+    pub struct ActorInfer {
+        /// The model.
+        pub model_args: InferModelArgs,
+        /// Sampling for training.
+        pub generating_args: GeneratingArgs,
+    }
+}
+
+settings! {
+    /// The frozen model that KL terms are measured against.
+    pub struct Reference {
+        /// The model.
+        pub model_args: ReferenceModelArgs,
+    }
+}
+
+settings! {
+    /// Held-out data, and how it is sampled.
+    pub struct Validation {
+        /// The held-out data.
+        pub data_args: ValidationDataArgs,
+        /// Sampling for validation.
+        pub generating_args: ValidationGeneratingArgs,
+    }
+}
+
+choice! {
+    /// The type that a model computes in.
+    #[derive(Default)]
+    pub enum Dtype {
+        /// 32-bit floats.
+        Fp32,
+        /// bfloat16 where the hardware has it, else 32-bit floats.
+        #[default]
+        Bf16,
+    }
+}
+
+settings! {
+    /// The model that is trained.
+    pub struct TrainModelArgs {
+        /// A folder or a Hugging Face name. Unset: `pretrain`.
+        #[schemars(length(min = 1))]
+        pub model_name_or_path: Option<String>,
+        /// The type that training computes in. Master weights are always 32-bit.
+        pub dtype: Dtype,
+        /// With `fsdp2_train`: GPUs that share one sequence, and so count as one rank.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub ulysses_size: usize = 1,
+    }
+}
+
+settings! {
+    /// The model that is sampled from.
+    pub struct InferModelArgs {
+        /// The type that generation computes in.
+        pub dtype: Dtype,
+    }
+}
+
+settings! {
+    /// The reference model.
+    pub struct ReferenceModelArgs {
+        /// A folder or a Hugging Face name. Unset: `pretrain`, or else the policy's initial model.
+        #[schemars(length(min = 1))]
+        pub model_name_or_path: Option<String>,
+        /// The type that the reference computes in.
+        pub dtype: Dtype,
+    }
+}
+
+settings! {
+    /// AdamW and its schedule.
+    pub struct TrainingArgs {
+        /// The peak learning rate.
+        #[schemars(range(min = 0))]
+        pub learning_rate: f64 = 5e-5,
+        /// Decoupled weight decay.
+        #[schemars(range(min = 0))]
+        pub weight_decay: f64,
+        /// The decay of the first moment.
+        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
+        pub adam_beta1: f64 = 0.9,
+        /// The decay of the second moment.
+        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
+        pub adam_beta2: f64 = 0.999,
+        /// How the learning rate moves after its warm-up.
+        pub lr_scheduler_type: LrScheduler,
+        /// Updates over which the rate rises from 0. Above 0, it wins over `warmup_ratio`.
+        pub warmup_steps: u64,
+        /// The warm-up as a share of all updates.
+        #[schemars(range(min = 0, max = 1))]
+        pub warmup_ratio: f64,
+        /// Rows per update = this x `gradient_accumulation_steps` x data-parallel ranks.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub per_device_train_batch_size: usize = 8,
+        /// The second factor of the rows per update.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub gradient_accumulation_steps: usize = 1,
+    }
+}
+
+settings! {
+    /// The training data and its columns.
+    pub struct DataArgs {
+        /// A file or folder, or a list of them, relative to the working directory.
+        pub file_name: Vec<String>,
+        /// The chat template that renders `messages`.
+        #[schemars(length(min = 1))]
+        pub template: String = "native".into(),
+        /// The column that holds a conversation. This or `prompt` is required.
+        #[schemars(length(min = 1))]
+        pub messages: Option<String>,
+        /// The column that holds a raw prompt, which gets no template.
+        #[schemars(length(min = 1))]
+        pub prompt: Option<String>,
+        /// The column that holds the right answer.
+        #[schemars(length(min = 1))]
+        pub ground_truth: String = "ground_truth".into(),
+        /// The column that routes a row to its domain.
+        #[schemars(length(min = 1))]
+        pub tag: String = "tag".into(),
+        /// The column that names a row.
+        #[schemars(length(min = 1))]
+        pub id: String = "id".into(),
+        /// Each domain's share of a step's prompts. The last domain takes what rounding leaves.
+        /// It may be left out when there is one reward.
+        pub domain_interleave_probs: IndexMap<String, f64>,
+    }
+}
+
+settings! {
+    /// The held-out data.
+    pub struct ValidationDataArgs {
+        /// A file or folder, or a list of them. Without any there is no validation.
+        pub file_name: Vec<String>,
+    }
+}
+
+settings! {
+    /// Sampling for training. Read it through `Config::sampling`.
+    pub struct GeneratingArgs {
+        /// Divides the logits. 0 is greedy.
+        #[schemars(range(min = 0))]
+        pub temperature: f64 = 0.95,
+        /// Samples from the likeliest tokens that together have this probability.
+        #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+        pub top_p: f64 = 0.7,
+        /// Samples from this many of the likeliest tokens. 0 or -1 allows all.
+        #[schemars(range(min = -1))]
+        pub top_k: i64 = 50,
+        /// Above 1, makes tokens that have already appeared less likely.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub repetition_penalty: f64 = 1.0,
+        /// Texts that end a response. They stay part of it.
+        pub stop_strings: Vec<String>,
+    }
+}
+
+settings! {
+    /// Sampling for validation. Read it through `Config::val_sampling`.
+    pub struct ValidationGeneratingArgs {
+        /// The keys that training has too, with the same defaults.
+        #[serde(flatten)]
+        pub sampling: GeneratingArgs,
+        /// Responses per validation prompt.
+        #[schemars(range(min = 1, max = MAX_GROUP_SIZE))]
+        pub num_return_sequences: usize = 1,
+    }
+}
+
+settings! {
+    /// The training engine that a file is written for.
+    pub struct StrategyArgs {
+        /// The engine. It decides how GPUs are counted as data-parallel ranks.
+        pub strategy_name: TrainStrategy,
+        /// The engine's own settings.
+        pub strategy_config: ParallelSizes,
+    }
+}
+
+choice! {
+    /// One of ROLL's training engines.
+    #[derive(Default)]
+    pub enum TrainStrategy {
+        /// PyTorch's fully sharded data parallel.
+        #[default]
+        Fsdp2Train,
+        /// Megatron.
+        MegatronTrain,
+    }
+}
+
+settings! {
+    /// Megatron's model parallelism. The product of the three sizes counts as one rank.
+    pub struct ParallelSizes {
+        /// With `megatron_train`: GPUs that share one layer.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub tensor_model_parallel_size: usize = 1,
+        /// With `megatron_train`: stages that the layers are split into.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub pipeline_model_parallel_size: usize = 1,
+        /// With `megatron_train`: GPUs that share one sequence.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub context_parallel_size: usize = 1,
+    }
+}

@@ -1,0 +1,259 @@
+//! The top-level keys.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// Bounds every token count: far past any model's context, and far from overflow.
+pub(super) const MAX_TOKENS: usize = 1 << 24;
+/// Bounds every count of prompts or rows.
+pub(super) const MAX_ROWS: usize = 1 << 20;
+/// Bounds every count of steps.
+pub(super) const MAX_STEPS: u64 = 1_000_000_000;
+/// A group is graded as one task, whose result must fit in one message.
+pub(super) const MAX_GROUP_SIZE: usize = 512;
+const YEAR_S: u64 = 365 * 24 * 3600;
+
+settings! {
+    /// Everything that defines a run.
+    pub struct Config {
+        /// The kind of training. A file that leaves it out has it inferred from its other keys.
+        pub pipeline: Pipeline,
+        /// The run's name, for display.
+        pub exp_name: String = "reroll".into(),
+        /// Seeds the data order, sampling and the mini-batch shuffle.
+        pub seed: u64 = 42,
+        /// The run's folder: its log, blobs and checkpoints.
+        #[schemars(length(min = 1))]
+        pub output_dir: String = "./output".into(),
+        /// The folder for text logs. Unset: inside the run's folder.
+        #[schemars(length(min = 1))]
+        pub logging_dir: Option<String>,
+        /// Pipeline steps in the run. Each is one rollout and the updates made from it.
+        #[schemars(range(min = 1, max = MAX_STEPS))]
+        pub max_steps: u64 = 500,
+        /// Steps between checkpoints.
+        #[schemars(range(min = 1))]
+        pub save_steps: u64 = 50,
+        /// Steps between validations.
+        #[schemars(range(min = 1))]
+        pub eval_steps: u64 = 10,
+        /// Steps between progress lines.
+        #[schemars(range(min = 1))]
+        pub logging_steps: u64 = 1,
+        /// How many of the newest checkpoints are kept. 0 keeps all.
+        pub max_ckpt_to_keep: usize,
+        /// A checkpoint to start from, or `true` for the latest. A run that `output_dir` already
+        /// holds is resumed whatever this says.
+        pub resume_from_checkpoint: ResumeFrom,
+        /// A second home for checkpoints.
+        pub checkpoint_config: CheckpointConfig,
+
+        /// The policy model, as a folder or a Hugging Face name, for roles that name none.
+        pub pretrain: String,
+        /// Prompts per step.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub rollout_batch_size: usize = 128,
+        /// Responses per prompt: the size of a group.
+        #[schemars(range(min = 1, max = MAX_GROUP_SIZE))]
+        pub num_return_sequences_in_group: usize = 1,
+        /// The longest prompt that is kept, in tokens.
+        #[schemars(range(min = 1, max = MAX_TOKENS))]
+        pub prompt_length: usize = 1024,
+        /// The longest response, in tokens. This or `sequence_length` is required.
+        #[schemars(range(min = 1, max = MAX_TOKENS))]
+        pub response_length: Option<usize>,
+        /// `prompt_length` plus the longest response. It wins over `response_length`.
+        #[schemars(range(min = 2, max = MAX_TOKENS))]
+        pub sequence_length: Option<usize>,
+        /// `prompt_length` for validation. Goes together with `val_sequence_length`.
+        #[schemars(range(min = 1, max = MAX_TOKENS))]
+        pub val_prompt_length: Option<usize>,
+        /// `sequence_length` for validation. Goes together with `val_prompt_length`.
+        #[schemars(range(min = 2, max = MAX_TOKENS))]
+        pub val_sequence_length: Option<usize>,
+        /// The chat template for all rows. It wins over `actor_train.data_args.template`.
+        pub global_template: Option<String>,
+        /// The chat template for rows with a given tag. It wins over `global_template`.
+        pub tag_to_template: IndexMap<String, String>,
+        /// Ids of training rows that are never sampled.
+        pub exclude_rows: Vec<String>,
+        /// How many steps generation may run ahead of training, rounded up. 0 is synchronous.
+        #[schemars(range(min = 0, max = 64))]
+        pub async_generation_ratio: f64,
+
+        /// The policy that is trained, and its data.
+        pub actor_train: ActorTrain,
+        /// The policy as it is sampled from.
+        pub actor_infer: ActorInfer,
+        /// The frozen model that KL terms are measured against.
+        pub reference: Reference,
+        /// Held-out data, and how it is sampled.
+        pub validation: Validation,
+        /// How each domain is graded, by the domain's name.
+        pub rewards: IndexMap<String, Reward>,
+
+        /// How rewards become advantages.
+        pub adv_estimator: AdvEstimator,
+        /// The discount per token.
+        #[schemars(range(min = 0, max = 1))]
+        pub gamma: f64 = 1.0,
+        /// GAE's lambda.
+        #[schemars(range(min = 0, max = 1))]
+        pub lambd: f64 = 0.95,
+        /// The mean that is subtracted from rewards. `grpo` always uses the group's.
+        pub norm_mean_type: Option<NormType>,
+        /// The standard deviation that rewards are divided by. `grpo` always uses the group's.
+        pub norm_std_type: Option<NormType>,
+        /// Clamps normalised rewards to plus or minus this. 0 turns it off.
+        #[schemars(range(min = 0))]
+        pub reward_clip: Option<f64>,
+        /// Clamps advantages to plus or minus this, even when it is 0.
+        #[schemars(range(min = 0))]
+        pub advantage_clip: Option<f64>,
+        /// Standardises token rewards over each domain's tokens.
+        pub whiten_rewards: bool,
+        /// Standardises advantages over each domain's tokens.
+        pub whiten_advantages: bool,
+
+        /// Drops responses that reach the length limit from the loss.
+        pub max_len_mask: bool,
+        /// Drops groups whose mean score is not strictly between the two difficulty thresholds.
+        pub difficulty_mask: bool,
+        /// The lower threshold of `difficulty_mask`.
+        pub difficulty_low_threshold: f64,
+        /// The upper threshold of `difficulty_mask`.
+        pub difficulty_high_threshold: f64 = 1.0,
+        /// Keeps only responses that score 1, or score 0 in under `error_max_len_threshold` tokens.
+        pub error_max_len_clip: bool,
+        /// The length at which `error_max_len_clip` drops a wrong response.
+        pub error_max_len_threshold: u64 = 9_999_999_999,
+        /// Weights each row by its `difficulty` column.
+        pub difficulty_loss_weight: bool,
+        /// Weights short responses above long ones.
+        pub length_loss_weight: bool,
+
+        /// Subtracts a KL penalty from each token's reward.
+        pub add_token_level_kl: bool,
+        /// The form of that penalty.
+        pub kl_penalty: KlPenalty,
+        /// The weight of that penalty, or its first value when `target_kl` is set.
+        #[schemars(range(min = 0))]
+        pub init_kl_coef: f64 = 0.2,
+        /// Adapts the penalty's weight so that the KL approaches this.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub target_kl: Option<f64>,
+        /// The number of rows over which that weight adapts.
+        #[schemars(range(min = 1))]
+        pub kl_horizon: u64 = 10_000,
+        /// Adds the k3 estimate of the KL from the reference to the loss.
+        pub use_kl_loss: bool,
+        /// The weight of the KL loss.
+        #[schemars(range(min = 0))]
+        pub kl_loss_coef: f64,
+
+        /// Passes over each rollout.
+        #[schemars(range(min = 1, max = 1000))]
+        pub ppo_epochs: usize = 1,
+        /// Clips the global L2 norm of the gradient.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub max_grad_norm: f64 = 1.0,
+        /// How token losses become one number.
+        pub loss_agg_mode: LossAggMode,
+        /// Whether the probability ratio is taken per token or per response.
+        pub importance_sampling: ImportanceSampling,
+        /// How far the probability ratio may move from 1. It also sets the dual-clip bound.
+        #[schemars(range(min = 0))]
+        pub pg_clip: f64 = 0.2,
+        /// Clips with `pg_clip_low` and `pg_clip_high` in place of `pg_clip`.
+        pub use_pg_clip_range: bool,
+        /// How far the ratio may fall below 1.
+        #[schemars(range(min = 0))]
+        pub pg_clip_low: f64 = 0.2,
+        /// How far the ratio may rise above 1.
+        #[schemars(range(min = 0))]
+        pub pg_clip_high: f64 = 0.2,
+        /// Caps the ratio at 1 + 2 x `pg_clip` where the advantage is negative.
+        pub dual_clip_loss: bool,
+        /// Scales the policy loss and the KL loss together.
+        #[schemars(range(min = 0))]
+        pub rl_loss_coef: f64 = 1.0,
+        /// The weight of the entropy bonus.
+        #[schemars(range(min = 0))]
+        pub entropy_loss_coef: f64,
+        /// How far the critic's values may move from those at rollout time.
+        #[schemars(range(min = 0))]
+        pub value_clip: Option<f64>,
+        /// Corrects for the gap between the sampler's and the trainer's log-probs.
+        pub train_infer_correction: TrainInferCorrection,
+        /// Divides logits by the sampling temperature for all log-probs. `false` is ROLL's way.
+        pub temperature_scaled_log_probs: bool = true,
+
+        /// Makes the final weights independent of kills and of the number of workers. Unset: on
+        /// for the built-in engine on a CPU.
+        pub exact: Option<bool>,
+        /// Compute threads per model. Unset: the machine's cores at the first launch.
+        #[schemars(range(min = 1, max = 1024))]
+        pub threads: Option<usize>,
+        /// Responses per rollout task.
+        #[schemars(range(min = 1, max = 4096))]
+        pub rollout_task_size: usize = 64,
+        /// Tokens that the KV cache holds at once.
+        #[schemars(range(min = 1, max = 1u64 << 30))]
+        pub rollout_token_budget: usize = 32_768,
+        /// A task's deadline, in seconds.
+        #[schemars(range(min = 1, max = YEAR_S))]
+        pub rpc_timeout: u64 = 3600,
+        /// Seconds of silence after which a worker counts as lost.
+        #[schemars(range(max = YEAR_S), extend("exclusiveMinimum" = 0))]
+        pub worker_timeout_s: f64 = 15.0,
+        /// How often one task is tried before it counts as failed.
+        #[schemars(range(min = 1, max = 1000))]
+        pub max_task_attempts: u32 = 5,
+    }
+}
+
+choice! {
+    /// A kind of training.
+    #[derive(Default)]
+    pub enum Pipeline {
+        /// Reinforcement learning from graded single-turn responses.
+        #[default]
+        Rlvr,
+        /// Reinforcement learning in multi-turn environments.
+        Agentic,
+        /// Direct preference optimisation.
+        Dpo,
+        /// Distillation from a teacher.
+        Distill,
+        /// Supervised fine-tuning.
+        Sft,
+    }
+}
+
+/// The value of `resume_from_checkpoint`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ResumeFrom {
+    /// Whether to look for the latest checkpoint.
+    Latest(bool),
+    /// This checkpoint.
+    Path(String),
+}
+
+impl Default for ResumeFrom {
+    fn default() -> Self {
+        Self::Latest(false)
+    }
+}
+
+settings! {
+    /// Where checkpoints are copied.
+    pub struct CheckpointConfig {
+        /// A folder that receives a copy of each checkpoint, from which the run can be resumed.
+        #[schemars(length(min = 1))]
+        pub output_dir: Option<String>,
+    }
+}
