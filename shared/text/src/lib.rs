@@ -1,1 +1,17 @@
-//! Tokenizers, chat templates and hub downloads.
+//! Everything between a model's name and its tokens: hub downloads, tokenizers and chat
+//! templates, and the numeric answers that the sampler and the math reward both read.
+
+mod error;
+mod folder;
+mod hub;
+mod numeric;
+mod template;
+mod tojson;
+mod tokenizer;
+
+pub use error::{Error, Result};
+pub use folder::{context_length, model_source, resolve_model, resolve_model_with};
+pub use hub::Hub;
+pub use numeric::Number;
+pub use template::ChatTemplate;
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,141 @@
+//! A Hugging Face model folder: finding it, and the files in it that matter.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use reroll_protocol::{Digest, ModelSource};
+use serde_json::Value;
+
+use crate::{Error, Hub, Result};
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+pub(crate) const OPTIONAL: [&str; 4] =
+    [GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE];
+
+/// The folder of a model given as a folder or as a name on the hub, downloaded if need be.
+pub fn resolve_model(name_or_folder: &str) -> Result<PathBuf> {
+    resolve_model_with(name_or_folder, |_| Ok(()))
+}
+
+/// Like [`resolve_model`], but `check` may refuse the model before its weights are downloaded.
+/// It is given the model's folder, in which only `config.json` is sure to exist.
+pub fn resolve_model_with(
+    name_or_folder: &str,
+    check: impl Fn(&Path) -> std::result::Result<(), String>,
+) -> Result<PathBuf> {
+    let folder = expand_home(name_or_folder);
+    if folder.is_file() {
+        return Err(Error::bad_file(
+            &folder,
+            "this is a file; name the folder that holds config.json",
+        ));
+    }
+    if !folder.is_dir() {
+        return Hub::from_env()?.model(name_or_folder, check);
+    }
+    if !folder.join(CONFIG).is_file() {
+        return Err(Error::bad_file(&folder, "not a model folder: it has no config.json"));
+    }
+    check(&folder).map_err(Error::Input)?;
+    weight_files(&folder)?;
+    std::path::absolute(&folder).map_err(|error| Error::bad_file(&folder, error))
+}
+
+/// Resolves a model and takes the digest of every file that can change a result.
+pub fn model_source(name_or_folder: &str) -> Result<ModelSource> {
+    let folder = resolve_model(name_or_folder)?;
+    let mut names = weight_files(&folder)?;
+    let others = [CONFIG, TOKENIZER].into_iter().chain(OPTIONAL);
+    names.extend(others.filter(|name| folder.join(name).is_file()).map(str::to_owned));
+    let digest = |name: String| {
+        let path = folder.join(&name);
+        Ok((name, Digest::of_file(&path).map_err(|error| Error::bad_file(&path, error))?))
+    };
+    let files = names.into_iter().map(digest).collect::<Result<_>>()?;
+    Ok(ModelSource { name: name_or_folder.to_owned(), folder, files })
+}
+
+/// The model's `max_position_embeddings`, if it states one.
+pub fn context_length(folder: &Path) -> Result<Option<u64>> {
+    Ok(read_json(&folder.join(CONFIG))?["max_position_embeddings"].as_u64())
+}
+
+/// The names of the weight files and their index, all of which are present.
+pub(crate) fn weight_files(folder: &Path) -> Result<Vec<String>> {
+    if folder.join(WEIGHTS).is_file() {
+        return Ok(vec![WEIGHTS.to_owned()]);
+    }
+    if !folder.join(WEIGHTS_INDEX).is_file() {
+        return Err(Error::bad_file(
+            folder,
+            format!("no weights: it has neither {WEIGHTS} nor {WEIGHTS_INDEX}"),
+        ));
+    }
+    let mut files = shard_names(folder)?;
+    if let Some(missing) = files.iter().find(|shard| !folder.join(shard).is_file()) {
+        return Err(Error::bad_file(
+            folder,
+            format!("{missing} is missing, although {WEIGHTS_INDEX} lists it"),
+        ));
+    }
+    files.push(WEIGHTS_INDEX.to_owned());
+    Ok(files)
+}
+
+pub(crate) fn shard_names(folder: &Path) -> Result<Vec<String>> {
+    let path = folder.join(WEIGHTS_INDEX);
+    let index = read_json(&path)?;
+    let Some(map) = index["weight_map"].as_object().filter(|map| !map.is_empty()) else {
+        return Err(Error::bad_file(&path, "it has no weight_map"));
+    };
+    let mut names = BTreeSet::new();
+    for shard in map.values() {
+        match shard.as_str().filter(|name| is_plain_name(name)) {
+            Some(name) => names.insert(name.to_owned()),
+            None => {
+                return Err(Error::bad_file(
+                    &path,
+                    format!("{shard} is not the name of a file beside it"),
+                ));
+            }
+        };
+    }
+    Ok(names.into_iter().collect())
+}
+
+/// Whether `name` is safe as one component of both a path and a URL.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    !name.is_empty() && !name.starts_with('.') && name.chars().all(allowed)
+}
+
+pub(crate) fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(path),
+    }
+}
+
+/// The text of a file without its byte order mark, or `None` if there is no such file.
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::bad_file(path, error)),
+    }
+}
+
+/// A missing file reads as null, so every key of it is absent.
+pub(crate) fn read_json(path: &Path) -> Result<Value> {
+    read_text(path)?.map_or(Ok(Value::Null), |text| {
+        serde_json::from_str(&text).map_err(|error| Error::bad_file(path, error))
+    })
+}

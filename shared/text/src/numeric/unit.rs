@@ -1,0 +1,169 @@
+//! The words after a number: which ones are units, and which ones change the answer.
+
+use std::sync::LazyLock;
+
+use num_rational::BigRational;
+use regex::Regex;
+
+use super::pattern;
+use super::value::integer;
+
+pub(super) const PERCENT: &str = "%";
+pub(super) const DOLLAR: &str = "dollar";
+const MAX_WORDS: usize = 5;
+
+const SCALES: [(&str, u32); 5] =
+    [("hundred", 2), ("thousand", 3), ("million", 6), ("billion", 9), ("trillion", 12)];
+
+/// Spellings of one unit, the canonical one first. A word of one or two letters that is not
+/// here is taken for a variable.
+const SPELLINGS: [&[&str]; 31] = [
+    &[PERCENT, "percent"],
+    &["°", "degree", "deg"],
+    &[DOLLAR, "usd"],
+    &["mm", "millimeter", "millimetre"],
+    &["cm", "centimeter", "centimetre"],
+    &["m", "meter", "metre"],
+    &["km", "kilometer", "kilometre"],
+    &["in", "inch", "inches"],
+    &["ft", "foot", "feet"],
+    &["yd", "yard"],
+    &["mi", "mile"],
+    &["mg", "milligram"],
+    &["g", "gram"],
+    &["kg", "kilogram"],
+    &["lb", "pound"],
+    &["oz", "ounce"],
+    &["ml", "milliliter", "millilitre"],
+    &["l", "liter", "litre"],
+    &["ms", "millisecond"],
+    &["s", "sec", "second"],
+    &["min", "minute"],
+    &["h", "hr", "hour"],
+    &["yr", "year"],
+    &["sq", "square"],
+    &["mph"],
+    &["hz", "hertz"],
+    &["kw", "kilowatt"],
+    &["mb", "megabyte"],
+    &["gb", "gigabyte"],
+    &["/", "per"],
+    &["€", "euro"],
+];
+
+/// Words that hedge, or that make the value something other than the number before them.
+const NOT_UNITS: [&str; 37] = [
+    "and",
+    "not",
+    "nor",
+    "maybe",
+    "than",
+    "least",
+    "most",
+    "plus",
+    "minus",
+    "over",
+    "squared",
+    "cubed",
+    "factorial",
+    "root",
+    "sqrt",
+    "log",
+    "sin",
+    "cos",
+    "tan",
+    "exp",
+    "dozen",
+    "half",
+    "halves",
+    "third",
+    "fourth",
+    "fifth",
+    "tenth",
+    "hundredth",
+    "thousandth",
+    "hundred",
+    "thousand",
+    "million",
+    "billion",
+    "trillion",
+    "abc",
+    "xyz",
+    "otherwise",
+];
+
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^ *(?:(\p{L}+)\.?|([%°/€]))(?: *\^\{?([23])\}?)?"));
+
+/// Applies a word such as `million` at the start of `text`.
+pub(super) fn scale(value: BigRational, text: &str) -> (BigRational, &str) {
+    let found = leading_word(text).and_then(|(word, rest)| {
+        SCALES.iter().find(|(name, _)| *name == word).map(|(_, zeros)| (10_i64.pow(*zeros), rest))
+    });
+    match found {
+        Some((factor, rest)) => (value * integer(factor), rest),
+        None => (value, text),
+    }
+}
+
+/// The unit that all of `text` spells: `Some(None)` if it is blank, `None` if it is not a unit.
+pub(super) fn parse(mut text: &str) -> Option<Option<String>> {
+    if is_variable(text) {
+        return None;
+    }
+    let mut words: Vec<String> = Vec::new();
+    while !text.trim().is_empty() {
+        let (word, rest) = leading_word(text)?;
+        let stem = word.split('^').next()?;
+        // `5 cups of tea` and `5°C`, but not `5 or so`.
+        let continues = !words.is_empty() && ["of", "a", "an", "c", "f"].contains(&stem);
+        let plausible = is_known(stem) || continues || stem.len() > 2 && !NOT_UNITS.contains(&stem);
+        if !plausible
+            || words.len() == MAX_WORDS
+            || words.is_empty() && word == "/" && is_variable(rest)
+        {
+            return None;
+        }
+        words.push(word);
+        text = rest;
+    }
+    Some((!words.is_empty()).then(|| words.join(" ")))
+}
+
+/// The unit at the start of running text, where only known units can be told from the next word.
+/// Returns it with the text after it.
+pub(super) fn leading(text: &str) -> Option<(String, &str)> {
+    leading_word(text).filter(|(word, _)| {
+        let stem = word.split('^').next().unwrap_or_default();
+        !["in", "sq", "/"].contains(&word.as_str())
+            && (is_known(stem) || stem == "cent")
+            && !is_variable(text)
+    })
+}
+
+/// Whether `text` starts with letters that multiply the number before them, as in `3x` or `2π`.
+pub(super) fn is_variable(text: &str) -> bool {
+    let letters = text.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+    let is_unit = letters.len() == 2 && is_known(&letters.to_lowercase());
+    let is_ordinal = ["st", "nd", "rd", "th"].contains(&letters);
+    text.trim_start().starts_with(|c| matches!(c, 'α'..='ω' | '√'))
+        || (1..=2).contains(&letters.len()) && !is_unit && !is_ordinal
+}
+
+fn is_known(word: &str) -> bool {
+    SPELLINGS.iter().any(|spellings| spellings[0] == word)
+}
+
+/// The first word in its canonical spelling, and the text after it.
+fn leading_word(text: &str) -> Option<(String, &str)> {
+    let parts = WORD.captures(text)?;
+    let written = parts.get(1).or(parts.get(2))?.as_str().to_lowercase();
+    let canonical = |word: &str| {
+        SPELLINGS.iter().find(|spellings| spellings.contains(&word)).map(|found| found[0])
+    };
+    let keeps_its_s = written.len() <= 2 || NOT_UNITS.contains(&written.as_str());
+    let singular = written.strip_suffix('s').filter(|_| !keeps_its_s).unwrap_or(&written);
+    let word = canonical(&written).or_else(|| canonical(singular)).unwrap_or(singular);
+    let power = parts.get(3).map(|power| format!("^{}", power.as_str())).unwrap_or_default();
+    Some((format!("{word}{power}"), &text[parts[0].len()..]))
+}
