@@ -1,1 +1,69 @@
-//! Data sets to tokenized prompts.
+//! The sampler service: data sets in, tokenized prompts out, stratified by domain.
+
+mod dataset;
+mod files;
+mod inspect;
+mod order;
+mod recipe;
+mod rows;
+
+use std::collections::VecDeque;
+
+use reroll_protocol::{
+    Assignment, Cursors, Digest, Event, Failure, Job, Prompts, Service, Split, Task, shard_size,
+};
+
+use dataset::{Dataset, Source};
+pub use files::{data_files, template_files};
+pub use inspect::inspect;
+
+/// Both splits of two runs, since runs may share a worker.
+const CACHED_DATASETS: usize = 4;
+
+/// Serves sample tasks.
+#[derive(Default)]
+pub struct SamplerService {
+    /// The most recently used comes first.
+    datasets: VecDeque<(Digest, Dataset)>,
+}
+
+impl SamplerService {
+    fn dataset(&mut self, assignment: &Assignment, split: Split) -> Result<&Dataset, Failure> {
+        let source =
+            Source::new(assignment.config(), assignment.inputs(), split, assignment.started_ms);
+        let key = source.key();
+        let position = self.datasets.iter().position(|(cached, _)| *cached == key);
+        let entry = match position.and_then(|position| self.datasets.remove(position)) {
+            Some(entry) => entry,
+            None => (key, Dataset::load(&source)?),
+        };
+        self.datasets.push_front(entry);
+        self.datasets.truncate(CACHED_DATASETS);
+        Ok(&self.datasets[0].1)
+    }
+}
+
+impl Service for SamplerService {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        let Task::Sample { round, cursors } = &job.assignment.task else {
+            return Err(job.misrouted());
+        };
+        let config = job.assignment.config();
+        let dataset = self.dataset(job.assignment, round.split)?;
+        job.check_cancelled()?;
+
+        let ((rows, cursors), sampling) = match round.split {
+            Split::Train => (order::draw(dataset, config, cursors)?, config.sampling()),
+            Split::Validation => {
+                ((dataset.rows.iter().collect(), Cursors::new()), config.val_sampling())
+            }
+        };
+        let prompts = dataset.prompts(&rows)?;
+        let size = shard_size(config, prompts.len(), sampling.num_return_sequences);
+        let shards = prompts
+            .chunks(size)
+            .map(|shard| job.put(&Prompts(shard.to_vec())))
+            .collect::<Result<_, _>>()?;
+        Ok(vec![Event::PromptsSampled { round: *round, shards, cursors }])
+    }
+}

@@ -1,0 +1,99 @@
+//! The check before a run starts.
+
+use std::collections::HashSet;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use reroll_config::Config;
+use reroll_protocol::{Cursors, Failure, Inputs, Split};
+
+use crate::dataset::{Dataset, Source};
+use crate::order;
+
+/// Loads all data as a run would and refuses what cannot run. The notices tell the user about
+/// rows that are not used, or not used as they might expect.
+pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure> {
+    check_context_length(config, inputs)?;
+    // A date in a template adds only a few tokens, so today's can stand in for the run's.
+    let now_ms =
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() * 1000);
+
+    let source = Source::new(config, inputs, Split::Train, now_ms);
+    let train = Dataset::load(&source)?;
+    let ids: HashSet<_> = train.rows.iter().chain(&train.dropped).map(|row| &row.id).collect();
+    if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
+        let example = &train.rows[0].id;
+        return Err(Failure::invalid(format!(
+            "exclude_rows: no training row has the id `{id}`; the first has `{example}`"
+        )));
+    }
+    order::draw(&train, config, &Cursors::new())?;
+
+    let mut notices = row_notices(config, &source, &train);
+    let repeated = train.rows.len() + train.dropped.len() - ids.len();
+    if repeated > 0 && !config.exclude_rows.is_empty() {
+        notices.push(format!("{repeated} training rows repeat an id; exclude_rows excludes every row with a listed id"));
+    }
+    let quotas = config.domain_quotas();
+    for (domain, rows) in
+        train.domains.iter().filter(|(domain, _)| quotas.iter().all(|quota| quota.0 != **domain))
+    {
+        let count = rows.len();
+        notices.push(format!(
+            "{count} training rows are unused: `{domain}` is not in domain_interleave_probs"
+        ));
+    }
+
+    if !inputs.validation.is_empty() {
+        let source = Source::new(config, inputs, Split::Validation, now_ms);
+        notices.extend(row_notices(config, &source, &Dataset::load(&source)?));
+    }
+    Ok(notices)
+}
+
+fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure> {
+    let train = ("prompt_length plus response_length", config.sequence_length());
+    let validation = (
+        "val_sequence_length",
+        config.val_prompt_length().saturating_add(config.val_max_new_tokens()),
+    );
+    let mut uses = vec![(&inputs.model, train)];
+    uses.extend(inputs.reference.iter().map(|reference| (reference, train)));
+    uses.extend(inputs.validation.first().map(|_| (&inputs.model, validation)));
+    for (model, (keys, tokens)) in uses {
+        if let Some(limit) =
+            reroll_text::context_length(&model.folder)?.filter(|limit| tokens as u64 > *limit)
+        {
+            let name = &model.name;
+            return Err(Failure::invalid(format!(
+                "{keys} is {tokens} tokens, but max_position_embeddings of the model `{name}` is {limit}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn row_notices(config: &Config, source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
+    let Source { name, limit_key, tokens_max, .. } = source;
+    let total = dataset.rows.len() + dataset.dropped.len();
+    let mut notices = Vec::new();
+
+    let (empty, long): (Vec<_>, Vec<_>) = dataset.dropped.iter().partition(|row| row.tokens == 0);
+    if let Some(longest) = long.iter().map(|row| row.tokens).max() {
+        notices.push(format!(
+            "dropped {} of {total} {name} rows longer than {limit_key} ({tokens_max}); the longest has {longest} tokens",
+            long.len()
+        ));
+    }
+    if let Some(first) = empty.first() {
+        notices.push(format!(
+            "dropped {} of {total} {name} rows with an empty prompt, such as `{}`",
+            empty.len(),
+            first.id
+        ));
+    }
+    let plain = dataset.rows.iter().filter(|row| !row.is_chat).count();
+    if let (Some(column), 1..) = (&config.actor_train.data_args.messages, plain) {
+        notices.push(format!("{plain} of {total} {name} rows have no `{column}`, so their prompt gets no chat template"));
+    }
+    notices
+}
