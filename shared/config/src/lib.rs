@@ -1,8 +1,27 @@
 //! ROLL's YAML files: composed, typed and validated.
 //!
-//! [`Config`] holds the keys that reroll honours, under ROLL's names and nesting. Whatever follows
-//! from them is a method, so that a stored config never disagrees with itself.
+//! [`load`] composes a file as Hydra does, gives each key its fate (honoured, accepted with a
+//! notice, or refused) and checks the result. [`Config`] holds the honoured keys, under ROLL's
+//! names and nesting. Whatever follows from them is a method, so that a stored config never
+//! disagrees with itself. [`Changes`] carry a run from one config to the next.
 
+mod changes;
+mod checks;
+mod compose;
+mod error;
+#[cfg(test)]
+mod examples;
+mod fixed;
+mod keys;
+mod load;
+mod node;
+mod reference;
+mod set;
 mod types;
 
+pub use changes::Changes;
+pub use error::ConfigError;
+pub use fixed::{Scope, why_fixed};
+pub use load::{Loaded, compose, load};
+pub use reference::{json_schema, key_reference};
 pub use types::*;

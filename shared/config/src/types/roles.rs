@@ -51,6 +51,7 @@ settings! {
         pub max_tokens_per_microbatch_in_train: usize,
         /// The GPUs that the file is written for, as a list or as `list(range(A,B))`. Their number
         /// sets the rows per update, on any machine.
+        #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
         /// How the file splits the model over those GPUs.
         pub strategy_args: StrategyArgs,
@@ -199,7 +200,7 @@ settings! {
 }
 
 settings! {
-    /// Sampling for training. Read it through `Config::sampling`.
+    /// Sampling for training.
     pub struct GeneratingArgs {
         /// Divides the logits. 0 is greedy.
         #[schemars(range(min = 0))]
@@ -219,7 +220,7 @@ settings! {
 }
 
 settings! {
-    /// Sampling for validation. Read it through `Config::val_sampling`.
+    /// Sampling for validation.
     pub struct ValidationGeneratingArgs {
         /// The keys that training has too, with the same defaults.
         #[serde(flatten)]

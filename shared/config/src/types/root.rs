@@ -9,7 +9,7 @@ use super::*;
 /// Bounds every token count: far past any model's context, and far from overflow.
 pub(super) const MAX_TOKENS: usize = 1 << 24;
 /// Bounds every count of prompts or rows.
-pub(super) const MAX_ROWS: usize = 1 << 20;
+pub(crate) const MAX_ROWS: usize = 1 << 20;
 /// Bounds every count of steps.
 pub(super) const MAX_STEPS: u64 = 1_000_000_000;
 /// A group is graded as one task, whose result must fit in one message.

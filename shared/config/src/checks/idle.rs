@@ -1,0 +1,159 @@
+//! Honoured keys that the other settings leave without effect.
+
+use crate::Config;
+use crate::node::join;
+use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, TrainStrategy};
+
+/// Some keys, whether they are idle, and why they would be.
+type Condition = (&'static [&'static str], bool, &'static str);
+
+/// Each key that nothing reads in this config, whatever its value, with the reason.
+pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
+    let conditions =
+        [shadowed(config), advantages(config), loss(config), variants(config)].concat();
+    let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
+    let mut keys: Vec<_> = idle
+        .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
+        .collect();
+    if config.validation.data_args.file_name.is_empty() {
+        let quotas = config.domain_quotas();
+        let unused =
+            config.rewards.keys().filter(|domain| quotas.iter().all(|(d, _)| d != *domain));
+        let reason = "the domain has no share, and there is no validation data";
+        keys.extend(unused.map(|domain| (join("rewards", domain), reason)));
+    }
+    keys
+}
+
+fn shadowed(config: &Config) -> Vec<Condition> {
+    let actor = &config.actor_train;
+    let megatron = actor.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
+    let names_reference = config.reference.model_args.model_name_or_path.is_some();
+    vec![
+        (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
+        (
+            &["pretrain"],
+            actor.model_args.model_name_or_path.is_some()
+                && (names_reference || config.reference_model().is_none()),
+            "each role names its own model",
+        ),
+        (
+            &["actor_train.data_args.template"],
+            config.global_template.as_ref().is_some_and(|name| *name != actor.data_args.template),
+            "`global_template` wins",
+        ),
+        (
+            &["actor_train.data_args.template", "global_template", "tag_to_template"],
+            actor.data_args.prompt.is_some(),
+            "a `prompt` column is used as it is",
+        ),
+        (
+            &["actor_train.training_args.warmup_ratio"],
+            actor.training_args.warmup_steps > 0,
+            "`warmup_steps` wins",
+        ),
+        (
+            &["actor_train.training_args.warmup_steps", "actor_train.training_args.warmup_ratio"],
+            actor.training_args.lr_scheduler_type == LrScheduler::Constant,
+            "the `constant` schedule has no warm-up, unlike `constant_with_warmup`",
+        ),
+        (&["actor_train.model_args.ulysses_size"], megatron, "the strategy is `megatron_train`"),
+        (
+            &["actor_train.strategy_args.strategy_config"],
+            !megatron,
+            "the strategy is `fsdp2_train`",
+        ),
+        (&["reference"], config.reference_model().is_none(), "no KL term needs a reference"),
+        (
+            &[
+                "eval_steps",
+                "validation.generating_args",
+                "val_prompt_length",
+                "val_sequence_length",
+            ],
+            config.validation.data_args.file_name.is_empty(),
+            "there is no validation data",
+        ),
+    ]
+}
+
+fn advantages(config: &Config) -> Vec<Condition> {
+    vec![
+        (
+            &["norm_mean_type", "norm_std_type"],
+            config.adv_estimator == AdvEstimator::Grpo,
+            "grpo always normalises by group",
+        ),
+        (&["lambd", "value_clip"], config.adv_estimator != AdvEstimator::Gae, "only gae reads it"),
+        (
+            &["init_kl_coef", "target_kl", "kl_horizon"],
+            !config.add_token_level_kl,
+            "`add_token_level_kl` is off",
+        ),
+        (&["kl_horizon"], config.target_kl.is_none(), "`target_kl` is not set"),
+        (
+            &["difficulty_low_threshold", "difficulty_high_threshold"],
+            !config.difficulty_mask,
+            "`difficulty_mask` is off",
+        ),
+        (
+            &["difficulty_mask"],
+            config.num_return_sequences_in_group == 1,
+            "groups have one response",
+        ),
+        (&["error_max_len_threshold"], !config.error_max_len_clip, "`error_max_len_clip` is off"),
+    ]
+}
+
+fn loss(config: &Config) -> Vec<Condition> {
+    let by_variant = config.actor_train.worker_cls == ActorWorker::PolicyGradient;
+    let clips = !by_variant || config.actor_train.pg_variant == Some(PgVariant::Ppo);
+    vec![
+        (&["kl_loss_coef"], !config.use_kl_loss, "`use_kl_loss` is off"),
+        (&["use_kl_loss"], config.use_kl_loss && config.kl_loss_coef == 0.0, "`kl_loss_coef` is 0"),
+        (
+            &["pg_clip", "pg_clip_low", "pg_clip_high", "use_pg_clip_range", "dual_clip_loss"],
+            !clips,
+            "this `pg_variant` does not clip as PPO does",
+        ),
+        (&["pg_clip_low", "pg_clip_high"], !config.use_pg_clip_range, "`use_pg_clip_range` is off"),
+        (
+            &["pg_clip"],
+            config.use_pg_clip_range && !config.dual_clip_loss,
+            "`use_pg_clip_range` is on",
+        ),
+        (&["importance_sampling"], by_variant, "ActorPGWorker takes a ratio per token"),
+        (&["actor_train.pg_variant"], !by_variant, "`actor_train.worker_cls` is not ActorPGWorker"),
+        (
+            &[
+                "train_infer_correction.is_weight.weight_type",
+                "train_infer_correction.is_weight.upper_bound",
+            ],
+            !config.train_infer_correction.is_weight.enabled,
+            "the weight is not `enabled`",
+        ),
+    ]
+}
+
+fn variants(config: &Config) -> Vec<Condition> {
+    let actor = &config.actor_train;
+    let in_use = actor.pg_variant.filter(|_| actor.worker_cls == ActorWorker::PolicyGradient);
+    let constants: [(_, &[_]); 4] = [
+        (PgVariant::Tis, &["actor_train.tis_lower_bound", "actor_train.tis_upper_bound"]),
+        (
+            PgVariant::Topr,
+            &["actor_train.topr_positive_weight", "actor_train.topr_negative_weight"],
+        ),
+        (
+            PgVariant::Cispo,
+            &[
+                "actor_train.cispo_epsilon_low",
+                "actor_train.cispo_epsilon_high",
+                "actor_train.cispo_use_unified_mask",
+            ],
+        ),
+        (PgVariant::Kimi15, &["actor_train.kimi15_tau"]),
+    ];
+    let reason = "it belongs to another `pg_variant`";
+    constants.map(|(variant, keys)| (keys, in_use != Some(variant), reason)).into()
+}

@@ -1,0 +1,29 @@
+//! What can be said about a config only by looking at several of its keys.
+
+mod idle;
+mod rules;
+mod unbuilt;
+
+pub(crate) use idle::idle_keys;
+pub(crate) use rules::{broken_rules, rewards_without_grader};
+pub(crate) use unbuilt::{needs, unbuilt_keys};
+
+use crate::error::{ConfigError, Place, Problem};
+use crate::node::Node;
+use crate::{Config, keys};
+
+impl Config {
+    /// Checks every value's bounds, and the rules that tie keys together.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let tree = Node::from_json(&self.to_json());
+        let reading = keys::read(&tree);
+        let mut problems = reading.problems;
+        // JSON turns NaN and the infinities into null, which reads as the default.
+        if problems.is_empty() && reading.config != *self {
+            let key = self.diff(&reading.config).into_keys().next().unwrap_or_default();
+            problems.push(Problem::new(&Place::Stored, &key, "numbers must be finite"));
+        }
+        problems.extend(broken_rules(self, &tree, &problems));
+        ConfigError::unless_empty(problems)
+    }
+}

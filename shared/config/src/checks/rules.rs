@@ -1,0 +1,330 @@
+//! The rules that tie keys together.
+
+use std::collections::HashSet;
+
+use crate::Config;
+use crate::error::{Problem, closest};
+use crate::node::{Data, Node, is_within, join, overlaps};
+use crate::types::{ActorWorker, AdvEstimator, MAX_ROWS, NormType};
+
+const DATA: &str = "actor_train.data_args";
+const SHARES: &str = "actor_train.data_args.domain_interleave_probs";
+const GROUP_SIZE: &str = "num_return_sequences_in_group";
+const LENGTHS: [&str; 3] = ["prompt_length", "response_length", "sequence_length"];
+const TEMPLATES: [&str; 8] =
+    ["native", "qwen2_5", "qwen3", "chatml", "empty", "longcot_V3", "base", "longCOT_qwen2.5"];
+/// Each domain has a queue, and an entry in several events of each step.
+const MAX_DOMAINS: usize = 64;
+const MAX_DOMAIN_NAME_BYTES: usize = 64;
+/// The config is one event, and travels in messages.
+const MAX_CONFIG_BYTES: usize = 128 * 1024;
+
+/// Checks `config`, which was read from `tree`. A rule that reads a key with a `known` problem is
+/// skipped: it would complain about a default that the user never chose.
+pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> Vec<Problem> {
+    let mut rules = Rules { config, tree, known, broken: Vec::new() };
+    rules.model_and_data();
+    rules.templates();
+    rules.lengths();
+    rules.batches();
+    rules.domains();
+    rules.quotas();
+    rules.algorithm();
+    rules.size();
+    rules.broken
+}
+
+/// `worker_cls` has no sensible default, and its absence is how a misspelt domain shows.
+pub(crate) fn rewards_without_grader(tree: &Node) -> Vec<Problem> {
+    let rewards = || tree.get("rewards").into_iter().flat_map(Node::entries);
+    let graded = || rewards().filter(|(_, r)| r.get("worker_cls").is_some()).map(|(name, _)| name);
+    rewards()
+        .filter(|(_, reward)| {
+            matches!(reward.data, Data::Map(_)) && reward.get("worker_cls").is_none()
+        })
+        .take(MAX_DOMAINS)
+        .map(|(domain, reward)| {
+            let key = join("rewards", domain) + ".worker_cls";
+            Problem::new(&reward.place, &key, "is required")
+                .hint("name a grader, such as `math`")
+                .suggest(domain, graded())
+        })
+        .collect()
+}
+
+struct Rules<'a> {
+    config: &'a Config,
+    tree: &'a Node,
+    known: &'a [Problem],
+    broken: Vec<Problem>,
+}
+
+impl Rules<'_> {
+    /// Blames `key`, for a rule that reads `others` too.
+    fn refuse(
+        &mut self,
+        key: &str,
+        others: &[&str],
+        message: impl Into<String>,
+        hint: impl Into<String>,
+    ) {
+        let is_read = |known: &Problem| {
+            overlaps(&known.key, key) || others.iter().any(|other| overlaps(&known.key, other))
+        };
+        if !self.known.iter().any(is_read) {
+            self.broken.push(Problem::new(self.tree.place_of(key), key, message).hint(hint));
+        }
+    }
+
+    fn model_and_data(&mut self) {
+        let config = self.config;
+        let data = &config.actor_train.data_args;
+        if config.policy_model().is_empty() {
+            let others = ["actor_train.model_args.model_name_or_path"];
+            self.refuse(
+                "pretrain",
+                &others,
+                "is required",
+                "name a folder or a Hugging Face model",
+            );
+        }
+        if data.file_name.is_empty() {
+            self.refuse(&join(DATA, "file_name"), &[], "is required", "name the training data");
+        }
+        let (messages, prompt) = (join(DATA, "messages"), join(DATA, "prompt"));
+        match (&data.messages, &data.prompt) {
+            (None, None) => self.refuse(
+                &messages,
+                &[&prompt],
+                "this or `prompt` is required",
+                "name the column that holds the conversation, such as `messages: messages`",
+            ),
+            (Some(_), Some(_)) => {
+                self.refuse(
+                    &prompt,
+                    &[],
+                    "cannot be set together with `messages`",
+                    "set one of them to null",
+                );
+            }
+            _ => {}
+        }
+        let samplers = [("actor_infer", config.sampling()), ("validation", config.val_sampling())];
+        for (role, sampling) in samplers {
+            if sampling.stop_strings.iter().any(String::is_empty) {
+                let key = join(role, "generating_args.stop_strings");
+                self.refuse(
+                    &key,
+                    &[],
+                    "an empty text would end every response at once",
+                    "remove it",
+                );
+            }
+        }
+    }
+
+    fn templates(&mut self) {
+        for (key, name) in template_keys(self.config) {
+            if !TEMPLATES.contains(&name) && !name.ends_with(".jinja") {
+                let hint = match closest(name, TEMPLATES) {
+                    Some(known) => format!("did you mean `{known}`?"),
+                    None => format!("use a .jinja file or one of {}", TEMPLATES.join(", ")),
+                };
+                self.refuse(&key, &[], format!("`{name}` is not a known template"), hint);
+            }
+        }
+    }
+
+    fn lengths(&mut self) {
+        let config = self.config;
+        if config.response_length.is_none() && config.sequence_length.is_none() {
+            let message = "this or `sequence_length` is required";
+            self.refuse(
+                "response_length",
+                &LENGTHS,
+                message,
+                "give the longest response, in tokens",
+            );
+        } else if config.max_new_tokens() == 0 {
+            let message = format!("leaves no room after a prompt of {}", config.prompt_length);
+            self.refuse("sequence_length", &LENGTHS, message, "raise it above `prompt_length`");
+        }
+        let (prompt, sequence) = ("val_prompt_length", "val_sequence_length");
+        match (config.val_prompt_length, config.val_sequence_length) {
+            (Some(_), None) => self.refuse(
+                prompt,
+                &[sequence],
+                format!("needs `{sequence}`"),
+                "set both or neither",
+            ),
+            (None, Some(_)) => {
+                self.refuse(sequence, &[prompt], format!("needs `{prompt}`"), "set both or neither")
+            }
+            (Some(length), Some(total)) if total <= length => {
+                let message = format!("leaves no room after a prompt of {length}");
+                self.refuse(sequence, &[], message, format!("raise it above `{prompt}`"));
+            }
+            _ => {}
+        }
+        let longest = config.sequence_length().max(config.val_sequence_length.unwrap_or(0));
+        if config.rollout_token_budget < longest {
+            let budget = config.rollout_token_budget;
+            let message = format!("{budget} tokens cannot hold one sequence of {longest}");
+            let hint = format!("raise it to at least {longest}, or shorten the sequences");
+            self.refuse("rollout_token_budget", &LENGTHS, message, hint);
+        }
+    }
+
+    fn batches(&mut self) {
+        let config = self.config;
+        let devices = &config.actor_train.device_mapping;
+        let mapping = "actor_train.device_mapping";
+        let split = [mapping, "actor_train.strategy_args", "actor_train.model_args.ulysses_size"];
+        if devices.iter().collect::<HashSet<_>>().len() < devices.len() {
+            return self.refuse(mapping, &[], "names a device twice", "list each once");
+        }
+        let per_rank = config.devices_per_rank();
+        if !devices.len().is_multiple_of(per_rank) {
+            let message =
+                format!("{} devices do not split into ranks of {per_rank}", devices.len());
+            return self.refuse(mapping, &split, message, "change it or the parallel sizes");
+        }
+
+        let (rows, per_update) = (config.rows_per_step(), config.rows_per_update());
+        let args = &config.actor_train.training_args;
+        let size = "actor_train.training_args.per_device_train_batch_size";
+        let steps = "actor_train.training_args.gradient_accumulation_steps";
+        if rows > MAX_ROWS {
+            let message = format!("a step would have {rows} rows, and the limit is {MAX_ROWS}");
+            self.refuse("rollout_batch_size", &[GROUP_SIZE], message, "lower it");
+        } else if !rows.is_multiple_of(per_update) {
+            let ranks = config.data_parallel_size();
+            let message = format!(
+                "a step's {rows} rows ({} prompts x {} responses) do not split into updates of \
+                 {per_update} (batch size {} x {} accumulation steps x {ranks} data-parallel ranks)",
+                config.rollout_batch_size,
+                config.num_return_sequences_in_group,
+                args.per_device_train_batch_size,
+                args.gradient_accumulation_steps,
+            );
+            let one_rank = if ranks > 1 { format!(" {mapping}=null") } else { String::new() };
+            let hint = format!("for one update a step, set {size}=1 {steps}={rows}{one_rank}");
+            let others = [&split[..], &[GROUP_SIZE, size, steps]].concat();
+            self.refuse("rollout_batch_size", &others, message, hint);
+        }
+    }
+
+    fn domains(&mut self) {
+        let rewards = &self.config.rewards;
+        let shares = &self.config.actor_train.data_args.domain_interleave_probs;
+        if rewards.is_empty() {
+            let hint = "add a domain, such as `rewards: {math_rule: {worker_cls: math}}`";
+            return self.refuse("rewards", &[], "is required", hint);
+        }
+        if rewards.len().max(shares.len()) > MAX_DOMAINS {
+            let key = if rewards.len() > MAX_DOMAINS { "rewards" } else { SHARES };
+            return self.refuse(key, &[], format!("has over {MAX_DOMAINS} domains"), "merge some");
+        }
+        for domain in rewards.keys().filter(|domain| !is_domain_name(domain)) {
+            let hint = format!("use 1 to {MAX_DOMAIN_NAME_BYTES} letters, digits, `_` and `-`");
+            self.refuse(&join("rewards", domain), &[], "is not a valid name for a domain", hint);
+        }
+        if shares.is_empty() && rewards.len() > 1 {
+            let message = "is required when there are several rewards";
+            self.refuse(SHARES, &[], message, "give each domain to train on its share");
+        }
+        for (domain, &share) in shares {
+            let key = join(SHARES, domain);
+            if !rewards.contains_key(domain) {
+                let hint = match closest(domain, rewards.keys().map(String::as_str)) {
+                    Some(known) => format!("did you mean `{known}`?"),
+                    None => "add it to `rewards`, or remove it here".into(),
+                };
+                self.refuse(&key, &[&join("rewards", domain)], "this domain has no reward", hint);
+            } else if share <= 0.0 {
+                let hint = format!("to drop the domain, remove it or pass '~{key}'");
+                self.refuse(&key, &[], "a share must be above 0", hint);
+            }
+        }
+    }
+
+    fn quotas(&mut self) {
+        if self.broken.iter().any(|broken| is_within(&broken.key, SHARES)) {
+            return;
+        }
+        let prompts = self.config.rollout_batch_size;
+        for (domain, _) in self.config.domain_quotas().iter().filter(|(_, quota)| *quota == 0) {
+            self.refuse(
+                &join(SHARES, domain),
+                &[SHARES, "rollout_batch_size"],
+                format!("this share of {prompts} prompts rounds down to none"),
+                "raise it or `rollout_batch_size`, or remove the domain",
+            );
+        }
+    }
+
+    fn algorithm(&mut self) {
+        let config = self.config;
+        let actor = &config.actor_train;
+        let by_group = config.adv_estimator == AdvEstimator::Grpo
+            || [config.norm_mean_type, config.norm_std_type].contains(&Some(NormType::Group));
+        if by_group && config.num_return_sequences_in_group < 2 {
+            let message = "grpo and group normalisation compare the responses to one prompt";
+            self.refuse(GROUP_SIZE, &[], message, "set it to 2 or more");
+        }
+        if config.async_generation_ratio > 0.0 && config.async_generation_ratio < 1.0 {
+            let hint = "use 0 for synchronous training, or 1 to run one step ahead";
+            self.refuse("async_generation_ratio", &[], "must be 0 or at least 1", hint);
+        }
+        if actor.worker_cls == ActorWorker::PolicyGradient && actor.pg_variant.is_none() {
+            let hint = "choose ppo, vanilla, tis, topr, cispo or kimi15";
+            self.refuse("actor_train.pg_variant", &[], "is required by ActorPGWorker", hint);
+        }
+        if config.difficulty_mask
+            && config.difficulty_low_threshold >= config.difficulty_high_threshold
+        {
+            self.empty_range("difficulty_low_threshold", "difficulty_high_threshold");
+        }
+        if actor.tis_lower_bound > actor.tis_upper_bound {
+            self.empty_range("actor_train.tis_lower_bound", "actor_train.tis_upper_bound");
+        }
+        for (index, filter) in config.train_infer_correction.filters.iter().enumerate() {
+            let key = |name| format!("train_infer_correction.filters.{index}.{name}");
+            if filter.ratio_low > filter.ratio_high {
+                self.empty_range(&key("ratio_low"), &key("ratio_high"));
+            }
+            if filter.diff_low > filter.diff_high {
+                self.empty_range(&key("diff_low"), &key("diff_high"));
+            }
+        }
+    }
+
+    fn empty_range(&mut self, low: &str, high: &str) {
+        self.refuse(low, &[high], format!("leaves nothing between it and `{high}`"), "lower it");
+    }
+
+    fn size(&mut self) {
+        let json = self.config.to_json();
+        let keys = json.as_object().into_iter().flatten();
+        let largest = keys.max_by_key(|(_, value)| value.to_string().len());
+        if let Some((key, _)) = largest.filter(|_| json.to_string().len() > MAX_CONFIG_BYTES) {
+            let message = format!("makes the config larger than {} KiB", MAX_CONFIG_BYTES / 1024);
+            self.refuse(key, &[], message, "shorten it");
+        }
+    }
+}
+
+/// Every key that names a chat template, with its value.
+pub(super) fn template_keys(config: &Config) -> impl Iterator<Item = (String, &str)> {
+    let by_tag =
+        config.tag_to_template.iter().map(|(tag, name)| (join("tag_to_template", tag), name));
+    let global = config.global_template.iter().map(|name| ("global_template".to_owned(), name));
+    let own = (join(DATA, "template"), &config.actor_train.data_args.template);
+    by_tag.chain(global).chain([own]).map(|(key, name)| (key, name.as_str()))
+}
+
+/// A domain's name becomes part of a NATS subject.
+fn is_domain_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+    (1..=MAX_DOMAIN_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed)
+}

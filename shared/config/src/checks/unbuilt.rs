@@ -1,0 +1,43 @@
+//! Valid values of honoured keys that need something which is not built yet.
+
+use super::rules::template_keys;
+use crate::Config;
+use crate::error::{Place, Problem};
+use crate::types::{AdvEstimator, Pipeline, QueryFilterKind, RewardWorker};
+
+/// Says that `key` needs `what`.
+pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
+    Problem::new(place, key, format!("not built yet: {what}"))
+}
+
+/// Each such key, with what it needs.
+pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
+    let name = |key: &str| config.get(key).as_str().unwrap_or_default().to_owned();
+    if config.pipeline != Pipeline::Rlvr {
+        return vec![("pipeline".into(), format!("the {} pipeline", name("pipeline")))];
+    }
+    let mut unbuilt = Vec::new();
+    if config.adv_estimator == AdvEstimator::Gae {
+        let what = "gae, the default, with its critic (use grpo or reinforce)";
+        unbuilt.push(("adv_estimator".into(), what.into()));
+    }
+    // A domain that is not trained on is graded only if validation has rows of it.
+    for (domain, _) in config.domain_quotas() {
+        let Some(reward) = config.rewards.get(&domain) else { continue };
+        if reward.worker_cls != RewardWorker::Math {
+            let key = format!("rewards.{domain}.worker_cls");
+            let what = format!("the {} reward", name(&key));
+            unbuilt.push((key, what));
+        }
+        if reward.query_filter_config.kind != QueryFilterKind::NoFilter {
+            let key = format!("rewards.{domain}.query_filter_config.type");
+            unbuilt.push((key, "query filters (dynamic sampling)".into()));
+        }
+    }
+    for (key, template) in template_keys(config) {
+        if ["base", "longCOT_qwen2.5"].contains(&template) {
+            unbuilt.push((key, format!("the {template} template")));
+        }
+    }
+    unbuilt
+}

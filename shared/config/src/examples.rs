@@ -1,0 +1,117 @@
+//! ROLL's example files against what Hydra and ROLL make of them. They are kept outside the
+//! repository, and these tests are skipped without them.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::compose::{Composed, Outside, compose};
+use crate::load::check;
+use crate::{ConfigError, Loaded, Pipeline};
+
+/// Each example's path and its entry in the index.
+fn examples() -> Vec<(PathBuf, Value)> {
+    let beside_repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/reference");
+    let reference = std::env::var_os("REROLL_REFERENCE").map_or(beside_repository, PathBuf::from);
+    let folder = reference.join("configs");
+    if !folder.is_dir() {
+        eprintln!("skipped: {} is absent", folder.display());
+        return Vec::new();
+    }
+    let index = read_json(&folder.join("index.json"));
+    let entries = index["files"].as_array().unwrap();
+    assert!(!entries.is_empty());
+    entries
+        .iter()
+        .map(|entry| (folder.join(entry["path"].as_str().unwrap()), entry.clone()))
+        .collect()
+}
+
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// Composes with the clock and the variable that the reference files were made with.
+fn composed(path: &Path) -> Result<Composed, ConfigError> {
+    let outside = Outside {
+        variable: |name| (name == "WANDB_API_KEY").then(|| "PLACEHOLDER".into()),
+        now: "2026-01-02T03:04:05+00:00[UTC]".parse().unwrap(),
+    };
+    compose(path, &[], &outside)
+}
+
+fn loaded(path: &Path) -> Loaded {
+    composed(path).and_then(check).unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[test]
+fn composition_parity_with_hydra() {
+    for (path, entry) in examples() {
+        if entry["resolved"].is_null() {
+            assert!(composed(&path).is_err(), "{} composes", path.display());
+            continue;
+        }
+        let ours = composed(&path).unwrap_or_else(|error| panic!("{error}")).root.to_json();
+        let theirs = read_json(&path.with_extension("resolved.json"));
+        // As text, so that the order of keys counts.
+        let (ours, theirs) = (format!("{ours:#}"), format!("{theirs:#}"));
+        let difference = ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs);
+        assert!(ours == theirs, "{}: {difference:?}", path.display());
+    }
+}
+
+#[test]
+fn derived_values_parity_with_roll() {
+    for (path, entry) in examples().iter().filter(|(_, entry)| entry["kind"] == "rlvr") {
+        let config = loaded(path).config;
+        config.validate().unwrap();
+        let Some(derived) = entry.get("derived") else { continue };
+        let ranks = config.data_parallel_size();
+        let updates_before_ranks = config.max_steps as usize * config.updates_per_step() * ranks;
+        let ours = [
+            ("/sequence_length", config.sequence_length()),
+            ("/max_new_tokens", config.max_new_tokens()),
+            ("/num_return_sequences", config.sampling().num_return_sequences),
+            ("/world_size/actor_train", config.actor_train.device_mapping.len()),
+            ("/actor_max_steps_before_dp", updates_before_ranks),
+        ];
+        for (name, value) in ours {
+            assert_eq!(derived.pointer(name), Some(&value.into()), "{name} of {}", path.display());
+        }
+        for (tag, domain) in derived["tag_2_domain"].as_object().unwrap() {
+            assert!(config.rewards[domain.as_str().unwrap()].tag_included.contains(tag));
+        }
+    }
+}
+
+#[test]
+fn other_pipelines_are_recognised_and_named() {
+    for (path, entry) in examples() {
+        let pipeline = match entry["kind"].as_str().unwrap() {
+            "agentic" | "agentic_rollout" => Pipeline::Agentic,
+            "distill" | "onpolicy_distill" => Pipeline::Distill,
+            "dpo" => Pipeline::Dpo,
+            "sft" => Pipeline::Sft,
+            _ => continue,
+        };
+        if entry["loads"] == true {
+            let loaded = loaded(&path);
+            assert_eq!(loaded.config.pipeline, pipeline, "{}", path.display());
+            assert!(loaded.unbuilt[0].ends_with(" pipeline"), "{:?}", loaded.unbuilt);
+        }
+    }
+}
+
+#[test]
+fn the_grpo_example_needs_nothing_unbuilt_on_its_math_domain() {
+    for (path, _) in examples().iter().filter(|(path, _)| path.ends_with("example_grpo.yaml")) {
+        assert_eq!(loaded(path).unbuilt.len(), 4);
+        let shares = "actor_train.data_args.domain_interleave_probs";
+        let overrides = [format!("~{shares}"), format!("{shares}={{math_rule:1}}")];
+        let math = crate::load(path, &overrides).unwrap();
+        println!("{}", math.notices.join("\n"));
+        assert_eq!(math.unbuilt, [""; 0]);
+        assert_eq!(math.config.domain_quotas(), [("math_rule".into(), 64)]);
+        assert_eq!(math.config.rows_per_update(), 512);
+    }
+}

@@ -1,0 +1,92 @@
+//! Which keys may change once a run has started.
+
+use crate::node::overlaps;
+
+/// The occasion of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The run goes on: `set`, or a restart with other settings.
+    Live,
+    /// A new run starts from one of this run's steps.
+    Fork,
+}
+
+/// Keys that not even a fork can change, and why.
+const ALWAYS_FIXED: [(&[&str], &str); 3] = [
+    (
+        &["pretrain", "actor_train.model_args.model_name_or_path"],
+        "the weights were trained from this model; start a new run for another",
+    ),
+    (&["pipeline"], "the log is one pipeline's; start a new run for another"),
+    (
+        &["async_generation_ratio"],
+        "it decides which policy each step samples from; start a new run to change it",
+    ),
+];
+
+/// Keys that only a fork can change, and why.
+const FIXED_WHILE_LIVE: [(&[&str], &str); 7] = [
+    (
+        &["output_dir", "resume_from_checkpoint"],
+        "it says where the run is; fork it to move on elsewhere",
+    ),
+    (
+        &["reference.model_args.model_name_or_path"],
+        "a run has one reference model; fork it to use another",
+    ),
+    (
+        &[
+            "actor_train.data_args.file_name",
+            "actor_train.data_args.template",
+            "actor_train.data_args.messages",
+            "actor_train.data_args.prompt",
+            "actor_train.data_args.ground_truth",
+            "actor_train.data_args.tag",
+            "actor_train.data_args.id",
+            "validation.data_args",
+            "global_template",
+            "tag_to_template",
+            "prompt_length",
+            "val_prompt_length",
+        ],
+        "it decides which prompts there are, and the run is partway through them; fork it",
+    ),
+    (&["seed"], "it orders the data, and the run is partway through that order; fork it"),
+    (
+        &[
+            "actor_train.model_args.dtype",
+            "actor_infer.model_args.dtype",
+            "reference.model_args.dtype",
+        ],
+        "the models are loaded in this type; fork the run to change it",
+    ),
+    (
+        &["exact", "threads"],
+        "it changes how numbers are rounded, which a recovery must repeat; fork the run",
+    ),
+    (
+        &[
+            "rollout_task_size",
+            "rollout_token_budget",
+            "actor_train.max_tokens_per_microbatch_in_train",
+        ],
+        "it decides which rows are computed together, which a recovery must repeat; fork the run",
+    ),
+];
+
+/// Why the dotted `key` cannot change on this occasion, or `None` if it can.
+pub fn why_fixed(key: &str, scope: Scope) -> Option<&'static str> {
+    let reason_in = |table: &[(&[&str], &'static str)]| {
+        let row = table.iter().find(|(keys, _)| keys.iter().any(|fixed| overlaps(fixed, key)));
+        row.map(|&(_, reason)| reason)
+    };
+    let routes_rows = matches!(
+        key.split('.').collect::<Vec<_>>()[..],
+        ["rewards"] | ["rewards", _] | ["rewards", _, "tag_included", ..]
+    );
+    let routing = routes_rows.then_some("it decides which rows each domain has; fork the run");
+    match scope {
+        Scope::Fork => reason_in(&ALWAYS_FIXED),
+        Scope::Live => reason_in(&ALWAYS_FIXED).or(reason_in(&FIXED_WHILE_LIVE)).or(routing),
+    }
+}

@@ -1,0 +1,25 @@
+//! Every key that a file may hold, with its type and its fate.
+//!
+//! The honoured keys come from the JSON Schema of [`Config`](crate::Config), and ROLL's other keys
+//! from `other_keys.yaml`. Both end up in one tree, against which files are read.
+
+mod honoured;
+mod others;
+mod read;
+mod shape;
+mod spelling;
+mod suggest;
+
+use std::sync::LazyLock;
+
+pub(crate) use read::{Reading, Use, read};
+pub(crate) use shape::{Fate, Key, Record, Shape};
+pub(crate) use spelling::{RESPELT, hoist_megatron_training_args};
+pub(crate) use suggest::meant_key;
+
+/// The keys of the top level.
+pub(crate) static KEYS: LazyLock<Record> = LazyLock::new(|| {
+    let mut keys = honoured::keys();
+    others::add_to(&mut keys);
+    keys
+});

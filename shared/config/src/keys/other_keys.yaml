@@ -1,0 +1,311 @@
+# The keys that ROLL's RLVR pipeline knows and reroll does not honour.
+#
+# A group gives one fate to its `keys`, which lie `under` each of some maps or at the top level:
+#   notice: why the key cannot change the result
+#   follows: the key that its value is always taken from
+#   unbuilt: what it needs
+# A key set to its `neutral` value asks for what reroll does anyway, and escapes the fate.
+# A key keeps the first fate it is given, and an honoured key stays honoured. The fate of a map
+# covers all inside it.
+# Types: any, bool, int, float, text, list, map, texts (a map of text), record (a map of known
+# keys), or a list of choices.
+
+roles: &roles
+  [actor_train, actor_infer, reference, validation, "rewards.*", critic, reward, reward_model]
+
+# The fate, in one role, of a key that only another role has.
+elsewhere:
+  notice: &unread the role does not read them
+
+groups:
+  - notice: only the critic of `adv_estimator` gae reads them
+    keys: {critic: record, reward_pretrain: text}
+
+  - notice: only judge, code, letter-choice and remote rewards read them
+    keys: {reward_model: record}
+  - notice: only judge, code, letter-choice and remote rewards read them
+    under: ["rewards.*"]
+    keys:
+      model_args: record
+      data_args: record
+      generating_args: record
+      use_local: bool
+      code_url: text
+      judge_model_type: text
+      judge_prompt: text
+      judge_model_name: text
+      judge_api_url: text
+      judge_api_key: text
+      format_pattern: text
+      reward_type: text
+      response_length_penalty_coef: float
+      reward_manager_config: list
+
+  - notice: only other pipelines read them
+    keys:
+      reward: record
+      val_batch_size: int
+      is_offload_states: bool
+      is_offload_optimizer_states_in_train_step: bool
+      pure_opd_pipeline_type: [rlvr, agentic]
+
+  - notice: *unread
+    keys:
+      validation.model_args: record
+      actor_train.generating_args: record
+      actor_infer.data_args: record
+      reference.data_args: record
+      reference.generating_args: record
+      reference.worker_cls: text
+      actor_infer.worker_cls: text
+      validation.worker_cls: text
+      critic.worker_cls: text
+      reward.worker_cls: text
+      reward_model.worker_cls: text
+  - notice: *unread
+    under: [actor_infer, reference, validation, "rewards.*"]
+    keys: {training_args: record}
+
+  - follows: response_length
+    under: [actor_infer, validation]
+    keys: {generating_args.max_new_tokens: int}
+  - follows: num_return_sequences_in_group
+    keys: {actor_infer.generating_args.num_return_sequences: int}
+  - follows: eval_steps
+    keys: {validation.eval_steps: int}
+  - follows: max_steps
+    keys: {actor_train.training_args.max_steps: int}
+  - follows: seed
+    keys: {actor_train.training_args.seed: int}
+  - follows: output_dir
+    keys: {actor_train.training_args.output_dir: text}
+  - follows: actor_train.model_args.dtype
+    keys: {actor_train.training_args.bf16: bool, actor_train.training_args.fp16: bool}
+  - follows: actor_train.model_args.model_name_or_path
+    keys: {actor_infer.model_args.model_name_or_path: text}
+  - follows: actor_train.data_args.template
+    keys: {validation.data_args.template: text}
+  - follows: actor_train.data_args.messages
+    keys: {validation.data_args.messages: text}
+  - follows: actor_train.data_args.prompt
+    keys: {validation.data_args.prompt: text}
+  - follows: actor_train.data_args.ground_truth
+    keys: {validation.data_args.ground_truth: text}
+  - follows: actor_train.data_args.tag
+    keys: {validation.data_args.tag: text}
+  - follows: actor_train.data_args.id
+    keys: {validation.data_args.id: text}
+
+  - unbuilt: a critic
+    keys: {critic_warmup: int}
+    neutral: {critic_warmup: 0}
+  - unbuilt: on-policy distillation
+    keys: {use_opd: bool, is_pure_opd: bool, teacher: map, student_train: map, student_infer: map}
+    neutral: {use_opd: false, is_pure_opd: false}
+  - unbuilt: rollout dumps (`reroll rollouts` prints the same data)
+    keys: {rollout_dump_dir: text, save_logging_board_dir: text}
+  - unbuilt: rollout mocks (`reroll replay` reuses logged rollouts)
+    keys: {rollout_mock.enable: bool}
+    neutral: {rollout_mock.enable: false}
+  - notice: only rollout mocks read them
+    keys: {rollout_mock.mode: [dump, mock], rollout_mock.dump_dir: text}
+  - unbuilt: a custom rollout loop
+    keys: {user_defined_rollout_loop_cls: text}
+  - unbuilt: training without old log-probs
+    keys: {force_disable_old_logprobs_recompute: bool}
+    neutral: {force_disable_old_logprobs_recompute: false}
+  - unbuilt: another kind of checkpoint store
+    keys: {checkpoint_config.type: text}
+    neutral: {checkpoint_config.type: file_system}
+  - unbuilt: syncing weights less often than every step (see `async_generation_ratio`)
+    keys: {actor_train.model_update_frequency: int}
+    neutral: {actor_train.model_update_frequency: 1}
+  - unbuilt: beam search
+    under: [actor_infer, validation]
+    keys: {generating_args.num_beams: int}
+    neutral: {generating_args.num_beams: 1}
+  - unbuilt: cutting stop strings off responses
+    under: [actor_infer, validation]
+    keys: {generating_args.include_stop_str_in_output: bool}
+    neutral: {generating_args.include_stop_str_in_output: true}
+  - unbuilt: LoRA
+    under: &models [actor_train, actor_infer, reference]
+    keys: {model_args.lora_target: text, model_args.additional_target: text}
+  - notice: only LoRA reads them
+    under: *models
+    keys:
+      model_args.lora_rank: int
+      model_args.lora_alpha: int
+      model_args.lora_dropout: float
+      model_args.autocast_adapter_dtype: bool
+  - unbuilt: changing the model's structure
+    under: *models
+    keys:
+      model_args.model_type: [auto_sequence_classification, auto_token_classification, trl]
+      model_args.num_labels: int
+      model_args.model_config_kwargs: map
+      model_args.freeze_module_prefix: text
+      mtp_training_mode: [disabled, standalone, joint]
+    neutral: {model_args.num_labels: 1, mtp_training_mode: disabled}
+  - unbuilt: mixture-of-experts models
+    under: *models
+    keys: {model_args.moe_aux_loss_coef: float, router_replay.mode: [disable, R3]}
+    neutral: {model_args.moe_aux_loss_coef: 0, router_replay.mode: disable}
+  - unbuilt: multimodal data
+    under: [actor_train.data_args, validation.data_args]
+    keys:
+      image_folder: text
+      video_folder: text
+      audio_folder: text
+      custom_data_kwargs_func: text
+      image_max_pixels: int
+      image_min_pixels: int
+      video_max_pixels: int
+      video_min_pixels: int
+      video_total_pixels: int
+      video_max_frames: int
+      video_resize_chunk_frames: int
+      video_fps: float
+
+  - notice: metrics go to the run's log, which `reroll status` reads, and to no tracker
+    keys: {track_with: [tensorboard, wandb, stdout, swanlab, trackio], tracker_kwargs: map}
+    neutral: {track_with: stdout}
+
+  - notice: they are not exported; set such variables in the shell
+    keys: {system_envs: texts}
+  - notice: they are not exported; set such variables in the shell
+    under: *roles
+    keys: {system_envs: texts}
+
+  - notice: models come from Hugging Face, or from `HF_ENDPOINT`
+    keys: {model_download_type: [HUGGINGFACE_HUB, MODELSCOPE]}
+    neutral: {model_download_type: HUGGINGFACE_HUB}
+
+  - notice: reference and old log-probs are computed whenever the loss needs them
+    keys: {enable_reference: bool, enable_old_logprobs_recompute: bool}
+
+  - notice: the importance weight never carries a gradient
+    keys: {train_infer_correction.is_weight.detach: bool}
+    neutral: {train_infer_correction.is_weight.detach: true}
+
+  - notice: &stand_in the built-in engine stands in for ROLL's engines and GPUs
+    keys: {num_nodes: int, num_gpus_per_node: int}
+  - notice: *stand_in
+    under: [actor_infer, reference, validation, "rewards.*"]
+    keys: {strategy_args: record}
+  - notice: *stand_in
+    under: *roles
+    keys:
+      device_mapping: list
+      num_gpus_per_worker: int
+      world_size: int
+      strategy_args.strategy_name:
+        [fsdp2_train, fsdp2_infer, megatron_train, megatron_infer, hf_infer, vllm, sglang]
+      strategy_args.strategy_config.*: any
+
+  - notice: &tuning they tune the speed, memory or output of ROLL's own runtime
+    keys:
+      generate_opt_level: int
+      is_num_return_sequences_expand: bool
+      max_running_requests: int
+      is_use_additional_prompts: bool
+      max_additional_running_prompts: int
+      router_args.router_name: [PromptAffinityRouter, EnvAffinityRouter, SglangRouter]
+      router_args.router_config: map
+      router_args.max_running_requests: int
+      transfer_backend.backend_name: text
+      transfer_backend.backend_config: map
+      model_update_buffer_size_mb: int
+      checkpoint_config.async_upload: bool
+      profiler_timeline: bool
+      profiler_memory: bool
+      profiler_output_dir: text
+      otlp_output_dir: text
+      actor_train.training_args.save_hf_model: bool
+      actor_train.data_args.preprocessing_num_workers: int
+      validation.data_args.preprocessing_num_workers: int
+      actor_infer.generating_args.logprobs: int
+  - notice: *tuning
+    under: *roles
+    keys:
+      name: text
+      infer_batch_size: int
+      backend_timeout: int
+      max_concurrency: int
+      use_dynamic_batching_in_train: bool
+      use_dynamic_batching_in_infer: bool
+      max_tokens_per_microbatch_in_infer: int
+      sequence_length_round_in_train: int
+      sequence_length_round_in_infer: int
+      use_sequence_packing: bool
+      sequence_packing_args: record
+      sequence_packing_args.algorithm: [none, load_balance]
+      sequence_packing_args.max_packed_sequence_length_forward: int
+      sequence_packing_args.max_packed_sequence_length_train: int
+      sequence_packing_args.min_num_micro_batches_forward: int
+      sequence_packing_args.min_num_micro_batches_train: int
+      logits_in_fp32: bool
+      model_args.dtype: [bf16, fp16, fp32]
+      model_args.attn_implementation: [sdpa, fa2, auto]
+      model_args.disable_gradient_checkpointing: bool
+      model_args.gradient_checkpointing_use_reentrant: bool
+      model_args.device_map: text
+      model_args.ulysses_size: int
+
+  - notice: &dead ROLL does not read them either
+    keys:
+      reward_norm: any
+      reward_shift: any
+      reward_scale: any
+      positive_loss_coef: any
+      postive_loss_coef: any
+      use_topr_neg_loss_coef: any
+      use_topr_loss: bool
+      use_policy_loss_type: [PPO, PG]
+      mask_type: [loss, all]
+      base_dir: text
+      local_rank: int
+      report_length_and_rewards: bool
+      length_profiler_dir: text
+      l2: float
+      use_reward_scaling: bool
+      use_reward_norm: bool
+      add_len_reward: bool
+      val_greedy: bool
+      val_n_sample: int
+      balance_length: bool
+      minibatch_data_iter_num: int
+      dataset_filter.source: text
+      dataset_filter.min_difficulty: float
+      dataset_filter.max_difficulty: float
+      dataset_filter.num_samples: int
+      rewards.*.response_filter_config: map
+      actor_train.training_args.num_train_epochs: float
+      actor_train.training_args.dataloader_num_workers: int
+      actor_train.training_args.tf32: bool
+      actor_train.training_args.data_seed: int
+  - notice: *dead
+    under: *roles
+    keys:
+      offload_nccl: bool
+      use_remove_padding: any
+      model_args.flash_attn: any
+      model_args.adapter_name_or_path: text
+      data_args.dataset_dir: any
+      data_args.interleave_probs: any
+      data_args.dataset_type: any
+      data_args.eval_file_name: text
+      generating_args.max_length: int
+
+  - notice: sampling is greedy only when `temperature` is 0
+    under: [actor_infer, validation]
+    keys: {generating_args.do_sample: bool}
+    neutral: {generating_args.do_sample: true}
+  - notice: only beam search reads them
+    under: [actor_infer, validation]
+    keys: {generating_args.length_penalty: float}
+  - notice: only teachers read them
+    under: [reference]
+    keys: {opd_kl_coef: float}
+  - notice: the answer's column is named by `ground_truth`
+    keys: {actor_train.data_args.response: text}

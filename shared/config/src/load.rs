@@ -1,0 +1,162 @@
+//! From a file and overrides to a checked config.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::compose::{self, Composed, Outside};
+use crate::error::{ConfigError, Problem};
+use crate::keys::{self, Fate, KEYS, Reading, Use};
+use crate::node::{Data, Node};
+use crate::types::Pipeline;
+use crate::{Config, checks};
+
+/// Top-level keys that only one of the other pipelines has.
+const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
+    (Pipeline::Agentic, &["custom_envs", "train_env_manager", "val_env_manager"]),
+    (Pipeline::Sft, &["sft_train"]),
+    (Pipeline::Dpo, &["chosen_key", "rejected_key", "ipo", "label_smoothing"]),
+    (Pipeline::Distill, &["student", "student_pretrain", "student_train", "teacher_pretrain"]),
+];
+
+/// A file that passed every check.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    /// The honoured keys. For a pipeline that is not built, only `pipeline` is read.
+    pub config: Config,
+    /// The file after includes, overrides and interpolation, before any default. Unlike the other
+    /// fields it can hold secrets, so it is for the user's eyes and never for the log.
+    pub composed: Value,
+    /// Settings that are accepted but have no effect, one line for each cause.
+    pub notices: Vec<String>,
+    /// Settings that need something which is not built yet. A run must refuse to start on any.
+    pub unbuilt: Vec<String>,
+}
+
+/// Reads the file at `path`, applies `key=value` overrides and checks the result.
+pub fn load(path: impl AsRef<Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    check(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?)
+}
+
+/// [`Loaded::composed`] alone, without a look at the keys: fragments have one too.
+pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, ConfigError> {
+    Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.root.to_json())
+}
+
+pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
+    let json = composed.root.to_json();
+    let pipeline = pipeline(&composed.root);
+    if pipeline != Pipeline::Rlvr {
+        let config = Config { pipeline, ..Config::default() };
+        let unbuilt = unbuilt(&config, &composed.root, &[]);
+        return Ok(Loaded { config, composed: json, notices: composed.notices, unbuilt });
+    }
+
+    let (mut tree, mut notices) = without_helper_keys(composed);
+    notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
+    let Reading { config, not_honoured, mut problems } = keys::read(&tree);
+    problems.extend(checks::rewards_without_grader(&tree));
+    problems.extend(checks::broken_rules(&config, &tree, &problems));
+    ConfigError::unless_empty(problems)?;
+
+    notices.extend(stand_in_notice(&config, &tree));
+    notices.extend(grouped_notices(&not_honoured));
+    notices.extend(follower_notices(&config, &tree, &not_honoured));
+    notices.extend(idle_notices(&config, &tree));
+    let unbuilt = unbuilt(&config, &tree, &not_honoured);
+    Ok(Loaded { config, composed: json, notices, unbuilt })
+}
+
+/// A `pipeline` that is not valid counts as RLVR here, whose checks then refuse it.
+fn pipeline(root: &Node) -> Pipeline {
+    if let Some(named) = root.get("pipeline") {
+        return serde_json::from_value(named.to_json()).unwrap_or_default();
+    }
+    let has_any = |keys: &[&str]| keys.iter().any(|key| root.get(key).is_some());
+    let other = PIPELINE_KEYS.iter().find(|(_, keys)| has_any(keys));
+    other.map_or(Pipeline::Rlvr, |&(pipeline, _)| pipeline)
+}
+
+/// Removes the unknown top-level keys that exist for other keys or other files to use.
+fn without_helper_keys(composed: Composed) -> (Node, Vec<String>) {
+    let Composed { mut root, sources, from_fragments, mut notices } = composed;
+    if let Data::Map(entries) = &mut root.data {
+        entries.retain(|name, node| {
+            if KEYS.named.contains_key(name) {
+                return true;
+            }
+            let unused_in_fragment = from_fragments.contains(name) && !sources.contains(name);
+            if unused_in_fragment && let Some(meant) = keys::meant_key(name, "", &KEYS) {
+                let notice = Problem::new(&node.place, name, "nothing reads this key");
+                notices.push(notice.hint(format!("did you mean `{meant}`?")).to_string());
+            }
+            !unused_in_fragment && !sources.contains(name)
+        });
+    }
+    (root, notices)
+}
+
+fn stand_in_notice(config: &Config, tree: &Node) -> Option<String> {
+    let strategy = tree.get("actor_train.strategy_args.strategy_name").and_then(Node::text);
+    let engine = match (strategy, config.actor_train.device_mapping.len()) {
+        (None, 0) => return None,
+        (Some(strategy), 0) => strategy.to_owned(),
+        (strategy, devices) => format!("{} on {devices} GPU(s)", strategy.unwrap_or("fsdp2_train")),
+    };
+    let rows = config.rows_per_update();
+    Some(format!(
+        "the built-in engine stands in for {engine}, and keeps its {rows} rows per update"
+    ))
+}
+
+/// One line for each reason, since one of ROLL's files has dozens of such keys.
+pub(crate) fn grouped_notices(not_honoured: &[Use]) -> Vec<String> {
+    let mut by_reason = IndexMap::<&str, Vec<&str>>::new();
+    for used in not_honoured {
+        if let Fate::Notice(reason) = &used.fate {
+            by_reason.entry(reason).or_default().push(&used.key);
+        }
+    }
+    let line = |(reason, keys): (_, Vec<_>)| format!("no effect ({reason}): {}", keys.join(", "));
+    by_reason.into_iter().map(line).collect()
+}
+
+/// Files often repeat a value that is taken from elsewhere, so only a disagreement gets a notice.
+fn follower_notices(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<String> {
+    let notice = |used: &Use| {
+        let Fate::Follows(leader) = &used.fate else { return None };
+        let in_force = match used.key.as_str() {
+            "actor_infer.generating_args.max_new_tokens" => config.max_new_tokens().into(),
+            "validation.generating_args.max_new_tokens" => config.val_max_new_tokens().into(),
+            "actor_infer.model_args.model_name_or_path" => config.policy_model().into(),
+            _ => config.get(leader),
+        };
+        let message = format!("has no effect: it follows `{leader}`, which makes it {in_force}");
+        let disagrees = tree.get(&used.key)?.to_json() != in_force;
+        disagrees.then(|| Problem::new(&used.place, &used.key, message).to_string())
+    };
+    not_honoured.iter().filter_map(notice).collect()
+}
+
+fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
+    let defaults = Config::default();
+    let lengths_agree = config.response_length == Some(config.max_new_tokens());
+    checks::idle_keys(config)
+        .into_iter()
+        .filter(|(key, _)| config.get(key) != defaults.get(key))
+        .filter(|(key, _)| !(key == "response_length" && lengths_agree))
+        .map(|(key, why)| Problem::new(tree.place_of(&key), &key, format!("has no effect: {why}")))
+        .map(|notice| notice.to_string())
+        .collect()
+}
+
+fn unbuilt(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<String> {
+    let values = checks::unbuilt_keys(config).into_iter();
+    let values = values.map(|(key, what)| checks::needs(tree.place_of(&key), &key, &what));
+    let keys = not_honoured.iter().filter_map(|used| match &used.fate {
+        Fate::Unbuilt(what) => Some(checks::needs(&used.place, &used.key, what)),
+        _ => None,
+    });
+    values.chain(keys).map(|problem| problem.to_string()).collect()
+}

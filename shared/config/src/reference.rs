@@ -1,0 +1,230 @@
+//! The key reference and the schema for editors, both made from the keys that files are read by.
+
+use std::ops::Bound;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+
+use crate::keys::{Fate, KEYS, Key, RESPELT, Record, Shape};
+use crate::node::join;
+use crate::types::{Reward, TrainInferFilter};
+use crate::{Config, Scope, why_fixed};
+
+const INTRODUCTION: &str = "\
+# Keys
+
+This page is generated from the types in `shared/config`; `REROLL_UPDATE_DOCS=1 ops/test generated`
+rewrites it. [Configuration](configuration.md) explains files and overrides.
+
+**Changes** says when a key may get a new value: `live` in a running or resumed run and in a fork,
+`fork` only in a fork, and `never` only in a new run. `null` gives a key its default,
+unless its meaning says otherwise.
+";
+
+/// Stands for a domain's name in `rewards`.
+const DOMAIN: &str = "DOMAIN";
+
+/// The text of `docs/keys.md`.
+pub fn key_reference() -> String {
+    let mut page = Page::new();
+    page.add(&KEYS, "");
+    let mut text = INTRODUCTION.to_owned();
+    for (section, rows) in &page.sections {
+        text += &format!("\n## {section}\n\n| Key | Value | Default | Changes | Meaning |\n");
+        text += &format!("|---|---|---|---|---|\n{}", rows.concat());
+    }
+    let tables = [
+        ("Accepted with a notice", "Why they have no effect", &page.noticed),
+        ("Taken from another key", "Follows", &page.following),
+        ("Not built yet", "Needs", &page.unbuilt),
+    ];
+    for (title, heading, rows) in tables {
+        text += &format!("\n## {title}\n\n| {heading} | Keys |\n|---|---|\n");
+        for (reason, keys) in rows {
+            text += &format!("| {reason} | `{}` |\n", merge_roles(keys).join("`, `"));
+        }
+    }
+    text + "\nA key that starts with `*.` has this fate in several roles.\n"
+}
+
+#[derive(Default)]
+struct Page {
+    defaults: Value,
+    sections: IndexMap<String, Vec<String>>,
+    noticed: IndexMap<String, Vec<String>>,
+    following: IndexMap<String, Vec<String>>,
+    unbuilt: IndexMap<String, Vec<String>>,
+}
+
+impl Page {
+    fn new() -> Self {
+        Self { defaults: defaults(), ..Self::default() }
+    }
+
+    fn add(&mut self, record: &Record, parent: &str) {
+        let rest =
+            record.rest.iter().map(|key| (if parent == "rewards" { DOMAIN } else { "*" }, &**key));
+        for (name, key) in record.named.iter().map(|(name, key)| (name.as_str(), key)).chain(rest) {
+            let path = join(parent, name);
+            match &key.fate {
+                Fate::Honoured => self.add_honoured(key, &path),
+                Fate::Notice(why) => self.noticed.entry(why.clone()).or_default().push(path),
+                Fate::Follows(key) => {
+                    self.following.entry(format!("`{key}`")).or_default().push(path)
+                }
+                Fate::Unbuilt(what) => {
+                    let unless =
+                        key.neutral.as_ref().map(|value| format!(", unless it is {value}"));
+                    self.unbuilt
+                        .entry(format!("{what}{}", unless.unwrap_or_default()))
+                        .or_default()
+                        .push(path);
+                }
+            }
+        }
+    }
+
+    fn add_honoured(&mut self, key: &Key, path: &str) {
+        match &key.shape {
+            Shape::Record(record) if !record.named.is_empty() || path == "rewards" => {
+                self.add(record, path)
+            }
+            Shape::List(item) if let Shape::Record(record) = &**item => {
+                self.add_row(key, path);
+                self.add(record, &join(path, "0"));
+            }
+            _ => self.add_row(key, path),
+        }
+    }
+
+    fn add_row(&mut self, key: &Key, path: &str) {
+        let default = match default_of(&self.defaults, path) {
+            _ if path == "train_infer_correction.filters" => "`[]`".into(),
+            _ if path == "rewards.DOMAIN.worker_cls" => String::new(),
+            Value::Null => String::new(),
+            value => format!("`{value}`"),
+        };
+        let changes = match (why_fixed(path, Scope::Live), why_fixed(path, Scope::Fork)) {
+            (None, _) => "live",
+            (Some(_), None) => "fork",
+            (Some(_), Some(_)) => "never",
+        };
+        let mut meaning = key.description.clone();
+        let value = if let Shape::Choice(values) = &key.shape {
+            meaning.extend(values.iter().map(|(value, text)| format!("<br>`{value}`: {text}")));
+            "a choice".into()
+        } else {
+            key.shape.describe()
+        };
+        let (section, name) = match path.rsplit_once('.') {
+            Some((parent, name)) => (format!("`{parent}`"), name),
+            None => ("Top level".into(), path),
+        };
+        let row = format!("| `{name}` | {value} | {default} | {changes} | {meaning} |\n");
+        self.sections.entry(section).or_default().push(row);
+    }
+}
+
+/// The default config, with one default item wherever a user adds items.
+fn defaults() -> Value {
+    let mut config = Config::default();
+    config.rewards.insert(DOMAIN.into(), Reward::default());
+    config.train_infer_correction.filters.push(TrainInferFilter::default());
+    config.to_json()
+}
+
+fn default_of<'a>(defaults: &'a Value, path: &str) -> &'a Value {
+    defaults.pointer(&format!("/{}", path.replace('.', "/"))).unwrap_or(&Value::Null)
+}
+
+/// Writes a key that several roles have only once, as `*.key`.
+fn merge_roles(keys: &[String]) -> Vec<String> {
+    let mut by_tail = IndexMap::<&str, Vec<&String>>::new();
+    for key in keys {
+        let roles =
+            ["actor_train.", "actor_infer.", "reference.", "validation.", "rewards.DOMAIN."];
+        let tail = roles.iter().find_map(|role| key.strip_prefix(role));
+        by_tail.entry(tail.unwrap_or(key)).or_default().push(key);
+    }
+    let merged = by_tail.into_iter().flat_map(|(tail, keys)| {
+        let (top_level, in_roles): (Vec<_>, Vec<_>) =
+            keys.into_iter().cloned().partition(|key| key == tail);
+        [top_level, if in_roles.len() > 1 { vec![format!("*.{tail}")] } else { in_roles }].concat()
+    });
+    merged.collect()
+}
+
+/// The content of `configs/schema.json`: a JSON Schema of the YAML files, for editors.
+pub fn json_schema() -> Value {
+    let mut schema = record_schema(&KEYS);
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    // An unknown top-level key may be there for interpolations to use.
+    schema["additionalProperties"] = true.into();
+    schema["definitions"] =
+        json!({ "deferred": { "type": ["null", "string"], "pattern": r"\$\{" } });
+    schema
+}
+
+/// Keys that are not honoured become patterns, which an editor accepts but does not offer.
+fn record_schema(record: &Record) -> Value {
+    let mut honoured = Map::new();
+    let mut others = IndexMap::<String, Vec<&str>>::new();
+    for (name, key) in &record.named {
+        let remark = match &key.fate {
+            Fate::Honoured => {
+                honoured.insert(name.clone(), key_schema(name, key));
+                continue;
+            }
+            Fate::Notice(why) => format!("No effect ({why})."),
+            Fate::Follows(leader) => format!("Always follows `{leader}`."),
+            Fate::Unbuilt(what) => format!("Not built yet: {what}."),
+        };
+        others.entry(remark).or_default().push(name);
+    }
+    let pattern = |(remark, names): (String, Vec<&str>)| {
+        (format!("^({})$", names.join("|")), json!({ "description": remark }))
+    };
+    json!({
+        "type": "object",
+        "properties": honoured,
+        "patternProperties": Map::from_iter(others.into_iter().map(pattern)),
+        "additionalProperties": record.rest.as_ref().map_or(json!(false), |key| key_schema("", key)),
+    })
+}
+
+fn key_schema(name: &str, key: &Key) -> Value {
+    if RESPELT.contains(&name) {
+        return json!({ "description": key.description });
+    }
+    json!({
+        "description": key.description,
+        "anyOf": [shape_schema(&key.shape), { "$ref": "#/definitions/deferred" }],
+    })
+}
+
+fn shape_schema(shape: &Shape) -> Value {
+    match shape {
+        Shape::Any => json!({}),
+        Shape::Bool => json!({ "type": "boolean" }),
+        Shape::BoolOrText => json!({ "type": ["boolean", "string"] }),
+        Shape::Text { .. } => json!({ "type": "string" }),
+        Shape::Choice(values) => json!({ "enum": Vec::from_iter(values.keys()) }),
+        Shape::List(item) => json!({ "type": "array", "items": shape_schema(item) }),
+        Shape::Record(record) => record_schema(record),
+        Shape::Int(range) | Shape::Float(range) => {
+            let mut schema = json!({ "type": if matches!(shape, Shape::Int(_)) { "integer" } else { "number" } });
+            let limits = [
+                (range.low, "minimum", "exclusiveMinimum"),
+                (range.high, "maximum", "exclusiveMaximum"),
+            ];
+            for (bound, inclusive, exclusive) in limits {
+                match bound {
+                    Bound::Included(limit) => schema[inclusive] = limit.into(),
+                    Bound::Excluded(limit) => schema[exclusive] = limit.into(),
+                    Bound::Unbounded => {}
+                }
+            }
+            schema
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Overrides for a config that has no file: the one in a run's log.
+
+use crate::compose::{self, Action, Outside, Override};
+use crate::error::{ConfigError, Place, Problem};
+use crate::keys::{self, Fate, Reading, Use};
+use crate::load::grouped_notices;
+use crate::node::{Node, is_within, overlaps};
+use crate::{Changes, Config, checks};
+
+impl Config {
+    /// The changes that `key=value` arguments ask of this config, and notices about them.
+    ///
+    /// Every honoured key that is named is among the changes, even if its value stays the same.
+    /// Each value is checked on its own; [`Config::validate`] checks the config that results, and
+    /// [`why_fixed`](crate::why_fixed) says whether a key may change.
+    pub fn parse_overrides(
+        &self,
+        arguments: &[String],
+    ) -> Result<(Changes, Vec<String>), ConfigError> {
+        let mut overrides = Override::parse_all(arguments)?;
+        for item in &mut overrides {
+            // A stored config holds every key, whether or not its file did.
+            if let Action::Add(value) = &mut item.action {
+                item.action = Action::Set(std::mem::take(value));
+            }
+        }
+        let mut tree = Node::from_json(&self.to_json());
+        let mut notices = Override::apply_all(&overrides, &mut tree)?;
+        let tree = compose::resolve(&tree, &Outside::of_this_process())?;
+        let Reading { config: new, not_honoured, mut problems } = keys::read(&tree);
+        problems.extend(checks::rewards_without_grader(&tree));
+        problems.extend(not_honoured.iter().filter_map(refusal));
+        for problem in &mut problems {
+            problem.place = Place::CommandLine;
+        }
+        ConfigError::unless_empty(problems)?;
+
+        let named: Vec<_> = overrides.iter().flat_map(Override::named_keys).collect();
+        let is_named = |key: &str| named.iter().any(|named| overlaps(named, key));
+        ConfigError::unless_empty(self.pointless_changes(&new, is_named))?;
+        notices.extend(grouped_notices(&not_honoured));
+        for (key, why) in checks::idle_keys(&new) {
+            let idle = named.iter().filter(|named| is_within(named, &key));
+            notices.extend(idle.map(|key| format!("{key}: has no effect: {why}")));
+        }
+
+        let mut changes = new.leaves();
+        changes.retain(|key, _| is_named(key));
+        changes.extend(self.diff(&new));
+        Ok((changes, notices))
+    }
+
+    /// What the step to `new` asks for and would not get.
+    fn pointless_changes(&self, new: &Self, is_named: impl Fn(&str) -> bool) -> Vec<Problem> {
+        let unbuilt_before = checks::unbuilt_keys(self);
+        let mut problems: Vec<_> = checks::unbuilt_keys(new)
+            .iter()
+            .filter(|unbuilt| is_named(&unbuilt.0) || !unbuilt_before.contains(unbuilt))
+            .map(|(key, what)| checks::needs(&Place::CommandLine, key, what))
+            .collect();
+        if is_named("response_length")
+            && let Some(length) = new.response_length.filter(|&n| n != new.max_new_tokens())
+        {
+            let total = new.prompt_length + length;
+            let problem = Problem::new(
+                &Place::CommandLine,
+                "response_length",
+                "`sequence_length` wins over it",
+            );
+            problems.push(
+                problem.hint(format!("set sequence_length={total}, or sequence_length=null too")),
+            );
+        }
+        problems
+    }
+}
+
+fn refusal(Use { key, place, fate }: &Use) -> Option<Problem> {
+    match fate {
+        Fate::Honoured | Fate::Notice(_) => None,
+        Fate::Unbuilt(what) => Some(checks::needs(place, key, what)),
+        Fate::Follows(leader) => {
+            let problem = Problem::new(place, key, format!("it always follows `{leader}`"));
+            Some(problem.hint("set that key instead"))
+        }
+    }
+}
