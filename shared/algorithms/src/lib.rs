@@ -1,1 +1,25 @@
-//! Rewards to advantages, and losses with their gradients.
+//! The maths of a training step, without tensors or I/O.
+//!
+//! Rows are ragged: a slice has one entry for each response token. Sums are taken in `f64` and in
+//! a fixed order, so equal inputs give equal bits.
+//!
+//! - Rewards to advantages: [`passes_query_filter`], [`domain_advantages`].
+//! - Advantages to gradients: [`minibatch_plan`], [`Minibatch`], [`critic_loss`].
+//! - The optimizer's rate: [`learning_rate`].
+
+mod advantage;
+mod kl;
+mod loss;
+#[cfg(test)]
+mod parity;
+mod plan;
+mod query_filter;
+mod schedule;
+mod stats;
+
+pub use advantage::{DomainAdvantages, Grade, Scored, domain_advantages};
+pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
+pub use plan::{RowIndex, minibatch_plan};
+pub use query_filter::passes_query_filter;
+pub use schedule::learning_rate;
+pub use stats::Summary;

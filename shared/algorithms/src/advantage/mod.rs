@@ -1,0 +1,125 @@
+//! From one domain's graded responses to their advantages.
+
+pub(crate) mod mask;
+pub(crate) mod normalise;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tokens;
+
+use crate::stats::Summary;
+use reroll_config::{AdvEstimator, Config};
+use reroll_protocol::{Advantages, BatchRow, Carry, Failure, Metrics};
+use std::collections::BTreeMap;
+use tokens::TokenRow;
+
+/// What a grader said about a response.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grade {
+    /// Correctness, which masks and metrics read.
+    pub score: f64,
+    /// What training maximises.
+    pub reward: f64,
+}
+
+/// One response. Each list has an entry for every response token.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scored {
+    /// The response's length.
+    pub tokens: usize,
+    /// None when the grader failed. That, or a grade that is not finite, drops the row and leaves
+    /// it out of every statistic.
+    pub grade: Option<Grade>,
+    /// The sampler's log-probs minus the reference's. None counts as 0.
+    pub log_ratios: Option<Vec<f32>>,
+    /// The critic's, which GAE requires.
+    pub values: Option<Vec<f32>>,
+}
+
+/// The result of [`domain_advantages`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DomainAdvantages {
+    /// One for each response, group after group.
+    pub rows: Vec<BatchRow>,
+    /// With GAE, the critic's targets for each of those rows; a dropped row has none.
+    pub returns: Vec<Vec<f32>>,
+    /// The metrics that mean something only within a domain, under ROLL's names.
+    pub metrics: Metrics,
+    /// Those that can also be merged across domains.
+    pub summaries: BTreeMap<&'static str, Summary>,
+}
+
+/// Masks, normalises and discounts one step's groups of one domain, and moves `carry` on.
+///
+/// Domains share the KL coefficient, so the order of the calls within a step matters.
+pub fn domain_advantages(
+    config: &Config,
+    domain: &str,
+    mut groups: Vec<Vec<Scored>>,
+    carry: &mut Carry,
+) -> Result<DomainAdvantages, Failure> {
+    for response in groups.iter_mut().flatten() {
+        response.grade.take_if(|grade| !(grade.score.is_finite() && grade.reward.is_finite()));
+        check(config, response).map_err(|why| Failure::fatal(format!("domain {domain}: {why}")))?;
+    }
+    let mut result = DomainAdvantages::default();
+    let kept = mask::kept_rows(config, &groups, &mut result.metrics);
+    let graded =
+        |group: &Vec<Scored>| group.iter().flat_map(|r| r.grade).map(|g| g.reward).collect();
+    let rewards: Vec<Vec<f64>> = groups.iter().map(graded).collect();
+    let mut rewards = normalise::normalise(config, domain, &rewards, carry);
+    normalise::clip(config, &mut rewards, &mut result.metrics);
+
+    let scores: Vec<_> = groups.iter().flatten().map(|r| r.grade.map(|g| g.score)).collect();
+    let responses = groups.into_iter().flatten().filter(|response| response.grade.is_some());
+    let mut rows: Vec<TokenRow> = responses.zip(kept).map(TokenRow::new).collect();
+    tokens::reward(config, &mut rows, &rewards, &mut carry.kl_coef, &mut result.metrics);
+    tokens::estimate(config, &mut rows, &mut result);
+    if !rows.iter().all(TokenRow::is_finite) {
+        return Err(Failure::invalid(format!(
+            "domain {domain}: its advantages are not finite; a reward or a KL penalty is too large"
+        )));
+    }
+
+    let mut rows = rows.into_iter();
+    for score in scores {
+        let row = score.and_then(|_| rows.next()).filter(|row| row.kept);
+        let kept = row.is_some();
+        let TokenRow { signal, returns, .. } = row.unwrap_or_default();
+        result.rows.push(BatchRow { score, kept, advantages: compact(signal) });
+        if config.adv_estimator == AdvEstimator::Gae {
+            result.returns.push(returns);
+        }
+    }
+    result.metrics.retain(|_, value| value.is_finite());
+    Ok(result)
+}
+
+fn check(config: &Config, response: &Scored) -> Result<(), String> {
+    if config.adv_estimator == AdvEstimator::Gae && response.values.is_none() {
+        return Err("adv_estimator gae needs a critic's values".into());
+    }
+    for (what, list) in [("log-ratios", &response.log_ratios), ("values", &response.values)] {
+        let Some(list) = list else { continue };
+        if list.len() != response.tokens {
+            return Err(format!(
+                "a response of {} tokens has {} {what}",
+                response.tokens,
+                list.len()
+            ));
+        }
+        if !list.iter().all(|value| value.is_finite()) {
+            return Err(format!("a response has {what} that are not finite"));
+        }
+    }
+    Ok(())
+}
+
+/// Most recipes give all of a response's tokens one advantage, which keeps the batch small.
+fn compact(advantages: Vec<f32>) -> Advantages {
+    let first = advantages.first().copied().unwrap_or(0.0);
+    if advantages.iter().all(|&advantage| advantage == first) {
+        Advantages::Uniform(first)
+    } else {
+        Advantages::PerToken(advantages)
+    }
+}

@@ -1,0 +1,146 @@
+use super::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use reroll_config::NormType;
+
+fn grpo() -> Config {
+    Config { adv_estimator: AdvEstimator::Grpo, response_length: Some(8), ..Config::default() }
+}
+
+fn response(score: Option<f64>, tokens: usize) -> Scored {
+    Scored { tokens, grade: score.map(|score| Grade { score, reward: score }), ..Scored::default() }
+}
+
+fn advantages(scores: &[Option<f64>]) -> Vec<f32> {
+    let group = scores.iter().map(|&score| response(score, 3)).collect();
+    let result = domain_advantages(&grpo(), "math", vec![group], &mut Carry::default()).unwrap();
+    let uniform = |row: &BatchRow| match row.advantages {
+        Advantages::Uniform(advantage) => advantage,
+        Advantages::PerToken(_) => panic!("GRPO gives a response one advantage"),
+    };
+    result.rows.iter().map(uniform).collect()
+}
+
+#[test]
+fn case_3_equal_rewards_give_exactly_zero() {
+    assert_eq!(advantages(&[Some(0.1); 6]), [0.0; 6]);
+    assert_eq!(advantages(&[Some(0.0); 6]), [0.0; 6]);
+    let mixed = advantages(&[0.7, 0.7, 0.7, 0.7, 0.7, 0.2].map(Some));
+    assert!((mixed[0] - 1.0 / 6f32.sqrt()).abs() < 1e-4, "{mixed:?}");
+    assert!((mixed[5] + 5.0 / 6f32.sqrt()).abs() < 1e-4, "{mixed:?}");
+}
+
+#[test]
+fn case_4_bad_scores_stay_out_of_group_statistics() {
+    let [right, wrong, _] = advantages(&[1.0, 0.0, 1.0].map(Some))[..] else { unreachable!() };
+    assert!((right - 1.0 / 3f32.sqrt()).abs() < 1e-4);
+    for bad in [None, Some(f64::NAN), Some(f64::INFINITY)] {
+        assert_eq!(advantages(&[Some(1.0), bad, Some(0.0), Some(1.0)]), [right, 0.0, wrong, right]);
+    }
+    assert_eq!(advantages(&[None, None, None, Some(1.0)]), [0.0; 4]);
+    assert_eq!(advantages(&[None; 4]), [0.0; 4]);
+}
+
+#[test]
+fn unusable_inputs_are_refused_by_domain() {
+    let refusal = |config: Config, response: Scored| {
+        let result =
+            domain_advantages(&config, "math", vec![vec![response]], &mut Carry::default());
+        result.unwrap_err().message
+    };
+    let reinforce = Config { adv_estimator: AdvEstimator::Reinforce, ..grpo() };
+    assert!(
+        refusal(reinforce, response(Some(1e300), 2)).starts_with("domain math: its advantages")
+    );
+    assert!(refusal(Config::default(), response(Some(1.0), 2)).contains("critic"));
+    for (log_ratios, cause) in [(vec![0.0], "2 tokens has 1"), (vec![0.0, f32::NAN], "not finite")]
+    {
+        let response = Scored { log_ratios: Some(log_ratios), ..response(Some(1.0), 2) };
+        assert!(refusal(grpo(), response).contains(cause));
+    }
+}
+
+#[test]
+fn the_kl_coefficient_stays_positive_when_a_batch_outlasts_the_horizon() {
+    let config = Config { target_kl: Some(0.1), kl_horizon: 10, ..grpo() };
+    assert_eq!(crate::kl::adapt(&config, Some(1.0), 0.0, 1000), Some(0.8));
+}
+
+prop_compose! {
+    fn configs()(
+        estimator in 0..3_usize,
+        norms in prop::array::uniform2(0..4_usize),
+        on in any::<[bool; 9]>(),
+    ) -> Config {
+        let kinds = [None, Some(NormType::Batch), Some(NormType::Group), Some(NormType::Running)];
+        let estimators = [AdvEstimator::Gae, AdvEstimator::Reinforce, AdvEstimator::Grpo];
+        Config {
+            adv_estimator: estimators[estimator],
+            norm_mean_type: kinds[norms[0]],
+            norm_std_type: kinds[norms[1]],
+            whiten_rewards: on[0],
+            whiten_advantages: on[1],
+            add_token_level_kl: on[2],
+            max_len_mask: on[3],
+            difficulty_mask: on[4],
+            reward_clip: on[5].then_some(0.8),
+            advantage_clip: on[6].then_some(1.5),
+            target_kl: on[7].then_some(0.05),
+            gamma: if on[8] { 0.9 } else { 1.0 },
+            ..grpo()
+        }
+    }
+}
+
+prop_compose! {
+    fn responses()(
+        score in prop_oneof![Just(0.0), Just(1.0), -1.0..2.0],
+        tokens in prop::collection::vec((-3.0..3.0_f32, -1.0..1.0_f32), 1..=8),
+    ) -> Scored {
+        let (log_ratios, values) = tokens.iter().copied().unzip();
+        Scored {
+            log_ratios: Some(log_ratios),
+            values: Some(values),
+            ..response(Some(score), tokens.len())
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_equal_group_gives_exactly_zero(reward in -1e6..1e6, size in 1..40_usize) {
+        prop_assert_eq!(advantages(&vec![Some(reward); size]), vec![0.0; size]);
+    }
+
+    #[test]
+    fn outputs_are_finite_and_a_failed_grader_changes_nothing(
+        config in configs(),
+        groups in prop::collection::vec(prop::collection::vec(responses(), 2..5), 1..4),
+        failed in responses(),
+    ) {
+        let mut with_failures = groups.clone();
+        let failed = Scored { grade: None, ..failed };
+        with_failures[0].insert(1, failed.clone());
+        with_failures.push(vec![failed; 2]);
+        let (mut carry, mut other_carry) = (Carry::default(), Carry::default());
+        let clean = domain_advantages(&config, "math", groups, &mut carry).unwrap();
+        let mut other = domain_advantages(&config, "math", with_failures, &mut other_carry).unwrap();
+
+        let reductions = clean.summaries.values().flat_map(Summary::reductions);
+        prop_assert!(reductions.map(|(_, value)| value).all(f64::is_finite));
+        let dropped = |row: &&BatchRow| !row.kept;
+        prop_assert!(other.rows.iter().filter(dropped).all(|r| r.advantages == Advantages::Uniform(0.0)));
+        prop_assert!(!other.rows[1].kept);
+        other.rows.retain(|row| row.score.is_some());
+        prop_assert_eq!(
+            (clean.rows, clean.metrics, clean.summaries, carry),
+            (other.rows, other.metrics, other.summaries, other_carry)
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! What the policy loss reports.
+
+use crate::stats::Summary;
+use reroll_protocol::Metrics;
+use std::collections::BTreeMap;
+
+/// The loss's metrics over the updates of one step. [`Minibatch::finish`](super::Minibatch::finish)
+/// adds an update.
+#[derive(Clone, Debug, Default)]
+pub struct LossMetrics {
+    updates: usize,
+    /// Added up over an update's rows, and averaged over updates.
+    sums: BTreeMap<&'static str, f64>,
+    /// Over tokens.
+    summaries: BTreeMap<&'static str, Summary>,
+    entropy: Summary,
+    /// The distance of the trainer's log-probs from the sampler's.
+    log_prob_gap: Summary,
+}
+
+impl LossMetrics {
+    /// The finite ones, under ROLL's names. `actor/log_prob_gap_mean` and `_max` are reroll's own.
+    pub fn to_metrics(&self) -> Metrics {
+        let mut metrics = Metrics::new();
+        for (name, sum) in &self.sums {
+            metrics.insert(format!("actor/{name}"), sum / self.updates as f64);
+        }
+        for (name, summary) in self.summaries.iter().chain([(&"log_prob_gap", &self.log_prob_gap)])
+        {
+            let named = |(reduction, value)| (format!("actor/{name}_{reduction}"), value);
+            metrics.extend(summary.reductions().map(named));
+        }
+        metrics.extend(self.entropy.mean().map(|mean| ("critic/entropy/mean".into(), mean)));
+        metrics.retain(|_, value| value.is_finite());
+        metrics
+    }
+
+    pub(super) fn add(&mut self, name: &'static str, share: f64) {
+        *self.sums.entry(name).or_default() += share;
+    }
+
+    pub(super) fn observe(&mut self, name: &'static str, tokens: &Summary) {
+        self.summaries.entry(name).or_default().merge(tokens);
+    }
+
+    pub(super) fn observe_outputs(&mut self, log_prob_gap: &Summary, entropy: &Summary) {
+        self.log_prob_gap.merge(log_prob_gap);
+        self.entropy.merge(entropy);
+    }
+
+    pub(super) fn add_update(&mut self, update: &Self) {
+        update.sums.iter().for_each(|(name, sum)| self.add(name, *sum));
+        update.summaries.iter().for_each(|(name, tokens)| self.observe(name, tokens));
+        self.entropy.merge(&update.entropy);
+        // Later updates would add the policy's own movement to the gap.
+        if self.updates == 0 {
+            self.log_prob_gap = update.log_prob_gap;
+        }
+        self.updates += 1;
+    }
+}

@@ -1,0 +1,92 @@
+//! Which rows each optimizer update trains on.
+
+use reroll_config::Config;
+use reroll_protocol::Step;
+
+/// A row's place in a step's batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowIndex {
+    /// The group's position in the batch.
+    pub group: usize,
+    /// The response's position in its group.
+    pub response: usize,
+}
+
+/// The mini-batches of one pass over a step's groups: `rows_per_update` rows each, in batch order.
+///
+/// Whole groups are shuffled, because a group's rows share the computation of their prompt. A
+/// group is split only where a mini-batch ends inside it.
+pub fn minibatch_plan(
+    config: &Config,
+    step: Step,
+    epoch: usize,
+    group_sizes: &[usize],
+) -> Vec<Vec<RowIndex>> {
+    let epoch_key = [config.seed, step.0, epoch as u64].into_iter().fold(0, mix);
+    let mut rows: Vec<RowIndex> = (group_sizes.iter().enumerate())
+        .flat_map(|(group, &size)| (0..size).map(move |response| RowIndex { group, response }))
+        .collect();
+    rows.sort_by_cached_key(|row| {
+        let group_key = mix(epoch_key, row.group as u64);
+        (group_key, mix(group_key, row.response as u64))
+    });
+    let in_batch_order = |chunk: &mut [RowIndex]| {
+        chunk.sort();
+        chunk.to_vec()
+    };
+    rows.chunks_mut(config.rows_per_update().max(1)).map(in_batch_order).collect()
+}
+
+/// A SplitMix64 round. A replay needs the same plan from every later version, which no library's
+/// shuffle promises. For one `key`, distinct values give distinct results.
+fn mix(key: u64, value: u64) -> u64 {
+    let mut bits = key.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(
+        seed: u64,
+        step: u64,
+        epoch: usize,
+        rows: usize,
+        sizes: &[usize],
+    ) -> Vec<Vec<RowIndex>> {
+        let mut config = Config { seed, ..Config::default() };
+        config.actor_train.training_args.per_device_train_batch_size = rows;
+        minibatch_plan(&config, Step(step), epoch, sizes)
+    }
+
+    #[test]
+    fn every_row_is_trained_once_and_groups_split_only_at_boundaries() {
+        let (groups, size) = (12, 6);
+        for rows in [1, 2, 4, 6, 9, 12, 36, 72] {
+            let plan = plan(7, rows as u64, 0, rows, &vec![size; groups]);
+            assert!(plan.iter().all(|minibatch| minibatch.len() == rows && minibatch.is_sorted()));
+            let mut all = plan.concat();
+            all.sort();
+            all.dedup();
+            assert_eq!(all.len(), groups * size);
+            let runs = |rows: &Vec<RowIndex>| rows.chunk_by(|a, b| a.group == b.group).count();
+            let cuts = (1..plan.len()).filter(|end| !(end * rows).is_multiple_of(size)).count();
+            assert_eq!(plan.iter().map(runs).sum::<usize>(), groups + cuts);
+        }
+    }
+
+    #[test]
+    fn the_order_follows_seed_step_and_epoch_and_never_changes() {
+        let order = |seed, step, epoch| -> Vec<usize> {
+            plan(seed, step, epoch, 2, &[2; 8]).iter().map(|rows| rows[0].group).collect()
+        };
+        assert_eq!(order(42, 0, 0), [2, 1, 0, 6, 3, 7, 4, 5]);
+        for other in [order(43, 0, 0), order(42, 1, 0), order(42, 0, 1)] {
+            assert_ne!(other, order(42, 0, 0));
+        }
+        assert_ne!(order(42, 1, 0), order(42, 0, 1));
+    }
+}

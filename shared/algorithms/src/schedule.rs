@@ -1,0 +1,62 @@
+//! The learning rate of each optimizer update.
+
+use reroll_config::{Config, LrScheduler};
+use reroll_protocol::{OptimizerStep, Step};
+use std::f64::consts::PI;
+
+const POLYNOMIAL_END_RATE: f64 = 1e-7;
+/// `inverse_sqrt` takes its time scale from the warm-up, and uses this one when there is none.
+const INVERSE_SQRT_TIME_SCALE: f64 = 10_000.0;
+
+/// The rate of update `update` (from 0) of `step`, given the updates made before that step.
+///
+/// The schedule ends after the updates already made plus those that `config` has left to make, so
+/// a change of `max_steps` or of a batch size recomputes it from the current step.
+pub fn learning_rate(config: &Config, step: Step, before: OptimizerStep, update: usize) -> f64 {
+    let args = &config.actor_train.training_args;
+    let peak = args.learning_rate;
+    let steps_left = config.max_steps.saturating_sub(step.0) as f64;
+    let length = before.0 as f64 + steps_left * config.updates_per_step() as f64;
+    let position = before.0 as f64 + update as f64;
+    let warmup = match args.warmup_steps {
+        0 => (length * args.warmup_ratio).ceil(),
+        steps => steps as f64,
+    };
+    let progress = ((position - warmup) / (length - warmup).max(1.0)).min(1.0);
+    match args.lr_scheduler_type {
+        LrScheduler::Constant => peak,
+        _ if position < warmup => peak * position / warmup,
+        LrScheduler::ConstantWithWarmup => peak,
+        LrScheduler::Linear => peak * (1.0 - progress),
+        LrScheduler::Cosine | LrScheduler::CosineWithRestarts => {
+            peak * (1.0 + (PI * progress).cos()) / 2.0
+        }
+        LrScheduler::InverseSqrt => {
+            let time_scale = if warmup > 0.0 { warmup } else { INVERSE_SQRT_TIME_SCALE };
+            peak * (time_scale / (position - warmup + time_scale)).sqrt()
+        }
+        LrScheduler::Polynomial => {
+            let end = POLYNOMIAL_END_RATE.min(peak);
+            end + (peak - end) * (1.0 - progress)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_live_change_recomputes_the_schedule() {
+        let mut config = Config { max_steps: 10, rollout_batch_size: 16, ..Config::default() };
+        config.actor_train.training_args.learning_rate = 1.0;
+        let rate = |config: &Config| learning_rate(config, Step(5), OptimizerStep(10), 0);
+        assert_eq!(rate(&config), 1.0 - 10.0 / 20.0);
+        config.max_steps = 20;
+        assert_eq!(rate(&config), 1.0 - 10.0 / 40.0);
+        config.rollout_batch_size = 80;
+        assert_eq!(rate(&config), 1.0 - 10.0 / 160.0);
+        config.max_steps = 3;
+        assert_eq!(rate(&config), 0.0);
+    }
+}
