@@ -1,0 +1,92 @@
+//! A step's batch, its metrics, and what it leaves for the next step.
+
+use crate::report::Report;
+use crate::tally::{Tally, valid_score};
+use crate::{malformed, read_group};
+use reroll_algorithms::{Grade, Scored, domain_advantages};
+use reroll_config::Config;
+use reroll_protocol::{Batch, BatchGroup, Carry, Event, Failure, Group, Job, LogProbs};
+use reroll_protocol::{ScoredGroup, Step};
+use std::collections::BTreeSet;
+
+pub fn build(
+    job: &Job<'_>,
+    step: Step,
+    groups: &[ScoredGroup],
+    carry: &Carry,
+) -> Result<Event, Failure> {
+    let config = job.assignment.config();
+    let mut carry = carry.clone();
+    let mut batch = Batch { groups: groups.iter().map(without_rows).collect() };
+    let mut report = Report::default();
+    let mut whole_step = Tally::default();
+    for domain in domain_order(config, groups) {
+        let members = || groups.iter().enumerate().filter(|(_, g)| g.group.domain == domain);
+        let mut tally = Tally::default();
+        let mut responses = Vec::new();
+        for (_, scored) in members() {
+            let group = read_group(job, scored)?;
+            tally.add_group(step, &group, &scored.verdicts);
+            responses.push(scored_responses(job, scored, &group)?);
+        }
+        let result = domain_advantages(config, domain, responses, &mut carry)?;
+        let mut rows = result.rows.into_iter();
+        for (position, scored) in members() {
+            batch.groups[position].rows = rows.by_ref().take(scored.verdicts.len()).collect();
+        }
+        tally.add_summaries(&result.summaries);
+        whole_step.merge(&tally);
+        let metrics = tally.step_metrics().into_iter().chain(result.metrics);
+        report.add_if_room(metrics.map(|(name, value)| (format!("{domain}/{name}"), value)));
+    }
+    let mut overall = whole_step.step_metrics();
+    let keeps_none = batch.groups.iter().flat_map(|group| &group.rows).all(|row| !row.kept);
+    overall.insert("mask/final_mask_sum_eq_0".into(), u8::from(keeps_none).into());
+    let metrics = report.finish(overall);
+    Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics })
+}
+
+fn without_rows(scored: &ScoredGroup) -> BatchGroup {
+    BatchGroup { group: scored.group.blob, reference: scored.reference, rows: Vec::new() }
+}
+
+/// The domains that have groups, in quota order. A replay's overrides may leave some of them
+/// without a quota, and those come last.
+fn domain_order<'a>(config: &Config, groups: &'a [ScoredGroup]) -> Vec<&'a str> {
+    let mut left: BTreeSet<&str> = groups.iter().map(|g| g.group.domain.as_str()).collect();
+    let quotas = config.domain_quotas();
+    let mut order: Vec<&str> =
+        quotas.iter().flat_map(|(name, _)| left.take(name.as_str())).collect();
+    order.extend(left);
+    order
+}
+
+fn scored_responses(
+    job: &Job<'_>,
+    scored: &ScoredGroup,
+    group: &Group,
+) -> Result<Vec<Scored>, Failure> {
+    let config = job.assignment.config();
+    if scored.reference.is_none() && config.add_token_level_kl && config.init_kl_coef > 0.0 {
+        return Err(malformed(job, scored, "has no reference log-probs for the KL penalty"));
+    }
+    let lengths = || group.responses.iter().map(|response| response.ids.len());
+    if !lengths().eq(group.responses.iter().map(|response| response.log_probs.len())) {
+        return Err(malformed(job, scored, "has sampler log-probs that do not match its tokens"));
+    }
+    let reference = scored.reference.map(|digest| job.get::<LogProbs>(digest)).transpose()?;
+    if reference.as_ref().is_some_and(|lists| !lengths().eq(lists.0.iter().map(Vec::len))) {
+        return Err(malformed(job, scored, "has reference log-probs that do not match its tokens"));
+    }
+    let responses = group.responses.iter().zip(&scored.verdicts).enumerate();
+    let responses = responses.map(|(index, (response, verdict))| Scored {
+        tokens: response.ids.len(),
+        grade: valid_score(verdict).map(|score| Grade { score, reward: score }),
+        log_ratios: reference.as_ref().map(|lists| {
+            let pairs = response.log_probs.iter().zip(&lists.0[index]);
+            pairs.map(|(sampler, reference)| sampler - reference).collect()
+        }),
+        values: None,
+    });
+    Ok(responses.collect())
+}

@@ -1,0 +1,72 @@
+//! The summary of a validation round.
+
+use crate::read_group;
+use crate::report::Report;
+use crate::tally::{CORRECT, CUT_OFF, RESPONSE_LENGTH, SCORE, Tally, valid_score};
+use reroll_config::Config;
+use reroll_protocol::{Evaluation, Failure, Group, Job, Metrics, Prompt, Sample, ScoredGroup};
+use serde_json::Value;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const SAMPLE_CHARS_MAX: usize = 1000;
+
+pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Failure> {
+    let step = job.assignment.task.round().step;
+    let mut by_tag: BTreeMap<String, Tally> = BTreeMap::new();
+    let mut sample = None;
+    for scored in groups {
+        let group = read_group(job, scored)?;
+        sample = sample.or_else(|| first_response(job.assignment.config(), &group, scored));
+        let tally = by_tag.entry(group.prompt.tag.clone()).or_default();
+        tally.add_group(step, &group, &scored.verdicts);
+    }
+    let mut all = Tally::default();
+    by_tag.values().for_each(|tally| all.merge(tally));
+
+    // Should room run out, the largest tags are the ones to keep.
+    let mut tags: Vec<_> = by_tag.iter().filter(|(tag, _)| !tag.is_empty()).collect();
+    tags.sort_by_key(|(_, tally)| Reverse(tally.graded()));
+    let mut report = Report::default();
+    tags.into_iter().for_each(|(tag, tally)| report.add_if_room(scores(tag, tally)));
+
+    let mut overall = scores("all", &all);
+    overall.extend(all.verdict_counts().map(|(name, count)| (format!("val_{name}"), count)));
+    overall.extend(all.mean(CUT_OFF).map(|share| (format!("val_{CUT_OFF}"), share)));
+    overall.extend(
+        all.mean(RESPONSE_LENGTH).map(|mean| (format!("val_{RESPONSE_LENGTH}/mean"), mean)),
+    );
+    Ok(Evaluation {
+        responses: all.graded() as u64,
+        accuracy: all.mean(CORRECT).unwrap_or(0.0),
+        cut_off_rate: all.mean(CUT_OFF).unwrap_or(0.0),
+        metrics: report.finish(overall),
+        sample: sample.unwrap_or_default(),
+    })
+}
+
+fn scores(tag: &str, tally: &Tally) -> Metrics {
+    let named = |(name, source)| Some((format!("{name}/{tag}/mean"), tally.mean(source)?));
+    [("val_correct", CORRECT), ("val_score", SCORE)].into_iter().filter_map(named).collect()
+}
+
+fn first_response(config: &Config, group: &Group, scored: &ScoredGroup) -> Option<Sample> {
+    let cut = |text: &str| text.chars().take(SAMPLE_CHARS_MAX).collect();
+    let question = last_user_message(config, &group.prompt);
+    Some(Sample {
+        question: cut(question.as_ref().unwrap_or(&group.prompt.text)),
+        response: cut(&group.responses.first()?.text),
+        score: valid_score(scored.verdicts.first()?),
+    })
+}
+
+/// The column holds a list of messages, or that list as JSON text.
+fn last_user_message(config: &Config, prompt: &Prompt) -> Option<String> {
+    let column = prompt.columns.get(config.actor_train.data_args.messages.as_ref()?)?;
+    let messages = match column {
+        Value::String(json) => serde_json::from_str(json).ok()?,
+        list => list.clone(),
+    };
+    let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
+    last["content"].as_str().map(String::from)
+}

@@ -1,0 +1,113 @@
+//! Statistics of scored groups, which add up from domains or tags to the whole round.
+
+use reroll_algorithms::Summary;
+use reroll_protocol::{Finish, Group, Metrics, Reason, Step, Verdict};
+use std::collections::BTreeMap;
+
+pub const SCORE: &str = "critic/score";
+pub const RESPONSE_LENGTH: &str = "token/response_length";
+pub const CORRECT: &str = "critic/correct/mean";
+pub const CUT_OFF: &str = "token/cut_off_ratio";
+
+const REASONS: [Reason; 5] =
+    [Reason::Correct, Reason::Wrong, Reason::NoAnswer, Reason::OverBudget, Reason::GraderError];
+
+/// A response whose grader failed enters only the counts of verdicts and of generated tokens.
+#[derive(Default)]
+pub struct Tally {
+    /// Reported as `NAME/mean`, `NAME/max` and `NAME/min`.
+    ranges: BTreeMap<&'static str, Summary>,
+    /// Reported as their mean.
+    means: BTreeMap<&'static str, Summary>,
+    counts: BTreeMap<&'static str, usize>,
+    verdicts: BTreeMap<Reason, usize>,
+}
+
+/// None for a failed grader, whether it said so or gave a score that is not finite.
+pub fn valid_score(verdict: &Verdict) -> Option<f64> {
+    verdict.score.filter(|score| score.is_finite() && verdict.reason != Reason::GraderError)
+}
+
+impl Tally {
+    pub fn add_group(&mut self, step: Step, group: &Group, verdicts: &[Verdict]) {
+        let prompt_length = group.prompt.ids.len() as f64;
+        let age = step.0.saturating_sub(group.policy.0) as f64;
+        let (mut graded, mut correct) = (0, 0);
+        for (response, verdict) in group.responses.iter().zip(verdicts) {
+            *self.counts.entry("token/response_tokens").or_default() += response.ids.len();
+            let score = valid_score(verdict);
+            let reason = score.map_or(Reason::GraderError, |_| verdict.reason);
+            *self.verdicts.entry(reason).or_default() += 1;
+            let Some(score) = score else { continue };
+            graded += 1;
+            correct += usize::from(score == 1.0);
+
+            let length = response.ids.len() as f64;
+            for (name, value) in [
+                (SCORE, score),
+                ("token/prompt_length", prompt_length),
+                (RESPONSE_LENGTH, length),
+                ("token/total_length", prompt_length + length),
+            ] {
+                self.ranges.entry(name).or_default().add(value);
+            }
+            let is_cut_off = response.finish == Finish::Length;
+            *self.counts.entry("token/total_response_length/clip").or_default() +=
+                usize::from(is_cut_off);
+            self.add_share(CUT_OFF, is_cut_off);
+            self.add_share(CORRECT, score == 1.0);
+            self.means.entry("scheduler/off_policy_ratio").or_default().add(age);
+        }
+        if group.responses.len() > 1 && graded > 0 {
+            self.add_share("group/all_correct_groups_ratio", correct == graded);
+            self.add_share("group/all_incorrect_groups_ratio", correct == 0);
+            self.add_share("group/mixed_groups_ratio", 0 < correct && correct < graded);
+        }
+    }
+
+    fn add_share(&mut self, name: &'static str, holds: bool) {
+        self.means.entry(name).or_default().add(u8::from(holds).into());
+    }
+
+    pub fn add_summaries(&mut self, summaries: &BTreeMap<&'static str, Summary>) {
+        summaries.iter().for_each(|(name, more)| self.ranges.entry(name).or_default().merge(more));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.add_summaries(&other.ranges);
+        other.means.iter().for_each(|(name, more)| self.means.entry(name).or_default().merge(more));
+        other.counts.iter().for_each(|(name, more)| *self.counts.entry(name).or_default() += more);
+        for (reason, more) in &other.verdicts {
+            *self.verdicts.entry(*reason).or_default() += more;
+        }
+    }
+
+    /// The responses that have a score.
+    pub fn graded(&self) -> usize {
+        self.ranges.get(SCORE).map_or(0, Summary::count)
+    }
+
+    /// None when no response has a score.
+    pub fn mean(&self, name: &str) -> Option<f64> {
+        self.ranges.get(name).or(self.means.get(name))?.mean()
+    }
+
+    /// Every reason, so that a curve does not break off where its count is 0.
+    pub fn verdict_counts(&self) -> impl Iterator<Item = (String, f64)> {
+        REASONS.into_iter().map(|reason| {
+            let count = self.verdicts.get(&reason).copied().unwrap_or(0);
+            (format!("reward/verdict/{}", reason.name()), count as f64)
+        })
+    }
+
+    pub fn step_metrics(&self) -> Metrics {
+        let mut metrics: Metrics = self.verdict_counts().collect();
+        for (name, summary) in &self.ranges {
+            metrics
+                .extend(summary.reductions().map(|(how, value)| (format!("{name}/{how}"), value)));
+        }
+        metrics.extend(self.means.iter().flat_map(|(name, s)| Some((name.to_string(), s.mean()?))));
+        metrics.extend(self.counts.iter().map(|(name, count)| (name.to_string(), *count as f64)));
+        metrics
+    }
+}
