@@ -1,1 +1,34 @@
-//! The transformer, its KV cache and its weights.
+//! The built-in engine: Llama, Qwen2 and Qwen3 on the CPU, with their weights and optimizer.
+//!
+//! [`Weights`] are immutable f32 master values. A [`Model`] computes with them: it scores and
+//! differentiates ragged rows for the trainer, and decodes through a [`KvCache`] for rollouts.
+//! [`AdamW`] turns weights and [`Gradients`] into new weights. No tensor type appears in the
+//! interface, and the same inputs and thread count always give the same bits.
+
+mod architecture;
+mod cpu;
+mod decode;
+mod error;
+mod export;
+mod files;
+mod head;
+mod layout;
+mod model;
+mod network;
+mod optimizer;
+mod pack;
+mod store;
+mod weights;
+
+pub use architecture::Architecture;
+pub use cpu::parallel::map as parallel_map;
+pub use cpu::softmax::Softmax;
+pub use cpu::{Precision, has_native_bf16, set_threads, tune_allocator};
+pub use decode::{Continuation, KvCache, Logits};
+pub use error::{Error, Result};
+pub use export::export;
+pub use files::Durability;
+pub use model::{Model, Pass, Row, TokenValues};
+pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
+pub use store::WeightStore;
+pub use weights::Weights;

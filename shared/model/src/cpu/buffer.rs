@@ -1,0 +1,134 @@
+//! Host memory that both the kernels and libtorch can use.
+
+use std::ops::{Deref, DerefMut};
+
+use tch::{Device, Kind, Tensor};
+
+use super::parallel;
+use crate::Result;
+
+/// Values that one thread handles at a time in a pass over a flat array.
+pub(crate) const CHUNK: usize = 1 << 15;
+
+/// A number type that matrices hold. Every bit pattern must be a valid value.
+pub(crate) trait Element: Copy + Send + Sync + 'static {
+    const KIND: Kind;
+    fn widen(self) -> f32;
+    fn narrow(value: f32) -> Self;
+}
+
+impl Element for f32 {
+    const KIND: Kind = Kind::Float;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        value
+    }
+}
+
+/// bfloat16, with conversions that have no branches and so vectorise.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Bf16(u16);
+
+impl Element for Bf16 {
+    const KIND: Kind = Kind::BFloat16;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        let bits = value.to_bits();
+        let nearest_even = bits.wrapping_add(0x7fff).wrapping_add((bits >> 16) & 1);
+        Self((if value.is_nan() { f32::NAN.to_bits() } else { nearest_even } >> 16) as u16)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = B::narrow(from.widen());
+    }
+}
+
+/// An array from libtorch's allocator: aligned for vectors, and an error when memory runs out.
+pub(crate) struct Buffer<E> {
+    start: *mut E,
+    len: usize,
+    _owner: Tensor,
+}
+
+// SAFETY: the buffer owns its memory as a `Vec` does, and the tensor is only ever dropped.
+unsafe impl<E: Element> Send for Buffer<E> {}
+// SAFETY: as above; a shared reference gives only a shared slice.
+unsafe impl<E: Element> Sync for Buffer<E> {}
+
+impl<E: Element> Buffer<E> {
+    /// The contents are arbitrary, for callers that overwrite all of them.
+    pub fn new(len: usize) -> Result<Self> {
+        // An empty tensor has a null address, which a slice may not have.
+        let owner = Tensor::f_empty([len.max(1) as i64], (E::KIND, Device::Cpu))?;
+        let start = owner.data_ptr();
+        prefer_huge_pages(start as usize, len * size_of::<E>());
+        Ok(Self { start: start.cast(), len, _owner: owner })
+    }
+
+    pub fn zeros(len: usize) -> Result<Self> {
+        let mut buffer = Self::new(len)?;
+        buffer.clear();
+        Ok(buffer)
+    }
+
+    pub fn converted<A: Element>(values: &[A]) -> Result<Self> {
+        let mut buffer = Self::new(values.len())?;
+        parallel::for_each(
+            values.chunks(CHUNK).zip(buffer.chunks_mut(CHUNK)),
+            #[inline(always)]
+            |(from, to)| convert(from, to),
+        );
+        Ok(buffer)
+    }
+
+    pub fn clear(&mut self) {
+        parallel::for_each(self.chunks_mut(CHUNK), |chunk| chunk.fill(E::narrow(0.0)));
+    }
+}
+
+impl<E> Deref for Buffer<E> {
+    type Target = [E];
+
+    fn deref(&self) -> &[E] {
+        // SAFETY: the tensor keeps `len` aligned elements alive, and any bits are a valid element.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl<E> DerefMut for Buffer<E> {
+    fn deref_mut(&mut self) -> &mut [E] {
+        // SAFETY: as in `deref`, and nothing else refers to the tensor's memory.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+/// Huge pages make first touches and long sweeps much cheaper. Many systems give them on request only.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn prefer_huge_pages(start: usize, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        if bytes >= HUGE_PAGE / 2 {
+            let first = start / HUGE_PAGE * HUGE_PAGE;
+            let length = (start + bytes - first).next_multiple_of(HUGE_PAGE);
+            // SAFETY: this advice changes no contents, and is harmless where it is refused.
+            unsafe { libc::madvise(first as *mut libc::c_void, length, libc::MADV_HUGEPAGE) };
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! From the last layer to log-probs. Logits exist only where a response token is predicted, and a
+//! chunk of such rows at a time.
+
+use std::collections::BTreeMap;
+
+use crate::cpu::buffer::{Element, convert};
+use crate::cpu::matrix::Matrix;
+use crate::cpu::parallel;
+use crate::cpu::softmax::Softmax;
+use crate::network::{Network, spend};
+use crate::{Result, TokenValues};
+
+/// Large enough that reading the head's weights again for each chunk costs little.
+const CHUNK_ROWS_MAX: usize = 512;
+
+/// A response token, to be predicted from some row of the pack.
+pub(crate) struct Target {
+    pub token: u32,
+    pub response: usize,
+    pub index: usize,
+}
+
+/// The pack's rows that predict something, in order, each with what it predicts.
+pub(crate) type Sites = [(usize, Vec<Target>)];
+
+/// What the backward pass needs of one chunk of sites.
+pub(crate) struct Chunk<E> {
+    distributions: Vec<Softmax>,
+    /// None if they are to be recomputed.
+    logits: Option<Matrix<E>>,
+}
+
+fn chunks(sites: &Sites) -> impl Iterator<Item = &Sites> {
+    let count = sites.len().div_ceil(CHUNK_ROWS_MAX).max(1);
+    sites.chunks(sites.len().div_ceil(count).max(1))
+}
+
+fn gather(stream: &Matrix<f32>, sites: &Sites) -> Result<Matrix<f32>> {
+    Matrix::gather(stream, stream.width, sites.iter().map(|(row, _)| *row))
+}
+
+impl<E: Element> Network<'_, E> {
+    pub fn logits(&self, stream: &Matrix<f32>) -> Result<Matrix<E>> {
+        self.linear(&self.layout.head, &self.norm(&self.layout.final_norm).forward(stream)?)
+    }
+
+    /// Fills in `outputs`, keeping logits while they fit in `bytes_left`.
+    pub fn predict(
+        &self,
+        (stream, sites): (&Matrix<f32>, &Sites),
+        temperature: f32,
+        bytes_left: &mut usize,
+        outputs: &mut [TokenValues],
+    ) -> Result<Vec<Chunk<E>>> {
+        let predict_chunk = |sites: &Sites| {
+            let logits = self.logits(&gather(stream, sites)?)?;
+            let distributions = parallel::map(
+                logits.chunks(logits.width),
+                #[inline(always)]
+                |row| Softmax::measure(row, temperature, |_| ()),
+            );
+            for (row, ((_, targets), softmax)) in sites.iter().zip(&distributions).enumerate() {
+                for &Target { token, response, index } in targets {
+                    let logit = logits.row(row)[token as usize].widen();
+                    outputs[response].log_probs[index] = softmax.log_prob(logit);
+                    outputs[response].entropies[index] = softmax.entropy();
+                }
+            }
+            let logits = spend(bytes_left, size_of_val(&*logits)).then_some(logits);
+            Ok(Chunk { distributions, logits })
+        };
+        chunks(sites).map(predict_chunk).collect()
+    }
+
+    /// The gradient of `stream`, from those of the outputs.
+    pub fn predict_backward(
+        &self,
+        (stream, sites): (&Matrix<f32>, &Sites),
+        saved: Vec<Chunk<E>>,
+        gradients: &[TokenValues],
+        totals: &mut [f32],
+    ) -> Result<Matrix<f32>> {
+        let (norm, head) = (self.norm(&self.layout.final_norm), &self.layout.head);
+        let mut stream_gradient = Matrix::zeros(stream.rows, stream.width)?;
+        for (sites, Chunk { distributions, logits }) in chunks(sites).zip(saved) {
+            let input = gather(stream, sites)?;
+            let normed = norm.forward(&input)?;
+            let mut logits = logits.map_or_else(|| self.linear(head, &normed), Ok)?;
+            logits.for_each_row(
+                #[inline(always)]
+                |index, row| {
+                    let (picks, entropy) = site_gradients(&sites[index].1, gradients);
+                    distributions[index].backward(row, &picks, entropy);
+                },
+            );
+            let gradient = self.linear_backward(head, &normed, &logits, totals)?;
+            let mut input_gradient = Matrix::zeros(input.rows, input.width)?;
+            let norm_totals = &mut totals[self.layout.final_norm.clone()];
+            norm.backward(&input, &gradient, &mut input_gradient, norm_totals);
+            for ((row, _), gradient) in sites.iter().zip(input_gradient.chunks(input.width)) {
+                convert(gradient, &mut stream_gradient[row * input.width..]);
+            }
+        }
+        Ok(stream_gradient)
+    }
+}
+
+/// Sums the gradients of all responses that pass through one site: by token, and for the entropy.
+fn site_gradients(targets: &[Target], gradients: &[TokenValues]) -> (Vec<(u32, f32)>, f32) {
+    let (mut picks, mut entropy) = (BTreeMap::new(), 0.0);
+    for &Target { token, response, index } in targets {
+        *picks.entry(token).or_default() += gradients[response].log_probs[index];
+        entropy += gradients[response].entropies[index];
+    }
+    (picks.into_iter().collect(), entropy)
+}

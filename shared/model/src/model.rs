@@ -1,0 +1,145 @@
+//! Scoring and differentiating whole responses.
+
+use std::collections::BTreeMap;
+
+use crate::cpu::buffer::Element;
+use crate::head::Target;
+use crate::network::Network;
+use crate::pack::Pack;
+use crate::{Error, Gradients, Precision, Result, Weights};
+
+/// Weights, and the precision to compute with them in. It is cheap to make and to clone.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub weights: Weights,
+    pub precision: Precision,
+}
+
+/// A prompt and one response. Whatever rows have in common at their start is computed once.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    pub prompt: &'a [u32],
+    pub response: &'a [u32],
+}
+
+/// A pair of numbers for each token of one response: the model's outputs, or a loss's gradients
+/// with respect to them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenValues {
+    pub log_probs: Vec<f32>,
+    /// Of the distribution that the token was drawn from.
+    pub entropies: Vec<f32>,
+}
+
+impl TokenValues {
+    fn zeros(row: &Row) -> Self {
+        let zeros = vec![0.0; row.response.len()];
+        Self { log_probs: zeros.clone(), entropies: zeros }
+    }
+}
+
+type Backward<'a> = Box<dyn FnOnce(&[TokenValues], &mut [f32]) -> Result<()> + 'a>;
+
+/// A forward pass that can be differentiated.
+pub struct Pass<'a> {
+    outputs: Vec<TokenValues>,
+    backward: Backward<'a>,
+}
+
+impl Pass<'_> {
+    /// One for each row.
+    pub fn outputs(&self) -> &[TokenValues] {
+        &self.outputs
+    }
+
+    /// Adds the gradient of Σ output · gradient to `totals`.
+    pub fn backward(self, gradients: &[TokenValues], totals: &mut Gradients) -> Result<()> {
+        let shape = |values: &TokenValues| (values.log_probs.len(), values.entropies.len());
+        if !gradients.iter().map(shape).eq(self.outputs.iter().map(shape)) {
+            return Err(Error::Input("the gradients do not have the outputs' shape".into()));
+        }
+        (self.backward)(gradients, &mut totals.values)
+    }
+}
+
+/// Evaluates `$body` with `$network` bound to the model's network, whichever its number type.
+macro_rules! with_network {
+    ($model:expr, $network:ident => $body:expr) => {
+        match $model.precision {
+            $crate::Precision::F32 => {
+                let $network = $crate::network::Network::in_f32(&$model.weights);
+                $body
+            }
+            $crate::Precision::Bf16 => {
+                let $network = $crate::network::Network::in_bf16(&$model.weights)?;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_network;
+
+impl Model {
+    /// The outputs for each row under softmax(logits / `temperature`), keeping no activations.
+    pub fn score(&self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
+        with_network!(self, network => network.score(rows, temperature))
+    }
+
+    /// Like [`Model::score`], ready for a backward pass. Activations beyond `kept_bytes_max` are
+    /// recomputed there (gradient checkpointing), which takes longer and changes no result.
+    pub fn forward(
+        &self,
+        rows: &[Row],
+        temperature: f32,
+        kept_bytes_max: usize,
+    ) -> Result<Pass<'_>> {
+        with_network!(self, network => network.forward(rows, temperature, kept_bytes_max))
+    }
+}
+
+impl<'a, E: Element> Network<'a, E> {
+    fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<(usize, Vec<Target>)>)> {
+        let mut pack = Pack::default();
+        let mut sites = BTreeMap::<usize, Vec<Target>>::new();
+        for (response, row) in rows.iter().enumerate() {
+            check_prompt(row.prompt)?;
+            self.check_tokens(row.response)?;
+            // The last token predicts nothing, so it is never run.
+            let Some((_, inputs)) = row.response.split_last() else { continue };
+            let path = pack.insert(row.prompt.iter().chain(inputs).copied());
+            for (index, (&site, &token)) in
+                path[row.prompt.len() - 1..].iter().zip(row.response).enumerate()
+            {
+                sites.entry(site).or_default().push(Target { token, response, index });
+            }
+        }
+        Ok((pack, sites.into_iter().collect()))
+    }
+
+    fn score(self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
+        let (pack, sites) = self.pack(rows)?;
+        let stream = self.infer(&pack.tokens, &pack.positions, |_, qkv| self.attend(&pack, qkv))?;
+        let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
+        self.predict((&stream, &sites), temperature, &mut 0, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    fn forward(self, rows: &[Row], temperature: f32, mut bytes_left: usize) -> Result<Pass<'a>> {
+        let (pack, sites) = self.pack(rows)?;
+        let (stream, tape) = self.record(&pack, &mut bytes_left)?;
+        let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
+        let chunks = self.predict((&stream, &sites), temperature, &mut bytes_left, &mut outputs)?;
+        let backward = move |gradients: &[TokenValues], totals: &mut [f32]| {
+            let gradient = self.predict_backward((&stream, &sites), chunks, gradients, totals)?;
+            self.backward(&pack, tape, gradient, totals)
+        };
+        Ok(Pass { outputs, backward: Box::new(backward) })
+    }
+}
+
+pub(crate) fn check_prompt(prompt: &[u32]) -> Result<()> {
+    if prompt.is_empty() {
+        return Err(Error::Input("a prompt has no tokens, so nothing can follow it".into()));
+    }
+    Ok(())
+}

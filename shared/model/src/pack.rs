@@ -1,0 +1,66 @@
+//! Ragged sequences as one tree of tokens.
+//!
+//! In a causal model a token's activations depend only on what precedes it, so sequences that start
+//! alike share those rows, forward and backward. That covers a group's prompt, a system prompt
+//! common to several groups, and responses that open with the same words.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+/// Long runs are cut so that one sequence still gives every thread some work.
+const SEGMENT_ROWS_MAX: usize = 128;
+
+/// Consecutive rows that continue one another.
+pub(crate) struct Segment {
+    pub rows: Range<usize>,
+    /// Every row from the start of the sequence to the end of `rows`: what they attend to.
+    pub path: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pack {
+    pub tokens: Vec<u32>,
+    pub positions: Vec<usize>,
+    /// They cover all rows, in order.
+    pub segments: Vec<Segment>,
+    children: HashMap<(Option<usize>, u32), usize>,
+}
+
+impl Pack {
+    /// Adds a sequence, and returns the row of each of its tokens.
+    pub fn insert(&mut self, sequence: impl IntoIterator<Item = u32>) -> Vec<usize> {
+        let first_new = self.tokens.len();
+        let mut path: Vec<usize> = Vec::new();
+        for token in sequence {
+            let row = *self.children.entry((path.last().copied(), token)).or_insert_with(|| {
+                self.tokens.push(token);
+                self.positions.push(path.len());
+                self.tokens.len() - 1
+            });
+            path.push(row);
+        }
+        for start in (first_new..self.tokens.len()).step_by(SEGMENT_ROWS_MAX) {
+            let rows = start..self.tokens.len().min(start + SEGMENT_ROWS_MAX);
+            let path = path[..=self.positions[rows.end - 1]].to_vec();
+            self.segments.push(Segment { rows, path });
+        }
+        path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_common_prefixes_share_rows() {
+        let mut pack = Pack::default();
+        assert_eq!(pack.insert([7, 8, 9]), [0, 1, 2]);
+        assert_eq!(pack.insert([7, 9, 9]), [0, 3, 4]);
+        assert_eq!(pack.insert([7, 8]), [0, 1]);
+        assert_eq!(pack.insert([8, 9]), [5, 6]);
+        assert_eq!(pack.positions, [0, 1, 2, 1, 2, 0, 1]);
+        let paths: Vec<_> = pack.segments.iter().map(|segment| &segment.path[..]).collect();
+        assert_eq!(paths, [&[0, 1, 2][..], &[0, 3, 4], &[5, 6]]);
+    }
+}

@@ -1,0 +1,90 @@
+//! How the trainer hands policies to rollout workers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
+
+use crate::{Architecture, Durability, Error, Weights};
+
+type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
+
+/// Clones reach the same policies.
+#[derive(Clone)]
+pub struct WeightStore(Place);
+
+#[derive(Clone)]
+enum Place {
+    Memory(Arc<Shelves>),
+    Disk,
+}
+
+impl WeightStore {
+    /// For services in one process. It keeps what was last published for each run, without a copy.
+    pub fn in_memory() -> Self {
+        Self(Place::Memory(Arc::default()))
+    }
+
+    /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
+    /// are verified on load and can be rebuilt.
+    pub fn on_disk() -> Self {
+        Self(Place::Disk)
+    }
+
+    /// Makes these policies available, but for the initial one, which needs no publishing.
+    pub fn publish(
+        &self,
+        assignment: &Assignment,
+        policies: &[(Policy, Weights)],
+    ) -> Result<(), Failure> {
+        let trained = policies.iter().filter(|(policy, _)| policy.version != PolicyVersion(0));
+        match &self.0 {
+            Place::Memory(shelves) => {
+                lock(shelves).insert(assignment.run.clone(), trained.cloned().collect());
+            }
+            Place::Disk => {
+                for (policy, weights) in trained {
+                    let path = assignment.folder.published(*policy);
+                    if !path.exists() {
+                        weights.save(&path, Durability::Cached)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The verified weights of `policy`. A damaged file is deleted, so that it is published anew.
+    pub fn fetch(&self, assignment: &Assignment, policy: Policy) -> Result<Weights, Failure> {
+        let source = &assignment.inputs().model;
+        if policy.version == PolicyVersion(0) {
+            return Weights::read_source(source);
+        }
+        if let Place::Memory(shelves) = &self.0 {
+            let shelves = lock(shelves);
+            let found =
+                shelves.get(&assignment.run).into_iter().flatten().find(|(p, _)| *p == policy);
+            return found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
+                let message = format!("policy {} is not in this process's memory", policy.version);
+                Failure::new(FailureKind::WeightsMissing, message)
+            });
+        }
+        let path = assignment.folder.published(policy);
+        Weights::load(&path, &Architecture::read_source(source)?, policy.digest).map_err(|error| {
+            // A file that is merely absent may be arriving at this very moment.
+            let absent = matches!(&error, Error::Read { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound);
+            let failure = error.damage(FailureKind::WeightsMissing);
+            if failure.kind != FailureKind::WeightsMissing || absent {
+                return failure;
+            }
+            match std::fs::remove_file(&path) {
+                Err(cause) if path.exists() => Failure::fatal(format!("{failure}, and it cannot be deleted: {cause}")),
+                _ => failure,
+            }
+        })
+    }
+}
+
+fn lock(shelves: &Shelves) -> MutexGuard<'_, HashMap<RunId, Vec<(Policy, Weights)>>> {
+    shelves.lock().unwrap_or_else(PoisonError::into_inner)
+}

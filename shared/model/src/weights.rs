@@ -1,0 +1,116 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use reroll_protocol::{Digest, Failure, ModelSource};
+
+use crate::cpu::buffer::{Bf16, Buffer};
+use crate::files::{Durability, TensorFiles, write_tensors};
+use crate::layout::Layout;
+use crate::{Architecture, Error, Result};
+
+/// A model's f32 master weights in host memory. They never change, so clones share them.
+#[derive(Clone)]
+pub struct Weights(Arc<Shared>);
+
+struct Shared {
+    architecture: Architecture,
+    layout: Arc<Layout>,
+    values: Buffer<f32>,
+    /// Made on first use, and then serves both the rollout and the trainer of one process.
+    bf16: OnceLock<Buffer<Bf16>>,
+    digest: OnceLock<Digest>,
+}
+
+impl Weights {
+    /// Reads a Hugging Face model folder: one file or shards, in f32, bf16 or f16.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let architecture = Architecture::read(folder)?;
+        Self::from_files(&TensorFiles::open_model(folder)?, architecture)
+    }
+
+    /// Reads a run's initial or reference model, if its files are still the logged ones.
+    pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
+        source.verify(|_| true)?;
+        Ok(Self::read(&source.folder)?)
+    }
+
+    /// Reads a file written by [`Weights::save`], and refuses it unless it has this `digest`.
+    pub fn load(path: &Path, architecture: &Architecture, digest: Digest) -> Result<Self> {
+        let weights = Self::from_files(&TensorFiles::open(path)?, architecture.clone())?;
+        if weights.digest() != digest {
+            let (found, logged) = (weights.digest().short(), digest.short());
+            let problem = format!("damaged: its weights have digest {found} instead of {logged}");
+            return Err(Error::invalid(path, problem));
+        }
+        Ok(weights)
+    }
+
+    /// Writes one safetensors file, which appears whole or not at all.
+    pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
+        write_tensors(path, self.layout(), &[("", self.values())], ("format", "pt"), durability)
+    }
+
+    /// Of every tensor's name, shape and values.
+    pub fn digest(&self) -> Digest {
+        *self.0.digest.get_or_init(|| {
+            let mut hasher = blake3::Hasher::new();
+            // The values go first, where they line up with the hash's parallel subtrees.
+            hasher.update_rayon(bytemuck::cast_slice(self.values()));
+            for entry in &self.layout().entries {
+                hasher.update(entry.name.as_bytes());
+                for &size in &entry.shape {
+                    hasher.update(&(size as u64).to_le_bytes());
+                }
+            }
+            hasher.finalize().into()
+        })
+    }
+
+    pub fn architecture(&self) -> &Architecture {
+        &self.0.architecture
+    }
+
+    /// Each tensor's Hugging Face name and values.
+    pub fn tensors(&self) -> impl Iterator<Item = (&str, &[f32])> {
+        self.layout().tensors(self.values())
+    }
+
+    fn from_files(files: &TensorFiles, architecture: Architecture) -> Result<Self> {
+        let layout = Layout::new(&architecture);
+        let values = files.read(&layout, "")?;
+        Ok(Self::new(architecture, Arc::new(layout), values))
+    }
+
+    fn new(architecture: Architecture, layout: Arc<Layout>, values: Buffer<f32>) -> Self {
+        let (bf16, digest) = Default::default();
+        Self(Arc::new(Shared { architecture, layout, values, bf16, digest }))
+    }
+
+    /// The same model with other values.
+    pub(crate) fn with_values(&self, values: Buffer<f32>) -> Self {
+        Self::new(self.0.architecture.clone(), Arc::clone(&self.0.layout), values)
+    }
+
+    pub(crate) fn layout(&self) -> &Arc<Layout> {
+        &self.0.layout
+    }
+
+    pub(crate) fn values(&self) -> &[f32] {
+        &self.0.values
+    }
+
+    pub(crate) fn bf16_values(&self) -> Result<&[Bf16]> {
+        if let Some(values) = self.0.bf16.get() {
+            return Ok(values);
+        }
+        let values = Buffer::converted(self.values())?;
+        Ok(self.0.bf16.get_or_init(|| values))
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Weights({} values)", self.values().len())
+    }
+}
