@@ -56,11 +56,6 @@ impl Heads {
     pub fn key_width(self) -> usize {
         self.key_value * self.size
     }
-
-    /// Width of a row that holds all queries, then all keys, then all values.
-    pub fn fused_width(self) -> usize {
-        self.query_width() + 2 * self.key_width()
-    }
 }
 
 impl Architecture {

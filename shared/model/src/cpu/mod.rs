@@ -15,6 +15,10 @@ pub(crate) mod rope;
 pub(crate) mod simd;
 pub(crate) mod softmax;
 
+use reroll_protocol::{Assignment, Failure};
+
+use crate::Architecture;
+
 /// The number type of matrix products. All else is computed in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
@@ -45,6 +49,15 @@ pub fn set_threads(threads: usize) {
     if current != wanted {
         tch::set_num_threads(wanted);
     }
+}
+
+/// Sets the calling thread's count to the assignment's, or to 1 for a model so small that threads
+/// would spend their time waiting for each other.
+pub fn set_threads_for(assignment: &Assignment) -> Result<(), Failure> {
+    const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
+    let parameters = Architecture::read_source(&assignment.inputs().model)?.parameter_count();
+    set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { assignment.threads });
+    Ok(())
 }
 
 /// Makes glibc reuse freed memory. Left alone it unmaps every large block, and training spends

@@ -93,6 +93,17 @@ fn recomputation_and_repetition_change_no_bit() {
 }
 
 #[test]
+fn several_threads_repeat_their_bits_and_agree_with_one() {
+    let (model, sequences) = (tiny("qwen3"), sequences(3));
+    let gradients = || gradients_in_passes(&model, &rows(&sequences), sequences.len());
+    let alone = gradients();
+    reroll_model::set_threads(3);
+    let together = gradients();
+    assert_gradients_close(&together, &alone, 1e-5);
+    assert_gradients_close(&gradients(), &together, 0.0);
+}
+
+#[test]
 fn batched_equals_single_and_decoding_equals_scoring() {
     for (seed, name) in (10..).zip(TINY) {
         let (model, sequences) = (tiny(name), sequences(seed));

@@ -15,6 +15,8 @@ fn fixtures() -> PathBuf {
 }
 
 fn model_in(folder: &Path) -> Model {
+    // Tests run side by side, and threads that outnumber the cores mostly wait for each other.
+    reroll_model::set_threads(1);
     Model { weights: Weights::read(folder).unwrap(), precision: Precision::F32 }
 }
 
