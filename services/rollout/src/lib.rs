@@ -1,1 +1,90 @@
-//! Prompts to responses.
+//! Prompts to responses, with the built-in engine.
+
+mod generate;
+mod sample;
+mod scheduler;
+
+use reroll_config::Dtype;
+use reroll_model::{Model, Precision, WeightStore, Weights};
+use reroll_protocol::{Assignment, Digest, Event, Failure, Group, GroupRef, Job, Policy};
+use reroll_protocol::{Prompts, Service, Split, Task};
+use reroll_text::Tokenizer;
+
+use crate::generate::Generation;
+use crate::sample::Sampler;
+
+/// Serves generate tasks.
+pub struct RolloutService {
+    store: WeightStore,
+    /// The last policy used, which the next task most likely names too.
+    policy: Option<(Policy, Weights)>,
+    /// The last tokenizer used, by its model's digest.
+    tokenizer: Option<(Digest, Tokenizer)>,
+}
+
+impl RolloutService {
+    pub fn new(store: WeightStore) -> Self {
+        reroll_model::tune_allocator();
+        Self { store, policy: None, tokenizer: None }
+    }
+
+    fn model(&mut self, assignment: &Assignment, policy: Policy) -> Result<Model, Failure> {
+        // Other weights are dropped first, so that two policies never take memory at once.
+        let held = self.policy.take().filter(|(held, _)| *held == policy);
+        let weights = match held {
+            Some((_, weights)) => weights,
+            None => self.store.fetch(assignment, policy)?,
+        };
+        self.policy = Some((policy, weights.clone()));
+        let dtype = assignment.config().actor_infer.model_args.dtype;
+        Ok(Model { weights, precision: Precision::choose(dtype == Dtype::Bf16) })
+    }
+
+    fn tokenizer(&mut self, assignment: &Assignment) -> Result<&Tokenizer, Failure> {
+        let source = &assignment.inputs().model;
+        let entry = match self.tokenizer.take().filter(|(digest, _)| *digest == source.digest()) {
+            Some(entry) => entry,
+            None => (source.digest(), Tokenizer::load_verified(source)?),
+        };
+        Ok(&self.tokenizer.insert(entry).1)
+    }
+}
+
+impl Service for RolloutService {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        let (assignment, config) = (job.assignment, job.assignment.config());
+        let Task::Generate { round, shard, prompts, policy } = assignment.task else {
+            return Err(job.misrouted());
+        };
+        reroll_model::set_threads_for(assignment)?;
+        let Prompts(prompts) = job.get(prompts)?;
+        let settings = match round.split {
+            Split::Train => config.sampling(),
+            Split::Validation => config.val_sampling(),
+        };
+        let generation = Generation {
+            model: &self.model(assignment, policy)?,
+            tokenizer: self.tokenizer(assignment)?,
+            sampler: Sampler {
+                settings: &settings,
+                log_prob_temperature: config.log_prob_temperature() as f32,
+            },
+            prompts: &prompts,
+            seed: config.seed,
+            round,
+        };
+        let responses = generation.run(config.rollout_token_budget, || job.check_cancelled())?;
+
+        let tokens = responses.iter().flatten().map(|response| response.ids.len() as u64).sum();
+        let mut groups = Vec::new();
+        for (prompt, responses) in prompts.into_iter().zip(responses) {
+            let (index, domain) = (prompt.index, prompt.domain.clone());
+            groups.push(GroupRef {
+                index,
+                domain,
+                blob: job.put(&Group { prompt, policy: policy.version, responses })?,
+            });
+        }
+        Ok(vec![Event::GroupsGenerated { round, shard, policy: policy.version, groups, tokens }])
+    }
+}
