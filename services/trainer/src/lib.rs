@@ -1,1 +1,208 @@
-//! Batches to new weights.
+//! Batches to new weights, with the built-in engine; also the reference model's forward pass.
+
+mod checkpoint;
+mod microbatch;
+mod state;
+mod step;
+
+use reroll_config::Dtype;
+use reroll_model::{Architecture, Model, Precision, Row, WeightStore, Weights};
+use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
+use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
+
+use crate::state::State;
+
+/// Each one holds several copies of a model.
+const CACHED_RUNS_MAX: usize = 2;
+
+/// Serves train, log-probs, publish and checkpoint tasks.
+pub struct TrainerService {
+    store: WeightStore,
+    /// The most recently served comes last.
+    runs: Vec<(RunId, RunCache)>,
+}
+
+#[derive(Default)]
+struct RunCache {
+    state: Option<State>,
+    /// The train task that led to `state`, and its answer.
+    answered: Option<(TrainKey, Vec<Event>)>,
+    /// By the digest of its source.
+    reference: Option<(Digest, Weights)>,
+}
+
+/// What decides a train task's result, whichever checkpoint its lineage starts from.
+#[derive(PartialEq)]
+struct TrainKey {
+    parent: Policy,
+    batch: Digest,
+    config: ConfigVersion,
+}
+
+impl TrainerService {
+    pub fn new(store: WeightStore) -> Self {
+        reroll_model::tune_allocator();
+        Self { store, runs: Vec::new() }
+    }
+}
+
+impl Service for TrainerService {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        reroll_model::set_threads_for(job.assignment)?;
+        let run = &job.assignment.run;
+        // Taken out while it is in use, so that a panic cannot leave half an update behind.
+        let position = self.runs.iter().position(|(id, _)| id == run);
+        let mut cache = position.map(|index| self.runs.remove(index).1).unwrap_or_default();
+        self.runs.drain(..self.runs.len().saturating_sub(CACHED_RUNS_MAX - 1));
+        let answer = cache.serve(job, &self.store);
+        self.runs.push((run.clone(), cache));
+        answer
+    }
+}
+
+impl RunCache {
+    fn serve(&mut self, job: &Job<'_>, store: &WeightStore) -> Result<Vec<Event>, Failure> {
+        let assignment = job.assignment;
+        match &assignment.task {
+            Task::LogProbs { step, shard, groups } => {
+                let blobs = self.reference_log_probs(job, groups)?;
+                Ok(vec![Event::LogProbsComputed { step: *step, shard: *shard, blobs }])
+            }
+            Task::Train { step, lineage, batch } => {
+                let events = self.train(job, *step, lineage, *batch)?;
+                if let Some(state) = &self.state {
+                    store.publish(assignment, &state.policies)?;
+                }
+                Ok(events)
+            }
+            Task::Publish { lineage, .. } => {
+                let (state, rebased) = self.publish_head(job, lineage, store)?;
+                let published = Event::WeightsPublished { policy: state.policy().version };
+                Ok(rebased.into_iter().chain([published]).collect())
+            }
+            Task::Checkpoint { lineage } => {
+                let (state, rebased) = self.publish_head(job, lineage, store)?;
+                let saved = Event::CheckpointSaved(checkpoint::save(state, &assignment.folder)?);
+                Ok(rebased.into_iter().chain([saved]).collect())
+            }
+            _ => Err(job.misrouted()),
+        }
+    }
+
+    /// Takes the state out of the cache, brought to the lineage's head. A cancelled catch-up leaves
+    /// its progress there; a failed step leaves nothing.
+    fn reach_head(&mut self, job: &Job<'_>, lineage: &Lineage) -> Result<State, Failure> {
+        let held = self.state.take().filter(|state| state.lies_on(lineage));
+        if held.as_ref().is_none_or(|state| state.policy() != lineage.head()) {
+            self.answered = None;
+        }
+        let mut state = held.map_or_else(|| State::at_start(job.assignment, lineage), Ok)?;
+        let reached = state.policy().version.step();
+        for logged in lineage.steps.iter().filter(|logged| logged.step >= reached) {
+            if let Err(cancelled) = job.check_cancelled() {
+                self.state = Some(state);
+                return Err(cancelled);
+            }
+            let setup = job.assignment.setups.get(&logged.config).ok_or_else(|| {
+                Failure::fatal(format!("the task lacks the config of step {}", logged.step))
+            })?;
+            state.train(job, &setup.config, logged.step, logged.batch)?;
+        }
+        Ok(state)
+    }
+
+    fn publish_head(
+        &mut self,
+        job: &Job<'_>,
+        lineage: &Lineage,
+        store: &WeightStore,
+    ) -> Result<(&State, Option<Event>), Failure> {
+        let state = self.reach_head(job, lineage)?;
+        let state = self.state.insert(state);
+        store.publish(job.assignment, &state.policies)?;
+        Ok((state, state.rebased(lineage)))
+    }
+
+    fn train(
+        &mut self,
+        job: &Job<'_>,
+        step: Step,
+        lineage: &Lineage,
+        batch: Digest,
+    ) -> Result<Vec<Event>, Failure> {
+        let key = TrainKey { parent: lineage.head(), batch, config: job.assignment.config_version };
+        if let Some((_, events)) = self.answered.as_ref().filter(|(done, _)| *done == key) {
+            return Ok(events.clone());
+        }
+        self.answered = None;
+        let mut state = self.reach_head(job, lineage)?;
+        if let Err(cancelled) = job.check_cancelled() {
+            self.state = Some(state);
+            return Err(cancelled);
+        }
+        let mut events = Vec::from_iter(state.rebased(lineage));
+        let metrics = state.train(job, job.assignment.config(), step, batch)?;
+        let (weights, optimizer_step) = (state.policy().digest, state.optimizer_step);
+        events.push(Event::StepTrained { step, weights, optimizer_step, metrics });
+        self.state = Some(state);
+        self.answered = Some((key, events.clone()));
+        Ok(events)
+    }
+
+    fn reference_log_probs(
+        &mut self,
+        job: &Job<'_>,
+        groups: &[Digest],
+    ) -> Result<Vec<Digest>, Failure> {
+        let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
+        let source = inputs.reference.as_ref();
+        let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
+        let weights = match self.reference.take().filter(|(digest, _)| *digest == source.digest()) {
+            Some((_, weights)) => weights,
+            None => Weights::read_source(source)?,
+        };
+        self.reference = Some((source.digest(), weights.clone()));
+        let model = model(weights, config.reference.model_args.dtype);
+
+        let groups: Vec<Group> =
+            groups.iter().map(|&blob| job.get(blob)).collect::<Result<_, _>>()?;
+        let rows: Vec<_> = groups.iter().flat_map(rows).collect();
+        let mut log_probs =
+            microbatch::log_probs(&model, config, &rows, || job.check_cancelled())?.into_iter();
+        let put = |group: &Group| {
+            job.put(&LogProbs(log_probs.by_ref().take(group.responses.len()).collect()))
+        };
+        groups.iter().map(put).collect()
+    }
+}
+
+/// The weights at the head of the job's lineage, without writing to the run. They come from a
+/// published file or a checkpoint if one has the head's digest, and are rebuilt otherwise. A rebuild
+/// on another kind of CPU may end on another digest, which the caller can see from the result.
+pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
+    let assignment = job.assignment;
+    let lineage = assignment.task.lineage().ok_or_else(|| job.misrouted())?;
+    let (head, source) = (lineage.head(), &assignment.inputs().model);
+    reroll_model::set_threads_for(assignment)?;
+    if head.version == PolicyVersion(0) {
+        return Weights::read_source(source);
+    }
+    let architecture = Architecture::read_source(source)?;
+    let files =
+        [assignment.folder.published(head), checkpoint::weights_path(&assignment.folder, head)];
+    match files.iter().find_map(|path| Weights::load(path, &architecture, head.digest).ok()) {
+        Some(weights) => Ok(weights),
+        None => Ok(RunCache::default().reach_head(job, lineage)?.weights().clone()),
+    }
+}
+
+fn model(weights: Weights, dtype: Dtype) -> Model {
+    Model { weights, precision: Precision::choose(dtype == Dtype::Bf16) }
+}
+
+fn rows(group: &Group) -> impl Iterator<Item = Row<'_>> {
+    group
+        .responses
+        .iter()
+        .map(|response| Row { prompt: &group.prompt.ids, response: &response.ids })
+}

@@ -1,0 +1,95 @@
+//! What the trainer holds for one run, and how it relates to a lineage.
+
+use reroll_config::Config;
+use reroll_model::{AdamW, Gradients, Weights};
+use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedStep, Metrics};
+use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Step};
+
+use crate::checkpoint;
+use crate::step::{Learner, StepData};
+
+pub struct State {
+    /// The current policy last, after the trained ones that asynchronous rollouts still need.
+    pub policies: Vec<(Policy, Weights)>,
+    pub optimizer: AdamW,
+    pub optimizer_step: OptimizerStep,
+    /// All zero between steps, and kept to save allocating them.
+    gradients: Gradients,
+}
+
+impl State {
+    pub fn new(
+        policies: Vec<(Policy, Weights)>,
+        optimizer: AdamW,
+        optimizer_step: OptimizerStep,
+    ) -> Result<Self, Failure> {
+        let gradients = Gradients::new(&policies[0].1)?;
+        Ok(Self { policies, optimizer, optimizer_step, gradients })
+    }
+
+    /// The lineage's checkpoint, or else the initial model.
+    pub fn at_start(assignment: &Assignment, lineage: &Lineage) -> Result<Self, Failure> {
+        if let Some(saved) = &lineage.checkpoint {
+            return checkpoint::load(assignment, saved);
+        }
+        let weights = Weights::read_source(&assignment.inputs().model)?;
+        let optimizer = AdamW::new(&weights)?;
+        Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0))
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.policies[self.policies.len() - 1].0
+    }
+
+    pub fn weights(&self) -> &Weights {
+        &self.policies[self.policies.len() - 1].1
+    }
+
+    pub fn lies_on(&self, lineage: &Lineage) -> bool {
+        logged_policies(lineage).any(|policy| policy == self.policy())
+    }
+
+    /// The event to log if a policy held here is not the one that the lineage names.
+    pub fn rebased(&self, lineage: &Lineage) -> Option<Event> {
+        let policies: Vec<_> = self.policies.iter().map(|(policy, _)| *policy).collect();
+        let differs = logged_policies(lineage).any(|logged| {
+            policies.iter().any(|own| own.version == logged.version && *own != logged)
+        });
+        differs.then_some(Event::Rebased { policies })
+    }
+
+    /// Trains one step. After a failure the state is half updated, and must be dropped.
+    pub fn train(
+        &mut self,
+        job: &Job<'_>,
+        config: &Config,
+        step: Step,
+        batch: Digest,
+    ) -> Result<Metrics, Failure> {
+        let version = self.policy().version;
+        if step.policy() != version {
+            return Err(Failure::fatal(format!("step {step} cannot start from policy {version}")));
+        }
+        let data = StepData::fetch(job, batch)?;
+        let model = crate::model(self.weights().clone(), config.actor_train.model_args.dtype);
+        let next = version.next();
+        // Letting go of these first frees their memory as early as possible.
+        self.policies.retain(|(policy, _)| {
+            policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
+        });
+        let mut learner = Learner {
+            config,
+            model,
+            optimizer: &mut self.optimizer,
+            gradients: &mut self.gradients,
+        };
+        let metrics = learner.train(&data, step, &mut self.optimizer_step)?;
+        let weights = learner.model.weights;
+        self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
+        Ok(metrics)
+    }
+}
+
+fn logged_policies(lineage: &Lineage) -> impl Iterator<Item = Policy> {
+    [lineage.start()].into_iter().chain(lineage.steps.iter().map(LoggedStep::policy))
+}
