@@ -180,7 +180,11 @@ fn messages(chat: &Value) -> Result<Vec<Value>, String> {
     };
     for (message, number) in messages.iter().zip(1..) {
         if !message["role"].as_str().is_some_and(|role| ROLES.contains(&role)) {
-            return Err(format!("message {number} needs a `role`, one of {}", ROLES.join(", ")));
+            return Err(format!(
+                "message {number} needs a `role` among {}, not {:.80}",
+                ROLES.join(", "),
+                message["role"].to_string()
+            ));
         }
         let only_calls_tools = message["content"].is_null() && message["tool_calls"].is_array();
         if !message["content"].is_string() && !only_calls_tools {

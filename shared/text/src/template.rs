@@ -85,6 +85,9 @@ impl ChatTemplate {
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
+        // Templates guard `tools` with this test, which in Python is false for none.
+        environment
+            .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment
             .add_function("raise_exception", |message: String| Err::<Value, _>(raised(message)));
         environment.add_function("strftime_now", move |format: String| {

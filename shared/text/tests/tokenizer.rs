@@ -114,6 +114,7 @@ fn templates_have_the_helpers_of_transformers() {
             "{{ {'b': 'é', 'a': 1} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
             r#"{"a":1,"b":"\u00e9"}"#,
         ),
+        ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
         ("{{ strftime_now('%d %b %Y') }}", "29 Feb 2024"),
         ("{{ messages[0]['content'].strip().upper() }}", "<É>"),
         ("a {%- generation -%} b {%- endgeneration %}\nc", "abc"),

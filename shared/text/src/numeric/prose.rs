@@ -11,13 +11,12 @@ const BEFORE_BYTES: usize = 2 * MAX_ANSWER_BYTES;
 const AFTER_BYTES: usize = 100;
 
 static START: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\frac|\.?[0-9]+"));
-/// A dash is a sign unless an operand stands before it (`7-3`, `7 -3`, `x-3`). With a space after
-/// it, it is a sign only where nothing else is possible: not in a list, or between words.
-static MINUS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?:(?:^|\n|[=:(\[{*/+,;<>≈_\x22']|[\p{L}.?]{2} |- |[0-9)] *-) *-[$€£]?|(?:[=(≈]|\bis) *- +[$€£]?|(?i:\bnegative) )$",
-    )
-});
+/// With a space after it a dash is a sign only where it can be neither a bullet nor a pause.
+static MINUS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:-[$€£]?|(?:[=(≈]|\bis) *- +[$€£]?|(?i:\bnegative) )$"));
+/// A dash after an operand: `7-3`, `7 -3`, `x-3`, `(2+5)-3`.
+static SUBTRACTION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:[a-zA-Z0-9)\]}%°]|(?:[0-9]|\b[b-z]) +)-[$€£]?$"));
 /// Ends in something that makes the number after it part of a larger term, or one of two offers.
 static JOINED_BEFORE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -56,7 +55,7 @@ pub(super) fn last_number(text: &str) -> Option<Number> {
     if JOINED_BEFORE.is_match(before) || JOINED_AFTER.is_match(after) || unit::is_variable(after) {
         return None;
     }
-    if MINUS.is_match(before) {
+    if MINUS.is_match(before) && !SUBTRACTION.is_match(before) {
         number.value = -number.value;
     }
     Some(number)
