@@ -14,14 +14,14 @@ const EXTENSIONS: [&str; 3] = ["jsonl", "json", "ndjson"];
 const OTHER_DATA_EXTENSIONS: [&str; 9] =
     ["parquet", "arrow", "csv", "tsv", "xlsx", "gz", "zst", "zip", "bz2"];
 
-/// The training files and the validation files, in the order in which they are read.
-pub fn data_files(config: &Config) -> Result<(Vec<FileSource>, Vec<FileSource>), Failure> {
-    let train = &config.actor_train.data_args.file_name;
-    let validation = &config.validation.data_args.file_name;
-    Ok((
-        expand(train, "actor_train.data_args.file_name")?,
-        expand(validation, "validation.data_args.file_name")?,
-    ))
+/// The training files, in the order in which they are read.
+pub fn train_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
+    expand(&config.actor_train.data_args.file_name, "actor_train.data_args.file_name")
+}
+
+/// The validation files, in the order in which they are read.
+pub fn validation_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
+    expand(&config.validation.data_args.file_name, "validation.data_args.file_name")
 }
 
 /// The user's own chat templates, by the names that the config gives them.

@@ -14,7 +14,7 @@ use reroll_protocol::{
 };
 
 use dataset::{Dataset, Source};
-pub use files::{data_files, template_files};
+pub use files::{template_files, train_files, validation_files};
 pub use inspect::inspect;
 
 /// Both splits of two runs, since runs may share a worker.

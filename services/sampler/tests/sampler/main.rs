@@ -11,7 +11,7 @@ use reroll_protocol::{
     Assignment, Cursors, Event, Failure, FailureKind, Inputs, Job, MemoryBlobs, Prompt, Prompts,
     Round, RunFolder, Service, Setup, Step, Task,
 };
-use reroll_sampler::{SamplerService, data_files, inspect, template_files};
+use reroll_sampler::{SamplerService, inspect, template_files, train_files, validation_files};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -95,7 +95,7 @@ impl Fixture {
     }
 
     fn inputs(&self) -> Result<Inputs, Failure> {
-        let (train, validation) = data_files(&self.config)?;
+        let (train, validation) = (train_files(&self.config)?, validation_files(&self.config)?);
         let model = reroll_text::model_source(&fixture_path("tiny-chat"))?;
         Ok(Inputs {
             model,
