@@ -1,1 +1,3 @@
-fn main() {}
+fn main() {
+    reroll_cli::main()
+}

@@ -1,1 +1,31 @@
 //! The only writer of the log: decides what happens next.
+//!
+//! [`State`] is a pure state machine over the events, and [`Coordinator`] the shell that logs
+//! results and hands out what is pending. The other modules work on a run through its log.
+
+mod command;
+mod control;
+mod copy;
+mod dispatch;
+mod fork;
+mod history;
+mod housekeeping;
+mod launch;
+mod replay;
+mod rollouts;
+mod shell;
+mod state;
+mod store;
+mod waiting;
+
+pub use command::{Command, Preflight, change_settings};
+pub use control::{Answer, Control, ask_coordinator, listen, send_command};
+pub use fork::Fork;
+pub use history::{History, Status};
+pub use launch::{Opened, continue_run, launch};
+pub use replay::{Replay, ReplayReport};
+pub use rollouts::{Rollout, for_each_rollout};
+pub use shell::{Coordinator, Ending, Update, is_coordinated};
+pub use state::{Folded, State, load_state, read_log};
+pub use store::{DiskStore, Store};
+pub use waiting::Waiting;

@@ -91,6 +91,13 @@ pub enum Advantages {
 }
 
 impl Advantages {
+    pub fn mean(&self) -> f32 {
+        match self {
+            Self::Uniform(advantage) => *advantage,
+            Self::PerToken(advantages) => advantages.iter().sum::<f32>() / advantages.len() as f32,
+        }
+    }
+
     pub fn at(&self, token: usize) -> f32 {
         match self {
             Self::Uniform(advantage) => *advantage,

@@ -59,6 +59,12 @@ pub fn get_blob<T: DeserializeOwned>(blobs: &dyn Blobs, digest: Digest) -> Resul
 #[derive(Default)]
 pub struct MemoryBlobs(Mutex<HashMap<Digest, Vec<u8>>>);
 
+impl MemoryBlobs {
+    pub fn remove(&self, digest: Digest) {
+        self.0.lock().expect("no holder panics").remove(&digest);
+    }
+}
+
 impl Blobs for MemoryBlobs {
     fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
         let found = self.0.lock().expect("no holder panics").get(&digest).cloned();
@@ -105,6 +111,10 @@ impl Failure {
 
     pub fn fatal(message: impl ToString) -> Self {
         Self::new(FailureKind::Fatal, message)
+    }
+
+    pub fn damaged_blob(name: impl std::fmt::Display) -> Self {
+        Self::fatal(format!("blob {name} is damaged: its content does not match its digest"))
     }
 
     pub fn transient(message: impl ToString) -> Self {

@@ -92,7 +92,7 @@ impl Lineage {
 /// event small.
 pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) -> usize {
     const LIST_MAX: usize = 1024;
-    let asked = config.rollout_task_size as usize / responses_per_prompt.max(1);
+    let asked = config.rollout_task_size / responses_per_prompt.max(1);
     asked.clamp(1, LIST_MAX).max(prompts.div_ceil(LIST_MAX))
 }
 
@@ -187,7 +187,7 @@ impl fmt::Display for Task {
             Self::Sample { .. } => write!(f, "sample prompts for {round}"),
             Self::Generate { shard, .. } => write!(f, "generate shard {shard} of {round}"),
             Self::Score { group, .. } => write!(f, "score group {} of {round}", group.index),
-            Self::LogProbs { shard, .. } => write!(f, "reference pass on shard {shard} of {round}"),
+            Self::LogProbs { shard, .. } => write!(f, "run the reference model on shard {shard} of {round}"),
             Self::Advantages { .. } => write!(f, "compute advantages for {round}"),
             Self::Evaluate { .. } => write!(f, "sum up {round}"),
             Self::Train { .. } => write!(f, "train {round}"),

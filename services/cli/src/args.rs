@@ -1,0 +1,206 @@
+//! The command line. The doc comments here are the help text.
+
+use clap::{Parser, Subcommand, ValueEnum};
+use reroll_protocol::{RunFolder, Step};
+use std::{net::SocketAddr, ops::Range, path::PathBuf};
+
+/// Reinforcement-learning post-training for language models. The event log is the run: any process
+/// may be killed, and any run can be replayed or forked.
+#[derive(Parser)]
+#[command(name = "reroll", version, after_help = "Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data.")]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a run, or resume the one in its output_dir
+    Run {
+        /// A YAML file; or a run's folder, to resume it under its logged settings
+        config: PathBuf,
+        #[command(flatten)]
+        overrides: Overrides,
+        #[command(flatten)]
+        hosting: Hosting,
+    },
+    /// Run one worker, which serves every run on a NATS server
+    Serve {
+        service: WorkerKind,
+        /// The server, such as nats://127.0.0.1:4222
+        #[arg(long, value_name = "URL")]
+        nats: String,
+        /// For a reward worker: serve only this domain
+        #[arg(long)]
+        domain: Option<String>,
+        /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
+        #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
+        metrics: Option<SocketAddr>,
+    },
+    /// Validate a config without its model or data
+    Check {
+        config: PathBuf,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// Print the composed file, before defaults
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show how far a run has come, and what it waits for
+    Status {
+        #[command(flatten)]
+        run: Run,
+        /// Print one object, with every step's metrics
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's events, one a line
+    Log {
+        #[command(flatten)]
+        run: Run,
+        /// Print whole events, as JSON Lines
+        #[arg(long)]
+        json: bool,
+        /// Only the events of this step
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        /// Keep printing until the run finishes or is stopped
+        #[arg(long)]
+        follow: bool,
+    },
+    /// Recompute a run from its logged rollouts and name the first difference; with overrides,
+    /// show what they would have changed
+    Replay {
+        #[command(flatten)]
+        run: Run,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// Train again too, and compare the weights
+        #[arg(long)]
+        weights: bool,
+        #[command(flatten)]
+        steps: Steps,
+    },
+    /// Create and run a new run from the state after N steps; give it an output_dir=...
+    Fork {
+        #[command(flatten)]
+        run: Run,
+        /// The number of steps to keep
+        #[arg(long, value_name = "N")]
+        step: u64,
+        #[command(flatten)]
+        overrides: Overrides,
+        #[command(flatten)]
+        hosting: Hosting,
+    },
+    /// Change a run's settings, from the next step that has not begun
+    Set {
+        #[command(flatten)]
+        run: Run,
+        #[arg(value_name = "KEY=VALUE", required = true)]
+        overrides: Vec<String>,
+    },
+    /// Let running tasks finish, and start no new ones
+    Pause(Run),
+    /// End a pause
+    Resume(Run),
+    /// Save a checkpoint and end the run's process
+    Stop(Run),
+    /// Print the responses that a run trained on, as JSON Lines
+    Rollouts {
+        #[command(flatten)]
+        run: Run,
+        #[command(flatten)]
+        steps: Steps,
+    },
+    /// Write a run's weights as a Hugging Face model folder
+    Export {
+        #[command(flatten)]
+        run: Run,
+        /// The weights after this many steps [default: the latest]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        dir: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The run's output_dir
+    run: PathBuf,
+}
+
+impl Run {
+    pub fn folder(self) -> RunFolder {
+        RunFolder(self.run)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Overrides {
+    /// Settings, in Hydra's grammar
+    #[arg(value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Steps {
+    /// Steps A up to but without B, counted from 0; either end may be left out
+    #[arg(long = "steps", value_name = "A..B", default_value = "..", value_parser = step_range)]
+    pub range: Range<Step>,
+}
+
+#[derive(clap::Args)]
+pub struct Hosting {
+    /// Talk to workers through this NATS server, such as nats://127.0.0.1:4222
+    #[arg(long, value_name = "URL")]
+    pub nats: Option<String>,
+    /// Run only these in this process: coordinator, sampler, rollout, reward, advantage, trainer
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = hosted_service)]
+    pub services: Option<Vec<Option<WorkerKind>>>,
+    /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
+    #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
+    pub metrics: Option<SocketAddr>,
+}
+
+impl Hosting {
+    /// The coordinator is always there, named or not.
+    pub fn workers(&self) -> Vec<WorkerKind> {
+        let hosted = |kind: &WorkerKind| self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)));
+        WorkerKind::value_variants().iter().copied().filter(hosted).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum WorkerKind {
+    Sampler,
+    Rollout,
+    Reward,
+    Advantage,
+    Trainer,
+}
+
+/// None is the coordinator.
+fn hosted_service(name: &str) -> Result<Option<WorkerKind>, String> {
+    match name {
+        "coordinator" => Ok(None),
+        _ => WorkerKind::from_str(name, false).map(Some).map_err(|_| "there is no such service".to_owned()),
+    }
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let loopback = text.parse().map(|port: u16| SocketAddr::from(([127, 0, 0, 1], port)));
+    loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or IP:PORT".to_owned())
+}
+
+fn step_range(text: &str) -> Result<Range<Step>, String> {
+    let number = |text: &str, default| match text {
+        "" => Ok(Step(default)),
+        _ => text.parse().map(Step).map_err(|_| "expected steps such as 2..5, 2.. or 2".to_owned()),
+    };
+    let range = match text.split_once("..") {
+        Some((start, end)) => number(start, 0)?..number(end, u64::MAX)?,
+        None => number(text, 0).map(|step| step..Step(step.0.saturating_add(1)))?,
+    };
+    if range.is_empty() { Err("it holds no step, since B is left out".to_owned()) } else { Ok(range) }
+}

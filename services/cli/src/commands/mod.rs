@@ -1,0 +1,48 @@
+//! One function for each command.
+
+mod check;
+mod export;
+mod log;
+mod replay;
+mod run;
+mod serve;
+mod status;
+mod steer;
+
+use crate::args::Command;
+use crate::terminal::{notice, print_json};
+use anyhow::Result;
+use reroll_config::Changes;
+use reroll_coordinator::{Command as Order, State, for_each_rollout};
+use reroll_protocol::Step;
+use std::io::{self, BufWriter, Write};
+
+pub fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Run { config, overrides, hosting } => run::run(&config, &overrides.settings, hosting),
+        Command::Serve { service, nats, domain, metrics } => serve::serve(service, &nats, domain, metrics),
+        Command::Check { config, overrides, json } => check::check(&config, &overrides.settings, json),
+        Command::Status { run, json } => status::status(&run.folder(), json),
+        Command::Log { run, json, step, follow } => log::log(&run.folder(), json, step.map(Step), follow),
+        Command::Replay { run, overrides, weights, steps } => replay::replay(run.folder(), &overrides.settings, weights, steps.range),
+        Command::Fork { run, step, overrides, hosting } => run::fork(run.folder(), Step(step), &overrides.settings, hosting),
+        Command::Set { run, overrides } => steer::set(&run.folder(), &overrides),
+        Command::Pause(run) => steer::order(&run.folder(), &Order::Pause),
+        Command::Resume(run) => steer::order(&run.folder(), &Order::Resume),
+        Command::Stop(run) => steer::stop(&run.folder()),
+        Command::Rollouts { run, steps } => {
+            let mut out = BufWriter::new(io::stdout().lock());
+            let printed = for_each_rollout(&run.folder(), steps.range, |rollout| Ok(print_json(&mut out, &rollout)?));
+            out.flush()?;
+            printed
+        }
+        Command::Export { run, step, dir } => export::export(&run.folder(), step.map(Step), &dir),
+    }
+}
+
+/// Overrides for a run that has no YAML file any more, read against its settings at `step`.
+fn parse_overrides(state: &State, step: Step, overrides: &[String]) -> Result<Changes> {
+    let (changes, notices) = state.setup_at(step).config.parse_overrides(overrides)?;
+    notices.into_iter().for_each(notice);
+    Ok(changes)
+}

@@ -1,0 +1,138 @@
+//! `run` and `fork`: a coordinator, and the workers that share its process.
+
+use super::parse_overrides;
+use super::serve::{export_metrics, interrupted};
+use crate::args::{Hosting, WorkerKind};
+use crate::engine::{self, Engine};
+use crate::progress::{Progress, append_line, before_and_after};
+use crate::terminal::{notice, print, say};
+use crate::{preflight::LocalFiles, workers::Workers};
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
+use reroll_coordinator::*;
+use reroll_journal::{FileBlobs, holds_run};
+use reroll_protocol::{Failure, RunFolder, Step};
+use std::{path::Path, sync::Arc};
+use tokio::{runtime::Runtime, sync::mpsc};
+
+pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
+    let folder = RunFolder(path.to_owned());
+    if holds_run(&folder) {
+        if !overrides.is_empty() {
+            return Err(Failure::invalid("a run's folder takes no overrides: change it with `reroll set`").into());
+        }
+        return host(hosting, || continue_run(&folder));
+    }
+    let loaded = reroll_config::load(path, overrides)?;
+    if !loaded.unbuilt.is_empty() {
+        return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
+    }
+    host(hosting, || {
+        loaded.notices.into_iter().for_each(notice);
+        launch(loaded.config, &LocalFiles, &notice)
+    })
+}
+
+pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hosting) -> Result<()> {
+    let mut changes = parse_overrides(&load_state(&parent)?.state, step, overrides)?;
+    let Some(serde_json::Value::String(target)) = changes.remove("output_dir") else {
+        return Err(Failure::invalid("a fork needs a folder of its own: add output_dir=...").into());
+    };
+    let fork = Fork { parent, step, target: RunFolder(target.into()), changes };
+    host(hosting, || fork.open(&LocalFiles, &notice))
+}
+
+/// Everything that can be refused at once is checked before `open` creates or changes the run.
+fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
+    let kinds = hosting.workers();
+    if hosting.nats.is_none() && kinds.len() < WorkerKind::value_variants().len() {
+        return Err(Failure::invalid("--services leaves services out, and without --nats nobody else can run them").into());
+    }
+    let engine = Engine::new(hosting.nats.is_none());
+    let computes = kinds.iter().any(|kind| matches!(kind, WorkerKind::Rollout | WorkerKind::Trainer));
+    if computes {
+        drop(engine.trainer()?);
+    }
+    let runtime = Runtime::new()?;
+    let bus: Arc<dyn Bus> = match &hosting.nats {
+        Some(url) => Arc::new(runtime.block_on(NatsBus::connect(url))?),
+        None => Arc::new(LocalBus::default()),
+    };
+    export_metrics(hosting.metrics)?;
+    let run = open()?;
+    let folder = run.writer.folder().clone();
+    engine::compute_notice(run.state.config()).filter(|_| computes).into_iter().for_each(notice);
+
+    let ending = runtime.block_on(async {
+        let mut workers = Workers::new(bus.clone(), engine);
+        kinds.iter().try_for_each(|kind| workers.host(*kind, &run.state.setup_at(run.state.next_step()).config))?;
+        let ending = coordinate(run, bus).await;
+        workers.leave().await;
+        ending
+    });
+    runtime.shutdown_background();
+    let again = format!("everything so far is in the log; run the same command, or `reroll run {}`, to go on", folder.0.display());
+    match ending.inspect_err(|_| notice(again.clone()))? {
+        Ok(Ending::Finished) => summarize(&folder),
+        Ok(Ending::Stopped) => Ok(print(&format!("stopped: {again}"))?),
+        Err(signal) => {
+            say(&format!("interrupted: {again}"));
+            crate::exit(128 + signal)
+        }
+    }
+}
+
+/// The inner error is the number of a signal that ended it.
+async fn coordinate(Opened { writer, state }: Opened, bus: Arc<dyn Bus>) -> Result<Result<Ending, i32>> {
+    let folder = writer.folder().clone();
+    if is_coordinated(&*bus, state.run()).await {
+        bail!("a copy of this run already has a coordinator on this NATS server; `reroll fork` makes a run of its own");
+    }
+    let interrupted = interrupted()?;
+    let opening = opening_line(&state, &folder);
+    say(&opening);
+    if state.config().logging_dir.is_some() {
+        append_line(state.config(), &folder, &opening).context("cannot write to logging_dir")?;
+    }
+    let blob_requests = bus.subscribe(state.run().blob_subject()).await?;
+    let (blob_bus, blobs) = (bus.clone(), FileBlobs(folder.clone()));
+    tokio::spawn(async move { serve_blobs(&*blob_bus, blob_requests, &blobs).await });
+
+    let (updates, mut shown) = mpsc::unbounded_channel();
+    let mut progress = Progress::new(&state, folder.clone());
+    // A thread of its own, so that a blocked terminal cannot hold up heartbeats.
+    let display = tokio::task::spawn_blocking(move || {
+        while let Some(update) = shown.blocking_recv() {
+            progress.show(update);
+        }
+        progress.clear();
+    });
+    let store = DiskStore::new(writer, &state, |warning| say(&format!("warning: {warning}")))?;
+    let coordinating = tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
+    let abort = coordinating.abort_handle();
+    let ending = tokio::select! {
+        ending = coordinating => ending?.map(Ok),
+        signal = interrupted => Ok(Err(signal)),
+    };
+    abort.abort();
+    display.await?;
+    ending
+}
+
+fn opening_line(state: &State, folder: &RunFolder) -> String {
+    let (run, place, done, planned) = (state.run(), folder.0.display(), state.steps_done(), state.steps_planned());
+    match state.paused() {
+        Some(reason) => format!("run {run} in {place} is paused: {reason}\ngo on with `reroll resume {place}`"),
+        None if state.is_finished() => format!("run {run} in {place} has finished; a higher max_steps extends it"),
+        None if done == Step(0) => format!("run {run} in {place}: {planned} steps of {}", state.config().policy_model()),
+        None => format!("run {run} in {place}: resuming after {done} of {planned} steps"),
+    }
+}
+
+fn summarize(folder: &RunFolder) -> Result<()> {
+    let (folded, history) = History::read(folder)?;
+    let (state, _) = folded.whole()?;
+    let validations = before_and_after(&history.validations);
+    Ok(print(&format!("{validations}finished {} steps; weights_digest {}", state.steps_done(), state.head().digest))?)
+}

@@ -1,0 +1,56 @@
+use crate::{args::WorkerKind, engine::Engine, terminal::say, workers::Workers};
+use anyhow::{Context, Result};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use reroll_bus::NatsBus;
+use reroll_protocol::Failure;
+use std::{future::pending, net::SocketAddr, sync::Arc};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+const DURATION_BUCKETS_S: [f64; 8] = [0.01, 0.1, 1.0, 5.0, 20.0, 60.0, 300.0, 1800.0];
+
+pub fn serve(kind: WorkerKind, url: &str, domain: Option<String>, metrics: Option<SocketAddr>) -> Result<()> {
+    let is_name = |domain: &str| !domain.is_empty() && domain.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if domain.as_deref().is_some_and(|domain| kind != WorkerKind::Reward || !is_name(domain)) {
+        return Err(Failure::invalid("--domain is for the reward service, and names a key of `rewards`").into());
+    }
+    export_metrics(metrics)?;
+    let runtime = Runtime::new()?;
+    let served = runtime.block_on(async {
+        let interrupted = interrupted()?;
+        let mut workers = Workers::new(Arc::new(NatsBus::connect(url).await?), Engine::new(false));
+        let work = async {
+            if kind == WorkerKind::Reward && domain.is_none() {
+                say("serving every domain that a run asks for");
+                return workers.follow_demand().await;
+            }
+            say(&format!("worker {} is serving", workers.start(kind, &domain.unwrap_or_default())?));
+            pending().await
+        };
+        let served = tokio::select! {
+            failed = work => failed,
+            _ = interrupted => Ok(()),
+        };
+        workers.leave().await;
+        served
+    });
+    runtime.shutdown_background();
+    served
+}
+
+/// Catches SIGINT and SIGTERM from now on, and resolves to the number of the first.
+pub fn interrupted() -> Result<impl Future<Output = i32>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => libc::SIGINT,
+            _ = terminate.recv() => libc::SIGTERM,
+        }
+    })
+}
+
+pub fn export_metrics(address: Option<SocketAddr>) -> Result<()> {
+    let Some(address) = address else { return Ok(()) };
+    let exporter = PrometheusBuilder::new().with_http_listener(address).set_buckets(&DURATION_BUCKETS_S)?;
+    exporter.install().with_context(|| format!("cannot serve metrics on {address}"))
+}

@@ -1,0 +1,46 @@
+use crate::progress::{step_line, validation_line};
+use crate::terminal::{notice, print, print_json};
+use anyhow::Result;
+use reroll_coordinator::{History, Status, ask_coordinator};
+use reroll_protocol::RunFolder;
+use std::io::{self, BufWriter, Write};
+
+/// On a damaged log it shows the intact part, and then fails.
+pub fn status(folder: &RunFolder, json: bool) -> Result<()> {
+    let waiting = ask_coordinator(folder).unwrap_or_else(|frozen| {
+        notice(frozen.to_string());
+        None
+    });
+    let (folded, history) = History::read(folder)?;
+    let status = Status::new(&folded.state, history, waiting);
+    if json {
+        let mut out = BufWriter::new(io::stdout().lock());
+        print_json(&mut out, &status)?;
+        out.flush()?;
+    } else {
+        print(&describe(&status, folder))?;
+    }
+    folded.whole().map(drop)
+}
+
+fn describe(status: &Status, folder: &RunFolder) -> String {
+    let condition = match status {
+        Status { finished: true, .. } => "finished".to_owned(),
+        Status { stopped: true, .. } => "stopped".to_owned(),
+        Status { paused: Some(reason), .. } => format!("paused: {reason}"),
+        Status { live: true, .. } => "running".to_owned(),
+        _ => format!("no coordinator; go on with `reroll run {}`", folder.0.display()),
+    };
+    let mut rows = vec![
+        ("run", format!("{}, {condition}", status.run)),
+        ("step", format!("{} of {}", status.step, status.max_steps)),
+        ("weights_digest", status.weights_digest.to_string()),
+    ];
+    rows.extend(status.metrics.last().map(|metrics| ("last step", step_line(metrics))));
+    rows.extend(status.validations.last().map(|last| ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))));
+    rows.extend(status.checkpoints.last().map(|step| ("checkpoint", format!("after {step} steps"))));
+    for waiting in &status.waiting_for {
+        rows.push(("waiting to", if status.live { waiting.to_string() } else { waiting.task.clone() }));
+    }
+    rows.iter().map(|(name, value)| format!("{name:<15} {value}")).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,54 @@
+//! `set`, `pause`, `resume` and `stop`.
+
+use super::parse_overrides;
+use crate::preflight::LocalFiles;
+use crate::terminal::{notice, print, say};
+use anyhow::{Result, bail};
+use reroll_coordinator::{Command, ask_coordinator, change_settings, load_state, send_command};
+use reroll_protocol::{ChangeSource, Failure, RunFolder};
+use std::{thread, time::Duration};
+
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+/// How long `stop` waits on a queue that nobody serves.
+const UNSERVED_PATIENCE_S: f64 = 30.0;
+
+pub fn set(folder: &RunFolder, overrides: &[String]) -> Result<()> {
+    let (state, _) = load_state(folder)?.whole()?;
+    let changes = parse_overrides(&state, state.next_step(), overrides)?;
+    if changes.is_empty() {
+        return Err(Failure::invalid("none of these settings has an effect, so nothing is logged").into());
+    }
+    order(folder, &change_settings(&state, ChangeSource::Set, changes, &LocalFiles)?)
+}
+
+pub fn order(folder: &RunFolder, command: &Command) -> Result<()> {
+    let (message, live) = send_command(folder, command)?;
+    print(&message)?;
+    if !live {
+        notice(format!("the run has no coordinator; start one with `reroll run {}`", folder.0.display()));
+    }
+    Ok(())
+}
+
+/// Returns once the checkpoint is saved and the coordinator has gone.
+pub fn stop(folder: &RunFolder) -> Result<()> {
+    let (message, live) = send_command(folder, &Command::Stop)?;
+    if !live {
+        return Ok(print("the run has no coordinator, so there is nothing to stop")?);
+    }
+    say(&message);
+    while let Some(waiting) = ask_coordinator(folder)? {
+        if let Some(stuck) = waiting.iter().find(|wait| wait.workers == 0 && wait.is_stalled() && wait.waited_s > UNSERVED_PATIENCE_S) {
+            bail!("the stop is logged, and the run is waiting to {stuck}");
+        }
+        if waiting.is_empty() && !load_state(folder)?.state.is_ending() {
+            bail!("the run was paused or resumed before it could stop; see `reroll status`");
+        }
+        thread::sleep(POLL_PERIOD);
+    }
+    let (state, _) = load_state(folder)?.whole()?;
+    if !state.is_stopped() && !state.is_finished() {
+        bail!("the coordinator ended before its checkpoint was saved; the log is whole");
+    }
+    Ok(print(&format!("stopped after {} steps", state.steps_done()))?)
+}

@@ -1,0 +1,40 @@
+//! Stands in for `engine.rs` in a build without libtorch.
+
+use crate::workers::Build;
+use anyhow::Result;
+use reroll_config::Config;
+use reroll_protocol::{Assignment, Digest, Failure};
+use std::path::Path;
+
+pub struct Engine;
+
+fn absent<T>(purpose: &str) -> Result<T> {
+    Err(Failure::invalid(format!("this reroll was built without libtorch, which it needs to {purpose}")).into())
+}
+
+impl Engine {
+    pub fn new(_one_process: bool) -> Self {
+        Self
+    }
+
+    pub fn rollout(&self) -> Result<Build> {
+        absent("generate; leave the rollout service to another process")
+    }
+
+    pub fn trainer(&self) -> Result<Build> {
+        absent("train")
+    }
+}
+
+/// The model workers check it instead.
+pub fn check_architecture(_folder: &Path) -> Result<(), String> {
+    Ok(())
+}
+
+pub fn compute_notice(_config: &Config) -> Option<String> {
+    None
+}
+
+pub fn export(_assignment: &Assignment, _dir: &Path) -> Result<Digest> {
+    absent("export weights")
+}

@@ -1,0 +1,56 @@
+//! Finds a config's model and data through the crates that will read them.
+
+use crate::{engine, terminal::notice};
+use anyhow::Result;
+use reroll_config::{Changes, Config};
+use reroll_coordinator::Preflight;
+use reroll_protocol::{Failure, Inputs, ModelSource, Setup};
+
+pub struct LocalFiles;
+
+fn find_model(name: &str) -> Result<ModelSource, Failure> {
+    reroll_text::resolve_model_with(name, engine::check_architecture)?;
+    Ok(reroll_text::model_source(name)?)
+}
+
+/// `known` saves finding and hashing a model twice.
+fn find_reference<'a>(config: &Config, known: impl IntoIterator<Item = &'a ModelSource>) -> Result<Option<ModelSource>, Failure> {
+    let Some(name) = config.reference_model() else { return Ok(None) };
+    let same = known.into_iter().find(|model| model.name == name).cloned();
+    same.map_or_else(|| find_model(name), Ok).map(Some)
+}
+
+impl Preflight for LocalFiles {
+    fn resolve(&self, config: &Config) -> Result<Inputs> {
+        // Data first: a mistyped path should not cost a download.
+        let (train, validation) = (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
+        let templates = reroll_sampler::template_files(config)?;
+        let model = find_model(config.policy_model())?;
+        Ok(Inputs { reference: find_reference(config, [&model])?, model, train, validation, templates })
+    }
+
+    fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
+        let mut inputs = known.clone();
+        if changes.contains_key("actor_train.data_args.file_name") {
+            inputs.train = reroll_sampler::train_files(config)?;
+        }
+        if changes.contains_key("validation.data_args.file_name") {
+            inputs.validation = reroll_sampler::validation_files(config)?;
+        }
+        if changes.keys().any(|key| key.contains("template")) {
+            inputs.templates = reroll_sampler::template_files(config)?;
+        }
+        // A run that has moved knows its model under another name than its config does.
+        let renamed = changes.contains_key("reference.model_args.model_name_or_path");
+        if renamed || known.reference.is_none() {
+            let policy = ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
+            inputs.reference = find_reference(config, [&policy])?;
+        }
+        Ok(inputs)
+    }
+
+    fn inspect(&self, setup: &Setup) -> Result<()> {
+        reroll_sampler::inspect(&setup.config, &setup.inputs)?.into_iter().for_each(notice);
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! What a live run shows: a bar, a line for each step, and anything that is going wrong.
+
+use crate::terminal::{one_line, printable, say};
+use indicatif::{ProgressBar, ProgressStyle};
+use reroll_config::Config;
+use reroll_coordinator::{History, State, Update, Waiting};
+use reroll_protocol::{Evaluation, Event, Metrics, Record, RunFolder, Step};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+use std::{fs, path::Path, sync::Arc};
+
+/// Workers that are starting get this long before their queue is called unserved.
+const STALL_GRACE_S: f64 = 3.0;
+/// Even a healthy wait is named once it has lasted this long.
+const LONG_WAIT_S: f64 = 120.0;
+const REMINDER_PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Progress {
+    bar: ProgressBar,
+    history: History,
+    folder: RunFolder,
+    setup: Arc<reroll_protocol::Setup>,
+    /// The waits that were last told of, and when.
+    told: (Vec<String>, Instant),
+}
+
+impl Progress {
+    pub fn new(state: &State, folder: RunFolder) -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} steps{prefix} {wide_msg}");
+        let bar = ProgressBar::new(state.steps_planned().0)
+            .with_style(style.expect("the template is valid"))
+            .with_position(state.steps_done().0);
+        Self { bar, history: History::default(), folder, setup: state.setup().clone(), told: (Vec::new(), Instant::now()) }
+    }
+
+    pub fn show(&mut self, update: Update) {
+        match update {
+            Update::Logged { record, setup, steps_planned } => {
+                self.setup = setup;
+                self.bar.set_length(steps_planned.0);
+                self.history.absorb(&record);
+                if let Some(line) = self.describe(&record, steps_planned) {
+                    self.line(&line);
+                }
+            }
+            Update::Waiting(waiting) => self.show_waiting(&waiting),
+        }
+    }
+
+    /// To the terminal and to the run's text log.
+    pub fn line(&self, line: &str) {
+        self.bar.suspend(|| say(line));
+        // The event log is the record; this copy may fail on a full disk without harm.
+        let _ = append_line(&self.setup.config, &self.folder, line);
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
+    fn describe(&self, record: &Record, steps_planned: Step) -> Option<String> {
+        let run = self.folder.0.display();
+        Some(match &record.event {
+            Event::StepTrained { step, .. } => {
+                self.bar.set_position(step.next().0);
+                self.show_time_left(steps_planned.0.saturating_sub(step.next().0));
+                let due = step.next().0.is_multiple_of(self.setup.config.logging_steps);
+                let metrics = self.history.steps.last().filter(|_| due)?;
+                format!("step {:>3}/{steps_planned}  {}", step.next().0, step_line(metrics))
+            }
+            Event::Evaluated { step, evaluation } => format!("validation after {step} steps: {}", validation_line(evaluation)),
+            Event::CheckpointSaved(saved) => format!("saved a checkpoint after {} steps", saved.policy.version),
+            Event::ConfigChanged { first_step, changes, .. } => {
+                let settings: Vec<_> = changes.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                format!("after {first_step} steps: {}", settings.join(" "))
+            }
+            Event::TaskFailed { task, reason, .. } => format!("warning: failed to {task}: {reason}"),
+            Event::CheckpointLost { reason, .. } => format!("warning: {reason}; rebuilding from an earlier point in the log"),
+            Event::WeightsLost { reason, .. } => format!("note: {reason}; the trainer restores them"),
+            Event::Rebased { .. } => "warning: the rebuilt weights differ from the logged ones, as they may on another type of CPU; going on from the rebuilt ones".to_owned(),
+            Event::Paused { reason } => format!("paused: {reason}\ngo on with `reroll resume {run}`"),
+            Event::Resumed {} => "resumed".to_owned(),
+            Event::StopRequested {} => "stopping after a checkpoint".to_owned(),
+            _ => return None,
+        })
+    }
+
+    fn show_time_left(&self, steps_left: u64) {
+        let recent: Vec<f64> = self.history.steps.iter().rev().take(5).map(|step| step["time/step_total"]).collect();
+        let left_s = recent.iter().sum::<f64>() / recent.len() as f64 * steps_left as f64;
+        self.bar.set_prefix(format!(", {} left", indicatif::HumanDuration(Duration::from_secs(left_s as u64))));
+    }
+
+    fn show_waiting(&mut self, waiting: &[Waiting]) {
+        let first = waiting.first().map(|first| format!("({})", one_line(&first.task)));
+        self.bar.set_message(first.unwrap_or_default());
+        let worrying = |wait: &&Waiting| wait.waited_s >= if wait.is_stalled() { STALL_GRACE_S } else { LONG_WAIT_S };
+        let tasks: Vec<_> = waiting.iter().filter(worrying).map(|wait| wait.task.clone()).collect();
+        let is_news = tasks.iter().any(|task| !self.told.0.contains(task));
+        if is_news || self.told.1.elapsed() >= REMINDER_PERIOD {
+            waiting.iter().filter(worrying).for_each(|wait| self.line(&format!("waiting to {wait}")));
+            self.told = (tasks, Instant::now());
+        }
+    }
+}
+
+pub fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()> {
+    let dir = match &config.logging_dir {
+        Some(root) => Path::new(root).join(&config.exp_name),
+        None => folder.0.clone(),
+    };
+    fs::create_dir_all(&dir)?;
+    let mut file = fs::File::options().create(true).append(true).open(dir.join("reroll.log"))?;
+    file.write_all(format!("{:.0} {}\n", jiff::Timestamp::now(), printable(line)).as_bytes())
+}
+
+pub fn step_line(metrics: &Metrics) -> String {
+    let get = |name: &str| metrics.get(name).copied().unwrap_or_default();
+    format!(
+        "reward {:.3}  length {:5.1}  {:4.0} tokens/s  gap {:.4}  {:.1} s",
+        get("critic/score/mean"),
+        get("token/response_length/mean"),
+        get("system/tps/tps"),
+        get("actor/train_infer_gap_mean"),
+        get("time/step_total"),
+    )
+}
+
+pub fn validation_line(evaluation: &Evaluation) -> String {
+    let Evaluation { accuracy, cut_off_rate, responses, .. } = evaluation;
+    format!("accuracy {accuracy:.3}, cut off {cut_off_rate:.3} ({responses} responses)")
+}
+
+/// The first and the last validation, each with a sample answer.
+pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
+    let mut text = String::new();
+    let after = validations.last().filter(|_| validations.len() > 1);
+    for (label, validation) in [("before", validations.first()), ("after", after)] {
+        let Some((step, evaluation)) = validation else { continue };
+        let sample = &evaluation.sample;
+        let verdict = if sample.score == Some(1.0) { "right" } else { "wrong" };
+        text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
+        text += &format!("  Q: {}\n  A: {}  [{verdict}]\n", one_line(&sample.question), one_line(&sample.response));
+    }
+    text
+}

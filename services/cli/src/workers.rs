@@ -1,0 +1,83 @@
+//! Starts the workers that this process hosts.
+
+use crate::{args::WorkerKind, engine::Engine, terminal};
+use anyhow::Result;
+use futures::StreamExt;
+use reroll_advantage::AdvantageService;
+use reroll_bus::{Bus, ComputeThread, Worker};
+use reroll_config::Config;
+use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, WorkerId, decode};
+use reroll_reward::RewardService;
+use reroll_sampler::SamplerService;
+use std::{collections::BTreeSet, sync::Arc};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+pub struct Workers {
+    bus: Arc<dyn Bus>,
+    engine: Engine,
+    running: JoinSet<()>,
+    leave: CancellationToken,
+}
+
+impl Workers {
+    pub fn new(bus: Arc<dyn Bus>, engine: Engine) -> Self {
+        Self { bus, engine, running: JoinSet::new(), leave: CancellationToken::new() }
+    }
+
+    /// The workers of this kind that a run needs.
+    pub fn host(&mut self, kind: WorkerKind, config: &Config) -> Result<()> {
+        if kind != WorkerKind::Reward {
+            return self.start(kind, "").map(drop);
+        }
+        let cores = std::thread::available_parallelism()?.get();
+        for (domain, reward) in &config.rewards {
+            for _ in 0..reward.world_size.unwrap_or(1).clamp(1, cores) {
+                self.start(kind, domain)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a reward worker for each domain that some run asks for. It never returns by itself.
+    pub async fn follow_demand(&mut self) -> Result<()> {
+        let mut demands = self.bus.subscribe(DEMAND_SUBJECT.to_owned()).await?;
+        let mut served = BTreeSet::new();
+        while let Some(demand) = demands.next().await {
+            if let Ok(Queue::Reward(domain)) = decode(&demand.message) && served.insert(domain.clone()) {
+                let id = self.start(WorkerKind::Reward, &domain)?;
+                terminal::say(&format!("worker {id} serves the domain {domain}"));
+            }
+        }
+        anyhow::bail!("the bus has closed")
+    }
+
+    /// Only a reward worker has a domain.
+    pub fn start(&mut self, kind: WorkerKind, domain: &str) -> Result<WorkerId> {
+        let (queue, build): (_, Build) = match kind {
+            WorkerKind::Sampler => (Queue::Sampler, plain::<SamplerService>()),
+            WorkerKind::Rollout => (Queue::Rollout, self.engine.rollout()?),
+            WorkerKind::Reward => (Queue::Reward(domain.to_owned()), plain::<RewardService>()),
+            WorkerKind::Advantage => (Queue::Advantage, plain::<AdvantageService>()),
+            WorkerKind::Trainer => (Queue::Trainer, self.engine.trainer()?),
+        };
+        // Host and process say where to look; a container reuses both, hence the random part.
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let id = WorkerId(format!("{host}:{}:{:04x}", std::process::id(), rand::random::<u16>()));
+        let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
+        self.running.spawn(Worker::new(id.clone(), queue, self.bus.clone()).run(compute, self.leave.clone()));
+        Ok(id)
+    }
+
+    /// Each hands back the task it holds, so that another can take it at once.
+    pub async fn leave(self) {
+        self.leave.cancel();
+        self.running.join_all().await;
+    }
+}
+
+pub type Build = Box<dyn Fn() -> Box<dyn Service> + Send>;
+
+fn plain<S: Service + Default + 'static>() -> Build {
+    Box::new(|| Box::new(S::default()))
+}

@@ -1,0 +1,122 @@
+//! How other commands reach a live coordinator: a Unix socket in the run's folder, one request for
+//! each connection. It needs no broker, and only those who may write the run can use it.
+
+use crate::{Command, Waiting, launch::Opened};
+use anyhow::{Context, Result, bail};
+use reroll_journal::JournalError;
+use reroll_protocol::{Failure, MESSAGE_BYTES_MAX, RunFolder, decode, encode};
+use serde::{Deserialize, Serialize};
+use std::io::{self, Read, Write};
+use std::os::{fd::AsRawFd, unix::net};
+use std::{fs, net::Shutdown, path::Path, time::Duration};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+
+const SOCKET: &str = "control.sock";
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Control {
+    /// None only asks what the run waits for.
+    pub command: Option<Command>,
+    pub client: oneshot::Sender<Answer>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Waiting(Vec<Waiting>),
+    Done(String),
+    Refused(String),
+}
+
+/// A socket's path may have only about 100 bytes, so on Linux it goes through an open descriptor.
+fn at_socket<T>(folder: &RunFolder, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if !cfg!(target_os = "linux") {
+        return open(&folder.0.join(SOCKET));
+    }
+    let handle = fs::File::open(&folder.0)?;
+    open(format!("/proc/self/fd/{}/{SOCKET}", handle.as_raw_fd()).as_ref())
+}
+
+/// Only the holder of the run's lease may listen.
+pub fn listen(folder: &RunFolder) -> Result<mpsc::Receiver<Control>> {
+    let path = folder.0.join(SOCKET);
+    let _ = fs::remove_file(&path);
+    let listener = at_socket(folder, |path| UnixListener::bind(path));
+    let listener = listener.with_context(|| format!("cannot create {}", path.display()))?;
+    let (controls, receiver) = mpsc::channel(16);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(answer(stream, controls.clone()));
+        }
+    });
+    Ok(receiver)
+}
+
+async fn answer(mut stream: UnixStream, controls: mpsc::Sender<Control>) -> Result<()> {
+    let mut request = Vec::new();
+    (&mut stream).take(MESSAGE_BYTES_MAX as u64).read_to_end(&mut request).await?;
+    let (client, answer) = oneshot::channel();
+    let answer = match decode(&request) {
+        Ok(command) if request.len() < reroll_protocol::CHUNK_BYTES_MAX => {
+            let _ = controls.send(Control { command, client }).await;
+            answer.await?
+        }
+        _ => Answer::Refused("the command is past the limit of 240 KiB, or from another version".to_owned()),
+    };
+    Ok(stream.write_all(&encode(&answer)).await?)
+}
+
+/// None if no coordinator is there.
+fn exchange(folder: &RunFolder, command: Option<&Command>, timeout: Duration) -> Result<Option<Answer>> {
+    let Ok(mut stream) = at_socket(folder, |path| net::UnixStream::connect(path)) else { return Ok(None) };
+    let mut answer = Vec::new();
+    let mut talk = || {
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        stream.write_all(&encode(&command))?;
+        stream.shutdown(Shutdown::Write)?;
+        stream.read_to_end(&mut answer)
+    };
+    if talk().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        bail!("the coordinator of {} did not answer in {} s", folder.0.display(), timeout.as_secs());
+    }
+    Ok(decode(&answer).ok())
+}
+
+/// What the run's coordinator waits for; None if it has none.
+pub fn ask_coordinator(folder: &RunFolder) -> Result<Option<Vec<Waiting>>> {
+    match exchange(folder, None, QUESTION_TIMEOUT)? {
+        Some(Answer::Waiting(waiting)) => Ok(Some(waiting)),
+        _ => Ok(None),
+    }
+}
+
+/// Has the coordinator log the command or, if there is none, logs it. Says what happened, and
+/// whether the run is live.
+pub fn send_command(folder: &RunFolder, command: &Command) -> Result<(String, bool)> {
+    let give_up = std::time::Instant::now() + COMMAND_TIMEOUT;
+    loop {
+        if let Some(answer) = exchange(folder, Some(command), COMMAND_TIMEOUT)? {
+            return Ok((answer.into_message()?, true));
+        }
+        match Opened::existing(folder) {
+            Ok(_) if matches!(command, Command::Stop) => return Ok((String::new(), false)),
+            Ok(mut run) => return Ok((run.command(command.clone())?, false)),
+            // A coordinator is starting, and does not listen yet.
+            Err(error) if matches!(error.downcast_ref(), Some(JournalError::Held { .. })) && std::time::Instant::now() < give_up => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Answer {
+    pub(crate) fn into_message(self) -> Result<String> {
+        match self {
+            Self::Done(message) => Ok(message),
+            Self::Refused(reason) => Err(Failure::invalid(reason).into()),
+            Self::Waiting(_) => bail!("the coordinator mistook the command for a question"),
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Who holds which pending task, and when to hand one out again. None of this is logged: a
+//! coordinator that restarts learns it anew from heartbeats.
+
+use crate::{Waiting, state::Pending};
+use reroll_config::Config;
+use reroll_protocol::{Presence, Queue, RunId, Task, TaskId, WorkerId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// A worker that has not announced itself for this long no longer counts as serving its queue.
+const PRESENCE_TIMEOUT: Duration = Duration::from_secs(3);
+const BACKOFF_MIN: Duration = Duration::from_millis(500);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
+const LISTED_PER_QUEUE_MAX: usize = 16;
+
+#[derive(Default)]
+pub struct Dispatcher {
+    entries: BTreeMap<TaskId, Entry>,
+    queues: BTreeMap<Queue, Activity>,
+}
+
+struct Entry {
+    pending: Pending,
+    queue: Queue,
+    /// Position among the pending tasks.
+    rank: usize,
+    since: Instant,
+    place: Place,
+    failures: u32,
+    /// Workers that fell silent on it. One that comes back is struck off: the fault was the bus's.
+    lost: BTreeSet<WorkerId>,
+    /// Its heartbeats must not win the task back.
+    overran: Option<WorkerId>,
+}
+
+enum Place {
+    Unpublished { not_before: Instant },
+    Queued,
+    Held { worker: WorkerId, since: Instant, heard: Instant },
+}
+
+#[derive(Default)]
+struct Activity {
+    workers: BTreeMap<WorkerId, Instant>,
+    /// When a ticket was last published, or a task last held.
+    moved: Option<Instant>,
+    republished: u32,
+}
+
+/// A failed attempt at a task, which is now waiting for its next.
+pub struct Setback {
+    pub task: Task,
+    pub reason: String,
+    pub attempts: u32,
+}
+
+fn backoff(tries: u32) -> Duration {
+    (BACKOFF_MIN * (1 << tries.min(8))).min(BACKOFF_MAX)
+}
+
+impl Entry {
+    fn holder(&self) -> Option<&WorkerId> {
+        match &self.place {
+            Place::Held { worker, .. } => Some(worker),
+            _ => None,
+        }
+    }
+
+    fn set_back(&mut self, reason: String, not_before: Instant) -> Setback {
+        self.place = Place::Unpublished { not_before };
+        let attempts = self.failures + self.lost.len() as u32;
+        Setback { task: self.pending.task.clone(), reason, attempts }
+    }
+}
+
+impl Dispatcher {
+    /// Keeps what it knows of tasks that are still pending, and forgets the rest.
+    pub fn sync(&mut self, run: &RunId, pending: Vec<Pending>, now: Instant) {
+        let mut known = std::mem::take(&mut self.entries);
+        for (rank, pending) in pending.into_iter().enumerate() {
+            let id = pending.task.id(run, pending.config);
+            let entry = known.remove(&id).unwrap_or_else(|| Entry {
+                queue: pending.task.queue(),
+                pending,
+                rank,
+                since: now,
+                place: Place::Unpublished { not_before: now },
+                failures: 0,
+                lost: BTreeSet::new(),
+                overran: None,
+            });
+            self.entries.insert(id, Entry { rank, ..entry });
+        }
+    }
+
+    pub fn get(&self, id: &TaskId) -> Option<&Pending> {
+        self.entries.get(id).map(|entry| &entry.pending)
+    }
+
+    pub fn holds(&self, id: &TaskId, worker: &WorkerId) -> bool {
+        self.entries.get(id).is_some_and(|entry| entry.holder() == Some(worker))
+    }
+
+    pub fn saw(&mut self, presence: Presence, now: Instant) {
+        self.queues.entry(presence.queue).or_default().workers.insert(presence.worker, now);
+    }
+
+    /// Whether the worker now holds the task.
+    pub fn claim(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
+        let Some(entry) = self.entries.get_mut(id) else { return false };
+        let since = match &entry.place {
+            Place::Held { worker: holder, since, .. } if holder == worker => *since,
+            Place::Held { .. } => return false,
+            _ => now,
+        };
+        entry.place = Place::Held { worker: worker.clone(), since, heard: now };
+        entry.lost.remove(worker);
+        let activity = self.queues.entry(entry.queue.clone()).or_default();
+        (activity.moved, activity.republished) = (Some(now), 0);
+        true
+    }
+
+    /// Whether the worker should go on.
+    pub fn heartbeat(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
+        let overran = self.entries.get(id).is_some_and(|entry| entry.overran.as_ref() == Some(worker));
+        (self.holds(id, worker) || !overran) && self.claim(id, worker, now)
+    }
+
+    /// Takes back a task that nobody, or this worker, holds, so that it is published anew.
+    pub fn release(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) {
+        let entry = self.entries.get_mut(id);
+        if let Some(entry) = entry.filter(|entry| entry.holder().is_none_or(|holder| holder == worker)) {
+            entry.place = Place::Unpublished { not_before: now };
+        }
+    }
+
+    pub fn finish(&mut self, id: &TaskId, now: Instant) {
+        if let Some(entry) = self.entries.remove(id) {
+            self.queues.entry(entry.queue).or_default().moved = Some(now);
+        }
+    }
+
+    pub fn fail(&mut self, id: &TaskId, reason: String, now: Instant) -> Option<Setback> {
+        let entry = self.entries.get_mut(id)?;
+        entry.failures += 1;
+        Some(entry.set_back(reason, now + backoff(entry.failures - 1)))
+    }
+
+    /// Gives every task its attempts back, after a pause.
+    pub fn forgive(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.failures = 0;
+            entry.lost.clear();
+        }
+    }
+
+    /// Takes tasks back from workers that are silent or past the deadline.
+    pub fn expire(&mut self, config: &Config, now: Instant) -> Vec<Setback> {
+        for activity in self.queues.values_mut() {
+            activity.workers.retain(|_, heard| now - *heard < PRESENCE_TIMEOUT);
+        }
+        let mut setbacks = Vec::new();
+        for entry in self.entries.values_mut() {
+            let Place::Held { worker, since, heard } = &entry.place else { continue };
+            let reason = if (now - *heard).as_secs_f64() >= config.worker_timeout_s {
+                entry.lost.insert(worker.clone());
+                format!("worker {worker} was silent for {} s", config.worker_timeout_s)
+            } else if (now - *since).as_secs() >= config.rpc_timeout {
+                entry.failures += 1;
+                entry.overran = Some(worker.clone());
+                format!("worker {worker} passed the deadline (rpc_timeout: {})", config.rpc_timeout)
+            } else {
+                continue;
+            };
+            setbacks.push(entry.set_back(reason, now));
+        }
+        setbacks
+    }
+
+    /// The tickets to publish now: new ones, and those that the broker seems to have lost, because
+    /// their queue has workers and yet stands still. A needless one costs a refused claim.
+    pub fn tickets(&mut self, now: Instant) -> BTreeMap<Queue, Vec<TaskId>> {
+        let mut tickets = BTreeMap::new();
+        for (queue, entries) in by_queue(self.entries.iter_mut(), |entry| (&entry.queue, entry.rank)) {
+            let activity = self.queues.entry(queue.clone()).or_default();
+            let stands_still = !activity.workers.is_empty()
+                && entries.iter().all(|(_, entry)| entry.holder().is_none())
+                && activity.moved.is_some_and(|moved| now - moved >= backoff(activity.republished + 1));
+            let mut ids = Vec::new();
+            for (id, entry) in entries {
+                match entry.place {
+                    Place::Unpublished { not_before } if not_before <= now => {}
+                    Place::Queued if stands_still => {}
+                    _ => continue,
+                }
+                entry.place = Place::Queued;
+                ids.push(id.clone());
+            }
+            if !ids.is_empty() {
+                activity.republished += u32::from(stands_still);
+                activity.moved = Some(now);
+                tickets.insert(queue, ids);
+            }
+        }
+        tickets
+    }
+
+    /// For each queue: the tasks that are held, and the first of those that are not.
+    pub fn waiting(&self, now: Instant) -> Vec<Waiting> {
+        let mut all = Vec::new();
+        for (queue, entries) in by_queue(self.entries.iter(), |entry| (&entry.queue, entry.rank)) {
+            let workers = self.queues.get(&queue).map_or(0, |activity| activity.workers.len());
+            let (mut held, mut queued): (Vec<_>, Vec<_>) = entries
+                .iter()
+                .map(|(_, entry)| describe(entry, workers, now))
+                .partition(|waiting| waiting.worker.is_some());
+            held.sort_by(|a, b| b.waited_s.total_cmp(&a.waited_s));
+            for (list, most) in [(&mut held, LISTED_PER_QUEUE_MAX), (&mut queued, 1)] {
+                let more = list.len().saturating_sub(most);
+                list.truncate(most);
+                list.last_mut().into_iter().for_each(|last| last.more = more);
+                all.append(list);
+            }
+        }
+        all
+    }
+
+    /// How many tasks are pending in each queue that has been seen.
+    pub fn depths(&self) -> BTreeMap<&Queue, usize> {
+        let mut depths: BTreeMap<_, _> = self.queues.keys().map(|queue| (queue, 0)).collect();
+        self.entries.values().for_each(|entry| *depths.entry(&entry.queue).or_default() += 1);
+        depths
+    }
+}
+
+fn by_queue<'a, E>(
+    entries: impl Iterator<Item = (&'a TaskId, E)>,
+    place: impl Fn(&E) -> (&Queue, usize),
+) -> BTreeMap<Queue, Vec<(&'a TaskId, E)>> {
+    let mut queues: BTreeMap<Queue, Vec<_>> = BTreeMap::new();
+    for (id, entry) in entries {
+        queues.entry(place(&entry).0.clone()).or_default().push((id, entry));
+    }
+    queues.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| place(entry).1));
+    queues
+}
+
+fn describe(entry: &Entry, workers: usize, now: Instant) -> Waiting {
+    let seconds = |since: Instant| (now - since).as_secs_f64();
+    let waiting = Waiting { workers, waited_s: seconds(entry.since), ..Waiting::unclaimed(&entry.pending.task) };
+    match &entry.place {
+        Place::Held { worker, since, heard } => {
+            Waiting { worker: Some(worker.clone()), waited_s: seconds(*since), silent_s: seconds(*heard), ..waiting }
+        }
+        _ => waiting,
+    }
+}

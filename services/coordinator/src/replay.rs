@@ -1,0 +1,213 @@
+//! Computes a run again from its logged rollouts, through the services that computed it the first
+//! time, and compares. Nothing is generated, and nothing is written.
+
+use crate::command::{changed_config, refuse_fixed};
+use crate::{State, load_state, read_log};
+use anyhow::{Context, Result, bail};
+use reroll_config::{Changes, Scope};
+use reroll_journal::FileBlobs;
+use reroll_protocol::*;
+use std::sync::atomic::AtomicBool;
+use std::{collections::BTreeMap, ops::Range};
+
+/// Keys that decide what is generated, which a replay cannot do again.
+const GENERATION_KEYS: [&str; 9] = [
+    "actor_infer.", "actor_train.data_args.", "validation.", "rollout_batch_size", "num_return_sequences_in_group",
+    "response_length", "sequence_length", "exclude_rows", "temperature_scaled_log_probs",
+];
+
+pub struct Replay {
+    pub folder: RunFolder,
+    pub steps: Range<Step>,
+    pub changes: Changes,
+    pub reward: Box<dyn Service>,
+    pub advantage: Box<dyn Service>,
+    /// Present to rebuild the weights too.
+    pub trainer: Option<Box<dyn Service>>,
+}
+
+#[derive(Debug, Default)]
+pub struct ReplayReport {
+    pub steps: u64,
+    pub responses: u64,
+    pub changed_verdicts: u64,
+    pub changed_advantages: u64,
+    pub first_difference: Option<String>,
+    /// As rebuilt, after the last step replayed.
+    pub weights: Option<Digest>,
+}
+
+/// Reads the run's blobs, and keeps new ones in memory.
+struct Overlay {
+    stored: FileBlobs,
+    fresh: MemoryBlobs,
+}
+
+impl Blobs for Overlay {
+    fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
+        self.fresh.get(digest).or_else(|_| self.stored.get(digest))
+    }
+
+    fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
+        self.fresh.put(bytes)
+    }
+}
+
+/// A replay under way. It follows its own results, so that a change carries into later steps.
+struct Session {
+    replay: Replay,
+    /// The state at the end of the log, with the overrides in its schedule.
+    last: State,
+    blobs: Overlay,
+    verdicts: BTreeMap<(Step, u32), Vec<Verdict>>,
+    carry: Option<Carry>,
+    batches: BTreeMap<Step, Digest>,
+    lineage: Lineage,
+    report: ReplayReport,
+}
+
+impl Replay {
+    /// Without overrides it ends at the first difference.
+    pub fn run(self) -> Result<ReplayReport> {
+        let mut last = load_state(&self.folder)?.state;
+        let first = self.steps.start;
+        if first > Step(0) && first >= last.steps_done() {
+            return Err(Failure::invalid(format!("there is no step {first}: the run has {} steps", last.steps_done())).into());
+        }
+        self.check_changes(&last)?;
+        last.suppose(first, &self.changes)?;
+        let mut session = Session {
+            blobs: Overlay { stored: FileBlobs(self.folder.clone()), fresh: MemoryBlobs::default() },
+            verdicts: BTreeMap::new(),
+            carry: None,
+            batches: BTreeMap::new(),
+            lineage: last.lineages(first).next().expect("the initial model is always a start"),
+            report: ReplayReport::default(),
+            replay: self,
+            last,
+        };
+        let folder = session.replay.folder.clone();
+        read_log(&folder, |state, record| state.map_or(Ok(()), |state| session.visit(state, &record.event)))?.whole()?;
+        Ok(session.report)
+    }
+
+    fn check_changes(&self, state: &State) -> Result<(), Failure> {
+        if let Some(key) = self.changes.keys().find(|key| GENERATION_KEYS.iter().any(|prefix| key.starts_with(prefix))) {
+            return Err(Failure::invalid(format!("{key} decides what is generated, which a replay takes from the log; use `reroll fork`")));
+        }
+        for (step, Setup { config, .. }) in state.setups_from(self.steps.start).take_while(|(step, _)| *step < self.steps.end) {
+            refuse_fixed(config, &self.changes, Scope::Live)?;
+            let changed = changed_config(config, &self.changes, Step(0))?;
+            if changed.reference_model().is_some() && config.reference_model().is_none() {
+                return Err(Failure::invalid(format!("these settings need the reference model's log-probs, which step {step} did not log; use `reroll fork`")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    fn visit(&mut self, state: &State, event: &Event) -> Result<()> {
+        let settled = self.replay.changes.is_empty() && self.report.first_difference.is_some();
+        let Some(step) = event.step().filter(|step| !settled && self.replay.steps.contains(step)) else { return Ok(()) };
+        let mut check = || {
+            event.blobs().into_iter().try_for_each(|blob| self.blobs.stored.get(blob).map(drop))?;
+            match event {
+                Event::GroupScored { round, group, verdicts } if round.split == Split::Train => self.score(state, *round, *group, verdicts),
+                Event::AdvantagesComputed { batch, .. } => self.advantages(state, step, *batch),
+                Event::StepTrained { weights, .. } => self.train(step, *weights),
+                _ => Ok(()),
+            }
+        };
+        check().with_context(|| format!("cannot replay step {step}"))
+    }
+
+    fn score(&mut self, state: &State, round: Round, group: u32, logged: &[Verdict]) -> Result<()> {
+        let task = state.score_task(round, group).context("a score has no group")?;
+        let Event::GroupScored { mut verdicts, .. } = self.compute(task)? else { bail!("the reward service gave no scores") };
+        if verdicts.len() != logged.len() {
+            bail!("group {group} has {} responses, but {} logged verdicts", verdicts.len(), logged.len());
+        }
+        for (sample, (verdict, logged)) in verdicts.iter_mut().zip(logged).enumerate() {
+            if logged.score.is_none() {
+                // A grader's outage is a fact of the run, not something to compute.
+                *verdict = *logged;
+            } else if verdict != logged {
+                self.report.changed_verdicts += 1;
+                self.differ(format!("{round}, group {group}, response {sample}: the logged verdict is {}, the replayed one {}", describe(logged), describe(verdict)));
+            }
+        }
+        self.report.responses += verdicts.len() as u64;
+        self.verdicts.insert((round.step, group), verdicts);
+        Ok(())
+    }
+
+    fn advantages(&mut self, state: &State, step: Step, logged: Digest) -> Result<()> {
+        let Some(Task::Advantages { mut groups, carry, .. }) = state.closing_task(Round::train(step)) else { bail!("its batch is out of turn") };
+        for scored in &mut groups {
+            scored.verdicts = self.verdicts.remove(&(step, scored.group.index)).context("a group has no score")?;
+        }
+        let task = Task::Advantages { step, groups, carry: self.carry.take().unwrap_or(carry) };
+        let Event::AdvantagesComputed { batch, carry, .. } = self.compute(task)? else { bail!("the advantage service gave no batch") };
+        self.carry = Some(carry);
+        self.batches.insert(step, batch);
+        if batch != logged {
+            self.compare_batches(step, &get_blob(&self.blobs, logged)?, &get_blob(&self.blobs, batch)?);
+        }
+        if batch == logged || self.replay.trainer.is_none() {
+            self.blobs.fresh.remove(batch);
+        }
+        Ok(())
+    }
+
+    fn compare_batches(&mut self, step: Step, logged: &Batch, replayed: &Batch) {
+        for (group, (logged, replayed)) in logged.groups.iter().zip(&replayed.groups).enumerate() {
+            for (sample, (logged, replayed)) in logged.rows.iter().zip(&replayed.rows).enumerate() {
+                if (logged.kept, &logged.advantages) != (replayed.kept, &replayed.advantages) {
+                    self.report.changed_advantages += 1;
+                    let (logged, replayed) = (logged.advantages.mean(), replayed.advantages.mean());
+                    self.differ(format!("step {step}, group {group}, response {sample}: the logged advantage is {logged}, the replayed one {replayed}"));
+                }
+            }
+        }
+        self.differ(format!("step {step}: the logged batch is not the replayed one"));
+    }
+
+    fn train(&mut self, step: Step, logged: Digest) -> Result<()> {
+        let batch = self.batches.remove(&step).context("it has no batch")?;
+        self.report.steps += 1;
+        if self.replay.trainer.is_none() {
+            return Ok(());
+        }
+        let config = self.last.config_version_at(step);
+        let task = Task::Train { step, lineage: self.lineage.clone(), batch };
+        let Event::StepTrained { weights, .. } = self.compute(task)? else { bail!("the trainer gave no weights") };
+        self.lineage.steps.push(LoggedStep { step, config, batch, weights });
+        self.report.weights = Some(weights);
+        if weights != logged {
+            self.differ(format!("step {step}: the logged weights are {logged}, the rebuilt ones {weights}"));
+        }
+        Ok(())
+    }
+
+    /// The task's result under the overrides.
+    fn compute(&mut self, task: Task) -> Result<Event> {
+        let service = match task.queue() {
+            Queue::Reward(_) => &mut self.replay.reward,
+            Queue::Trainer => self.replay.trainer.as_mut().context("there is no trainer")?,
+            _ => &mut self.replay.advantage,
+        };
+        let config = self.last.config_version_at(task.round().step);
+        let assignment = self.last.assignment(task, config, &self.replay.folder);
+        let job = Job { assignment: &assignment, blobs: &self.blobs, cancelled: &AtomicBool::new(false) };
+        service.handle(&job)?.pop().context("the service gave no result")
+    }
+
+    fn differ(&mut self, difference: String) {
+        self.report.first_difference.get_or_insert(difference);
+    }
+}
+
+fn describe(verdict: &Verdict) -> String {
+    verdict.score.map_or(verdict.reason.name().to_owned(), |score| format!("{} ({score})", verdict.reason.name()))
+}

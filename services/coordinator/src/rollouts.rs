@@ -1,0 +1,77 @@
+//! The logged responses, decoded, with what they earned.
+
+use crate::read_log;
+use anyhow::{Result, bail};
+use reroll_journal::FileBlobs;
+use reroll_protocol::*;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use std::ops::Range;
+
+#[derive(Serialize)]
+pub struct Rollout<'a> {
+    pub step: Step,
+    pub policy: PolicyVersion,
+    pub group: u32,
+    pub sample: usize,
+    pub row_id: &'a str,
+    pub domain: &'a str,
+    pub tag: &'a str,
+    pub prompt: &'a str,
+    pub response: &'a str,
+    pub finish: Finish,
+    pub ground_truth: &'a str,
+    pub score: Option<f64>,
+    pub verdict: Reason,
+    /// The mean over the response's tokens.
+    pub advantage: f32,
+    /// False when a mask drops the row from the policy loss.
+    pub kept: bool,
+    pub prompt_ids: &'a [u32],
+    pub response_ids: &'a [u32],
+    pub columns: &'a Map<String, Value>,
+}
+
+/// Visits the responses of each step in `steps` that has its batch, in sample order.
+pub fn for_each_rollout(folder: &RunFolder, steps: Range<Step>, mut visit: impl FnMut(Rollout<'_>) -> Result<()>) -> Result<()> {
+    let blobs = FileBlobs(folder.clone());
+    let folded = read_log(folder, |state, record| {
+        let (Some(state), Event::AdvantagesComputed { step, batch, .. }) = (state, &record.event) else { return Ok(()) };
+        if !steps.contains(step) {
+            return Ok(());
+        }
+        let Some(Task::Advantages { groups, .. }) = state.closing_task(Round::train(*step)) else {
+            bail!("the batch of step {step} is out of turn");
+        };
+        for trained in get_blob::<Batch>(&blobs, *batch)?.groups {
+            let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
+                bail!("the batch of step {step} holds a group that was never scored");
+            };
+            let Group { prompt, policy, responses } = get_blob(&blobs, trained.group)?;
+            for (sample, ((response, row), verdict)) in responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate() {
+                visit(Rollout {
+                    step: *step,
+                    policy,
+                    group: prompt.index,
+                    sample,
+                    row_id: &prompt.row_id,
+                    domain: &prompt.domain,
+                    tag: &prompt.tag,
+                    prompt: &prompt.text,
+                    response: &response.text,
+                    finish: response.finish,
+                    ground_truth: &prompt.ground_truth,
+                    score: verdict.score,
+                    verdict: verdict.reason,
+                    advantage: row.advantages.mean(),
+                    kept: row.kept,
+                    prompt_ids: &prompt.ids,
+                    response_ids: &response.ids,
+                    columns: &prompt.columns,
+                })?;
+            }
+        }
+        Ok(())
+    });
+    folded?.whole().map(drop)
+}

@@ -1,0 +1,29 @@
+//! Keeps a faulty worker from logging anything but the answer to its own task.
+
+use reroll_protocol::{Event, Task};
+
+/// Whether the last event is the task's result, and those before it are remarks that it allows.
+pub fn is_answer(task: &Task, events: &[Event]) -> bool {
+    let Some((result, remarks)) = events.split_last() else { return false };
+    let allowed = |remark: &Event| match remark {
+        Event::Rebased { .. } => task.lineage().is_some(),
+        Event::TaskFailed { .. } => matches!(task, Task::Score { .. }),
+        _ => false,
+    };
+    let asked = task.round();
+    let is_result = match (task, result) {
+        (Task::Sample { .. }, Event::PromptsSampled { round, shards, .. }) => *round == asked && !shards.is_empty(),
+        (Task::Generate { shard: asked_shard, policy: asked_policy, .. }, Event::GroupsGenerated { round, shard, policy, .. }) => {
+            (*round, shard, *policy) == (asked, asked_shard, asked_policy.version)
+        }
+        (Task::Score { group: asked_group, .. }, Event::GroupScored { round, group, .. }) => (*round, *group) == (asked, asked_group.index),
+        (Task::LogProbs { shard: asked_shard, .. }, Event::LogProbsComputed { shard, .. }) => shard == asked_shard,
+        (Task::Advantages { .. }, Event::AdvantagesComputed { .. })
+        | (Task::Evaluate { .. }, Event::Evaluated { .. })
+        | (Task::Train { .. }, Event::StepTrained { .. })
+        | (Task::Publish { .. }, Event::WeightsPublished { .. })
+        | (Task::Checkpoint { .. }, Event::CheckpointSaved(_)) => true,
+        _ => false,
+    };
+    is_result && result.step() == Some(asked.step) && remarks.iter().all(allowed)
+}

@@ -1,0 +1,229 @@
+//! The shell around the state machine. Each turn takes what has arrived, logs its events with one
+//! flush, and only then answers and hands out what is pending.
+
+mod answers;
+mod requests;
+
+use crate::dispatch::Dispatcher;
+use crate::{Answer, Command, Control, State, Store, Waiting};
+use anyhow::{Context, Result};
+use futures::{FutureExt, StreamExt};
+use reroll_bus::{Bus, Incoming, message};
+use reroll_protocol::*;
+use std::{sync::Arc, time::Duration};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_REPORT: u64 = 5;
+const REQUESTS_PER_FLUSH_MAX: usize = 1024;
+
+/// For the terminal.
+#[derive(Debug)]
+pub enum Update {
+    /// The record is durable. `setup` is that of the step in training.
+    Logged { record: Box<Record>, setup: Arc<Setup>, steps_planned: Step },
+    Waiting(Vec<Waiting>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Finished,
+    Stopped,
+}
+
+pub struct Coordinator<S> {
+    state: State,
+    store: S,
+    bus: Arc<dyn Bus>,
+    updates: mpsc::UnboundedSender<Update>,
+    dispatcher: Dispatcher,
+    turn: Turn,
+    /// How often in a row rollout workers have missed weights that were just published.
+    weight_misses: u32,
+}
+
+/// What one turn has decided. The state already includes the records; nothing has left the process.
+#[derive(Default)]
+struct Turn {
+    records: Vec<Record>,
+    replies: Vec<(String, Reply)>,
+    answers: Vec<(oneshot::Sender<Answer>, Answer)>,
+    /// The pending tasks may have changed.
+    resync: bool,
+    failure: Option<Failure>,
+}
+
+/// Tickets go out beside the main loop, so that a broker that is down cannot hold it up.
+type Outbox = mpsc::UnboundedSender<(Queue, Vec<bytes::Bytes>)>;
+
+/// Whether a coordinator answers for this run on the bus. The lease guards one folder, but a copy of
+/// that folder has the same run id.
+pub async fn is_coordinated(bus: &dyn Bus, run: &RunId) -> bool {
+    let probe = Request { worker: WorkerId::default(), task: TaskId::default(), action: Action::Heartbeat };
+    bus.request(run.result_subject(), message(&probe), Duration::from_secs(1)).await.is_ok()
+}
+
+impl<S: Store> Coordinator<S> {
+    /// `state` is the fold of what `store` holds.
+    pub fn new(state: State, store: S, bus: Arc<dyn Bus>, updates: mpsc::UnboundedSender<Update>) -> Self {
+        let turn = Turn { resync: true, ..Turn::default() };
+        Self { state, store, bus, updates, dispatcher: Dispatcher::default(), turn, weight_misses: 0 }
+    }
+
+    /// Runs until the run finishes, is stopped or cannot go on. It may be dropped at any point.
+    pub async fn run(mut self, controls: mpsc::Receiver<Control>) -> Result<Ending> {
+        let (outbox, mut outgoing) = mpsc::unbounded_channel();
+        let bus = self.bus.clone();
+        let publish = async {
+            while let Some((queue, tickets)) = outgoing.recv().await {
+                // The dispatcher notices tickets that never arrive.
+                let _ = bus.enqueue(&queue, tickets).await;
+                let _ = bus.publish(DEMAND_SUBJECT.to_owned(), message(&queue)).await;
+            }
+        };
+        let ending = tokio::select! {
+            biased;
+            ending = self.serve(controls, &outbox) => ending?,
+            () = publish => unreachable!("the outbox outlives this select"),
+        };
+        self.store.close().await?;
+        Ok(ending)
+    }
+
+    async fn serve(&mut self, mut controls: mpsc::Receiver<Control>, outbox: &Outbox) -> Result<Ending> {
+        let mut requests = self.bus.subscribe(self.state.run().result_subject()).await?;
+        let mut presences = self.bus.subscribe(PRESENCE_SUBJECT.to_owned()).await?;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut tick_count = 0;
+        loop {
+            if let Some(ending) = self.commit(outbox).await? {
+                return Ok(ending);
+            }
+            tokio::select! {
+                biased;
+                Some(control) = controls.recv() => self.on_control(control)?,
+                _ = ticks.tick() => {
+                    // Heartbeats that waited during a slow flush count before anything expires.
+                    self.drain(&mut requests).await?;
+                    self.on_tick(tick_count, outbox)?;
+                    tick_count += 1;
+                }
+                request = requests.next() => {
+                    self.on_request(request.context("the bus has closed")?).await?;
+                    self.drain(&mut requests).await?;
+                }
+                Some(incoming) = presences.next() => {
+                    if let Ok(presence) = decode(&incoming.message) {
+                        self.dispatcher.saw(presence, Instant::now());
+                    }
+                }
+            }
+        }
+    }
+
+    async fn drain(&mut self, requests: &mut (impl StreamExt<Item = Incoming> + Unpin)) -> Result<()> {
+        for _ in 0..REQUESTS_PER_FLUSH_MAX {
+            let Some(Some(request)) = requests.next().now_or_never() else { break };
+            self.on_request(request).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, outbox: &Outbox) -> Result<Option<Ending>> {
+        while self.turn.resync && let Some(event) = self.state.due() {
+            self.stage(event, None)?;
+        }
+        let Turn { records, replies, answers, resync, failure } = std::mem::take(&mut self.turn);
+        if !records.is_empty() {
+            self.store.append(&records, &self.state).await?;
+        }
+        for record in records {
+            let (setup, steps_planned) = (self.state.setup().clone(), self.state.steps_planned());
+            let _ = self.updates.send(Update::Logged { record: Box::new(record), setup, steps_planned });
+        }
+        for (reply_to, reply) in replies {
+            // A worker that gets no reply asks again, or its task is reissued.
+            let _ = self.bus.publish(reply_to, message(&reply)).await;
+        }
+        for (client, answer) in answers {
+            let _ = client.send(answer);
+        }
+        if let Some(failure) = failure {
+            return Err(failure.into());
+        }
+        if resync {
+            self.dispatcher.sync(self.state.run(), self.state.pending(), Instant::now());
+            self.publish_tickets(outbox);
+        }
+        let finished = self.state.is_finished().then_some(Ending::Finished);
+        Ok(finished.or(self.state.is_stopped().then_some(Ending::Stopped)))
+    }
+
+    fn stage(&mut self, event: Event, work: Option<Work>) -> Result<()> {
+        let record = Record { time_ms: self.store.now_ms(), event, work };
+        self.state.apply(&record).context("a result contradicts the log")?;
+        self.turn.resync |= match &record.event {
+            // A step may have thousands of these, and only the last leads to a new task.
+            Event::GroupScored { round, .. } => !self.state.awaits_scores(*round),
+            _ => true,
+        };
+        self.turn.records.push(record);
+        Ok(())
+    }
+
+    fn publish_tickets(&mut self, outbox: &Outbox) {
+        if self.state.is_halted() {
+            return;
+        }
+        for (queue, ids) in self.dispatcher.tickets(Instant::now()) {
+            let ticket = |task| message(&Ticket { run: self.state.run().clone(), task });
+            let _ = outbox.send((queue, ids.into_iter().map(ticket).collect()));
+        }
+    }
+
+    fn on_tick(&mut self, count: u64, outbox: &Outbox) -> Result<()> {
+        for setback in self.dispatcher.expire(self.state.config(), Instant::now()) {
+            self.on_setback(setback)?;
+        }
+        self.publish_tickets(outbox);
+        if !count.is_multiple_of(TICKS_PER_REPORT) {
+            return Ok(());
+        }
+        let waiting = self.waiting();
+        for unserved in waiting.iter().filter(|waiting| waiting.workers == 0) {
+            // No tickets: this only repeats the demand, for reward workers that have just started.
+            let _ = unserved.domain.clone().map(|domain| outbox.send((Queue::Reward(domain), Vec::new())));
+        }
+        let _ = self.updates.send(Update::Waiting(waiting));
+        for (queue, depth) in self.dispatcher.depths() {
+            metrics::gauge!("reroll_pending_tasks", "queue" => queue.to_string()).set(depth as f64);
+        }
+        metrics::gauge!("reroll_steps_done").set(self.state.steps_done().0 as f64);
+        Ok(())
+    }
+
+    fn waiting(&self) -> Vec<Waiting> {
+        let mut waiting = self.dispatcher.waiting(Instant::now());
+        waiting.retain(|waiting| waiting.worker.is_some() || !self.state.is_halted());
+        waiting
+    }
+
+    fn on_control(&mut self, Control { command, client }: Control) -> Result<()> {
+        let answer = match command {
+            None => Answer::Waiting(self.waiting()),
+            Some(command) => {
+                if matches!(command, Command::Resume | Command::Stop) {
+                    self.dispatcher.forgive();
+                    self.weight_misses = 0;
+                }
+                let (event, answer) = command.decide(&self.state);
+                event.map_or(Ok(()), |event| self.stage(event, None))?;
+                answer
+            }
+        };
+        self.turn.answers.push((client, answer));
+        Ok(())
+    }
+}

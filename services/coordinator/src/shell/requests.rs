@@ -1,0 +1,128 @@
+//! Claims, heartbeats and reports from workers.
+
+use super::{Coordinator, answers::is_answer};
+use crate::dispatch::Setback;
+use crate::{Store, state::Pending};
+use anyhow::Result;
+use reroll_bus::Incoming;
+use reroll_protocol::*;
+use tokio::time::Instant;
+
+const HEARTBEATS_PER_TIMEOUT: f64 = 5.0;
+const HEARTBEAT_MS_MAX: u64 = 2000;
+
+impl<S: Store> Coordinator<S> {
+    pub(super) async fn on_request(&mut self, incoming: Incoming) -> Result<()> {
+        let (Ok(request), Some(reply_to)) = (decode(&incoming.message), incoming.reply_to) else {
+            return Ok(());
+        };
+        let Request { worker, task: id, action } = request;
+        let now = Instant::now();
+        let reply = match action {
+            Action::Claim if !self.state.is_halted() => self.on_claim(&id, &worker).await?,
+            Action::Claim | Action::Release => {
+                self.dispatcher.release(&id, &worker, now);
+                Reply::Dropped
+            }
+            Action::Heartbeat if self.dispatcher.heartbeat(&id, &worker, now) => Reply::Accepted,
+            Action::Heartbeat => Reply::Dropped,
+            Action::Report { outcome: Ok(events), seconds } => self.on_result(Work { task: id, worker, seconds }, events)?,
+            Action::Report { outcome: Err(failure), .. } => self.on_failure(&id, &worker, failure)?,
+        };
+        self.turn.replies.push((reply_to, reply));
+        Ok(())
+    }
+
+    async fn on_claim(&mut self, id: &TaskId, worker: &WorkerId) -> Result<Reply> {
+        let granted = self.dispatcher.claim(id, worker, Instant::now());
+        let Some(Pending { task, config }) = self.dispatcher.get(id).filter(|_| granted).cloned() else {
+            return Ok(Reply::Dropped);
+        };
+        let assignment = self.state.assignment(task, config, self.store.folder());
+        let bytes = encode(&assignment);
+        let assignment = if bytes.len() <= CHUNK_BYTES_MAX {
+            Delivery::Inline(Box::new(assignment))
+        } else {
+            Delivery::Blob(self.store.put_blob(bytes).await?)
+        };
+        let heartbeat_ms = (self.state.config().worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
+        Ok(Reply::Assigned { assignment, heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX) })
+    }
+
+    /// The first result for a pending id counts, whoever holds the task.
+    fn on_result(&mut self, work: Work, mut events: Vec<Event>) -> Result<Reply> {
+        let Some(pending) = self.dispatcher.get(&work.task) else { return Ok(Reply::Dropped) };
+        if !is_answer(&pending.task, &events) {
+            let failure = Failure::transient("its result does not answer the task");
+            return self.on_failure(&work.task, &work.worker, failure);
+        }
+        self.dispatcher.finish(&work.task, Instant::now());
+        let mut result = events.pop().expect("an answer has an event");
+        match &mut result {
+            Event::GroupScored { verdicts, .. } => {
+                let unusable = verdicts.iter_mut().filter(|verdict| !verdict.score.is_some_and(f64::is_finite));
+                unusable.for_each(|verdict| *verdict = Verdict::GRADER_ERROR);
+            }
+            Event::GroupsGenerated { .. } => self.weight_misses = 0,
+            _ => {}
+        }
+        events.into_iter().try_for_each(|event| self.stage(event, None))?;
+        self.stage(result, Some(work))?;
+        Ok(Reply::Accepted)
+    }
+
+    /// Only the holder's failure counts: a worker that was given up on may fail for that very reason.
+    fn on_failure(&mut self, id: &TaskId, worker: &WorkerId, failure: Failure) -> Result<Reply> {
+        let held = self.dispatcher.holds(id, worker);
+        let Some(Pending { task, .. }) = self.dispatcher.get(id).filter(|_| held).cloned() else {
+            return Ok(Reply::Dropped);
+        };
+        let checkpoint = task.lineage().and_then(|lineage| lineage.checkpoint.as_ref());
+        let reason = failure.message.clone();
+        match (failure.kind, &task, checkpoint) {
+            (FailureKind::Invalid | FailureKind::Fatal, ..) => {
+                self.turn.failure = Some(Failure::new(failure.kind, format!("cannot {task}: {reason}")));
+            }
+            (FailureKind::WeightsMissing, Task::Generate { policy, .. }, _) => {
+                self.dispatcher.finish(id, Instant::now());
+                self.on_weights_missing(policy.version, reason)?;
+            }
+            (FailureKind::CheckpointDamaged, _, Some(checkpoint)) => {
+                self.dispatcher.finish(id, Instant::now());
+                self.stage(Event::CheckpointLost { policy: checkpoint.policy.version, reason }, None)?;
+            }
+            _ => {
+                let setback = self.dispatcher.fail(id, format!("worker {worker}: {reason}"), Instant::now());
+                setback.map_or(Ok(()), |setback| self.on_setback(setback))?;
+            }
+        }
+        Ok(Reply::Accepted)
+    }
+
+    fn on_weights_missing(&mut self, policy: PolicyVersion, reason: String) -> Result<()> {
+        self.turn.resync = true;
+        if self.state.has_lost(policy) {
+            return Ok(());
+        }
+        self.weight_misses += 1;
+        self.stage(Event::WeightsLost { policy, reason: reason.clone() }, None)?;
+        if self.weight_misses > self.state.config().max_task_attempts {
+            self.pause(format!("rollout workers keep missing what the trainer publishes: {reason}"))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_setback(&mut self, Setback { task, reason, attempts }: Setback) -> Result<()> {
+        let (step, service) = (task.round().step, task.queue().service());
+        metrics::counter!("reroll_task_failures_total", "service" => service).increment(1);
+        self.stage(Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() }, None)?;
+        if attempts >= self.state.config().max_task_attempts {
+            self.pause(format!("the {service} service failed {attempts} times to {task}: {reason}"))?;
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, reason: String) -> Result<()> {
+        if self.state.is_halted() { Ok(()) } else { self.stage(Event::Paused { reason }, None) }
+    }
+}

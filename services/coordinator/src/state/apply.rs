@@ -1,0 +1,191 @@
+//! How each event changes the state. An event that contradicts the ones before it is an error, both
+//! before it is logged and when it is read.
+
+use super::{Progress, Schedule, State, Stop};
+use anyhow::{Context, Result, bail, ensure};
+use reroll_protocol::*;
+
+/// Recovery retrains at most this much.
+const CHECKPOINT_AGE_MAX_MS: u64 = 30 * 60 * 1000;
+
+impl State {
+    /// The state after a log's first record.
+    pub fn start(record: &Record) -> Result<Self> {
+        let Event::RunStarted { run, setup, threads } = &record.event else {
+            bail!("the log does not begin with RunStarted");
+        };
+        let mut state = Self {
+            run: run.clone(),
+            started_ms: record.time_ms,
+            threads: *threads,
+            launch: setup.config.clone(),
+            parent: None,
+            schedule: Schedule::new((**setup).clone()),
+            next_step: Step(0),
+            rounds: Default::default(),
+            cursors: Cursors::new(),
+            carry: Carry::default(),
+            trained: Vec::new(),
+            last_validated: None,
+            checkpoints: Vec::new(),
+            checkpointed_ms: record.time_ms,
+            trained_ms: record.time_ms,
+            checkpoint_overdue: false,
+            lost_weights: Default::default(),
+            weight_losses: 0,
+            paused: None,
+            last_failure: String::new(),
+            stop: None,
+            finished: false,
+        };
+        state.open_rounds();
+        Ok(state)
+    }
+
+    pub fn apply(&mut self, record: &Record) -> Result<()> {
+        match &record.event {
+            Event::RunStarted { .. } => bail!("the run has started before"),
+            Event::ConfigChanged { first_step, source, changes, inputs } => {
+                ensure!(*first_step >= self.next_step || *source == ChangeSource::Fork, "its first step has begun");
+                self.schedule.change(*first_step, changes, inputs.as_deref())?;
+                if *source == ChangeSource::Launch {
+                    self.launch = self.launch.with_changes(changes)?;
+                }
+                self.finished &= self.is_at_end();
+            }
+            Event::InputsMoved { inputs } => self.schedule.relocate(inputs),
+            Event::Forked { parent, step, launch } => {
+                self.parent = Some((parent.clone(), *step));
+                self.launch = (**launch).clone();
+            }
+
+            Event::PromptsSampled { round, shards, cursors } => {
+                self.round(*round)?.sampled(shards)?;
+                if round.split == Split::Train {
+                    self.cursors = cursors.clone();
+                }
+            }
+            Event::GroupsGenerated { round, shard, groups, .. } => self.round(*round)?.generated(*shard, groups)?,
+            Event::GroupScored { round, group, verdicts } => self.round(*round)?.scored(*group, verdicts)?,
+            Event::LogProbsComputed { step, shard, blobs } => self.round(Round::train(*step))?.referenced(*shard, blobs)?,
+            Event::AdvantagesComputed { step, batch, carry, .. } => {
+                let progress = self.round(Round::train(*step))?;
+                ensure!(progress.is_scored(), "its step has groups without a score");
+                ensure!(progress.batch.replace(*batch).is_none(), "its step has a batch already");
+                self.carry = carry.clone();
+            }
+            Event::StepTrained { step, weights, .. } => self.step_trained(*step, *weights, record.time_ms)?,
+            Event::Evaluated { step, .. } => {
+                self.rounds.remove(&Round::validation(*step));
+                self.last_validated = Some(*step);
+            }
+
+            Event::CheckpointSaved(checkpoint) => self.checkpoint_saved(checkpoint, record.time_ms)?,
+            Event::CheckpointLost { policy, .. } => self.checkpoints.retain(|kept| kept.policy.version != *policy),
+            Event::WeightsLost { policy, .. } => {
+                self.lost_weights.insert(*policy);
+                self.weight_losses += 1;
+            }
+            Event::WeightsPublished { .. } => self.lost_weights.clear(),
+            Event::Rebased { policies } => self.rebased(policies)?,
+            Event::TaskFailed { reason, .. } => self.last_failure = reason.clone(),
+
+            Event::Paused { reason } => (self.paused, self.stop) = (Some(reason.clone()), None),
+            Event::Resumed {} => self.resumed(),
+            Event::StopRequested {} => {
+                // An update cannot be undone, so one that may be running is awaited.
+                let training = self.paused.is_none() && self.is_ready_to_train();
+                self.stop = Some(Stop::AfterSteps(Step(self.steps_done().0 + u64::from(training))));
+            }
+            Event::Stopped {} => self.stop = Some(Stop::Done),
+            Event::RunFinished { .. } => (self.finished, self.stop, self.paused) = (true, None, None),
+        }
+        self.open_rounds();
+        Ok(())
+    }
+
+    fn round(&mut self, round: Round) -> Result<&mut Progress> {
+        self.rounds.get_mut(&round).with_context(|| format!("{round} is not under way"))
+    }
+
+    fn step_trained(&mut self, step: Step, weights: Digest, time_ms: u64) -> Result<()> {
+        ensure!(step == self.steps_done(), "step {} is the next to train", self.steps_done());
+        let progress = self.round(Round::train(step))?;
+        let (config, batch) = (progress.config, progress.batch.context("its step has no batch")?);
+        self.trained.push(LoggedStep { step, config, batch, weights });
+        self.rounds.retain(|round, _| round.step > step);
+        self.lost_weights.clear();
+        // Due now if one more step as long as this one would pass the limit.
+        let step_ms = time_ms.saturating_sub(self.trained_ms);
+        self.checkpoint_overdue = time_ms.saturating_sub(self.checkpointed_ms) + step_ms >= CHECKPOINT_AGE_MAX_MS;
+        self.trained_ms = time_ms;
+        Ok(())
+    }
+
+    fn checkpoint_saved(&mut self, checkpoint: &Checkpoint, time_ms: u64) -> Result<()> {
+        ensure!(checkpoint.policy == self.head(), "it does not hold the latest weights");
+        self.checkpoints.push(checkpoint.clone());
+        let keep = self.config().max_ckpt_to_keep;
+        if keep > 0 {
+            self.checkpoints.drain(..self.checkpoints.len().saturating_sub(keep));
+        }
+        self.checkpointed_ms = time_ms;
+        self.lost_weights.clear();
+        Ok(())
+    }
+
+    fn rebased(&mut self, policies: &[Policy]) -> Result<()> {
+        for policy in policies {
+            let Some(step) = policy.version.0.checked_sub(1) else { continue };
+            self.trained.get_mut(step as usize).context("it names an untrained step")?.weights = policy.digest;
+        }
+        Ok(())
+    }
+
+    fn resumed(&mut self) {
+        (self.paused, self.stop) = (None, None);
+        for progress in self.rounds.values_mut().filter(|progress| progress.overmasked().is_some()) {
+            progress.reopen_failed_groups();
+        }
+    }
+
+    /// Opening a round fixes its config, so none opens while the user may be changing settings.
+    fn open_rounds(&mut self) {
+        if self.paused.is_some() || self.stop.is_some() {
+            return;
+        }
+        let done = self.steps_done();
+        if self.may_begin(self.next_step) {
+            self.open(Round::train(self.next_step));
+            self.next_step = self.next_step.next();
+        }
+        if self.is_validation_due() && !self.rounds.contains_key(&Round::validation(done)) {
+            self.open(Round::validation(done));
+        }
+    }
+
+    fn open(&mut self, round: Round) {
+        self.rounds.insert(round, Progress::new(self.schedule.version_at(round.step)));
+    }
+
+    /// A step needs its policy, and the data cursors that the step before it leaves.
+    fn may_begin(&self, step: Step) -> bool {
+        let config = &self.setup_at(step).config;
+        let previous = step.0.checked_sub(1).and_then(|step| self.rounds.get(&Round::train(Step(step))));
+        step.0 < config.max_steps
+            && step.0 <= self.steps_done().0 + config.staleness()
+            && previous.is_none_or(|progress| progress.shards.is_some())
+    }
+
+    pub(super) fn is_validation_due(&self) -> bool {
+        let done = self.steps_done();
+        let setup = self.setup_at(done);
+        !setup.inputs.validation.is_empty()
+            && self.last_validated != Some(done)
+            && (done.0.is_multiple_of(setup.config.eval_steps) || self.is_at_end())
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        self.steps_done() == self.next_step && self.next_step.0 >= self.config().max_steps
+    }
+}

@@ -1,0 +1,46 @@
+//! Folds a stored log into a [`State`].
+
+use super::State;
+use anyhow::{Context, Result};
+use reroll_journal::{Head, Reader};
+use reroll_protocol::{Record, RunFolder};
+
+/// A log as far as it could be read.
+pub struct Folded {
+    pub state: State,
+    pub head: Head,
+    /// What cut the reading short.
+    pub damage: Option<anyhow::Error>,
+}
+
+impl Folded {
+    pub fn whole(self) -> Result<(State, Head)> {
+        self.damage.map_or(Ok((self.state, self.head)), Err)
+    }
+}
+
+/// Shows each record to `visit` beside the state before it; the first has none.
+pub fn read_log(
+    folder: &RunFolder,
+    mut visit: impl FnMut(Option<&State>, &Record) -> Result<()>,
+) -> Result<Folded> {
+    let mut reader = Reader::open(folder)?;
+    let mut state: Option<State> = None;
+    let end = reader.read(|seq, record| {
+        visit(state.as_ref(), &record)?;
+        let folded = match &mut state {
+            Some(state) => state.apply(&record),
+            None => State::start(&record).map(|first| state = Some(first)),
+        };
+        folded.with_context(|| format!("event {seq} of {} contradicts those before it", folder.0.display()))
+    });
+    match (state, end) {
+        (Some(state), end) => Ok(Folded { state, head: reader.head(), damage: end.err() }),
+        (None, Err(error)) => Err(error),
+        (None, Ok(())) => anyhow::bail!("the log of {} is empty", folder.0.display()),
+    }
+}
+
+pub fn load_state(folder: &RunFolder) -> Result<Folded> {
+    read_log(folder, |_, _| Ok(()))
+}

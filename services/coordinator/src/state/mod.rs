@@ -1,0 +1,200 @@
+//! The run as a pure state machine: [`State::apply`] folds an event in, and [`State::pending`] says
+//! what is left to do. There is no clock, I/O or randomness here, and no separate path for resuming.
+
+mod apply;
+mod load;
+mod pending;
+mod round;
+mod schedule;
+
+pub use load::{Folded, load_state, read_log};
+pub use pending::Pending;
+
+use reroll_config::{Changes, Config};
+use reroll_protocol::*;
+use round::Progress;
+use schedule::Schedule;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct State {
+    run: RunId,
+    started_ms: u64,
+    threads: usize,
+    /// The config of the last launch, without the changes made by `set`.
+    launch: Config,
+    parent: Option<(RunId, Step)>,
+    schedule: Schedule,
+
+    /// The first step that has not begun.
+    next_step: Step,
+    rounds: BTreeMap<Round, Progress>,
+    cursors: Cursors,
+    carry: Carry,
+    trained: Vec<LoggedStep>,
+    last_validated: Option<Step>,
+
+    /// Those that are kept, oldest first.
+    checkpoints: Vec<Checkpoint>,
+    checkpointed_ms: u64,
+    trained_ms: u64,
+    checkpoint_overdue: bool,
+    lost_weights: BTreeSet<PolicyVersion>,
+    weight_losses: u64,
+
+    paused: Option<String>,
+    /// Why the latest task failed, to explain a pause.
+    last_failure: String,
+    stop: Option<Stop>,
+    finished: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stop {
+    AfterSteps(Step),
+    Done,
+}
+
+impl State {
+    pub fn run(&self) -> &RunId {
+        &self.run
+    }
+
+    pub(crate) fn launch(&self) -> &Config {
+        &self.launch
+    }
+
+    pub(crate) fn parent(&self) -> Option<&(RunId, Step)> {
+        self.parent.as_ref()
+    }
+
+    /// The number of steps trained, which is also the next step to train.
+    pub fn steps_done(&self) -> Step {
+        Step(self.trained.len() as u64)
+    }
+
+    /// The step at which a change of settings would take effect.
+    pub fn next_step(&self) -> Step {
+        self.next_step
+    }
+
+    /// The number of steps that the run will have when it finishes.
+    pub fn steps_planned(&self) -> Step {
+        self.schedule.end(self.next_step)
+    }
+
+    pub fn setup_at(&self, step: Step) -> &Setup {
+        self.schedule.at(step)
+    }
+
+    pub(crate) fn setups_from(&self, step: Step) -> impl Iterator<Item = (Step, &Setup)> {
+        self.schedule.spans_from(step)
+    }
+
+    /// The setup of the step in training.
+    pub fn setup(&self) -> &Arc<Setup> {
+        self.schedule.get(self.schedule.version_at(self.steps_done()))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.setup().config
+    }
+
+    /// The latest policy.
+    pub fn head(&self) -> Policy {
+        self.policy(self.steps_done().policy())
+    }
+
+    fn policy(&self, version: PolicyVersion) -> Policy {
+        match version.0.checked_sub(1) {
+            Some(step) => self.trained[step as usize].policy(),
+            None => Policy { version, digest: self.setup_at(Step(0)).inputs.model.digest() },
+        }
+    }
+
+    /// The policies that a rollout may still ask for.
+    pub(crate) fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
+        let head = self.steps_done().0;
+        let oldest = head.saturating_sub(self.config().staleness());
+        (oldest..=head).map(|version| self.policy(PolicyVersion(version)))
+    }
+
+    pub fn checkpoints(&self) -> &[Checkpoint] {
+        &self.checkpoints
+    }
+
+    /// The ways to rebuild the state after `steps` steps, shortest first. The last one starts from
+    /// the initial model.
+    pub fn lineages(&self, steps: Step) -> impl Iterator<Item = Lineage> {
+        let usable = self.checkpoints.iter().rev().filter(move |c| c.policy.version <= steps.policy());
+        usable.map(Some).chain([None]).map(move |checkpoint| {
+            let first = checkpoint.map_or(0, |checkpoint| checkpoint.policy.version.0 as usize);
+            Lineage {
+                initial: self.policy(PolicyVersion(0)),
+                checkpoint: checkpoint.cloned(),
+                steps: self.trained[first..steps.0 as usize].to_vec(),
+            }
+        })
+    }
+
+    pub fn paused(&self) -> Option<&str> {
+        self.paused.as_deref()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        matches!(self.stop, Some(Stop::AfterSteps(_)))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop == Some(Stop::Done)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.finished || self.stop.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Whether new tasks are held back. Those that are running may still report.
+    pub(crate) fn is_halted(&self) -> bool {
+        self.paused.is_some() && !self.is_stopping()
+    }
+
+    pub(crate) fn last_trained_ms(&self) -> u64 {
+        self.trained_ms
+    }
+
+    pub(crate) fn has_lost(&self, policy: PolicyVersion) -> bool {
+        self.lost_weights.contains(&policy)
+    }
+
+    pub(crate) fn awaits_scores(&self, round: Round) -> bool {
+        self.rounds.get(&round).is_some_and(Progress::awaits_scores)
+    }
+
+    pub fn assignment(&self, task: Task, config_version: ConfigVersion, folder: &RunFolder) -> Assignment {
+        let logged = task.lineage().into_iter().flat_map(|lineage| &lineage.steps);
+        let versions = logged.map(|step| step.config).chain([config_version]);
+        Assignment {
+            run: self.run.clone(),
+            setups: versions.map(|version| (version, self.schedule.get(version).clone())).collect(),
+            threads: self.schedule.get(config_version).config.threads.unwrap_or(self.threads),
+            task,
+            config_version,
+            folder: folder.clone(),
+            started_ms: self.started_ms,
+        }
+    }
+
+    /// Changes the settings of past steps, to ask what would have been.
+    pub(crate) fn suppose(&mut self, first: Step, changes: &Changes) -> anyhow::Result<()> {
+        self.schedule.change(first, changes, None)
+    }
+
+    pub fn config_version_at(&self, step: Step) -> ConfigVersion {
+        self.schedule.version_at(step)
+    }
+}

@@ -1,0 +1,144 @@
+//! What is left to do: the tasks whose results the log lacks.
+
+use super::{Progress, State, Stop};
+use reroll_protocol::*;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pending {
+    pub task: Task,
+    pub config: ConfigVersion,
+}
+
+impl State {
+    /// Oldest round first.
+    pub fn pending(&self) -> Vec<Pending> {
+        if self.finished || self.is_stopped() {
+            return Vec::new();
+        }
+        let config = self.schedule.version_at(self.steps_done());
+        let mut pending = Vec::from_iter(self.trainer_task().map(|task| Pending { task, config }));
+        if self.stop.is_none() {
+            for (round, progress) in &self.rounds {
+                let tasks = self.round_tasks(*round, progress).into_iter();
+                pending.extend(tasks.map(|task| Pending { task, config: progress.config }));
+            }
+        }
+        pending
+    }
+
+    /// An event that follows from the state alone, for the shell to log.
+    pub(crate) fn due(&self) -> Option<Event> {
+        if self.finished || self.is_stopped() {
+            return None;
+        }
+        if self.is_stopping() {
+            return self.trainer_task().is_none().then_some(Event::Stopped {});
+        }
+        if self.paused.is_some() {
+            return None;
+        }
+        if self.is_at_end() && self.rounds.is_empty() && !self.is_checkpoint_due() {
+            return Some(Event::RunFinished { steps: self.steps_done() });
+        }
+        self.rounds.iter().find_map(|(round, progress)| {
+            let (errors, all) = progress.overmasked()?;
+            let cause = &self.last_failure;
+            let reason = format!("the grader failed on {errors} of {all} responses in {round}: {cause}");
+            Some(Event::Paused { reason })
+        })
+    }
+
+    /// At most one at a time, since each moves the same state.
+    fn trainer_task(&self) -> Option<Task> {
+        let step = self.steps_done();
+        let lineage = || self.lineages(step).next().expect("the initial model is always a start");
+        if self.is_checkpoint_due() {
+            return Some(Task::Checkpoint { lineage: lineage() });
+        }
+        if self.stop == Some(Stop::AfterSteps(step)) {
+            return None;
+        }
+        if self.is_ready_to_train() {
+            let batch = self.rounds[&Round::train(step)].batch?;
+            return Some(Task::Train { step, lineage: lineage(), batch });
+        }
+        (!self.lost_weights.is_empty()).then(|| Task::Publish { lineage: lineage(), loss: self.weight_losses })
+    }
+
+    fn is_checkpoint_due(&self) -> bool {
+        let done = self.steps_done();
+        let Some(last) = self.trained.last() else { return false };
+        let saved = self.checkpoints.last().is_some_and(|kept| kept.policy.version == done.policy());
+        !saved
+            && (done.0.is_multiple_of(self.schedule.get(last.config).config.save_steps)
+                || self.checkpoint_overdue
+                || self.is_at_end()
+                || self.stop == Some(Stop::AfterSteps(done)))
+    }
+
+    /// Training waits for the validation and the checkpoint of the policy that it replaces.
+    pub(super) fn is_ready_to_train(&self) -> bool {
+        let step = self.steps_done();
+        self.rounds.get(&Round::train(step)).is_some_and(|progress| progress.batch.is_some())
+            && !self.rounds.contains_key(&Round::validation(step))
+            && !self.is_validation_due()
+            && !self.is_checkpoint_due()
+    }
+
+    fn round_tasks(&self, round: Round, progress: &Progress) -> Vec<Task> {
+        let Some(shards) = &progress.shards else {
+            return vec![Task::Sample { round, cursors: self.cursors_for(round) }];
+        };
+        if progress.batch.is_some() {
+            return Vec::new();
+        }
+        let config = &self.schedule.get(progress.config).config;
+        let (staleness, needs_reference) = match round.split {
+            Split::Train => (config.staleness(), config.reference_model().is_some()),
+            Split::Validation => (0, false),
+        };
+        let policy = self.policy(PolicyVersion(round.step.0.saturating_sub(staleness)));
+        let mut tasks = Vec::new();
+        for (shard, contents) in (0..).zip(shards) {
+            let Some(indices) = &contents.groups else {
+                if !self.lost_weights.contains(&policy.version) {
+                    tasks.push(Task::Generate { round, shard, prompts: contents.prompts, policy });
+                }
+                continue;
+            };
+            let groups = || indices.iter().map(|index| &progress.groups[index]);
+            let unscored = groups().filter(|group| group.verdicts.is_none());
+            tasks.extend(unscored.map(|group| Task::Score { round, group: group.group.clone() }));
+            if needs_reference && groups().any(|group| group.reference.is_none()) {
+                let groups = groups().map(|group| group.group.blob).collect();
+                tasks.push(Task::LogProbs { step: round.step, shard, groups });
+            }
+        }
+        if tasks.is_empty() && progress.is_scored() && progress.overmasked().is_none() {
+            tasks.extend(self.closing_task(round));
+        }
+        tasks
+    }
+
+    /// The task that sums up a scored round. Advantages go in step order, for their carry.
+    pub(crate) fn closing_task(&self, round: Round) -> Option<Task> {
+        let (step, groups) = (round.step, self.rounds.get(&round)?.scored_groups());
+        if round.split == Split::Validation {
+            return Some(Task::Evaluate { step, groups });
+        }
+        let mut earlier = self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);
+        let in_turn = earlier.all(|(_, progress)| progress.batch.is_some());
+        in_turn.then(|| Task::Advantages { step, groups, carry: self.carry.clone() })
+    }
+
+    /// Other data is read from its beginning.
+    fn cursors_for(&self, round: Round) -> Cursors {
+        let data = |step| self.setup_at(Step(step)).inputs.train.iter().map(|file| file.digest);
+        let same_data = data(round.step.0).eq(data(round.step.0.saturating_sub(1)));
+        if round.split == Split::Train && same_data { self.cursors.clone() } else { Cursors::new() }
+    }
+
+    pub(crate) fn score_task(&self, round: Round, group: u32) -> Option<Task> {
+        Some(Task::Score { round, group: self.rounds.get(&round)?.groups.get(&group)?.group.clone() })
+    }
+}

@@ -1,0 +1,78 @@
+//! Which setup each step runs under.
+
+use anyhow::Result;
+use reroll_config::Changes;
+use reroll_protocol::{ConfigVersion, FileSource, Inputs, ModelSource, Setup, Step};
+use std::{collections::BTreeMap, sync::Arc};
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// By version. None is ever removed.
+    setups: Vec<Arc<Setup>>,
+    /// Each holds from its step until the next entry's.
+    spans: BTreeMap<Step, ConfigVersion>,
+}
+
+impl Schedule {
+    pub fn new(setup: Setup) -> Self {
+        Self { setups: vec![Arc::new(setup)], spans: BTreeMap::from([(Step(0), ConfigVersion(0))]) }
+    }
+
+    pub fn version_at(&self, step: Step) -> ConfigVersion {
+        *self.spans.range(..=step).next_back().expect("a span starts at step 0").1
+    }
+
+    pub fn get(&self, version: ConfigVersion) -> &Arc<Setup> {
+        &self.setups[version.0 as usize]
+    }
+
+    pub fn at(&self, step: Step) -> &Setup {
+        self.get(self.version_at(step))
+    }
+
+    /// The steps from `first` on at which a setup takes over, `first` included.
+    pub fn spans_from(&self, first: Step) -> impl Iterator<Item = (Step, &Setup)> {
+        let later = self.spans.range(first.next()..).map(|(step, _)| *step);
+        [first].into_iter().chain(later).map(|step| (step, self.at(step)))
+    }
+
+    /// The first step from `first` on that lies past its own `max_steps`.
+    pub fn end(&self, first: Step) -> Step {
+        let ends = self.spans_from(first).map(|(start, setup)| start.max(Step(setup.config.max_steps)));
+        ends.into_iter().find(|end| end.0 >= self.at(*end).config.max_steps).unwrap_or(first)
+    }
+
+    /// Also changes the later spans, which a fork may have inherited.
+    pub fn change(&mut self, first: Step, changes: &Changes, inputs: Option<&Inputs>) -> Result<()> {
+        let mut changed = Vec::new();
+        for (step, setup) in self.spans_from(first) {
+            let inputs = inputs.unwrap_or(&setup.inputs).clone();
+            changed.push((step, Setup { config: setup.config.with_changes(changes)?, inputs }));
+        }
+        for (step, setup) in changed {
+            self.spans.insert(step, ConfigVersion(self.setups.len() as u64));
+            self.setups.push(Arc::new(setup));
+        }
+        Ok(())
+    }
+
+    /// Points every setup at the new place of each file that `moved` holds.
+    pub fn relocate(&mut self, moved: &Inputs) {
+        let models: Vec<&ModelSource> = [&moved.model].into_iter().chain(&moved.reference).collect();
+        let files: Vec<&FileSource> =
+            moved.train.iter().chain(&moved.validation).chain(moved.templates.values()).collect();
+        for setup in &mut self.setups {
+            let Inputs { model, reference, train, validation, templates } = &mut Arc::make_mut(setup).inputs;
+            for model in [model].into_iter().chain(reference) {
+                if let Some(same) = models.iter().find(|moved| moved.files == model.files) {
+                    *model = (*same).clone();
+                }
+            }
+            for file in train.iter_mut().chain(validation).chain(templates.values_mut()) {
+                if let Some(same) = files.iter().find(|moved| moved.digest == file.digest) {
+                    *file = (*same).clone();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What a run waits for, in a form for people and for scripts.
+
+use reroll_protocol::{Task, WorkerId};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub task: String,
+    pub service: String,
+    pub domain: Option<String>,
+    /// The worker that holds the task.
+    pub worker: Option<WorkerId>,
+    /// Since that worker's last heartbeat.
+    pub silent_s: f64,
+    /// Since the task was claimed or, if nobody holds it, became pending.
+    pub waited_s: f64,
+    /// Workers that serve the queue.
+    pub workers: usize,
+    /// Further tasks in the queue that are not listed.
+    pub more: usize,
+}
+
+impl Waiting {
+    /// Heartbeats come more often than this.
+    const SILENCE_WORTH_TELLING_S: f64 = 4.0;
+
+    pub(crate) fn unclaimed(task: &Task) -> Self {
+        let queue = task.queue();
+        Self {
+            task: task.to_string(),
+            service: queue.service().to_owned(),
+            domain: queue.domain().map(str::to_owned),
+            worker: None,
+            silent_s: 0.0,
+            waited_s: 0.0,
+            workers: 0,
+            more: 0,
+        }
+    }
+
+    /// Whether it looks like trouble and not like work.
+    pub fn is_stalled(&self) -> bool {
+        match self.worker {
+            Some(_) => self.silent_s >= Self::SILENCE_WORTH_TELLING_S,
+            None => self.workers == 0,
+        }
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { task, service, waited_s, silent_s, .. } = self;
+        let domain = self.domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
+        f.write_str(task)?;
+        if self.more > 0 {
+            write!(f, " and {} more", self.more)?;
+        }
+        match &self.worker {
+            Some(worker) => write!(f, ": with {service} worker {worker} for {waited_s:.0} s")?,
+            None if self.workers == 0 => write!(f, ": no worker serves the {service}{domain} queue ({waited_s:.0} s)")?,
+            None => write!(f, ": in the {service}{domain} queue for {waited_s:.0} s")?,
+        }
+        if self.worker.is_some() && self.is_stalled() {
+            write!(f, ", silent for {silent_s:.0} s")?;
+        }
+        Ok(())
+    }
+}

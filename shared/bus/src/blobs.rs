@@ -1,0 +1,86 @@
+//! Blobs over the bus, in chunks, for workers that do not see the run's folder.
+
+use crate::{Bus, Incoming, Patience, ask, message};
+use futures::{Stream, StreamExt};
+use reroll_journal::FileBlobs;
+use reroll_protocol::{BlobReply, BlobRequest, Blobs, CHUNK_BYTES_MAX, Chunk, Digest, Failure};
+use reroll_protocol::{RunId, decode};
+use std::sync::Arc;
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+const REQUESTS_IN_FLIGHT_MAX: usize = 16;
+
+/// Answers the requests on a run's blob subject.
+pub async fn serve_blobs(bus: &dyn Bus, requests: impl Stream<Item = Incoming>, blobs: &FileBlobs) {
+    let answer = async |incoming: Incoming| {
+        let (Ok(request), Some(reply_to)) = (decode(&incoming.message), incoming.reply_to) else {
+            return;
+        };
+        let blobs = blobs.clone();
+        let reply = spawn_blocking(move || match request {
+            BlobRequest::Get { digest, offset } => blobs.get_chunk(digest, offset),
+            BlobRequest::Put { digest, offset, total, bytes } => {
+                blobs.put_chunk(digest, offset, total, &bytes).map(|()| Chunk::default())
+            }
+        });
+        if let Ok(reply) = reply.await {
+            // The worker asks again if this is lost.
+            let _ = bus.publish(reply_to, message(&reply)).await;
+        }
+    };
+    requests.for_each_concurrent(REQUESTS_IN_FLIGHT_MAX, |incoming| answer(incoming)).await;
+}
+
+/// The other end of [`serve_blobs`]. Its [`Blobs`] methods block, so they are for compute threads.
+pub struct RemoteBlobs {
+    bus: Arc<dyn Bus>,
+    run: RunId,
+    runtime: Handle,
+}
+
+impl RemoteBlobs {
+    pub fn new(bus: Arc<dyn Bus>, run: RunId) -> Self {
+        Self { bus, run, runtime: Handle::current() }
+    }
+
+    pub(crate) async fn fetch(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
+        let mut bytes = Vec::new();
+        loop {
+            let chunk = self.ask(&BlobRequest::Get { digest, offset: bytes.len() as u64 }).await?;
+            bytes.extend_from_slice(&chunk.bytes);
+            if bytes.len() as u64 >= chunk.total {
+                break;
+            }
+        }
+        if Digest::of(&bytes) != digest {
+            return Err(Failure::damaged_blob(digest));
+        }
+        Ok(bytes)
+    }
+
+    async fn store(&self, bytes: &[u8]) -> Result<Digest, Failure> {
+        let (digest, total) = (Digest::of(bytes), bytes.len() as u64);
+        for start in (0..bytes.len().max(1)).step_by(CHUNK_BYTES_MAX) {
+            let bytes = bytes[start..bytes.len().min(start + CHUNK_BYTES_MAX)].to_vec();
+            self.ask(&BlobRequest::Put { digest, offset: start as u64, total, bytes }).await?;
+        }
+        Ok(digest)
+    }
+
+    async fn ask(&self, request: &BlobRequest) -> BlobReply {
+        let subject = self.run.blob_subject();
+        ask(&*self.bus, subject, message(request), Patience::ACROSS_RESTART).await.map_err(|error| {
+            Failure::transient(format!("cannot reach the coordinator for a blob: {error}"))
+        })?
+    }
+}
+
+impl Blobs for RemoteBlobs {
+    fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
+        self.runtime.block_on(self.fetch(digest))
+    }
+
+    fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
+        self.runtime.block_on(self.store(bytes))
+    }
+}

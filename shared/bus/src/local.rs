@@ -1,0 +1,97 @@
+//! The bus inside one process.
+
+use crate::{Bus, BusError, DEQUEUE_WAIT, Incoming, check_size};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::{StreamExt, stream::BoxStream};
+use reroll_protocol::Queue;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::{sync::Semaphore, time::timeout};
+
+#[derive(Default)]
+pub struct LocalBus(Mutex<Routes>);
+
+#[derive(Default)]
+struct Routes {
+    /// The semaphore counts the messages, and serves takers in the order they came.
+    queues: HashMap<Queue, (VecDeque<Bytes>, Arc<Semaphore>)>,
+    listeners: HashMap<String, Vec<UnboundedSender<Incoming>>>,
+    inboxes: u64,
+}
+
+impl Routes {
+    fn queue(&mut self, queue: &Queue) -> &mut (VecDeque<Bytes>, Arc<Semaphore>) {
+        let empty = || (VecDeque::new(), Arc::new(Semaphore::new(0)));
+        self.queues.entry(queue.clone()).or_insert_with(empty)
+    }
+
+    /// Whether anybody listens.
+    fn deliver(&mut self, subject: &str, incoming: &Incoming) -> bool {
+        let Some(listeners) = self.listeners.get_mut(subject) else { return false };
+        listeners.retain(|listener| listener.unbounded_send(incoming.clone()).is_ok());
+        !listeners.is_empty()
+    }
+}
+
+impl LocalBus {
+    fn routes(&self) -> MutexGuard<'_, Routes> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+#[async_trait]
+impl Bus for LocalBus {
+    async fn enqueue(&self, queue: &Queue, messages: Vec<Bytes>) -> Result<(), BusError> {
+        messages.iter().try_for_each(check_size)?;
+        let mut routes = self.routes();
+        let (waiting, count) = routes.queue(queue);
+        count.add_permits(messages.len());
+        waiting.extend(messages);
+        Ok(())
+    }
+
+    async fn dequeue(&self, queue: &Queue) -> Result<Option<Bytes>, BusError> {
+        let count = self.routes().queue(queue).1.clone();
+        let Ok(Ok(permit)) = timeout(DEQUEUE_WAIT, count.acquire()).await else { return Ok(None) };
+        permit.forget();
+        Ok(self.routes().queue(queue).0.pop_front())
+    }
+
+    async fn publish(&self, subject: String, message: Bytes) -> Result<(), BusError> {
+        check_size(&message)?;
+        self.routes().deliver(&subject, &Incoming { message, reply_to: None });
+        Ok(())
+    }
+
+    async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Incoming>, BusError> {
+        let (sender, receiver) = unbounded();
+        self.routes().listeners.entry(subject).or_default().push(sender);
+        Ok(receiver.boxed())
+    }
+
+    async fn request(
+        &self,
+        subject: String,
+        message: Bytes,
+        wait: Duration,
+    ) -> Result<Bytes, BusError> {
+        check_size(&message)?;
+        let inbox = {
+            let mut routes = self.routes();
+            routes.inboxes += 1;
+            format!("inbox.{}", routes.inboxes)
+        };
+        let mut answers = self.subscribe(inbox.clone()).await?;
+        let request = Incoming { message, reply_to: Some(inbox.clone()) };
+        let answer = if self.routes().deliver(&subject, &request) {
+            timeout(wait, answers.next()).await.ok().flatten().ok_or(BusError::TimedOut)
+        } else {
+            Err(BusError::NoResponder)
+        };
+        self.routes().listeners.remove(&inbox);
+        Ok(answer?.message)
+    }
+}

@@ -1,0 +1,130 @@
+//! The loop that every worker runs: draw a ticket, claim its task, compute, report.
+
+use crate::{Bus, BusError, Patience, RETRY_PAUSE, RemoteBlobs, ask, message};
+use async_trait::async_trait;
+use reroll_protocol::{Action, Assignment, Delivery, Event, Failure, PRESENCE_SUBJECT, Presence};
+use reroll_protocol::{Queue, Reply, Request, Ticket, WorkerId, decode};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+const PRESENCE_PERIOD: Duration = Duration::from_millis(500);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub type Outcome = Result<Vec<Event>, Failure>;
+
+/// Where a worker's tasks are computed.
+#[async_trait]
+pub trait Executor: Send {
+    async fn execute(&mut self, assignment: Assignment, cancelled: Arc<AtomicBool>) -> Outcome;
+}
+
+pub struct Worker {
+    id: WorkerId,
+    queue: Queue,
+    bus: Arc<dyn Bus>,
+    /// Set while a cancelled task still runs. The worker may be stuck, so it does not count as there.
+    winding_down: AtomicBool,
+}
+
+impl Worker {
+    pub fn new(id: WorkerId, queue: Queue, bus: Arc<dyn Bus>) -> Self {
+        Self { id, queue, bus, winding_down: AtomicBool::new(false) }
+    }
+
+    /// Serves the queue until `leave`, and then hands back the task it holds.
+    pub async fn run(self, mut executor: impl Executor, leave: CancellationToken) {
+        let serve = async {
+            while let Some(ticket) = leave.run_until_cancelled(self.draw()).await {
+                if leave.run_until_cancelled(self.serve(&ticket, &mut executor)).await.is_none() {
+                    let _ = self.ask(&ticket, Action::Release, Patience::once(RELEASE_TIMEOUT)).await;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = serve => {}
+            () = self.announce() => {}
+        }
+    }
+
+    async fn announce(&self) {
+        let presence = message(&Presence { worker: self.id.clone(), queue: self.queue.clone() });
+        loop {
+            if !self.winding_down.load(Ordering::Relaxed) {
+                let _ = self.bus.publish(PRESENCE_SUBJECT.to_owned(), presence.clone()).await;
+            }
+            sleep(PRESENCE_PERIOD).await;
+        }
+    }
+
+    async fn draw(&self) -> Ticket {
+        loop {
+            match self.bus.dequeue(&self.queue).await {
+                Ok(drawn) => {
+                    if let Some(ticket) = drawn.and_then(|bytes| decode(&bytes).ok()) {
+                        return ticket;
+                    }
+                }
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    /// Giving up is safe at any point: the coordinator reissues what it does not hear about.
+    async fn serve(&self, ticket: &Ticket, executor: &mut impl Executor) {
+        let claim = self.ask(ticket, Action::Claim, Patience::once(CLAIM_TIMEOUT)).await;
+        let Ok(Reply::Assigned { assignment, heartbeat_ms }) = claim else { return };
+        let started = Instant::now();
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let mut work = Box::pin(async {
+            executor.execute(self.receive(ticket, assignment).await?, cancelled.clone()).await
+        });
+        let outcome = tokio::select! {
+            biased;
+            outcome = &mut work => outcome,
+            () = self.beat_until_dropped(ticket, Duration::from_millis(heartbeat_ms)) => {
+                cancelled.store(true, Ordering::Relaxed);
+                self.winding_down.store(true, Ordering::Relaxed);
+                let _ = work.await;
+                self.winding_down.store(false, Ordering::Relaxed);
+                return;
+            }
+        };
+        let seconds = started.elapsed().as_secs_f64();
+        metrics::histogram!("reroll_task_duration_seconds", "service" => self.queue.service())
+            .record(seconds);
+        let report = |outcome| self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART);
+        if let Err(error @ BusError::Oversized(_)) = report(outcome).await {
+            let _ = report(Err(Failure::fatal(format!("cannot send the result: {error}")))).await;
+        }
+    }
+
+    async fn receive(&self, ticket: &Ticket, delivery: Delivery) -> Result<Assignment, Failure> {
+        match delivery {
+            Delivery::Inline(assignment) => Ok(*assignment),
+            Delivery::Blob(digest) => {
+                let blobs = RemoteBlobs::new(self.bus.clone(), ticket.run.clone());
+                decode(&blobs.fetch(digest).await?).map_err(Failure::transient)
+            }
+        }
+    }
+
+    /// Silence is no reason to stop: a coordinator that comes back takes the heartbeat as a claim.
+    async fn beat_until_dropped(&self, ticket: &Ticket, period: Duration) {
+        loop {
+            sleep(period).await;
+            if let Ok(Reply::Dropped) = self.ask(ticket, Action::Heartbeat, Patience::once(period)).await {
+                return;
+            }
+        }
+    }
+
+    async fn ask(&self, ticket: &Ticket, action: Action, patience: Patience) -> Result<Reply, BusError> {
+        let request = Request { worker: self.id.clone(), task: ticket.task.clone(), action };
+        ask(&*self.bus, ticket.run.result_subject(), message(&request), patience).await
+    }
+}

@@ -1,0 +1,60 @@
+//! One record as stored: `magic | format | seq | length | previous hash | record | hash`, with
+//! big-endian numbers. The hash covers all before it.
+
+use crate::{Head, JournalError};
+use reroll_protocol::{Digest, MESSAGE_BYTES_MAX, Record, encode};
+
+/// Not valid UTF-8, so no text inside a record can pass for a frame.
+const MAGIC: &[u8; 8] = b"\xffreroll\xfe";
+pub const FORMAT: u16 = 1;
+const HEADER_BYTES: usize = 8 + 2 + 8 + 4 + 32;
+const HASH_BYTES: usize = 32;
+
+/// The frame that follows `head`, and the head after it.
+pub fn build(head: Head, record: &Record) -> Result<(Vec<u8>, Head), JournalError> {
+    let body = encode(record);
+    if body.len() > MESSAGE_BYTES_MAX {
+        return Err(JournalError::Oversized(body.len()));
+    }
+    let (format, seq) = (FORMAT.to_be_bytes(), head.events.to_be_bytes());
+    let length = (body.len() as u32).to_be_bytes();
+    let mut frame = [MAGIC, &format[..], &seq, &length, &head.hash.0, &body].concat();
+    let hash = Digest::of(&frame);
+    frame.extend(hash.0);
+    Ok((frame, Head { events: head.events + 1, hash }))
+}
+
+/// Bytes that look like a frame. Only [`Frame::follows`] tells whether they are one.
+pub struct Frame<'a> {
+    pub format: u16,
+    pub seq: u64,
+    hashed: &'a [u8],
+    hash: &'a [u8; HASH_BYTES],
+}
+
+impl<'a> Frame<'a> {
+    pub fn find_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        memchr::memmem::find_iter(bytes, MAGIC).filter_map(|start| Self::parse(&bytes[start..]))
+    }
+
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (format, rest) = bytes[MAGIC.len()..].split_first_chunk()?;
+        let (seq, rest) = rest.split_first_chunk()?;
+        let length = u32::from_be_bytes(*rest.first_chunk()?) as usize;
+        let (hashed, rest) = bytes.split_at_checked(HEADER_BYTES + length)?;
+        let (format, seq) = (u16::from_be_bytes(*format), u64::from_be_bytes(*seq));
+        Some(Self { format, seq, hashed, hash: rest.first_chunk()? })
+    }
+
+    /// The head after this frame, if it is whole and comes next.
+    pub fn follows(&self, head: Head) -> Option<Head> {
+        let previous = &self.hashed[HEADER_BYTES - HASH_BYTES..HEADER_BYTES];
+        let next = self.seq == head.events && previous == head.hash.0;
+        let hash = Digest(*self.hash);
+        (next && Digest::of(self.hashed) == hash).then_some(Head { events: self.seq + 1, hash })
+    }
+
+    pub fn body(&self) -> &'a [u8] {
+        &self.hashed[HEADER_BYTES..]
+    }
+}
