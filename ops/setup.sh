@@ -1,0 +1,99 @@
+# Sourced by the scripts beside it. Each function installs what is missing and otherwise returns at
+# once. Everything goes into a per-user cache, and is renamed into place only when it is whole.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/reroll
+# The version that the tch crate in Cargo.toml is written for.
+torch_version=2.11.0
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+is_root_on_debian() {
+  [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null
+}
+
+# need PACKAGE CHECK...: installs Debian's PACKAGE unless CHECK succeeds.
+need() {
+  local package=$1
+  shift
+  "$@" >/dev/null 2>&1 && return
+  is_root_on_debian ||
+    fail "$package is missing. On Debian or Ubuntu, install it with: sudo apt-get install $package"
+  { apt-get update -qq && apt-get install -y -qq --no-install-recommends "$package"; } >&2
+}
+
+# A Python environment with pip and nothing else.
+new_venv() {
+  need python3 command -v python3
+  need python3-venv python3 -c 'import ensurepip'
+  python3 -m venv --clear "$1"
+}
+
+install_libtorch() {
+  [ -z "${LIBTORCH:-}" ] || return 0
+  local target=$cache/libtorch-$torch_version-cpu
+  export LIBTORCH=$target/torch
+  [ ! -d "$target" ] || return 0
+  echo "Fetching libtorch $torch_version (PyTorch's wheel, 1.2 GB on disk) into $cache" >&2
+  mkdir -p "$cache"
+  local draft wheels=("torch==$torch_version")
+  draft=$(mktemp -d "$cache/.tmp-XXXXXX")
+  # The Linux wheel links these two even for CPU use. Its other 2.7 GB of CUDA are not needed.
+  [ "$(uname)" != Linux ] || wheels+=(nvidia-cuda-cupti==13.0.85 nvidia-cuda-runtime==13.0.96)
+  new_venv "$draft/venv"
+  # Only the C++ libraries are used, so the wheel need not match this machine's Python.
+  "$draft/venv/bin/pip" install --disable-pip-version-check --no-deps --no-compile \
+    --only-binary=:all: --python-version 3.11 --target "$draft/wheels" "${wheels[@]}" >&2 ||
+    { rm -rf "$draft" && fail "cannot fetch libtorch; set LIBTORCH to a libtorch $torch_version"; }
+  [ -d "$target" ] || mv "$draft/wheels" "$target"
+  rm -rf "$draft"
+}
+
+install_build_tools() {
+  command -v cargo >/dev/null || fail "Rust is missing. Install it from https://rustup.rs"
+  need g++ command -v c++
+  install_libtorch
+}
+
+# Debian's package, unpacked and not installed: that needs no root, and starts no service.
+install_nats_server() {
+  PATH=$PATH:/usr/sbin:$cache/nats-server/usr/sbin
+  ! command -v nats-server >/dev/null || return 0
+  mkdir -p "$cache"
+  local draft
+  draft=$(mktemp -d "$cache/.tmp-XXXXXX")
+  ! is_root_on_debian || apt-get update -qq >&2
+  (cd "$draft" && apt-get download -qq nats-server && dpkg -x nats-server_*.deb files) >&2 || {
+    rm -rf "$draft"
+    fail "nats-server is missing. On Debian or Ubuntu, install it with: sudo apt-get install nats-server"
+  }
+  mv "$draft/files" "$cache/nats-server"
+  rm -rf "$draft"
+}
+
+# install_python NAME REQUIREMENT...: puts an environment with these packages first on PATH.
+install_python() {
+  local venv=$cache/python-$1
+  shift
+  if [ "$(cat "$venv/installed" 2>/dev/null)" != "$*" ]; then
+    echo "Installing $* into $venv" >&2
+    new_venv "$venv"
+    "$venv/bin/pip" install --disable-pip-version-check --quiet --no-compile "$@" >&2
+    echo "$*" >"$venv/installed"
+  fi
+  PATH=$venv/bin:$PATH
+}
+
+# The peer that exports are checked against, and that the benchmark runs beside.
+install_transformers() {
+  install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets psutil
+}
+
+build_reroll() {
+  install_build_tools
+  (cd "$root" && cargo build --release --locked --target-dir target)
+  reroll=$root/target/release/reroll
+}
