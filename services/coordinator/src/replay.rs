@@ -81,7 +81,7 @@ impl Replay {
             verdicts: BTreeMap::new(),
             carry: None,
             batches: BTreeMap::new(),
-            lineage: last.lineages(first).next().expect("the initial model is always a start"),
+            lineage: last.lineage(first),
             report: ReplayReport::default(),
             replay: self,
             last,

@@ -114,7 +114,7 @@ impl State {
     }
 
     /// The policies that a rollout may still ask for.
-    pub(crate) fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
+    pub fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
         let head = self.steps_done().0;
         let oldest = head.saturating_sub(self.config().staleness());
         (oldest..=head).map(|version| self.policy(PolicyVersion(version)))
@@ -136,6 +136,11 @@ impl State {
                 steps: self.trained[first..steps.0 as usize].to_vec(),
             }
         })
+    }
+
+    /// The shortest of [`State::lineages`].
+    pub(crate) fn lineage(&self, steps: Step) -> Lineage {
+        self.lineages(steps).next().expect("the initial model is always a start")
     }
 
     pub fn paused(&self) -> Option<&str> {

@@ -51,7 +51,7 @@ impl State {
     /// At most one at a time, since each moves the same state.
     fn trainer_task(&self) -> Option<Task> {
         let step = self.steps_done();
-        let lineage = || self.lineages(step).next().expect("the initial model is always a start");
+        let lineage = || self.lineage(step);
         if self.is_checkpoint_due() {
             return Some(Task::Checkpoint { lineage: lineage() });
         }
