@@ -28,7 +28,8 @@ impl Nats {
             .expect("nats-server is on PATH; ops/test installs it");
         let mut nats = Self { child, store, url: String::new() };
         for _ in 0..3000 {
-            let listening = |url: &String| TcpStream::connect(url.trim_start_matches("nats://")).is_ok();
+            let listening =
+                |url: &String| TcpStream::connect(url.trim_start_matches("nats://")).is_ok();
             if let Some(url) = nats.announced_url().filter(listening) {
                 nats.url = url;
                 return nats;

@@ -7,7 +7,11 @@ use std::{net::SocketAddr, ops::Range, path::PathBuf};
 /// Reinforcement-learning post-training for language models. The event log is the run: any process
 /// may be killed, and any run can be replayed or forked.
 #[derive(Parser)]
-#[command(name = "reroll", version, after_help = "Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data.")]
+#[command(
+    name = "reroll",
+    version,
+    after_help = "Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data."
+)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -166,7 +170,9 @@ pub struct Hosting {
 impl Hosting {
     /// The coordinator is always there, named or not.
     pub fn workers(&self) -> Vec<WorkerKind> {
-        let hosted = |kind: &WorkerKind| self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)));
+        let hosted = |kind: &WorkerKind| {
+            self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)))
+        };
         WorkerKind::value_variants().iter().copied().filter(hosted).collect()
     }
 }
@@ -184,7 +190,9 @@ pub enum WorkerKind {
 fn hosted_service(name: &str) -> Result<Option<WorkerKind>, String> {
     match name {
         "coordinator" => Ok(None),
-        _ => WorkerKind::from_str(name, false).map(Some).map_err(|_| "there is no such service".to_owned()),
+        _ => WorkerKind::from_str(name, false)
+            .map(Some)
+            .map_err(|_| "there is no such service".to_owned()),
     }
 }
 
@@ -202,5 +210,9 @@ fn step_range(text: &str) -> Result<Range<Step>, String> {
         Some((start, end)) => number(start, 0)?..number(end, u64::MAX)?,
         None => number(text, 0).map(|step| step..Step(step.0.saturating_add(1)))?,
     };
-    if range.is_empty() { Err("it holds no step, since B is left out".to_owned()) } else { Ok(range) }
+    if range.is_empty() {
+        Err("it holds no step, since B is left out".to_owned())
+    } else {
+        Ok(range)
+    }
 }

@@ -9,7 +9,10 @@ use std::path::Path;
 pub struct Engine;
 
 fn absent<T>(purpose: &str) -> Result<T> {
-    Err(Failure::invalid(format!("this reroll was built without libtorch, which it needs to {purpose}")).into())
+    Err(Failure::invalid(format!(
+        "this reroll was built without libtorch, which it needs to {purpose}"
+    ))
+    .into())
 }
 
 impl Engine {

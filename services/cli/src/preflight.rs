@@ -14,7 +14,10 @@ fn find_model(name: &str) -> Result<ModelSource, Failure> {
 }
 
 /// `known` saves finding and hashing a model twice.
-fn find_reference<'a>(config: &Config, known: impl IntoIterator<Item = &'a ModelSource>) -> Result<Option<ModelSource>, Failure> {
+fn find_reference<'a>(
+    config: &Config,
+    known: impl IntoIterator<Item = &'a ModelSource>,
+) -> Result<Option<ModelSource>, Failure> {
     let Some(name) = config.reference_model() else { return Ok(None) };
     let same = known.into_iter().find(|model| model.name == name).cloned();
     same.map_or_else(|| find_model(name), Ok).map(Some)
@@ -23,10 +26,17 @@ fn find_reference<'a>(config: &Config, known: impl IntoIterator<Item = &'a Model
 impl Preflight for LocalFiles {
     fn resolve(&self, config: &Config) -> Result<Inputs> {
         // Data first: a mistyped path should not cost a download.
-        let (train, validation) = (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
+        let (train, validation) =
+            (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
         let templates = reroll_sampler::template_files(config)?;
         let model = find_model(config.policy_model())?;
-        Ok(Inputs { reference: find_reference(config, [&model])?, model, train, validation, templates })
+        Ok(Inputs {
+            reference: find_reference(config, [&model])?,
+            model,
+            train,
+            validation,
+            templates,
+        })
     }
 
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
@@ -43,7 +53,8 @@ impl Preflight for LocalFiles {
         // A run that has moved knows its model under another name than its config does.
         let renamed = changes.contains_key("reference.model_args.model_name_or_path");
         if renamed || known.reference.is_none() {
-            let policy = ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
+            let policy =
+                ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
             inputs.reference = find_reference(config, [&policy])?;
         }
         Ok(inputs)

@@ -30,7 +30,13 @@ impl Progress {
         let bar = ProgressBar::new(state.steps_planned().0)
             .with_style(style.expect("the template is valid"))
             .with_position(state.steps_done().0);
-        Self { bar, history: History::default(), folder, setup: state.setup().clone(), told: (Vec::new(), Instant::now()) }
+        Self {
+            bar,
+            history: History::default(),
+            folder,
+            setup: state.setup().clone(),
+            told: (Vec::new(), Instant::now()),
+        }
     }
 
     pub fn show(&mut self, update: Update) {
@@ -86,19 +92,28 @@ impl Progress {
     }
 
     fn show_time_left(&self, steps_left: u64) {
-        let recent: Vec<f64> = self.history.steps.iter().rev().take(5).map(|step| step["time/step_total"]).collect();
+        let recent: Vec<f64> =
+            self.history.steps.iter().rev().take(5).map(|step| step["time/step_total"]).collect();
         let left_s = recent.iter().sum::<f64>() / recent.len() as f64 * steps_left as f64;
-        self.bar.set_prefix(format!(", {} left", indicatif::HumanDuration(Duration::from_secs(left_s as u64))));
+        self.bar.set_prefix(format!(
+            ", {} left",
+            indicatif::HumanDuration(Duration::from_secs(left_s as u64))
+        ));
     }
 
     fn show_waiting(&mut self, waiting: &[Waiting]) {
         let first = waiting.first().map(|first| format!("({})", one_line(&first.task)));
         self.bar.set_message(first.unwrap_or_default());
-        let worrying = |wait: &&Waiting| wait.waited_s >= if wait.is_stalled() { STALL_GRACE_S } else { LONG_WAIT_S };
+        let worrying = |wait: &&Waiting| {
+            wait.waited_s >= if wait.is_stalled() { STALL_GRACE_S } else { LONG_WAIT_S }
+        };
         let tasks: Vec<_> = waiting.iter().filter(worrying).map(|wait| wait.task.clone()).collect();
         let is_news = tasks.iter().any(|task| !self.told.0.contains(task));
         if is_news || self.told.1.elapsed() >= REMINDER_PERIOD {
-            waiting.iter().filter(worrying).for_each(|wait| self.line(&format!("waiting to {wait}")));
+            waiting
+                .iter()
+                .filter(worrying)
+                .for_each(|wait| self.line(&format!("waiting to {wait}")));
             self.told = (tasks, Instant::now());
         }
     }
@@ -140,7 +155,11 @@ pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
         let sample = &evaluation.sample;
         let verdict = if sample.score == Some(1.0) { "right" } else { "wrong" };
         text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
-        text += &format!("  Q: {}\n  A: {}  [{verdict}]\n", one_line(&sample.question), one_line(&sample.response));
+        text += &format!(
+            "  Q: {}\n  A: {}  [{verdict}]\n",
+            one_line(&sample.question),
+            one_line(&sample.response)
+        );
     }
     text
 }

@@ -44,7 +44,9 @@ impl Workers {
         let mut demands = self.bus.subscribe(DEMAND_SUBJECT.to_owned()).await?;
         let mut served = BTreeSet::new();
         while let Some(demand) = demands.next().await {
-            if let Ok(Queue::Reward(domain)) = decode(&demand.message) && served.insert(domain.clone()) {
+            if let Ok(Queue::Reward(domain)) = decode(&demand.message)
+                && served.insert(domain.clone())
+            {
                 let id = self.start(WorkerKind::Reward, &domain)?;
                 terminal::say(&format!("worker {id} serves the domain {domain}"));
             }
@@ -65,7 +67,9 @@ impl Workers {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let id = WorkerId(format!("{host}:{}:{:04x}", std::process::id(), rand::random::<u16>()));
         let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
-        self.running.spawn(Worker::new(id.clone(), queue, self.bus.clone()).run(compute, self.leave.clone()));
+        self.running.spawn(
+            Worker::new(id.clone(), queue, self.bus.clone()).run(compute, self.leave.clone()),
+        );
         Ok(id)
     }
 

@@ -25,12 +25,24 @@ pub enum Command {
 }
 
 /// The command for these changes, once they have been checked against the model and the data.
-pub fn change_settings(state: &State, source: ChangeSource, changes: Changes, preflight: &dyn Preflight) -> Result<Command> {
+pub fn change_settings(
+    state: &State,
+    source: ChangeSource,
+    changes: Changes,
+    preflight: &dyn Preflight,
+) -> Result<Command> {
     let known = state.setup_at(state.next_step());
     refuse_fixed(&known.config, &changes, Scope::Live)?;
     let config = changed_config(&known.config, &changes, state.next_step())?;
     let setup = Setup { inputs: preflight.update(&config, &known.inputs, &changes)?, config };
-    let data_use = |config: &Config| (config.domain_quotas(), config.exclude_rows.clone(), config.sequence_length(), config.val_sequence_length);
+    let data_use = |config: &Config| {
+        (
+            config.domain_quotas(),
+            config.exclude_rows.clone(),
+            config.sequence_length(),
+            config.val_sequence_length,
+        )
+    };
     if data_use(&setup.config) != data_use(&known.config) {
         preflight.inspect(&setup)?;
     }
@@ -38,19 +50,36 @@ pub fn change_settings(state: &State, source: ChangeSource, changes: Changes, pr
     Ok(Command::Set { source, changes, inputs })
 }
 
-pub(crate) fn refuse_fixed(config: &Config, changes: &Changes, scope: Scope) -> Result<(), Failure> {
+pub(crate) fn refuse_fixed(
+    config: &Config,
+    changes: &Changes,
+    scope: Scope,
+) -> Result<(), Failure> {
     let refusals: Vec<_> = changes
         .iter()
-        .filter_map(|(key, new)| Some(format!("{key} cannot change from {} to {new}: {}", config.get(key), why_fixed(key, scope)?)))
+        .filter_map(|(key, new)| {
+            Some(format!(
+                "{key} cannot change from {} to {new}: {}",
+                config.get(key),
+                why_fixed(key, scope)?
+            ))
+        })
         .collect();
     if refusals.is_empty() { Ok(()) } else { Err(Failure::invalid(refusals.join("\n"))) }
 }
 
-pub(crate) fn changed_config(config: &Config, changes: &Changes, first_step: Step) -> Result<Config, Failure> {
+pub(crate) fn changed_config(
+    config: &Config,
+    changes: &Changes,
+    first_step: Step,
+) -> Result<Config, Failure> {
     let config = config.with_changes(changes).map_err(Failure::invalid)?;
     config.validate().map_err(Failure::invalid)?;
     if changes.contains_key("max_steps") && config.max_steps < first_step.0 {
-        return Err(Failure::invalid(format!("max_steps cannot be {}: {first_step} steps have begun", config.max_steps)));
+        return Err(Failure::invalid(format!(
+            "max_steps cannot be {}: {first_step} steps have begun",
+            config.max_steps
+        )));
     }
     Ok(config)
 }
@@ -63,19 +92,29 @@ impl Command {
             Self::Set { source, changes, inputs } => {
                 let first_step = state.next_step();
                 let mut setups = state.setups_from(first_step);
-                if let Some(failure) = setups.find_map(|(_, setup)| changed_config(&setup.config, &changes, first_step).err()) {
+                if let Some(failure) = setups.find_map(|(_, setup)| {
+                    changed_config(&setup.config, &changes, first_step).err()
+                }) {
                     return (None, Answer::Refused(failure.message));
                 }
                 let mut message = format!("the change holds from step {first_step}");
                 if first_step >= state.steps_planned() && !changes.contains_key("max_steps") {
-                    message += ", which lies past max_steps: it has no effect until the run is extended";
+                    message +=
+                        ", which lies past max_steps: it has no effect until the run is extended";
                 }
                 done(Some(Event::ConfigChanged { first_step, source, changes, inputs }), &message)
             }
             _ if state.is_finished() => done(None, "the run has finished"),
             Self::Pause if state.is_halted() => done(None, "the run is already paused"),
-            Self::Pause => done(Some(Event::Paused { reason: "asked by the user".to_owned() }), "paused: running tasks finish, and no new one starts"),
-            Self::Resume if state.paused().is_none() && !state.is_stopping() && !state.is_stopped() => done(None, "the run is not paused"),
+            Self::Pause => done(
+                Some(Event::Paused { reason: "asked by the user".to_owned() }),
+                "paused: running tasks finish, and no new one starts",
+            ),
+            Self::Resume
+                if state.paused().is_none() && !state.is_stopping() && !state.is_stopped() =>
+            {
+                done(None, "the run is not paused")
+            }
             Self::Resume => done(Some(Event::Resumed {}), "resumed"),
             Self::Stop if state.is_stopping() || state.is_stopped() => done(None, "stopping"),
             Self::Stop => done(Some(Event::StopRequested {}), "stopping"),

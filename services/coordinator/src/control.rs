@@ -63,14 +63,22 @@ async fn answer(mut stream: UnixStream, controls: mpsc::Sender<Control>) -> Resu
             let _ = controls.send(Control { command, client }).await;
             answer.await?
         }
-        _ => Answer::Refused("the command is past the limit of 240 KiB, or from another version".to_owned()),
+        _ => Answer::Refused(
+            "the command is past the limit of 240 KiB, or from another version".to_owned(),
+        ),
     };
     Ok(stream.write_all(&encode(&answer)).await?)
 }
 
 /// None if no coordinator is there.
-fn exchange(folder: &RunFolder, command: Option<&Command>, timeout: Duration) -> Result<Option<Answer>> {
-    let Ok(mut stream) = at_socket(folder, |path| net::UnixStream::connect(path)) else { return Ok(None) };
+fn exchange(
+    folder: &RunFolder,
+    command: Option<&Command>,
+    timeout: Duration,
+) -> Result<Option<Answer>> {
+    let Ok(mut stream) = at_socket(folder, |path| net::UnixStream::connect(path)) else {
+        return Ok(None);
+    };
     let mut answer = Vec::new();
     let mut talk = || {
         stream.set_read_timeout(Some(timeout))?;
@@ -80,7 +88,11 @@ fn exchange(folder: &RunFolder, command: Option<&Command>, timeout: Duration) ->
         stream.read_to_end(&mut answer)
     };
     if talk().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-        bail!("the coordinator of {} did not answer in {} s", folder.0.display(), timeout.as_secs());
+        bail!(
+            "the coordinator of {} did not answer in {} s",
+            folder.0.display(),
+            timeout.as_secs()
+        );
     }
     Ok(decode(&answer).ok())
 }
@@ -105,7 +117,9 @@ pub fn send_command(folder: &RunFolder, command: &Command) -> Result<(String, bo
             Ok(_) if matches!(command, Command::Stop) => return Ok((String::new(), false)),
             Ok(mut run) => return Ok((run.command(command.clone())?, false)),
             // A coordinator is starting, and does not listen yet.
-            Err(error) if matches!(error.downcast_ref(), Some(JournalError::Held { .. })) && std::time::Instant::now() < give_up => {}
+            Err(error)
+                if matches!(error.downcast_ref(), Some(JournalError::Held { .. }))
+                    && std::time::Instant::now() < give_up => {}
             Err(error) => return Err(error),
         }
     }

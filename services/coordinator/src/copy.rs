@@ -19,14 +19,23 @@ pub fn copy_blobs(source: &RunFolder, target: &RunFolder, record: &Record) -> Re
 pub fn verify_checkpoint(folder: &RunFolder, checkpoint: &Checkpoint) -> Result<()> {
     for (name, logged) in &checkpoint.files {
         let path = folder.checkpoint(checkpoint.policy).join(name);
-        let found = Digest::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(found == *logged, "{} is damaged: its content does not match its digest", path.display());
+        let found =
+            Digest::of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            found == *logged,
+            "{} is damaged: its content does not match its digest",
+            path.display()
+        );
     }
     Ok(())
 }
 
 /// The checkpoint must have been verified.
-pub fn copy_checkpoint(source: &RunFolder, target: &RunFolder, checkpoint: &Checkpoint) -> Result<()> {
+pub fn copy_checkpoint(
+    source: &RunFolder,
+    target: &RunFolder,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
     let (from, to) = (source.checkpoint(checkpoint.policy), target.checkpoint(checkpoint.policy));
     let draft = target.checkpoints().join(".tmp-copy");
     let copy = || {
@@ -78,7 +87,9 @@ fn update_mirror(source: &RunFolder, target: &RunFolder) -> Result<()> {
     ensure!(seen >= copied.events, "the copy has gone on by itself");
 
     missing.iter().try_for_each(|record| copy_blobs(source, target, record))?;
-    for checkpoint in state.checkpoints().iter().filter(|kept| !target.checkpoint(kept.policy).exists()) {
+    for checkpoint in
+        state.checkpoints().iter().filter(|kept| !target.checkpoint(kept.policy).exists())
+    {
         verify_checkpoint(source, checkpoint)?;
         copy_checkpoint(source, target, checkpoint)?;
     }
@@ -87,8 +98,11 @@ fn update_mirror(source: &RunFolder, target: &RunFolder) -> Result<()> {
     } else {
         Writer::create(lease, &missing)?;
     }
-    let kept: Vec<_> = state.checkpoints().iter().map(|kept| target.checkpoint(kept.policy)).collect();
-    entries(&target.checkpoints()).filter(|path| !kept.contains(path)).for_each(|path| delete(&path));
+    let kept: Vec<_> =
+        state.checkpoints().iter().map(|kept| target.checkpoint(kept.policy)).collect();
+    entries(&target.checkpoints())
+        .filter(|path| !kept.contains(path))
+        .for_each(|path| delete(&path));
     Ok(())
 }
 

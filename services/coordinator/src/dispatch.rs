@@ -123,14 +123,17 @@ impl Dispatcher {
 
     /// Whether the worker should go on.
     pub fn heartbeat(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
-        let overran = self.entries.get(id).is_some_and(|entry| entry.overran.as_ref() == Some(worker));
+        let overran =
+            self.entries.get(id).is_some_and(|entry| entry.overran.as_ref() == Some(worker));
         (self.holds(id, worker) || !overran) && self.claim(id, worker, now)
     }
 
     /// Takes back a task that nobody, or this worker, holds, so that it is published anew.
     pub fn release(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) {
         let entry = self.entries.get_mut(id);
-        if let Some(entry) = entry.filter(|entry| entry.holder().is_none_or(|holder| holder == worker)) {
+        if let Some(entry) =
+            entry.filter(|entry| entry.holder().is_none_or(|holder| holder == worker))
+        {
             entry.place = Place::Unpublished { not_before: now };
         }
     }
@@ -182,11 +185,15 @@ impl Dispatcher {
     /// their queue has workers and yet stands still. A needless one costs a refused claim.
     pub fn tickets(&mut self, now: Instant) -> BTreeMap<Queue, Vec<TaskId>> {
         let mut tickets = BTreeMap::new();
-        for (queue, entries) in by_queue(self.entries.iter_mut(), |entry| (&entry.queue, entry.rank)) {
+        for (queue, entries) in
+            by_queue(self.entries.iter_mut(), |entry| (&entry.queue, entry.rank))
+        {
             let activity = self.queues.entry(queue.clone()).or_default();
             let stands_still = !activity.workers.is_empty()
                 && entries.iter().all(|(_, entry)| entry.holder().is_none())
-                && activity.moved.is_some_and(|moved| now - moved >= backoff(activity.republished + 1));
+                && activity
+                    .moved
+                    .is_some_and(|moved| now - moved >= backoff(activity.republished + 1));
             let mut ids = Vec::new();
             for (id, entry) in entries {
                 match entry.place {
@@ -248,11 +255,18 @@ fn by_queue<'a, E>(
 
 fn describe(entry: &Entry, workers: usize, now: Instant) -> Waiting {
     let seconds = |since: Instant| (now - since).as_secs_f64();
-    let waiting = Waiting { workers, waited_s: seconds(entry.since), ..Waiting::unclaimed(&entry.pending.task) };
+    let waiting = Waiting {
+        workers,
+        waited_s: seconds(entry.since),
+        ..Waiting::unclaimed(&entry.pending.task)
+    };
     match &entry.place {
-        Place::Held { worker, since, heard } => {
-            Waiting { worker: Some(worker.clone()), waited_s: seconds(*since), silent_s: seconds(*heard), ..waiting }
-        }
+        Place::Held { worker, since, heard } => Waiting {
+            worker: Some(worker.clone()),
+            waited_s: seconds(*since),
+            silent_s: seconds(*heard),
+            ..waiting
+        },
         _ => waiting,
     }
 }

@@ -32,8 +32,12 @@ impl History {
                 let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
                 self.open.entry(round.step).or_insert((begun_ms, Metrics::new()));
             }
-            Event::GroupsGenerated { round, .. } if round.split == Split::Train => self.add(round.step, "time/step_generate", seconds),
-            Event::LogProbsComputed { step, .. } => self.add(*step, "time/ref_log_probs_values", seconds),
+            Event::GroupsGenerated { round, .. } if round.split == Split::Train => {
+                self.add(round.step, "time/step_generate", seconds)
+            }
+            Event::LogProbsComputed { step, .. } => {
+                self.add(*step, "time/ref_log_probs_values", seconds)
+            }
             Event::AdvantagesComputed { step, metrics, .. } => {
                 self.open.entry(*step).or_default().1.append(&mut metrics.clone());
             }
@@ -41,7 +45,9 @@ impl History {
                 self.add(*step, "time/step_train", seconds);
                 self.close(*step, metrics, record.time_ms);
             }
-            Event::Evaluated { step, evaluation } => self.validations.push((*step, (**evaluation).clone())),
+            Event::Evaluated { step, evaluation } => {
+                self.validations.push((*step, (**evaluation).clone()))
+            }
             _ => {}
         }
     }
@@ -59,7 +65,11 @@ impl History {
         // Steps overlap in an asynchronous run; each is charged the time since the one before.
         let seconds = time_ms.saturating_sub(begun_ms.max(self.trained_ms)).max(1) as f64 / 1000.0;
         let tokens = metrics.get("token/response_tokens").copied().unwrap_or_default();
-        let own = [("system/step", step.0 as f64), ("time/step_total", seconds), ("system/tps/tps", tokens / seconds)];
+        let own = [
+            ("system/step", step.0 as f64),
+            ("time/step_total", seconds),
+            ("system/tps/tps", tokens / seconds),
+        ];
         metrics.extend(own.map(|(name, value)| (name.to_owned(), value)));
         self.trained_ms = time_ms;
         self.steps.push(metrics);
@@ -98,7 +108,10 @@ impl Status {
     pub fn new(state: &State, history: History, waiting: Option<Vec<Waiting>>) -> Self {
         let unattended = || {
             let pending = state.pending();
-            let first = pending.first().map(|first| Waiting { more: pending.len() - 1, ..Waiting::unclaimed(&first.task) });
+            let first = pending.first().map(|first| Waiting {
+                more: pending.len() - 1,
+                ..Waiting::unclaimed(&first.task)
+            });
             Vec::from_iter(first)
         };
         Self {
@@ -112,7 +125,11 @@ impl Status {
             weights_digest: state.head().digest,
             waiting_for: waiting.unwrap_or_else(unattended),
             checkpoints: state.checkpoints().iter().map(|kept| kept.policy.version).collect(),
-            validations: history.validations.into_iter().map(|(step, evaluation)| Validation { step, evaluation }).collect(),
+            validations: history
+                .validations
+                .into_iter()
+                .map(|(step, evaluation)| Validation { step, evaluation })
+                .collect(),
             metrics: history.steps,
         }
     }

@@ -20,7 +20,11 @@ pub struct Housekeeper {
 }
 
 impl Housekeeper {
-    pub fn start(folder: RunFolder, state: &State, warn: impl Fn(String) + Send + 'static) -> Result<Self> {
+    pub fn start(
+        folder: RunFolder,
+        state: &State,
+        warn: impl Fn(String) + Send + 'static,
+    ) -> Result<Self> {
         let (chores, inbox) = mpsc::channel();
         let source = folder.clone();
         let thread = thread::Builder::new().name("housekeeping".to_owned()).spawn(move || {
@@ -29,7 +33,8 @@ impl Housekeeper {
                 match chore {
                     Chore::Delete(paths) => paths.iter().for_each(|path| delete(path)),
                     Chore::Mirror(target) => {
-                        copied = mirror(&source, &target).inspect_err(|error| warn(format!("{error:#}")));
+                        copied = mirror(&source, &target)
+                            .inspect_err(|error| warn(format!("{error:#}")));
                     }
                 }
             }
@@ -53,8 +58,10 @@ impl Housekeeper {
             return;
         }
         let folder = &self.folder;
-        let mut needed: Vec<_> = state.checkpoints().iter().map(|kept| folder.checkpoint(kept.policy)).collect();
-        let mut found: Vec<_> = entries(&folder.checkpoints()).chain(entries(&folder.weights())).collect();
+        let mut needed: Vec<_> =
+            state.checkpoints().iter().map(|kept| folder.checkpoint(kept.policy)).collect();
+        let mut found: Vec<_> =
+            entries(&folder.checkpoints()).chain(entries(&folder.weights())).collect();
         if ended {
             found.extend(entries(&folder.blobs()).filter(|path| path.is_file()));
         } else {

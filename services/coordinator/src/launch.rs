@@ -38,7 +38,9 @@ impl Opened {
         let folded = load_state(&folder)?;
         if let Some(damage) = folded.damage {
             let (run, steps) = (folder.0.display(), folded.state.steps_done());
-            anyhow::bail!("{damage:#}\n{steps} steps are intact: go on from them with `reroll fork {run} --step {steps} output_dir=...`");
+            anyhow::bail!(
+                "{damage:#}\n{steps} steps are intact: go on from them with `reroll fork {run} --step {steps} output_dir=...`"
+            );
         }
         Ok(Self { writer: Writer::resume(lease, folded.head)?, state: folded.state })
     }
@@ -72,18 +74,30 @@ impl Opened {
 }
 
 /// Starts the config's run, or resumes the one in its `output_dir`.
-pub fn launch(config: Config, preflight: &dyn Preflight, notify: &dyn Fn(String)) -> Result<Opened> {
+pub fn launch(
+    config: Config,
+    preflight: &dyn Preflight,
+    notify: &dyn Fn(String),
+) -> Result<Opened> {
     let folder = canonical(&RunFolder(PathBuf::from(&config.output_dir)))?;
     let origin = resume_origin(&config)?;
     if holds_run(&folder) {
         let run = Opened::existing(&folder)?;
-        if let (ResumeFrom::Path(path), Some((origin, step))) = (&config.resume_from_checkpoint, origin) {
+        if let (ResumeFrom::Path(path), Some((origin, step))) =
+            (&config.resume_from_checkpoint, origin)
+        {
             let own = load_state(&origin)?.state.run() == run.state.run();
             let behind = own && step < run.state.steps_done();
             if behind {
-                notify(format!("the log goes further than {path}, so the run goes on from its end; `reroll fork` goes back"));
+                notify(format!(
+                    "the log goes further than {path}, so the run goes on from its end; `reroll fork` goes back"
+                ));
             } else if !own && run.state.parent().is_none() {
-                return Err(Failure::invalid(format!("{} holds another run than {path}: choose a new output_dir", folder.0.display())).into());
+                return Err(Failure::invalid(format!(
+                    "{} holds another run than {path}: choose a new output_dir",
+                    folder.0.display()
+                ))
+                .into());
             }
         }
         return relaunch(run, &config, preflight, notify);
@@ -102,7 +116,8 @@ pub fn launch(config: Config, preflight: &dyn Preflight, notify: &dyn Fn(String)
 /// Resumes a run under the settings and files that its log names.
 pub fn continue_run(folder: &RunFolder) -> Result<Opened> {
     let run = Opened::existing(folder)?;
-    let Inputs { model, reference, train, validation, templates } = &run.state.setup_at(run.state.next_step()).inputs;
+    let Inputs { model, reference, train, validation, templates } =
+        &run.state.setup_at(run.state.next_step()).inputs;
     [model].into_iter().chain(reference).try_for_each(|model| model.verify(|_| true))?;
     train.iter().chain(validation).chain(templates.values()).try_for_each(FileSource::verify)?;
     run.lift_stop()
@@ -118,25 +133,50 @@ fn resume_origin(config: &Config) -> Result<Option<(RunFolder, Step)>> {
         },
         _ => return Ok(None),
     };
-    let unknown = || Failure::invalid(format!("resume_from_checkpoint: {} is neither a reroll run nor one of its checkpoints", path.display()));
-    let run = path.ancestors().take(3).map(|path| RunFolder(path.to_owned())).find(holds_run).ok_or_else(unknown)?;
+    let unknown = || {
+        Failure::invalid(format!(
+            "resume_from_checkpoint: {} is neither a reroll run nor one of its checkpoints",
+            path.display()
+        ))
+    };
+    let run = path
+        .ancestors()
+        .take(3)
+        .map(|path| RunFolder(path.to_owned()))
+        .find(holds_run)
+        .ok_or_else(unknown)?;
     let state = load_state(&run)?.state;
     if run.0 == path {
         return Ok(Some((run, state.steps_done())));
     }
-    let checkpoint = state.checkpoints().iter().find(|kept| run.checkpoint(kept.policy) == path).ok_or_else(unknown)?;
+    let checkpoint = state
+        .checkpoints()
+        .iter()
+        .find(|kept| run.checkpoint(kept.policy) == path)
+        .ok_or_else(unknown)?;
     Ok(Some((run, checkpoint.policy.version.step())))
 }
 
 /// Comparing with the previous launch, not with the current settings, lets `set` survive a restart.
-fn relaunch(mut run: Opened, config: &Config, preflight: &dyn Preflight, notify: &dyn Fn(String)) -> Result<Opened> {
+fn relaunch(
+    mut run: Opened,
+    config: &Config,
+    preflight: &dyn Preflight,
+    notify: &dyn Fn(String),
+) -> Result<Opened> {
     let previous = run.state.launch();
-    let is_path = |key: &str| ["pretrain", "model_name_or_path", "file_name"].iter().any(|name| key.ends_with(name));
-    let (paths, changes): (Changes, Changes) = previous.diff(config).into_iter().partition(|(key, _)| is_path(key));
+    let is_path = |key: &str| {
+        ["pretrain", "model_name_or_path", "file_name"].iter().any(|name| key.ends_with(name))
+    };
+    let (paths, changes): (Changes, Changes) =
+        previous.diff(config).into_iter().partition(|(key, _)| is_path(key));
     let folder = run.writer.folder().0.clone();
     let refuse = |failure: Failure| {
         let advice = "choose a new output_dir, or change these in a `reroll fork`";
-        Failure::invalid(format!("{} holds a run that differs from this launch; {advice}:\n{failure}", folder.display()))
+        Failure::invalid(format!(
+            "{} holds a run that differs from this launch; {advice}:\n{failure}",
+            folder.display()
+        ))
     };
     refuse_fixed(previous, &changes, Scope::Live).map_err(refuse)?;
 
@@ -158,7 +198,11 @@ fn relaunch(mut run: Opened, config: &Config, preflight: &dyn Preflight, notify:
 /// Files may move, but not change.
 fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
     fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 5] {
-        let model = |model: &ModelSource| Vec::from_iter(model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)));
+        let model = |model: &ModelSource| {
+            Vec::from_iter(
+                model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
+            )
+        };
         let file = |file: &FileSource| (file.path.clone(), file.digest);
         [
             model(&inputs.model),
@@ -168,9 +212,13 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
             inputs.templates.values().map(file).collect(),
         ]
     }
-    let refuse = |path: &Path, what: &str| Err(Failure::invalid(format!("{} {what} since the run started", path.display())));
+    let refuse = |path: &Path, what: &str| {
+        Err(Failure::invalid(format!("{} {what} since the run started", path.display())))
+    };
     for (logged, found) in lists(logged).iter().zip(&lists(found)) {
-        let absent = |from: &[(PathBuf, Digest)], digest: &Digest| from.iter().all(|(_, other)| other != digest);
+        let absent = |from: &[(PathBuf, Digest)], digest: &Digest| {
+            from.iter().all(|(_, other)| other != digest)
+        };
         if let Some((path, _)) = found.iter().find(|(_, digest)| absent(logged, digest)) {
             return refuse(path, "has changed or been added");
         }

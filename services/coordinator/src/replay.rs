@@ -12,8 +12,15 @@ use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
 const GENERATION_KEYS: [&str; 9] = [
-    "actor_infer.", "actor_train.data_args.", "validation.", "rollout_batch_size", "num_return_sequences_in_group",
-    "response_length", "sequence_length", "exclude_rows", "temperature_scaled_log_probs",
+    "actor_infer.",
+    "actor_train.data_args.",
+    "validation.",
+    "rollout_batch_size",
+    "num_return_sequences_in_group",
+    "response_length",
+    "sequence_length",
+    "exclude_rows",
+    "temperature_scaled_log_probs",
 ];
 
 pub struct Replay {
@@ -72,12 +79,19 @@ impl Replay {
         let mut last = load_state(&self.folder)?.state;
         let first = self.steps.start;
         if first > Step(0) && first >= last.steps_done() {
-            return Err(Failure::invalid(format!("there is no step {first}: the run has {} steps", last.steps_done())).into());
+            return Err(Failure::invalid(format!(
+                "there is no step {first}: the run has {} steps",
+                last.steps_done()
+            ))
+            .into());
         }
         self.check_changes(&last)?;
         last.suppose(first, &self.changes)?;
         let mut session = Session {
-            blobs: Overlay { stored: FileBlobs(self.folder.clone()), fresh: MemoryBlobs::default() },
+            blobs: Overlay {
+                stored: FileBlobs(self.folder.clone()),
+                fresh: MemoryBlobs::default(),
+            },
             verdicts: BTreeMap::new(),
             carry: None,
             batches: BTreeMap::new(),
@@ -87,19 +101,32 @@ impl Replay {
             last,
         };
         let folder = session.replay.folder.clone();
-        read_log(&folder, |state, record| state.map_or(Ok(()), |state| session.visit(state, &record.event)))?.whole()?;
+        read_log(&folder, |state, record| {
+            state.map_or(Ok(()), |state| session.visit(state, &record.event))
+        })?
+        .whole()?;
         Ok(session.report)
     }
 
     fn check_changes(&self, state: &State) -> Result<(), Failure> {
-        if let Some(key) = self.changes.keys().find(|key| GENERATION_KEYS.iter().any(|prefix| key.starts_with(prefix))) {
-            return Err(Failure::invalid(format!("{key} decides what is generated, which a replay takes from the log; use `reroll fork`")));
+        if let Some(key) = self
+            .changes
+            .keys()
+            .find(|key| GENERATION_KEYS.iter().any(|prefix| key.starts_with(prefix)))
+        {
+            return Err(Failure::invalid(format!(
+                "{key} decides what is generated, which a replay takes from the log; use `reroll fork`"
+            )));
         }
-        for (step, Setup { config, .. }) in state.setups_from(self.steps.start).take_while(|(step, _)| *step < self.steps.end) {
+        for (step, Setup { config, .. }) in
+            state.setups_from(self.steps.start).take_while(|(step, _)| *step < self.steps.end)
+        {
             refuse_fixed(config, &self.changes, Scope::Live)?;
             let changed = changed_config(config, &self.changes, Step(0))?;
             if changed.reference_model().is_some() && config.reference_model().is_none() {
-                return Err(Failure::invalid(format!("these settings need the reference model's log-probs, which step {step} did not log; use `reroll fork`")));
+                return Err(Failure::invalid(format!(
+                    "these settings need the reference model's log-probs, which step {step} did not log; use `reroll fork`"
+                )));
             }
         }
         Ok(())
@@ -109,11 +136,16 @@ impl Replay {
 impl Session {
     fn visit(&mut self, state: &State, event: &Event) -> Result<()> {
         let settled = self.replay.changes.is_empty() && self.report.first_difference.is_some();
-        let Some(step) = event.step().filter(|step| !settled && self.replay.steps.contains(step)) else { return Ok(()) };
+        let Some(step) = event.step().filter(|step| !settled && self.replay.steps.contains(step))
+        else {
+            return Ok(());
+        };
         let mut check = || {
             event.blobs().into_iter().try_for_each(|blob| self.blobs.stored.get(blob).map(drop))?;
             match event {
-                Event::GroupScored { round, group, verdicts } if round.split == Split::Train => self.score(state, *round, *group, verdicts),
+                Event::GroupScored { round, group, verdicts } if round.split == Split::Train => {
+                    self.score(state, *round, *group, verdicts)
+                }
                 Event::AdvantagesComputed { batch, .. } => self.advantages(state, step, *batch),
                 Event::StepTrained { weights, .. } => self.train(step, *weights),
                 _ => Ok(()),
@@ -124,9 +156,15 @@ impl Session {
 
     fn score(&mut self, state: &State, round: Round, group: u32, logged: &[Verdict]) -> Result<()> {
         let task = state.score_task(round, group).context("a score has no group")?;
-        let Event::GroupScored { mut verdicts, .. } = self.compute(task)? else { bail!("the reward service gave no scores") };
+        let Event::GroupScored { mut verdicts, .. } = self.compute(task)? else {
+            bail!("the reward service gave no scores")
+        };
         if verdicts.len() != logged.len() {
-            bail!("group {group} has {} responses, but {} logged verdicts", verdicts.len(), logged.len());
+            bail!(
+                "group {group} has {} responses, but {} logged verdicts",
+                verdicts.len(),
+                logged.len()
+            );
         }
         for (sample, (verdict, logged)) in verdicts.iter_mut().zip(logged).enumerate() {
             if logged.score.is_none() {
@@ -143,16 +181,29 @@ impl Session {
     }
 
     fn advantages(&mut self, state: &State, step: Step, logged: Digest) -> Result<()> {
-        let Some(Task::Advantages { mut groups, carry, .. }) = state.closing_task(Round::train(step)) else { bail!("its batch is out of turn") };
+        let Some(Task::Advantages { mut groups, carry, .. }) =
+            state.closing_task(Round::train(step))
+        else {
+            bail!("its batch is out of turn")
+        };
         for scored in &mut groups {
-            scored.verdicts = self.verdicts.remove(&(step, scored.group.index)).context("a group has no score")?;
+            scored.verdicts = self
+                .verdicts
+                .remove(&(step, scored.group.index))
+                .context("a group has no score")?;
         }
         let task = Task::Advantages { step, groups, carry: self.carry.take().unwrap_or(carry) };
-        let Event::AdvantagesComputed { batch, carry, .. } = self.compute(task)? else { bail!("the advantage service gave no batch") };
+        let Event::AdvantagesComputed { batch, carry, .. } = self.compute(task)? else {
+            bail!("the advantage service gave no batch")
+        };
         self.carry = Some(carry);
         self.batches.insert(step, batch);
         if batch != logged {
-            self.compare_batches(step, &get_blob(&self.blobs, logged)?, &get_blob(&self.blobs, batch)?);
+            self.compare_batches(
+                step,
+                &get_blob(&self.blobs, logged)?,
+                &get_blob(&self.blobs, batch)?,
+            );
         }
         if batch == logged || self.replay.trainer.is_none() {
             self.blobs.fresh.remove(batch);
@@ -181,11 +232,15 @@ impl Session {
         }
         let config = self.last.config_version_at(step);
         let task = Task::Train { step, lineage: self.lineage.clone(), batch };
-        let Event::StepTrained { weights, .. } = self.compute(task)? else { bail!("the trainer gave no weights") };
+        let Event::StepTrained { weights, .. } = self.compute(task)? else {
+            bail!("the trainer gave no weights")
+        };
         self.lineage.steps.push(LoggedStep { step, config, batch, weights });
         self.report.weights = Some(weights);
         if weights != logged {
-            self.differ(format!("step {step}: the logged weights are {logged}, the rebuilt ones {weights}"));
+            self.differ(format!(
+                "step {step}: the logged weights are {logged}, the rebuilt ones {weights}"
+            ));
         }
         Ok(())
     }
@@ -199,7 +254,8 @@ impl Session {
         };
         let config = self.last.config_version_at(task.round().step);
         let assignment = self.last.assignment(task, config, &self.replay.folder);
-        let job = Job { assignment: &assignment, blobs: &self.blobs, cancelled: &AtomicBool::new(false) };
+        let job =
+            Job { assignment: &assignment, blobs: &self.blobs, cancelled: &AtomicBool::new(false) };
         service.handle(&job)?.pop().context("the service gave no result")
     }
 
@@ -209,5 +265,7 @@ impl Session {
 }
 
 fn describe(verdict: &Verdict) -> String {
-    verdict.score.map_or(verdict.reason.name().to_owned(), |score| format!("{} ({score})", verdict.reason.name()))
+    verdict.score.map_or(verdict.reason.name().to_owned(), |score| {
+        format!("{} ({score})", verdict.reason.name())
+    })
 }

@@ -33,10 +33,17 @@ pub struct Rollout<'a> {
 }
 
 /// Visits the responses of each step in `steps` that has its batch, in sample order.
-pub fn for_each_rollout(folder: &RunFolder, steps: Range<Step>, mut visit: impl FnMut(Rollout<'_>) -> Result<()>) -> Result<()> {
+pub fn for_each_rollout(
+    folder: &RunFolder,
+    steps: Range<Step>,
+    mut visit: impl FnMut(Rollout<'_>) -> Result<()>,
+) -> Result<()> {
     let blobs = FileBlobs(folder.clone());
     let folded = read_log(folder, |state, record| {
-        let (Some(state), Event::AdvantagesComputed { step, batch, .. }) = (state, &record.event) else { return Ok(()) };
+        let (Some(state), Event::AdvantagesComputed { step, batch, .. }) = (state, &record.event)
+        else {
+            return Ok(());
+        };
         if !steps.contains(step) {
             return Ok(());
         }
@@ -44,11 +51,14 @@ pub fn for_each_rollout(folder: &RunFolder, steps: Range<Step>, mut visit: impl 
             bail!("the batch of step {step} is out of turn");
         };
         for trained in get_blob::<Batch>(&blobs, *batch)?.groups {
-            let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
+            let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group)
+            else {
                 bail!("the batch of step {step} holds a group that was never scored");
             };
             let Group { prompt, policy, responses } = get_blob(&blobs, trained.group)?;
-            for (sample, ((response, row), verdict)) in responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate() {
+            for (sample, ((response, row), verdict)) in
+                responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate()
+            {
                 visit(Rollout {
                     step: *step,
                     policy,

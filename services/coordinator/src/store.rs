@@ -27,7 +27,11 @@ pub struct DiskStore {
 
 impl DiskStore {
     /// `warn` hears of background work that failed without harming the run.
-    pub fn new(writer: Writer, state: &State, warn: impl Fn(String) + Send + 'static) -> Result<Self> {
+    pub fn new(
+        writer: Writer,
+        state: &State,
+        warn: impl Fn(String) + Send + 'static,
+    ) -> Result<Self> {
         Ok(Self { housekeeper: Housekeeper::start(writer.folder().clone(), state, warn)?, writer })
     }
 }

@@ -58,7 +58,9 @@ impl fmt::Display for Waiting {
         }
         match &self.worker {
             Some(worker) => write!(f, ": with {service} worker {worker} for {waited_s:.0} s")?,
-            None if self.workers == 0 => write!(f, ": no worker serves the {service}{domain} queue ({waited_s:.0} s)")?,
+            None if self.workers == 0 => {
+                write!(f, ": no worker serves the {service}{domain} queue ({waited_s:.0} s)")?
+            }
             None => write!(f, ": in the {service}{domain} queue for {waited_s:.0} s")?,
         }
         if self.worker.is_some() && self.is_stalled() {

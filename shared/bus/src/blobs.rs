@@ -69,9 +69,9 @@ impl RemoteBlobs {
 
     async fn ask(&self, request: &BlobRequest) -> BlobReply {
         let subject = self.run.blob_subject();
-        ask(&*self.bus, subject, message(request), Patience::ACROSS_RESTART).await.map_err(|error| {
-            Failure::transient(format!("cannot reach the coordinator for a blob: {error}"))
-        })?
+        ask(&*self.bus, subject, message(request), Patience::ACROSS_RESTART).await.map_err(
+            |error| Failure::transient(format!("cannot reach the coordinator for a blob: {error}")),
+        )?
     }
 }
 

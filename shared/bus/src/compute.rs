@@ -49,7 +49,9 @@ impl ComputeThread {
         }
         if !holds_run(&assignment.folder) {
             let folder = assignment.folder.0.display();
-            return Err(Failure::transient(format!("this worker must see the run's folder at {folder}")));
+            return Err(Failure::transient(format!(
+                "this worker must see the run's folder at {folder}"
+            )));
         }
         Ok(Box::new(FileBlobs(assignment.folder.clone())))
     }

@@ -86,7 +86,8 @@ struct Patience {
 impl Patience {
     /// Long enough for a coordinator or broker to restart, and short enough that a run that is gone
     /// does not keep a shared worker from the others.
-    const ACROSS_RESTART: Self = Self { each: Duration::from_secs(3), total: Duration::from_secs(20) };
+    const ACROSS_RESTART: Self =
+        Self { each: Duration::from_secs(3), total: Duration::from_secs(20) };
 
     fn once(each: Duration) -> Self {
         Self { each, total: Duration::ZERO }

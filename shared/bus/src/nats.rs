@@ -39,7 +39,8 @@ impl NatsBus {
             options = options.user_and_password(user.to_owned(), password.to_owned());
         }
         let client = options.connect(address).await;
-        let client = client.map_err(|error| broker(format!("cannot reach NATS at {place}: {error}")))?;
+        let client =
+            client.map_err(|error| broker(format!("cannot reach NATS at {place}: {error}")))?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(BROKER_TIMEOUT);
         let bus = Self { client, jetstream, consumers: Mutex::default() };

@@ -40,7 +40,8 @@ impl Worker {
         let serve = async {
             while let Some(ticket) = leave.run_until_cancelled(self.draw()).await {
                 if leave.run_until_cancelled(self.serve(&ticket, &mut executor)).await.is_none() {
-                    let _ = self.ask(&ticket, Action::Release, Patience::once(RELEASE_TIMEOUT)).await;
+                    let _ =
+                        self.ask(&ticket, Action::Release, Patience::once(RELEASE_TIMEOUT)).await;
                 }
             }
         };
@@ -97,7 +98,9 @@ impl Worker {
         let seconds = started.elapsed().as_secs_f64();
         metrics::histogram!("reroll_task_duration_seconds", "service" => self.queue.service())
             .record(seconds);
-        let report = |outcome| self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART);
+        let report = |outcome| {
+            self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART)
+        };
         if let Err(error @ BusError::Oversized(_)) = report(outcome).await {
             let _ = report(Err(Failure::fatal(format!("cannot send the result: {error}")))).await;
         }
@@ -117,13 +120,20 @@ impl Worker {
     async fn beat_until_dropped(&self, ticket: &Ticket, period: Duration) {
         loop {
             sleep(period).await;
-            if let Ok(Reply::Dropped) = self.ask(ticket, Action::Heartbeat, Patience::once(period)).await {
+            if let Ok(Reply::Dropped) =
+                self.ask(ticket, Action::Heartbeat, Patience::once(period)).await
+            {
                 return;
             }
         }
     }
 
-    async fn ask(&self, ticket: &Ticket, action: Action, patience: Patience) -> Result<Reply, BusError> {
+    async fn ask(
+        &self,
+        ticket: &Ticket,
+        action: Action,
+        patience: Patience,
+    ) -> Result<Reply, BusError> {
         let request = Request { worker: self.id.clone(), task: ticket.task.clone(), action };
         ask(&*self.bus, ticket.run.result_subject(), message(&request), patience).await
     }

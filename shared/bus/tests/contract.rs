@@ -31,7 +31,12 @@ macro_rules! contract {
     )*};
 }
 
-contract!(queued_messages_wait_and_go_to_one_taker, requests_are_answered_or_fail, large_messages_are_refused, blobs_cross_in_chunks);
+contract!(
+    queued_messages_wait_and_go_to_one_taker,
+    requests_are_answered_or_fail,
+    large_messages_are_refused,
+    blobs_cross_in_chunks
+);
 
 async fn drain(bus: &dyn Bus, queue: &Queue) -> Vec<Bytes> {
     let mut drawn = Vec::new();
@@ -46,7 +51,8 @@ async fn queued_messages_wait_and_go_to_one_taker(bus: Arc<dyn Bus>) {
     let sent: Vec<Bytes> = (0..300).map(|index| format!("{index:03}").into()).collect();
     bus.enqueue(&math, sent.clone()).await.unwrap();
     bus.enqueue(&code, vec!["other".into()]).await.unwrap();
-    let (first, second, other) = tokio::join!(drain(&*bus, &math), drain(&*bus, &math), drain(&*bus, &code));
+    let (first, second, other) =
+        tokio::join!(drain(&*bus, &math), drain(&*bus, &math), drain(&*bus, &code));
     assert!(first.is_sorted() && second.is_sorted());
     let mut drawn = [first, second].concat();
     drawn.sort();

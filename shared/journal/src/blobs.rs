@@ -22,8 +22,8 @@ impl Blobs for FileBlobs {
     fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
         let digest = Digest::of(bytes);
         let write = || {
-            let mut draft = tempfile::Builder::new()
-                .make_in(self.0.blobs(), |path| File::create_new(path))?;
+            let mut draft =
+                tempfile::Builder::new().make_in(self.0.blobs(), |path| File::create_new(path))?;
             draft.as_file_mut().write_all(bytes)?;
             self.publish(draft.as_file(), draft.path(), digest)
         };

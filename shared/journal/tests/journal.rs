@@ -92,7 +92,10 @@ fn a_flipped_bit_is_harmless_or_named_and_never_changes_a_record() {
         match end {
             Ok(_) => assert_eq!(intact.len(), records.len()),
             Err(error) => {
-                assert!(error.to_string().contains(&format!("event {} is", intact.len())), "{error}");
+                assert!(
+                    error.to_string().contains(&format!("event {} is", intact.len())),
+                    "{error}"
+                );
                 named += 1;
             }
         }

@@ -187,7 +187,9 @@ impl fmt::Display for Task {
             Self::Sample { .. } => write!(f, "sample prompts for {round}"),
             Self::Generate { shard, .. } => write!(f, "generate shard {shard} of {round}"),
             Self::Score { group, .. } => write!(f, "score group {} of {round}", group.index),
-            Self::LogProbs { shard, .. } => write!(f, "run the reference model on shard {shard} of {round}"),
+            Self::LogProbs { shard, .. } => {
+                write!(f, "run the reference model on shard {shard} of {round}")
+            }
             Self::Advantages { .. } => write!(f, "compute advantages for {round}"),
             Self::Evaluate { .. } => write!(f, "sum up {round}"),
             Self::Train { .. } => write!(f, "train {round}"),

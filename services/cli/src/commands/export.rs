@@ -16,16 +16,29 @@ pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path) -> Result<()> 
         }
     };
     if step > state.steps_done() {
-        return Err(Failure::invalid(format!("cannot export step {step}: the run has {} steps", state.steps_done())).into());
+        return Err(Failure::invalid(format!(
+            "cannot export step {step}: the run has {} steps",
+            state.steps_done()
+        ))
+        .into());
     }
     for lineage in state.lineages(step) {
         if !lineage.steps.is_empty() {
             say(&format!("rebuilding up to {} logged steps", lineage.steps.len()));
         }
         let logged = lineage.head().digest;
-        let assignment = state.assignment(Task::Publish { lineage, loss: 0 }, state.config_version_at(step), folder);
+        let assignment = state.assignment(
+            Task::Publish { lineage, loss: 0 },
+            state.config_version_at(step),
+            folder,
+        );
         match engine::export(&assignment, dir) {
-            Err(error) if matches!(error.downcast_ref(), Some(Failure { kind: FailureKind::CheckpointDamaged, .. })) => {
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(Failure { kind: FailureKind::CheckpointDamaged, .. })
+                ) =>
+            {
                 notice(format!("passing over a checkpoint: {error}"));
             }
             Err(error) => return Err(error),
@@ -33,7 +46,10 @@ pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path) -> Result<()> 
                 if step > Step(0) && digest != logged {
                     notice("the rebuilt weights differ from the logged ones, as they may on another type of CPU".to_owned());
                 }
-                return Ok(print(&format!("wrote the weights after {step} steps to {}", dir.display()))?);
+                return Ok(print(&format!(
+                    "wrote the weights after {step} steps to {}",
+                    dir.display()
+                ))?);
             }
         }
     }

@@ -21,7 +21,11 @@ pub fn log(folder: &RunFolder, json: bool, step: Option<Step>, follow: bool) -> 
                 return anyhow::Ok(());
             }
             let fields = flatten(seq, &record)?;
-            if json { print_json(&mut out, &fields)? } else { writeln!(out, "{}", brief(fields, &record)?)? }
+            if json {
+                print_json(&mut out, &fields)?
+            } else {
+                writeln!(out, "{}", brief(fields, &record)?)?
+            }
             Ok(())
         });
         out.flush()?;
@@ -37,10 +41,21 @@ pub fn log(folder: &RunFolder, json: bool, step: Option<Step>, follow: bool) -> 
 
 /// `seq`, `type`, `step`, `time_ms` and `work`, and then the event's own fields.
 fn flatten(seq: u64, record: &Record) -> Result<Map<String, Value>> {
-    let Value::Object(tagged) = serde_json::to_value(&record.event)? else { unreachable!("every event has fields") };
-    let Some((kind, Value::Object(own))) = tagged.into_iter().next() else { unreachable!("every event has fields") };
-    let common = [("seq", json!(seq)), ("type", json!(kind)), ("step", json!(record.event.step())), ("time_ms", json!(record.time_ms)), ("work", json!(record.work))];
-    let mut fields: Map<_, _> = common.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    let Value::Object(tagged) = serde_json::to_value(&record.event)? else {
+        unreachable!("every event has fields")
+    };
+    let Some((kind, Value::Object(own))) = tagged.into_iter().next() else {
+        unreachable!("every event has fields")
+    };
+    let common = [
+        ("seq", json!(seq)),
+        ("type", json!(kind)),
+        ("step", json!(record.event.step())),
+        ("time_ms", json!(record.time_ms)),
+        ("work", json!(record.work)),
+    ];
+    let mut fields: Map<_, _> =
+        common.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
     for (name, value) in own {
         match value {
             Value::Object(round) if name == "round" => fields.extend(round),

@@ -19,20 +19,34 @@ use std::io::{self, BufWriter, Write};
 
 pub fn dispatch(command: Command) -> Result<()> {
     match command {
-        Command::Run { config, overrides, hosting } => run::run(&config, &overrides.settings, hosting),
-        Command::Serve { service, nats, domain, metrics } => serve::serve(service, &nats, domain, metrics),
-        Command::Check { config, overrides, json } => check::check(&config, &overrides.settings, json),
+        Command::Run { config, overrides, hosting } => {
+            run::run(&config, &overrides.settings, hosting)
+        }
+        Command::Serve { service, nats, domain, metrics } => {
+            serve::serve(service, &nats, domain, metrics)
+        }
+        Command::Check { config, overrides, json } => {
+            check::check(&config, &overrides.settings, json)
+        }
         Command::Status { run, json } => status::status(&run.folder(), json),
-        Command::Log { run, json, step, follow } => log::log(&run.folder(), json, step.map(Step), follow),
-        Command::Replay { run, overrides, weights, steps } => replay::replay(run.folder(), &overrides.settings, weights, steps.range),
-        Command::Fork { run, step, overrides, hosting } => run::fork(run.folder(), Step(step), &overrides.settings, hosting),
+        Command::Log { run, json, step, follow } => {
+            log::log(&run.folder(), json, step.map(Step), follow)
+        }
+        Command::Replay { run, overrides, weights, steps } => {
+            replay::replay(run.folder(), &overrides.settings, weights, steps.range)
+        }
+        Command::Fork { run, step, overrides, hosting } => {
+            run::fork(run.folder(), Step(step), &overrides.settings, hosting)
+        }
         Command::Set { run, overrides } => steer::set(&run.folder(), &overrides),
         Command::Pause(run) => steer::order(&run.folder(), &Order::Pause),
         Command::Resume(run) => steer::order(&run.folder(), &Order::Resume),
         Command::Stop(run) => steer::stop(&run.folder()),
         Command::Rollouts { run, steps } => {
             let mut out = BufWriter::new(io::stdout().lock());
-            let printed = for_each_rollout(&run.folder(), steps.range, |rollout| Ok(print_json(&mut out, &rollout)?));
+            let printed = for_each_rollout(&run.folder(), steps.range, |rollout| {
+                Ok(print_json(&mut out, &rollout)?)
+            });
             out.flush()?;
             printed
         }

@@ -7,11 +7,17 @@ use reroll_protocol::{RunFolder, Step};
 use reroll_reward::RewardService;
 use std::ops::Range;
 
-pub fn replay(folder: RunFolder, overrides: &[String], weights: bool, steps: Range<Step>) -> Result<()> {
+pub fn replay(
+    folder: RunFolder,
+    overrides: &[String],
+    weights: bool,
+    steps: Range<Step>,
+) -> Result<()> {
     let changes = parse_overrides(&load_state(&folder)?.state, steps.start, overrides)?;
     let supposing = !changes.is_empty();
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
-    let (reward, advantage) = (Box::new(RewardService::default()), Box::new(AdvantageService::default()));
+    let (reward, advantage) =
+        (Box::new(RewardService::default()), Box::new(AdvantageService::default()));
     let report = Replay { folder, steps, changes, reward, advantage, trainer }.run()?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
@@ -20,7 +26,10 @@ pub fn replay(folder: RunFolder, overrides: &[String], weights: bool, steps: Ran
     }
     print(&format!("replayed {} steps with {} responses", report.steps, report.responses))?;
     if supposing {
-        print(&format!("these settings would have changed {} verdicts and {} advantages", report.changed_verdicts, report.changed_advantages))?;
+        print(&format!(
+            "these settings would have changed {} verdicts and {} advantages",
+            report.changed_verdicts, report.changed_advantages
+        ))?;
     }
     match &report.first_difference {
         Some(difference) => print(&format!("first difference: {difference}"))?,

@@ -20,7 +20,10 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     let folder = RunFolder(path.to_owned());
     if holds_run(&folder) {
         if !overrides.is_empty() {
-            return Err(Failure::invalid("a run's folder takes no overrides: change it with `reroll set`").into());
+            return Err(Failure::invalid(
+                "a run's folder takes no overrides: change it with `reroll set`",
+            )
+            .into());
         }
         return host(hosting, || continue_run(&folder));
     }
@@ -47,10 +50,14 @@ pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hostin
 fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let kinds = hosting.workers();
     if hosting.nats.is_none() && kinds.len() < WorkerKind::value_variants().len() {
-        return Err(Failure::invalid("--services leaves services out, and without --nats nobody else can run them").into());
+        return Err(Failure::invalid(
+            "--services leaves services out, and without --nats nobody else can run them",
+        )
+        .into());
     }
     let engine = Engine::new(hosting.nats.is_none());
-    let computes = kinds.iter().any(|kind| matches!(kind, WorkerKind::Rollout | WorkerKind::Trainer));
+    let computes =
+        kinds.iter().any(|kind| matches!(kind, WorkerKind::Rollout | WorkerKind::Trainer));
     if computes {
         drop(engine.trainer()?);
     }
@@ -66,13 +73,18 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
 
     let ending = runtime.block_on(async {
         let mut workers = Workers::new(bus.clone(), engine);
-        kinds.iter().try_for_each(|kind| workers.host(*kind, &run.state.setup_at(run.state.next_step()).config))?;
+        kinds.iter().try_for_each(|kind| {
+            workers.host(*kind, &run.state.setup_at(run.state.next_step()).config)
+        })?;
         let ending = coordinate(run, bus).await;
         workers.leave().await;
         ending
     });
     runtime.shutdown_background();
-    let again = format!("everything so far is in the log; run the same command, or `reroll run {}`, to go on", folder.0.display());
+    let again = format!(
+        "everything so far is in the log; run the same command, or `reroll run {}`, to go on",
+        folder.0.display()
+    );
     match ending.inspect_err(|_| notice(again.clone()))? {
         Ok(Ending::Finished) => summarize(&folder),
         Ok(Ending::Stopped) => Ok(print(&format!("stopped: {again}"))?),
@@ -84,10 +96,15 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
 }
 
 /// The inner error is the number of a signal that ended it.
-async fn coordinate(Opened { writer, state }: Opened, bus: Arc<dyn Bus>) -> Result<Result<Ending, i32>> {
+async fn coordinate(
+    Opened { writer, state }: Opened,
+    bus: Arc<dyn Bus>,
+) -> Result<Result<Ending, i32>> {
     let folder = writer.folder().clone();
     if is_coordinated(&*bus, state.run()).await {
-        bail!("a copy of this run already has a coordinator on this NATS server; `reroll fork` makes a run of its own");
+        bail!(
+            "a copy of this run already has a coordinator on this NATS server; `reroll fork` makes a run of its own"
+        );
     }
     let interrupted = interrupted()?;
     let opening = opening_line(&state, &folder);
@@ -109,7 +126,8 @@ async fn coordinate(Opened { writer, state }: Opened, bus: Arc<dyn Bus>) -> Resu
         progress.clear();
     });
     let store = DiskStore::new(writer, &state, |warning| say(&format!("warning: {warning}")))?;
-    let coordinating = tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
+    let coordinating =
+        tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
     let abort = coordinating.abort_handle();
     let ending = tokio::select! {
         ending = coordinating => ending?.map(Ok),
@@ -121,11 +139,18 @@ async fn coordinate(Opened { writer, state }: Opened, bus: Arc<dyn Bus>) -> Resu
 }
 
 fn opening_line(state: &State, folder: &RunFolder) -> String {
-    let (run, place, done, planned) = (state.run(), folder.0.display(), state.steps_done(), state.steps_planned());
+    let (run, place, done, planned) =
+        (state.run(), folder.0.display(), state.steps_done(), state.steps_planned());
     match state.paused() {
-        Some(reason) => format!("run {run} in {place} is paused: {reason}\ngo on with `reroll resume {place}`"),
-        None if state.is_finished() => format!("run {run} in {place} has finished; a higher max_steps extends it"),
-        None if done == Step(0) => format!("run {run} in {place}: {planned} steps of {}", state.config().policy_model()),
+        Some(reason) => {
+            format!("run {run} in {place} is paused: {reason}\ngo on with `reroll resume {place}`")
+        }
+        None if state.is_finished() => {
+            format!("run {run} in {place} has finished; a higher max_steps extends it")
+        }
+        None if done == Step(0) => {
+            format!("run {run} in {place}: {planned} steps of {}", state.config().policy_model())
+        }
         None => format!("run {run} in {place}: resuming after {done} of {planned} steps"),
     }
 }
@@ -134,5 +159,9 @@ fn summarize(folder: &RunFolder) -> Result<()> {
     let (folded, history) = History::read(folder)?;
     let (state, _) = folded.whole()?;
     let validations = before_and_after(&history.validations);
-    Ok(print(&format!("{validations}finished {} steps; weights_digest {}", state.steps_done(), state.head().digest))?)
+    Ok(print(&format!(
+        "{validations}finished {} steps; weights_digest {}",
+        state.steps_done(),
+        state.head().digest
+    ))?)
 }

@@ -9,10 +9,20 @@ use tokio::signal::unix::{SignalKind, signal};
 
 const DURATION_BUCKETS_S: [f64; 8] = [0.01, 0.1, 1.0, 5.0, 20.0, 60.0, 300.0, 1800.0];
 
-pub fn serve(kind: WorkerKind, url: &str, domain: Option<String>, metrics: Option<SocketAddr>) -> Result<()> {
-    let is_name = |domain: &str| !domain.is_empty() && domain.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+pub fn serve(
+    kind: WorkerKind,
+    url: &str,
+    domain: Option<String>,
+    metrics: Option<SocketAddr>,
+) -> Result<()> {
+    let is_name = |domain: &str| {
+        !domain.is_empty() && domain.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
     if domain.as_deref().is_some_and(|domain| kind != WorkerKind::Reward || !is_name(domain)) {
-        return Err(Failure::invalid("--domain is for the reward service, and names a key of `rewards`").into());
+        return Err(Failure::invalid(
+            "--domain is for the reward service, and names a key of `rewards`",
+        )
+        .into());
     }
     export_metrics(metrics)?;
     let runtime = Runtime::new()?;
@@ -24,7 +34,10 @@ pub fn serve(kind: WorkerKind, url: &str, domain: Option<String>, metrics: Optio
                 say("serving every domain that a run asks for");
                 return workers.follow_demand().await;
             }
-            say(&format!("worker {} is serving", workers.start(kind, &domain.unwrap_or_default())?));
+            say(&format!(
+                "worker {} is serving",
+                workers.start(kind, &domain.unwrap_or_default())?
+            ));
             pending().await
         };
         let served = tokio::select! {
@@ -40,7 +53,8 @@ pub fn serve(kind: WorkerKind, url: &str, domain: Option<String>, metrics: Optio
 
 /// Catches SIGINT and SIGTERM from now on, and resolves to the number of the first.
 pub fn interrupted() -> Result<impl Future<Output = i32>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => libc::SIGINT,
@@ -51,6 +65,7 @@ pub fn interrupted() -> Result<impl Future<Output = i32>> {
 
 pub fn export_metrics(address: Option<SocketAddr>) -> Result<()> {
     let Some(address) = address else { return Ok(()) };
-    let exporter = PrometheusBuilder::new().with_http_listener(address).set_buckets(&DURATION_BUCKETS_S)?;
+    let exporter =
+        PrometheusBuilder::new().with_http_listener(address).set_buckets(&DURATION_BUCKETS_S)?;
     exporter.install().with_context(|| format!("cannot serve metrics on {address}"))
 }

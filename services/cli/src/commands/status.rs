@@ -37,10 +37,17 @@ fn describe(status: &Status, folder: &RunFolder) -> String {
         ("weights_digest", status.weights_digest.to_string()),
     ];
     rows.extend(status.metrics.last().map(|metrics| ("last step", step_line(metrics))));
-    rows.extend(status.validations.last().map(|last| ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))));
-    rows.extend(status.checkpoints.last().map(|step| ("checkpoint", format!("after {step} steps"))));
+    rows.extend(status.validations.last().map(|last| {
+        ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))
+    }));
+    rows.extend(
+        status.checkpoints.last().map(|step| ("checkpoint", format!("after {step} steps"))),
+    );
     for waiting in &status.waiting_for {
-        rows.push(("waiting to", if status.live { waiting.to_string() } else { waiting.task.clone() }));
+        rows.push((
+            "waiting to",
+            if status.live { waiting.to_string() } else { waiting.task.clone() },
+        ));
     }
     rows.iter().map(|(name, value)| format!("{name:<15} {value}")).collect::<Vec<_>>().join("\n")
 }

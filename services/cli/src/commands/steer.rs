@@ -16,7 +16,9 @@ pub fn set(folder: &RunFolder, overrides: &[String]) -> Result<()> {
     let (state, _) = load_state(folder)?.whole()?;
     let changes = parse_overrides(&state, state.next_step(), overrides)?;
     if changes.is_empty() {
-        return Err(Failure::invalid("none of these settings has an effect, so nothing is logged").into());
+        return Err(
+            Failure::invalid("none of these settings has an effect, so nothing is logged").into()
+        );
     }
     order(folder, &change_settings(&state, ChangeSource::Set, changes, &LocalFiles)?)
 }
@@ -25,7 +27,10 @@ pub fn order(folder: &RunFolder, command: &Command) -> Result<()> {
     let (message, live) = send_command(folder, command)?;
     print(&message)?;
     if !live {
-        notice(format!("the run has no coordinator; start one with `reroll run {}`", folder.0.display()));
+        notice(format!(
+            "the run has no coordinator; start one with `reroll run {}`",
+            folder.0.display()
+        ));
     }
     Ok(())
 }
@@ -38,7 +43,9 @@ pub fn stop(folder: &RunFolder) -> Result<()> {
     }
     say(&message);
     while let Some(waiting) = ask_coordinator(folder)? {
-        if let Some(stuck) = waiting.iter().find(|wait| wait.workers == 0 && wait.is_stalled() && wait.waited_s > UNSERVED_PATIENCE_S) {
+        if let Some(stuck) = waiting.iter().find(|wait| {
+            wait.workers == 0 && wait.is_stalled() && wait.waited_s > UNSERVED_PATIENCE_S
+        }) {
             bail!("the stop is logged, and the run is waiting to {stuck}");
         }
         if waiting.is_empty() && !load_state(folder)?.state.is_ending() {

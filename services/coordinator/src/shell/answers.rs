@@ -12,12 +12,19 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
     };
     let asked = task.round();
     let is_result = match (task, result) {
-        (Task::Sample { .. }, Event::PromptsSampled { round, shards, .. }) => *round == asked && !shards.is_empty(),
-        (Task::Generate { shard: asked_shard, policy: asked_policy, .. }, Event::GroupsGenerated { round, shard, policy, .. }) => {
-            (*round, shard, *policy) == (asked, asked_shard, asked_policy.version)
+        (Task::Sample { .. }, Event::PromptsSampled { round, shards, .. }) => {
+            *round == asked && !shards.is_empty()
         }
-        (Task::Score { group: asked_group, .. }, Event::GroupScored { round, group, .. }) => (*round, *group) == (asked, asked_group.index),
-        (Task::LogProbs { shard: asked_shard, .. }, Event::LogProbsComputed { shard, .. }) => shard == asked_shard,
+        (
+            Task::Generate { shard: asked_shard, policy: asked_policy, .. },
+            Event::GroupsGenerated { round, shard, policy, .. },
+        ) => (*round, shard, *policy) == (asked, asked_shard, asked_policy.version),
+        (Task::Score { group: asked_group, .. }, Event::GroupScored { round, group, .. }) => {
+            (*round, *group) == (asked, asked_group.index)
+        }
+        (Task::LogProbs { shard: asked_shard, .. }, Event::LogProbsComputed { shard, .. }) => {
+            shard == asked_shard
+        }
         (Task::Advantages { .. }, Event::AdvantagesComputed { .. })
         | (Task::Evaluate { .. }, Event::Evaluated { .. })
         | (Task::Train { .. }, Event::StepTrained { .. })

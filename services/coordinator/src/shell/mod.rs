@@ -22,7 +22,11 @@ const REQUESTS_PER_FLUSH_MAX: usize = 1024;
 #[derive(Debug)]
 pub enum Update {
     /// The record is durable. `setup` is that of the step in training.
-    Logged { record: Box<Record>, setup: Arc<Setup>, steps_planned: Step },
+    Logged {
+        record: Box<Record>,
+        setup: Arc<Setup>,
+        steps_planned: Step,
+    },
     Waiting(Vec<Waiting>),
 }
 
@@ -60,15 +64,29 @@ type Outbox = mpsc::UnboundedSender<(Queue, Vec<bytes::Bytes>)>;
 /// Whether a coordinator answers for this run on the bus. The lease guards one folder, but a copy of
 /// that folder has the same run id.
 pub async fn is_coordinated(bus: &dyn Bus, run: &RunId) -> bool {
-    let probe = Request { worker: WorkerId::default(), task: TaskId::default(), action: Action::Heartbeat };
+    let probe =
+        Request { worker: WorkerId::default(), task: TaskId::default(), action: Action::Heartbeat };
     bus.request(run.result_subject(), message(&probe), Duration::from_secs(1)).await.is_ok()
 }
 
 impl<S: Store> Coordinator<S> {
     /// `state` is the fold of what `store` holds.
-    pub fn new(state: State, store: S, bus: Arc<dyn Bus>, updates: mpsc::UnboundedSender<Update>) -> Self {
+    pub fn new(
+        state: State,
+        store: S,
+        bus: Arc<dyn Bus>,
+        updates: mpsc::UnboundedSender<Update>,
+    ) -> Self {
         let turn = Turn { resync: true, ..Turn::default() };
-        Self { state, store, bus, updates, dispatcher: Dispatcher::default(), turn, weight_misses: 0 }
+        Self {
+            state,
+            store,
+            bus,
+            updates,
+            dispatcher: Dispatcher::default(),
+            turn,
+            weight_misses: 0,
+        }
     }
 
     /// Runs until the run finishes, is stopped or cannot go on. It may be dropped at any point.
@@ -91,7 +109,11 @@ impl<S: Store> Coordinator<S> {
         Ok(ending)
     }
 
-    async fn serve(&mut self, mut controls: mpsc::Receiver<Control>, outbox: &Outbox) -> Result<Ending> {
+    async fn serve(
+        &mut self,
+        mut controls: mpsc::Receiver<Control>,
+        outbox: &Outbox,
+    ) -> Result<Ending> {
         let mut requests = self.bus.subscribe(self.state.run().result_subject()).await?;
         let mut presences = self.bus.subscribe(PRESENCE_SUBJECT.to_owned()).await?;
         let mut ticks = interval(TICK);
@@ -123,7 +145,10 @@ impl<S: Store> Coordinator<S> {
         }
     }
 
-    async fn drain(&mut self, requests: &mut (impl StreamExt<Item = Incoming> + Unpin)) -> Result<()> {
+    async fn drain(
+        &mut self,
+        requests: &mut (impl StreamExt<Item = Incoming> + Unpin),
+    ) -> Result<()> {
         for _ in 0..REQUESTS_PER_FLUSH_MAX {
             let Some(Some(request)) = requests.next().now_or_never() else { break };
             self.on_request(request).await?;
@@ -132,7 +157,9 @@ impl<S: Store> Coordinator<S> {
     }
 
     async fn commit(&mut self, outbox: &Outbox) -> Result<Option<Ending>> {
-        while self.turn.resync && let Some(event) = self.state.due() {
+        while self.turn.resync
+            && let Some(event) = self.state.due()
+        {
             self.stage(event, None)?;
         }
         let Turn { records, replies, answers, resync, failure } = std::mem::take(&mut self.turn);
@@ -141,7 +168,11 @@ impl<S: Store> Coordinator<S> {
         }
         for record in records {
             let (setup, steps_planned) = (self.state.setup().clone(), self.state.steps_planned());
-            let _ = self.updates.send(Update::Logged { record: Box::new(record), setup, steps_planned });
+            let _ = self.updates.send(Update::Logged {
+                record: Box::new(record),
+                setup,
+                steps_planned,
+            });
         }
         for (reply_to, reply) in replies {
             // A worker that gets no reply asks again, or its task is reissued.
@@ -194,7 +225,10 @@ impl<S: Store> Coordinator<S> {
         let waiting = self.waiting();
         for unserved in waiting.iter().filter(|waiting| waiting.workers == 0) {
             // No tickets: this only repeats the demand, for reward workers that have just started.
-            let _ = unserved.domain.clone().map(|domain| outbox.send((Queue::Reward(domain), Vec::new())));
+            let _ = unserved
+                .domain
+                .clone()
+                .map(|domain| outbox.send((Queue::Reward(domain), Vec::new())));
         }
         let _ = self.updates.send(Update::Waiting(waiting));
         for (queue, depth) in self.dispatcher.depths() {

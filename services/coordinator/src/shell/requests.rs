@@ -26,8 +26,12 @@ impl<S: Store> Coordinator<S> {
             }
             Action::Heartbeat if self.dispatcher.heartbeat(&id, &worker, now) => Reply::Accepted,
             Action::Heartbeat => Reply::Dropped,
-            Action::Report { outcome: Ok(events), seconds } => self.on_result(Work { task: id, worker, seconds }, events)?,
-            Action::Report { outcome: Err(failure), .. } => self.on_failure(&id, &worker, failure)?,
+            Action::Report { outcome: Ok(events), seconds } => {
+                self.on_result(Work { task: id, worker, seconds }, events)?
+            }
+            Action::Report { outcome: Err(failure), .. } => {
+                self.on_failure(&id, &worker, failure)?
+            }
         };
         self.turn.replies.push((reply_to, reply));
         Ok(())
@@ -35,7 +39,8 @@ impl<S: Store> Coordinator<S> {
 
     async fn on_claim(&mut self, id: &TaskId, worker: &WorkerId) -> Result<Reply> {
         let granted = self.dispatcher.claim(id, worker, Instant::now());
-        let Some(Pending { task, config }) = self.dispatcher.get(id).filter(|_| granted).cloned() else {
+        let Some(Pending { task, config }) = self.dispatcher.get(id).filter(|_| granted).cloned()
+        else {
             return Ok(Reply::Dropped);
         };
         let assignment = self.state.assignment(task, config, self.store.folder());
@@ -45,7 +50,8 @@ impl<S: Store> Coordinator<S> {
         } else {
             Delivery::Blob(self.store.put_blob(bytes).await?)
         };
-        let heartbeat_ms = (self.state.config().worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
+        let heartbeat_ms =
+            (self.state.config().worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
         Ok(Reply::Assigned { assignment, heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX) })
     }
 
@@ -60,7 +66,9 @@ impl<S: Store> Coordinator<S> {
         let mut result = events.pop().expect("an answer has an event");
         match &mut result {
             Event::GroupScored { verdicts, .. } => {
-                let unusable = verdicts.iter_mut().filter(|verdict| !verdict.score.is_some_and(f64::is_finite));
+                let unusable = verdicts
+                    .iter_mut()
+                    .filter(|verdict| !verdict.score.is_some_and(f64::is_finite));
                 unusable.for_each(|verdict| *verdict = Verdict::GRADER_ERROR);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,
@@ -81,7 +89,8 @@ impl<S: Store> Coordinator<S> {
         let reason = failure.message.clone();
         match (failure.kind, &task, checkpoint) {
             (FailureKind::Invalid | FailureKind::Fatal, ..) => {
-                self.turn.failure = Some(Failure::new(failure.kind, format!("cannot {task}: {reason}")));
+                self.turn.failure =
+                    Some(Failure::new(failure.kind, format!("cannot {task}: {reason}")));
             }
             (FailureKind::WeightsMissing, Task::Generate { policy, .. }, _) => {
                 self.dispatcher.finish(id, Instant::now());
@@ -89,10 +98,14 @@ impl<S: Store> Coordinator<S> {
             }
             (FailureKind::CheckpointDamaged, _, Some(checkpoint)) => {
                 self.dispatcher.finish(id, Instant::now());
-                self.stage(Event::CheckpointLost { policy: checkpoint.policy.version, reason }, None)?;
+                self.stage(
+                    Event::CheckpointLost { policy: checkpoint.policy.version, reason },
+                    None,
+                )?;
             }
             _ => {
-                let setback = self.dispatcher.fail(id, format!("worker {worker}: {reason}"), Instant::now());
+                let setback =
+                    self.dispatcher.fail(id, format!("worker {worker}: {reason}"), Instant::now());
                 setback.map_or(Ok(()), |setback| self.on_setback(setback))?;
             }
         }
@@ -107,7 +120,9 @@ impl<S: Store> Coordinator<S> {
         self.weight_misses += 1;
         self.stage(Event::WeightsLost { policy, reason: reason.clone() }, None)?;
         if self.weight_misses > self.state.config().max_task_attempts {
-            self.pause(format!("rollout workers keep missing what the trainer publishes: {reason}"))?;
+            self.pause(format!(
+                "rollout workers keep missing what the trainer publishes: {reason}"
+            ))?;
         }
         Ok(())
     }
@@ -115,9 +130,14 @@ impl<S: Store> Coordinator<S> {
     pub(super) fn on_setback(&mut self, Setback { task, reason, attempts }: Setback) -> Result<()> {
         let (step, service) = (task.round().step, task.queue().service());
         metrics::counter!("reroll_task_failures_total", "service" => service).increment(1);
-        self.stage(Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() }, None)?;
+        self.stage(
+            Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() },
+            None,
+        )?;
         if attempts >= self.state.config().max_task_attempts {
-            self.pause(format!("the {service} service failed {attempts} times to {task}: {reason}"))?;
+            self.pause(format!(
+                "the {service} service failed {attempts} times to {task}: {reason}"
+            ))?;
         }
         Ok(())
     }

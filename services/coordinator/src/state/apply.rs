@@ -46,7 +46,10 @@ impl State {
         match &record.event {
             Event::RunStarted { .. } => bail!("the run has started before"),
             Event::ConfigChanged { first_step, source, changes, inputs } => {
-                ensure!(*first_step >= self.next_step || *source == ChangeSource::Fork, "its first step has begun");
+                ensure!(
+                    *first_step >= self.next_step || *source == ChangeSource::Fork,
+                    "its first step has begun"
+                );
                 self.schedule.change(*first_step, changes, inputs.as_deref())?;
                 if *source == ChangeSource::Launch {
                     self.launch = self.launch.with_changes(changes)?;
@@ -65,23 +68,35 @@ impl State {
                     self.cursors = cursors.clone();
                 }
             }
-            Event::GroupsGenerated { round, shard, groups, .. } => self.round(*round)?.generated(*shard, groups)?,
-            Event::GroupScored { round, group, verdicts } => self.round(*round)?.scored(*group, verdicts)?,
-            Event::LogProbsComputed { step, shard, blobs } => self.round(Round::train(*step))?.referenced(*shard, blobs)?,
+            Event::GroupsGenerated { round, shard, groups, .. } => {
+                self.round(*round)?.generated(*shard, groups)?
+            }
+            Event::GroupScored { round, group, verdicts } => {
+                self.round(*round)?.scored(*group, verdicts)?
+            }
+            Event::LogProbsComputed { step, shard, blobs } => {
+                self.round(Round::train(*step))?.referenced(*shard, blobs)?
+            }
             Event::AdvantagesComputed { step, batch, carry, .. } => {
                 let progress = self.round(Round::train(*step))?;
                 ensure!(progress.is_scored(), "its step has groups without a score");
                 ensure!(progress.batch.replace(*batch).is_none(), "its step has a batch already");
                 self.carry = carry.clone();
             }
-            Event::StepTrained { step, weights, .. } => self.step_trained(*step, *weights, record.time_ms)?,
+            Event::StepTrained { step, weights, .. } => {
+                self.step_trained(*step, *weights, record.time_ms)?
+            }
             Event::Evaluated { step, .. } => {
                 self.rounds.remove(&Round::validation(*step));
                 self.last_validated = Some(*step);
             }
 
-            Event::CheckpointSaved(checkpoint) => self.checkpoint_saved(checkpoint, record.time_ms)?,
-            Event::CheckpointLost { policy, .. } => self.checkpoints.retain(|kept| kept.policy.version != *policy),
+            Event::CheckpointSaved(checkpoint) => {
+                self.checkpoint_saved(checkpoint, record.time_ms)?
+            }
+            Event::CheckpointLost { policy, .. } => {
+                self.checkpoints.retain(|kept| kept.policy.version != *policy)
+            }
             Event::WeightsLost { policy, .. } => {
                 self.lost_weights.insert(*policy);
                 self.weight_losses += 1;
@@ -98,7 +113,9 @@ impl State {
                 self.stop = Some(Stop::AfterSteps(Step(self.steps_done().0 + u64::from(training))));
             }
             Event::Stopped {} => self.stop = Some(Stop::Done),
-            Event::RunFinished { .. } => (self.finished, self.stop, self.paused) = (true, None, None),
+            Event::RunFinished { .. } => {
+                (self.finished, self.stop, self.paused) = (true, None, None)
+            }
         }
         self.open_rounds();
         Ok(())
@@ -117,7 +134,8 @@ impl State {
         self.lost_weights.clear();
         // Due now if one more step as long as this one would pass the limit.
         let step_ms = time_ms.saturating_sub(self.trained_ms);
-        self.checkpoint_overdue = time_ms.saturating_sub(self.checkpointed_ms) + step_ms >= CHECKPOINT_AGE_MAX_MS;
+        self.checkpoint_overdue =
+            time_ms.saturating_sub(self.checkpointed_ms) + step_ms >= CHECKPOINT_AGE_MAX_MS;
         self.trained_ms = time_ms;
         Ok(())
     }
@@ -137,14 +155,16 @@ impl State {
     fn rebased(&mut self, policies: &[Policy]) -> Result<()> {
         for policy in policies {
             let Some(step) = policy.version.0.checked_sub(1) else { continue };
-            self.trained.get_mut(step as usize).context("it names an untrained step")?.weights = policy.digest;
+            self.trained.get_mut(step as usize).context("it names an untrained step")?.weights =
+                policy.digest;
         }
         Ok(())
     }
 
     fn resumed(&mut self) {
         (self.paused, self.stop) = (None, None);
-        for progress in self.rounds.values_mut().filter(|progress| progress.overmasked().is_some()) {
+        for progress in self.rounds.values_mut().filter(|progress| progress.overmasked().is_some())
+        {
             progress.reopen_failed_groups();
         }
     }
@@ -171,7 +191,8 @@ impl State {
     /// A step needs its policy, and the data cursors that the step before it leaves.
     fn may_begin(&self, step: Step) -> bool {
         let config = &self.setup_at(step).config;
-        let previous = step.0.checked_sub(1).and_then(|step| self.rounds.get(&Round::train(Step(step))));
+        let previous =
+            step.0.checked_sub(1).and_then(|step| self.rounds.get(&Round::train(Step(step))));
         step.0 < config.max_steps
             && step.0 <= self.steps_done().0 + config.staleness()
             && previous.is_none_or(|progress| progress.shards.is_some())

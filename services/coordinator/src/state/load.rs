@@ -32,7 +32,9 @@ pub fn read_log(
             Some(state) => state.apply(&record),
             None => State::start(&record).map(|first| state = Some(first)),
         };
-        folded.with_context(|| format!("event {seq} of {} contradicts those before it", folder.0.display()))
+        folded.with_context(|| {
+            format!("event {seq} of {} contradicts those before it", folder.0.display())
+        })
     });
     match (state, end) {
         (Some(state), end) => Ok(Folded { state, head: reader.head(), damage: end.err() }),

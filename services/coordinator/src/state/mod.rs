@@ -127,7 +127,8 @@ impl State {
     /// The ways to rebuild the state after `steps` steps, shortest first. The last one starts from
     /// the initial model.
     pub fn lineages(&self, steps: Step) -> impl Iterator<Item = Lineage> {
-        let usable = self.checkpoints.iter().rev().filter(move |c| c.policy.version <= steps.policy());
+        let usable =
+            self.checkpoints.iter().rev().filter(move |c| c.policy.version <= steps.policy());
         usable.map(Some).chain([None]).map(move |checkpoint| {
             let first = checkpoint.map_or(0, |checkpoint| checkpoint.policy.version.0 as usize);
             Lineage {
@@ -180,7 +181,12 @@ impl State {
         self.rounds.get(&round).is_some_and(Progress::awaits_scores)
     }
 
-    pub fn assignment(&self, task: Task, config_version: ConfigVersion, folder: &RunFolder) -> Assignment {
+    pub fn assignment(
+        &self,
+        task: Task,
+        config_version: ConfigVersion,
+        folder: &RunFolder,
+    ) -> Assignment {
         let logged = task.lineage().into_iter().flat_map(|lineage| &lineage.steps);
         let versions = logged.map(|step| step.config).chain([config_version]);
         Assignment {

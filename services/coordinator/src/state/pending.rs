@@ -43,7 +43,8 @@ impl State {
         self.rounds.iter().find_map(|(round, progress)| {
             let (errors, all) = progress.overmasked()?;
             let cause = &self.last_failure;
-            let reason = format!("the grader failed on {errors} of {all} responses in {round}: {cause}");
+            let reason =
+                format!("the grader failed on {errors} of {all} responses in {round}: {cause}");
             Some(Event::Paused { reason })
         })
     }
@@ -62,13 +63,15 @@ impl State {
             let batch = self.rounds[&Round::train(step)].batch?;
             return Some(Task::Train { step, lineage: lineage(), batch });
         }
-        (!self.lost_weights.is_empty()).then(|| Task::Publish { lineage: lineage(), loss: self.weight_losses })
+        (!self.lost_weights.is_empty())
+            .then(|| Task::Publish { lineage: lineage(), loss: self.weight_losses })
     }
 
     fn is_checkpoint_due(&self) -> bool {
         let done = self.steps_done();
         let Some(last) = self.trained.last() else { return false };
-        let saved = self.checkpoints.last().is_some_and(|kept| kept.policy.version == done.policy());
+        let saved =
+            self.checkpoints.last().is_some_and(|kept| kept.policy.version == done.policy());
         !saved
             && (done.0.is_multiple_of(self.schedule.get(last.config).config.save_steps)
                 || self.checkpoint_overdue
@@ -126,7 +129,8 @@ impl State {
         if round.split == Split::Validation {
             return Some(Task::Evaluate { step, groups });
         }
-        let mut earlier = self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);
+        let mut earlier =
+            self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);
         let in_turn = earlier.all(|(_, progress)| progress.batch.is_some());
         in_turn.then(|| Task::Advantages { step, groups, carry: self.carry.clone() })
     }
@@ -139,6 +143,9 @@ impl State {
     }
 
     pub(crate) fn score_task(&self, round: Round, group: u32) -> Option<Task> {
-        Some(Task::Score { round, group: self.rounds.get(&round)?.groups.get(&group)?.group.clone() })
+        Some(Task::Score {
+            round,
+            group: self.rounds.get(&round)?.groups.get(&group)?.group.clone(),
+        })
     }
 }

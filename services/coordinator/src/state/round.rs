@@ -114,9 +114,14 @@ impl Progress {
 
     /// In sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
-        let scored = self.groups.values().filter_map(|GroupProgress { group, verdicts, reference }| {
-            Some(ScoredGroup { group: group.clone(), verdicts: verdicts.clone()?, reference: *reference })
-        });
+        let scored =
+            self.groups.values().filter_map(|GroupProgress { group, verdicts, reference }| {
+                Some(ScoredGroup {
+                    group: group.clone(),
+                    verdicts: verdicts.clone()?,
+                    reference: *reference,
+                })
+            });
         scored.collect()
     }
 }

@@ -38,12 +38,18 @@ impl Schedule {
 
     /// The first step from `first` on that lies past its own `max_steps`.
     pub fn end(&self, first: Step) -> Step {
-        let ends = self.spans_from(first).map(|(start, setup)| start.max(Step(setup.config.max_steps)));
+        let ends =
+            self.spans_from(first).map(|(start, setup)| start.max(Step(setup.config.max_steps)));
         ends.into_iter().find(|end| end.0 >= self.at(*end).config.max_steps).unwrap_or(first)
     }
 
     /// Also changes the later spans, which a fork may have inherited.
-    pub fn change(&mut self, first: Step, changes: &Changes, inputs: Option<&Inputs>) -> Result<()> {
+    pub fn change(
+        &mut self,
+        first: Step,
+        changes: &Changes,
+        inputs: Option<&Inputs>,
+    ) -> Result<()> {
         let mut changed = Vec::new();
         for (step, setup) in self.spans_from(first) {
             let inputs = inputs.unwrap_or(&setup.inputs).clone();
@@ -58,11 +64,13 @@ impl Schedule {
 
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
-        let models: Vec<&ModelSource> = [&moved.model].into_iter().chain(&moved.reference).collect();
+        let models: Vec<&ModelSource> =
+            [&moved.model].into_iter().chain(&moved.reference).collect();
         let files: Vec<&FileSource> =
             moved.train.iter().chain(&moved.validation).chain(moved.templates.values()).collect();
         for setup in &mut self.setups {
-            let Inputs { model, reference, train, validation, templates } = &mut Arc::make_mut(setup).inputs;
+            let Inputs { model, reference, train, validation, templates } =
+                &mut Arc::make_mut(setup).inputs;
             for model in [model].into_iter().chain(reference) {
                 if let Some(same) = models.iter().find(|moved| moved.files == model.files) {
                     *model = (*same).clone();

@@ -19,11 +19,15 @@ fn simulation_ends_on_the_undisturbed_weights_for_every_seed() {
     for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
         match simulate(seed, None) {
             Ok(log) => seen.extend(log.iter().map(|record| kind(&record.event))),
-            Err(fault) => panic!("seed {seed}: {fault}\nrepeat with REROLL_SIM_SEEDS={seed}..{}", seed + 1),
+            Err(fault) => {
+                panic!("seed {seed}: {fault}\nrepeat with REROLL_SIM_SEEDS={seed}..{}", seed + 1)
+            }
         }
     }
     if std::env::var_os("REROLL_SIM_SEEDS").is_none() {
-        for rare in ["TaskFailed", "WeightsLost", "CheckpointLost", "Paused", "Stopped", "ConfigChanged"] {
+        for rare in
+            ["TaskFailed", "WeightsLost", "CheckpointLost", "Paused", "Stopped", "ConfigChanged"]
+        {
             assert!(seen.contains(rare), "no seed led to {rare}");
         }
     }

@@ -19,7 +19,11 @@ pub struct Link {
 
 impl Link {
     pub fn new(world: &World, broker: &Arc<LocalBus>) -> Arc<Self> {
-        Arc::new(Self { world: world.clone(), broker: broker.clone(), frozen_until: Mutex::new(Instant::now()) })
+        Arc::new(Self {
+            world: world.clone(),
+            broker: broker.clone(),
+            frozen_until: Mutex::new(Instant::now()),
+        })
     }
 
     async fn thaw(&self) {
@@ -49,10 +53,18 @@ impl Link {
 
 fn check_durable(world: &World, request: &[u8], reply: &[u8]) {
     let Request { task, action, .. } = decode(request).unwrap();
-    if matches!(action, Action::Report { outcome: Ok(_), .. }) && decode::<Reply>(reply).unwrap() == Reply::Accepted {
-        let durable = world.facts().log.iter().any(|record| record.work.as_ref().is_some_and(|work| work.task == task));
+    if matches!(action, Action::Report { outcome: Ok(_), .. })
+        && decode::<Reply>(reply).unwrap() == Reply::Accepted
+    {
+        let durable = world
+            .facts()
+            .log
+            .iter()
+            .any(|record| record.work.as_ref().is_some_and(|work| work.task == task));
         if !durable {
-            world.violate(format!("the result of task {task} was acknowledged before it was durable"));
+            world.violate(format!(
+                "the result of task {task} was acknowledged before it was durable"
+            ));
         }
     }
 }
@@ -90,11 +102,17 @@ impl Bus for Link {
         self.broker.subscribe(subject).await
     }
 
-    async fn request(&self, subject: String, message: Bytes, wait: Duration) -> Result<Bytes, BusError> {
+    async fn request(
+        &self,
+        subject: String,
+        message: Bytes,
+        wait: Duration,
+    ) -> Result<Bytes, BusError> {
         self.thaw().await;
         let (answer, mut answers) = tokio::sync::mpsc::unbounded_channel();
         self.send(|broker| {
-            let (subject, message, answer, world) = (subject.clone(), message.clone(), answer.clone(), self.world.clone());
+            let (subject, message, answer, world) =
+                (subject.clone(), message.clone(), answer.clone(), self.world.clone());
             async move {
                 let reply = broker.request(subject, message.clone(), wait).await;
                 reply.iter().for_each(|reply| check_durable(&world, &message, reply));

@@ -23,7 +23,8 @@ static TINY: LazyLock<Config> = LazyLock::new(|| {
 
 /// The log, or what is wrong with it.
 pub fn simulate(seed: u64, plant: Option<Plant>) -> Result<Vec<Record>, String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let world = World::new(seed, plant);
         world.log_now(run_started(&world));
@@ -48,7 +49,10 @@ fn run_started(world: &World) -> Event {
         rpc_timeout: 10,
         ..TINY.clone()
     };
-    let validation = vec![FileSource { path: "validation".into(), digest: Digest::default() }; world.below(2) as usize];
+    let validation = vec![
+        FileSource { path: "validation".into(), digest: Digest::default() };
+        world.below(2) as usize
+    ];
     let setup = Box::new(Setup { config, inputs: Inputs { validation, ..Inputs::default() } });
     Event::RunStarted { run: RunId("run".to_owned()), setup, threads: 1 }
 }
@@ -71,9 +75,18 @@ struct Cluster {
 impl Cluster {
     fn start(world: &World) -> Result<Self, String> {
         let broker = Arc::<LocalBus>::default();
-        let mut cluster = Self { coordinator: coordinator(world, &broker)?, world: world.clone(), broker, workers: Vec::new(), launched: 0 };
+        let mut cluster = Self {
+            coordinator: coordinator(world, &broker)?,
+            world: world.clone(),
+            broker,
+            workers: Vec::new(),
+            launched: 0,
+        };
         let rewards = DOMAINS.map(|domain| Queue::Reward(domain.to_owned()));
-        for queue in [Queue::Sampler, Queue::Rollout, Queue::Advantage, Queue::Trainer].into_iter().chain(rewards) {
+        for queue in [Queue::Sampler, Queue::Rollout, Queue::Advantage, Queue::Trainer]
+            .into_iter()
+            .chain(rewards)
+        {
             (0..=world.below(2)).for_each(|_| cluster.add_worker(queue.clone()));
         }
         Ok(cluster)
@@ -93,7 +106,11 @@ impl Cluster {
             self.world.dawdle(2000).await;
             self.world.facts().broker_down = false;
             if self.coordinator.0.is_finished() {
-                match (&mut self.coordinator.0).await.unwrap().map_err(|error| format!("{error:#}"))? {
+                match (&mut self.coordinator.0)
+                    .await
+                    .unwrap()
+                    .map_err(|error| format!("{error:#}"))?
+                {
                     Ending::Finished => return Ok(()),
                     Ending::Stopped => self.coordinator = coordinator(&self.world, &self.broker)?,
                 }
@@ -119,18 +136,32 @@ impl Cluster {
             }
             3..11 => {
                 let process = self.workers.remove(victim);
-                if world.below(3) == 0 { process.leave.cancel() } else { process.task.abort() }
+                if world.below(3) == 0 {
+                    process.leave.cancel()
+                } else {
+                    process.task.abort()
+                }
                 self.add_worker(process.queue);
             }
-            11..13 => *self.workers[victim].link.frozen_until.lock().unwrap() = Instant::now() + Duration::from_millis(world.below(12_000)),
+            11..13 => {
+                *self.workers[victim].link.frozen_until.lock().unwrap() =
+                    Instant::now() + Duration::from_millis(world.below(12_000))
+            }
             13..15 => world.facts().broker_down = true,
             15 => world.facts().published.clear(),
             16 => drop(world.facts().checkpoints.pop_last()),
             17 => self.order(Command::Pause),
             18 => self.order(Command::Stop),
             19..21 => {
-                let keys = ["actor_train.training_args.learning_rate", "actor_infer.generating_args.temperature", "max_steps"];
-                let changes = Changes::from([(keys[world.below(3) as usize].to_owned(), json!(1 + world.below(7)))]);
+                let keys = [
+                    "actor_train.training_args.learning_rate",
+                    "actor_infer.generating_args.temperature",
+                    "max_steps",
+                ];
+                let changes = Changes::from([(
+                    keys[world.below(3) as usize].to_owned(),
+                    json!(1 + world.below(7)),
+                )]);
                 self.order(Command::Set { source: ChangeSource::Set, changes, inputs: None });
             }
             21..30 => self.order(Command::Resume),
@@ -140,16 +171,27 @@ impl Cluster {
     }
 
     fn order(&self, command: Command) {
-        let _ = self.coordinator.1.try_send(Control { command: Some(command), client: oneshot::channel().0 });
+        let _ = self
+            .coordinator
+            .1
+            .try_send(Control { command: Some(command), client: oneshot::channel().0 });
     }
 }
 
-fn coordinator(world: &World, broker: &Arc<LocalBus>) -> Result<(JoinHandle<anyhow::Result<Ending>>, mpsc::Sender<Control>), String> {
+fn coordinator(
+    world: &World,
+    broker: &Arc<LocalBus>,
+) -> Result<(JoinHandle<anyhow::Result<Ending>>, mpsc::Sender<Control>), String> {
     if world.fold()?.is_stopped() {
         world.log_now(Event::Resumed {});
     }
     let (controls, receiver) = mpsc::channel(16);
-    let coordinator = Coordinator::new(world.fold()?, Disk::new(world), Link::new(world, broker), mpsc::unbounded_channel().0);
+    let coordinator = Coordinator::new(
+        world.fold()?,
+        Disk::new(world),
+        Link::new(world, broker),
+        mpsc::unbounded_channel().0,
+    );
     Ok((tokio::spawn(coordinator.run(receiver)), controls))
 }
 
@@ -164,7 +206,9 @@ fn check(log: &[Record], world: &World) -> Result<(), String> {
                 if *first_step < begun {
                     return Err(format!("a change reaches back into step {first_step}"));
                 }
-                configs[first_step.0 as usize..].iter_mut().for_each(|config| *config = config.with_changes(changes).unwrap());
+                configs[first_step.0 as usize..]
+                    .iter_mut()
+                    .for_each(|config| *config = config.with_changes(changes).unwrap());
                 continue;
             }
             Event::PromptsSampled { round, .. } if round.split == Split::Train => {
@@ -179,7 +223,8 @@ fn check(log: &[Record], world: &World) -> Result<(), String> {
             return Err(format!("the log holds {effect} twice"));
         }
     }
-    configs.truncate((0..).zip(&configs).position(|(step, config)| step >= config.max_steps).unwrap());
+    configs
+        .truncate((0..).zip(&configs).position(|(step, config)| step >= config.max_steps).unwrap());
     let initial = Policy { version: PolicyVersion(0), digest: setup.inputs.model.digest() };
     let state = world.fold()?;
     if state.head() != undisturbed(initial, &configs) {

@@ -17,7 +17,10 @@ fn hash(value: impl serde::Serialize) -> Digest {
 
 fn sample(round: Round, cursors: &Cursors) -> (Vec<Digest>, Cursors) {
     let drawn = cursors.get("a").copied().unwrap_or(0);
-    ((0..SHARDS).map(|shard| hash((round, drawn, shard))).collect(), Cursors::from([("a".to_owned(), drawn + 1)]))
+    (
+        (0..SHARDS).map(|shard| hash((round, drawn, shard))).collect(),
+        Cursors::from([("a".to_owned(), drawn + 1)]),
+    )
 }
 
 fn generate(config: &Config, shard: u32, prompts: Digest, policy: Policy) -> Vec<GroupRef> {
@@ -57,20 +60,27 @@ impl Trained {
 
     fn train(&mut self, config: &Config, batch: Digest) {
         self.moments = hash((self.moments, batch));
-        let digest = hash((self.policy(), self.moments, config.actor_train.training_args.learning_rate));
+        let digest =
+            hash((self.policy(), self.moments, config.actor_train.training_args.learning_rate));
         self.policies.push(Policy { version: self.policy().version.next(), digest });
     }
 }
 
 /// The run in a straight line, with no coordinator: one config for each step.
 pub fn undisturbed(initial: Policy, configs: &[Config]) -> Policy {
-    let (mut trained, mut cursors, mut carry) = (Trained::new(initial), Cursors::new(), Carry::default());
+    let (mut trained, mut cursors, mut carry) =
+        (Trained::new(initial), Cursors::new(), Carry::default());
     for (step, config) in (0..).zip(configs) {
         let policy = trained.policies[u64::saturating_sub(step, config.staleness()) as usize];
         let (shards, batch);
         (shards, cursors) = sample(Round::train(Step(step)), &cursors);
-        let groups = (0..).zip(shards).flat_map(|(shard, prompts)| generate(config, shard, prompts, policy));
-        let scored = |group: GroupRef| ScoredGroup { verdicts: score(&group), reference: config.reference_model().map(|_| hash(group.blob)), group };
+        let groups =
+            (0..).zip(shards).flat_map(|(shard, prompts)| generate(config, shard, prompts, policy));
+        let scored = |group: GroupRef| ScoredGroup {
+            verdicts: score(&group),
+            reference: config.reference_model().map(|_| hash(group.blob)),
+            group,
+        };
         (batch, carry) = advantages(&groups.map(scored).collect::<Vec<_>>(), &carry);
         trained.train(config, batch);
     }
@@ -89,7 +99,10 @@ impl FakeService {
     }
 
     fn load(&mut self, policy: Policy) -> Result<Policy, Failure> {
-        if policy.version.0 > 0 && self.loaded != Some(policy) && !self.world.facts().published.contains(&policy) {
+        if policy.version.0 > 0
+            && self.loaded != Some(policy)
+            && !self.world.facts().published.contains(&policy)
+        {
             return Err(Failure::new(FailureKind::WeightsMissing, "not published"));
         }
         if self.loaded.is_none() || !self.world.has(Plant::RolloutKeepsOldWeights) {
@@ -98,10 +111,16 @@ impl FakeService {
         Ok(self.loaded.unwrap())
     }
 
-    fn reach(&mut self, assignment: &Assignment, lineage: &Lineage) -> Result<&mut Trained, Failure> {
+    fn reach(
+        &mut self,
+        assignment: &Assignment,
+        lineage: &Lineage,
+    ) -> Result<&mut Trained, Failure> {
         let on_lineage = |held: &Trained| {
-            let mut policies = lineage.steps.iter().map(LoggedStep::policy).chain([lineage.start()]);
-            policies.any(|policy| policy == held.policy()) || self.world.has(Plant::TrainerIgnoresParent)
+            let mut policies =
+                lineage.steps.iter().map(LoggedStep::policy).chain([lineage.start()]);
+            policies.any(|policy| policy == held.policy())
+                || self.world.has(Plant::TrainerIgnoresParent)
         };
         let mut trained = match (self.trained.take().filter(on_lineage), &lineage.checkpoint) {
             (Some(held), _) => held,
@@ -131,18 +150,32 @@ impl FakeService {
         events.push(match assignment.task {
             Task::Train { step, batch, .. } => {
                 trained.train(assignment.config(), batch);
-                let (weights, optimizer_step) = (trained.policy().digest, OptimizerStep(step.0 + 1));
+                let (weights, optimizer_step) =
+                    (trained.policy().digest, OptimizerStep(step.0 + 1));
                 Event::StepTrained { step, weights, optimizer_step, metrics: Metrics::new() }
             }
             Task::Publish { .. } => Event::WeightsPublished { policy: trained.policy().version },
             _ => {
-                let moments = if world.has(Plant::CheckpointOmitsMoments) { Digest::default() } else { trained.moments };
-                world.facts().checkpoints.insert(trained.policy(), Trained { moments, ..trained.clone() });
+                let moments = if world.has(Plant::CheckpointOmitsMoments) {
+                    Digest::default()
+                } else {
+                    trained.moments
+                };
+                world
+                    .facts()
+                    .checkpoints
+                    .insert(trained.policy(), Trained { moments, ..trained.clone() });
                 let (optimizer_step, earlier, files) = Default::default();
-                Event::CheckpointSaved(Checkpoint { policy: trained.policy(), optimizer_step, earlier, files })
+                Event::CheckpointSaved(Checkpoint {
+                    policy: trained.policy(),
+                    optimizer_step,
+                    earlier,
+                    files,
+                })
             }
         });
-        let recent = trained.policies.iter().rev().take(assignment.config().staleness() as usize + 1);
+        let recent =
+            trained.policies.iter().rev().take(assignment.config().staleness() as usize + 1);
         world.facts().published.extend(recent);
         Ok(events)
     }
@@ -168,16 +201,24 @@ impl Executor for FakeService {
             Task::Score { round, group } => {
                 // One failure in four responses is enough to pause the run.
                 let fails = self.world.mishap() && self.world.below(4) == 0;
-                let verdicts = if fails { vec![Verdict { score: Some(f64::NAN), reason: Reason::Correct }] } else { score(&group) };
+                let verdicts = if fails {
+                    vec![Verdict { score: Some(f64::NAN), reason: Reason::Correct }]
+                } else {
+                    score(&group)
+                };
                 Event::GroupScored { round, group: group.index, verdicts }
             }
-            Task::LogProbs { step, shard, groups } => Event::LogProbsComputed { step, shard, blobs: groups.iter().map(hash).collect() },
+            Task::LogProbs { step, shard, groups } => {
+                Event::LogProbsComputed { step, shard, blobs: groups.iter().map(hash).collect() }
+            }
             Task::Advantages { step, groups, carry } => {
                 let (batch, carry) = advantages(&groups, &carry);
                 Event::AdvantagesComputed { step, batch, carry, metrics: Metrics::new() }
             }
             Task::Evaluate { step, .. } => Event::Evaluated { step, evaluation: Box::default() },
-            Task::Train { lineage, .. } | Task::Publish { lineage, .. } | Task::Checkpoint { lineage } => {
+            Task::Train { lineage, .. }
+            | Task::Publish { lineage, .. }
+            | Task::Checkpoint { lineage } => {
                 return self.trainer(&assignment, &lineage);
             }
         }])

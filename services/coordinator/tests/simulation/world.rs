@@ -133,7 +133,9 @@ impl Store for Disk {
             let needed: Vec<_> = state.policies_in_use().collect();
             let facts = &mut *self.world.facts();
             facts.published.retain(|policy| needed.contains(policy));
-            facts.checkpoints.retain(|policy, _| state.checkpoints().iter().any(|kept| kept.policy == *policy));
+            facts
+                .checkpoints
+                .retain(|policy, _| state.checkpoints().iter().any(|kept| kept.policy == *policy));
         }
         Ok(())
     }

@@ -1,0 +1,51 @@
+//! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
+
+use crate::workers::Build;
+use anyhow::Result;
+use reroll_config::{Config, Dtype};
+use reroll_journal::FileBlobs;
+use reroll_model::{Architecture, WeightStore};
+use reroll_protocol::{Assignment, Digest, Failure, Job};
+use reroll_rollout::RolloutService;
+use reroll_trainer::TrainerService;
+use std::{path::Path, sync::atomic::AtomicBool};
+
+pub struct Engine(WeightStore);
+
+impl Engine {
+    /// Within one process, weights are handed over in memory.
+    pub fn new(one_process: bool) -> Self {
+        Self(if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() })
+    }
+
+    pub fn rollout(&self) -> Result<Build> {
+        let store = self.0.clone();
+        Ok(Box::new(move || Box::new(RolloutService::new(store.clone()))))
+    }
+
+    pub fn trainer(&self) -> Result<Build> {
+        let store = self.0.clone();
+        Ok(Box::new(move || Box::new(TrainerService::new(store.clone()))))
+    }
+}
+
+pub fn check_architecture(folder: &Path) -> Result<(), String> {
+    Architecture::read(folder).map(drop).map_err(|error| error.to_string())
+}
+
+pub fn compute_notice(config: &Config) -> Option<String> {
+    let emulated =
+        config.actor_train.model_args.dtype == Dtype::Bf16 && !reroll_model::has_native_bf16();
+    emulated.then(|| "this CPU has no native bf16, so `dtype: bf16` computes in f32".to_owned())
+}
+
+/// Writes the weights at the head of the task's lineage, and gives their digest.
+pub fn export(assignment: &Assignment, dir: &Path) -> Result<Digest> {
+    let source = &assignment.inputs().model;
+    source.verify(|name| !name.ends_with(".safetensors"))?;
+    let blobs = FileBlobs(assignment.folder.clone());
+    let job = Job { assignment, blobs: &blobs, cancelled: &AtomicBool::new(false) };
+    let weights = reroll_trainer::head_weights(&job)?;
+    reroll_model::export(&weights, &source.folder, dir).map_err(Failure::from)?;
+    Ok(weights.digest())
+}
