@@ -1,5 +1,7 @@
 //! Generation: prompts are run once into caches, and responses then grow a token at a time.
 
+use std::collections::HashMap;
+
 use crate::architecture::Heads;
 use crate::cpu::attention::{self, Memory};
 use crate::cpu::buffer::{Buffer, Element};
@@ -15,7 +17,7 @@ pub struct KvCache {
     storage: Buffer<f32>,
     heads: Heads,
     capacity: usize,
-    len: usize,
+    tokens: Vec<u32>,
 }
 
 impl KvCache {
@@ -23,7 +25,12 @@ impl KvCache {
     pub fn new(model: &Architecture, capacity: usize) -> Result<Self> {
         let heads = model.heads;
         let len = model.layers * heads.key_value * attention::storage_len(heads, capacity);
-        Ok(Self { storage: Buffer::zeros(len)?, heads, capacity, len: 0 })
+        Ok(Self {
+            storage: Buffer::zeros(len)?,
+            heads,
+            capacity,
+            tokens: Vec::with_capacity(capacity),
+        })
     }
 
     #[inline(always)]
@@ -57,11 +64,14 @@ pub struct Continuation<'a> {
 }
 
 /// The next token's logits for each of several sequences.
-pub struct Logits(Matrix<f32>);
+pub struct Logits {
+    values: Matrix<f32>,
+    rows: Vec<usize>,
+}
 
 impl Logits {
     pub fn row(&self, sequence: usize) -> &[f32] {
-        self.0.row(sequence)
+        self.values.row(self.rows[sequence])
     }
 }
 
@@ -85,7 +95,7 @@ impl<E: Element> Network<'_, E> {
             check_prompt(prompt)?;
             paths.push(pack.insert(prompt.iter().copied()));
             caches.push(KvCache {
-                len: prompt.len(),
+                tokens: prompt.to_vec(),
                 ..KvCache::new(self.architecture, prompt.len())?
             });
         }
@@ -99,27 +109,37 @@ impl<E: Element> Network<'_, E> {
         })?;
         let ends =
             Matrix::gather(&stream, stream.width, paths.iter().map(|path| path[path.len() - 1]))?;
-        Ok((caches, Logits(self.logits(&ends)?.converted()?)))
+        let values = self.logits(&ends)?.converted()?;
+        Ok((caches, Logits { values, rows: (0..prompts.len()).collect() }))
     }
 
     fn decode(&self, batch: &mut [Continuation]) -> Result<Logits> {
-        if batch.iter().any(|sequence| sequence.response.len == sequence.response.capacity) {
+        if batch
+            .iter()
+            .any(|Continuation { response, .. }| response.tokens.len() == response.capacity)
+        {
             return Err(Error::Input("a response has outgrown its cache".into()));
         }
+        let (rows, mut twins) = group_twins(batch);
         let heads = self.architecture.heads;
-        let tokens: Vec<_> = batch.iter().map(|sequence| sequence.token).collect();
-        let positions: Vec<_> = batch.iter().map(|s| s.prompt.len + s.response.len).collect();
+        let tokens: Vec<_> = twins.iter().map(|same| same[0].token).collect();
+        let position =
+            |first: &Continuation| first.prompt.tokens.len() + first.response.tokens.len();
+        let positions: Vec<_> = twins.iter().map(|same| position(same[0])).collect();
         let stream = self.infer(&tokens, &positions, |layer, qkv| {
             let mut output = Matrix::new(qkv.rows, heads.query_width())?;
             parallel::for_each(
-                batch.iter_mut().zip(output.chunks_mut(heads.query_width())).enumerate(),
+                twins.iter_mut().zip(output.chunks_mut(heads.query_width())).enumerate(),
                 #[inline(always)]
-                |(row, (Continuation { prompt, response, .. }, output))| {
-                    response.remember(layer, response.len, qkv.row(row));
+                |(row, (same, output))| {
+                    for Continuation { response, .. } in same.iter_mut() {
+                        response.remember(layer, response.tokens.len(), qkv.row(row));
+                    }
+                    let Continuation { prompt, response, .. } = &*same[0];
                     for head in 0..heads.key_value {
                         let memories = [
-                            prompt.memory(layer, head, prompt.len),
-                            response.memory(layer, head, response.len + 1),
+                            prompt.memory(layer, head, prompt.tokens.len()),
+                            response.memory(layer, head, response.tokens.len() + 1),
                         ];
                         attention::attend((qkv, row..row + 1), &memories, (heads, head), output);
                     }
@@ -127,7 +147,26 @@ impl<E: Element> Network<'_, E> {
             );
             Ok(output)
         })?;
-        batch.iter_mut().for_each(|sequence| sequence.response.len += 1);
-        Ok(Logits(self.logits(&stream)?.converted()?))
+        batch.iter_mut().for_each(|sequence| sequence.response.tokens.push(sequence.token));
+        Ok(Logits { values: self.logits(&stream)?.converted()?, rows })
     }
+}
+
+/// Responses to one prompt often agree for their first tokens, and until they part one row serves
+/// them all. Returns each sequence's row, and each row's sequences.
+fn group_twins<'a, 'b>(
+    batch: &'a mut [Continuation<'b>],
+) -> (Vec<usize>, Vec<Vec<&'a mut Continuation<'b>>>) {
+    let mut known = HashMap::new();
+    let mut rows = Vec::with_capacity(batch.len());
+    for sequence in &*batch {
+        let next = known.len();
+        let key = (std::ptr::from_ref(sequence.prompt), &sequence.response.tokens, sequence.token);
+        rows.push(*known.entry(key).or_insert(next));
+    }
+    let mut twins: Vec<Vec<_>> = (0..known.len()).map(|_| Vec::new()).collect();
+    for (sequence, &row) in batch.iter_mut().zip(&rows) {
+        twins[row].push(sequence);
+    }
+    (rows, twins)
 }

@@ -97,6 +97,10 @@ impl<E: Element> Matrix<E> {
     /// `self` · `weight`ᵀ: a projection's forward pass.
     pub fn project(&self, weight: &[E]) -> Result<Self> {
         let mut output = Self::new(self.rows, weight.len() / self.width)?;
+        #[cfg(target_arch = "x86_64")]
+        if super::thin::project(self, weight, &mut output) {
+            return Ok(output);
+        }
         let width = output.width;
         multiply(
             Operand::plain(self, self.width),

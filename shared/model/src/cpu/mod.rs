@@ -14,6 +14,8 @@ pub(crate) mod parallel;
 pub(crate) mod rope;
 pub(crate) mod simd;
 pub(crate) mod softmax;
+#[cfg(target_arch = "x86_64")]
+mod thin;
 
 use reroll_protocol::{Assignment, Failure};
 

@@ -124,6 +124,31 @@ fn batched_equals_single_and_decoding_equals_scoring() {
     }
 }
 
+#[test]
+fn responses_that_agree_for_a_while_decode_as_they_would_alone() {
+    let model = tiny("qwen2");
+    let prompts: [&[u32]; 2] = [&[5, 6], &[7, 6]];
+    let sequences = [
+        (0, [1, 2, 3, 4]),
+        (1, [1, 2, 3, 4]),
+        (0, [1, 2, 9, 4]),
+        (0, [1, 2, 3, 4]),
+        (0, [8, 2, 3, 4]),
+    ];
+    let (prefilled, _) = model.prefill(&prompts).unwrap();
+    let mut caches = sequences.map(|_| KvCache::new(model.weights.architecture(), 4).unwrap());
+    for step in 0..4 {
+        let batch = sequences.iter().zip(&mut caches).map(|((prompt, ids), response)| {
+            Continuation { prompt: &prefilled[*prompt], response, token: ids[step] }
+        });
+        let logits = model.decode(&mut batch.collect::<Vec<_>>()).unwrap();
+        for (index, (prompt, ids)) in sequences.iter().enumerate() {
+            let (_, alone) = model.prefill(&[&[prompts[*prompt], &ids[..=step]].concat()]).unwrap();
+            assert_close(logits.row(index), alone.row(0), 1e-4, "logits");
+        }
+    }
+}
+
 /// Biases in every projection, a temperature and the entropy have no reference values, so the
 /// gradient is checked against the change in the outputs along a step for each tensor.
 #[test]
