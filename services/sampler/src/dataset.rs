@@ -1,4 +1,4 @@
-//! One split's rows, all checked. Only the files' text is kept: a row is tokenized again when it
+//! One split's rows, all checked. Only the files are kept: a row is tokenized again when it
 //! is drawn, which costs little and keeps memory near the size of the files.
 
 use std::collections::BTreeMap;
@@ -7,8 +7,10 @@ use rayon::prelude::*;
 use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
+use crate::files::file_name;
+use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
-use crate::rows::{DataFile, Place, file_name};
+use crate::rows::DataFile;
 
 /// Rows checked at once, so that a bad row early in a large file is refused early.
 const CHUNK_ROWS: usize = 4096;
@@ -33,7 +35,11 @@ impl<'a> Source<'a> {
         };
         let own_limit = split == Split::Validation && config.val_prompt_length.is_some();
         let limit_key = if own_limit { "val_prompt_length" } else { "prompt_length" };
-        Self { settings: Settings::new(config), inputs, files, now_ms, tokens_max, name, limit_key }
+        let settings = match split {
+            Split::Train => Settings::new(config, &config.actor_train.data_args),
+            Split::Validation => Settings::new(config, &config.val_data_args()),
+        };
+        Self { settings, inputs, files, now_ms, tokens_max, name, limit_key }
     }
 
     pub fn key(&self) -> Digest {
@@ -55,11 +61,11 @@ impl<'a> Source<'a> {
 
 pub(crate) struct Row {
     pub id: String,
+    /// 0 in a row that cannot be graded, whose prompt is not read.
     pub tokens: usize,
-    pub is_chat: bool,
-    domain: String,
+    pub domain: String,
     file: usize,
-    place: Place,
+    index: usize,
 }
 
 pub(crate) struct Dataset {
@@ -68,40 +74,60 @@ pub(crate) struct Dataset {
     /// Those that pass the length filter, in file order.
     pub rows: Vec<Row>,
     pub dropped: Vec<Row>,
+    /// Those of a domain whose reward is not built.
+    pub ungraded: Vec<Row>,
     /// Positions in `rows`.
     pub domains: BTreeMap<String, Vec<usize>>,
 }
 
 impl Dataset {
     pub fn load(source: &Source<'_>) -> Result<Self, Failure> {
+        let read = |file| DataFile::read(file, source.settings.wanted());
+        let files: Vec<_> = source.files.par_iter().map(read).collect();
         let mut dataset = Self {
+            files: files.into_iter().collect::<Result<_, _>>()?,
             recipe: Recipe::new(source.settings.clone(), source.inputs, source.now_ms)?,
-            files: source.files.iter().map(DataFile::read).collect::<Result<_, _>>()?,
             rows: Vec::new(),
             dropped: Vec::new(),
+            ungraded: Vec::new(),
             domains: BTreeMap::new(),
         };
-        for file in 0..dataset.files.len() {
-            for places in dataset.files[file].places()?.chunks(CHUNK_ROWS) {
+        let counts: Vec<_> = dataset.files.iter().map(DataFile::row_count).collect();
+        let mut progress = Progress::new(source.name, counts.iter().sum());
+        for (file, count) in counts.into_iter().enumerate() {
+            for start in (0..count).step_by(CHUNK_ROWS) {
+                let chunk = (start..count.min(start + CHUNK_ROWS)).into_par_iter();
                 // Collected whole, so that the error is that of the first bad row.
-                let rows: Vec<_> =
-                    places.par_iter().map(|place| dataset.check(file, place)).collect();
+                let rows: Vec<_> = chunk.map(|index| dataset.check(file, index)).collect();
+                progress.advance(rows.len());
                 for row in rows {
                     dataset.add(row?, source.tokens_max);
                 }
             }
         }
         if dataset.rows.is_empty() {
-            let Source { name, limit_key, tokens_max, .. } = source;
-            let lengths = dataset.dropped.iter().map(|row| row.tokens).filter(|tokens| *tokens > 0);
-            return Err(Failure::invalid(match lengths.min() {
-                Some(shortest) => format!(
-                    "no {name} row is left: {limit_key} is {tokens_max}, and the shortest prompt has {shortest} tokens"
-                ),
-                None => format!("no {name} row has a prompt"),
-            }));
+            return Err(Failure::invalid(dataset.why_empty(source)));
         }
         Ok(dataset)
+    }
+
+    fn why_empty(&self, source: &Source<'_>) -> String {
+        let Source { name, limit_key, tokens_max, .. } = source;
+        let lengths = self.dropped.iter().map(|row| row.tokens).filter(|tokens| *tokens > 0);
+        match (lengths.min(), self.ungraded.first()) {
+            (Some(shortest), _) => format!(
+                "no {name} row is left: {limit_key} is {tokens_max}, and the shortest prompt has {shortest} tokens"
+            ),
+            (None, Some(Row { domain, .. })) => {
+                format!("no {name} row is left: the reward of `{domain}` is not built yet")
+            }
+            (None, None) => format!("no {name} row has a prompt"),
+        }
+    }
+
+    /// Every row of the files, used or not.
+    pub fn all_rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().chain(&self.dropped).chain(&self.ungraded)
     }
 
     /// The prompts of `rows`, numbered in that order.
@@ -109,26 +135,30 @@ impl Dataset {
         let numbered = |(index, row): (usize, &&Row)| {
             let index = u32::try_from(index)
                 .map_err(|_| Failure::invalid("a round has too many prompts"))?;
-            Ok(Prompt { index, ..self.prompt(row.file, &row.place)? })
+            let prompt = self.files[row.file].with_row(row.index, |columns, default_id| {
+                let label = self.recipe.settings.label(&columns, default_id)?;
+                self.recipe.prompt(columns, label)
+            })?;
+            Ok(Prompt { index, ..prompt })
         };
         rows.par_iter().enumerate().map(numbered).collect()
     }
 
-    fn prompt(&self, file: usize, place: &Place) -> Result<Prompt, Failure> {
-        let file = &self.files[file];
-        self.recipe
-            .prompt(file.columns(place)?, || file.default_id(place))
-            .map_err(|cause| file.refuse(place, cause))
-    }
-
-    fn check(&self, file: usize, place: &Place) -> Result<Row, Failure> {
-        let Prompt { row_id, domain, ids, columns, .. } = self.prompt(file, place)?;
-        let is_chat = self.recipe.settings.chat(&columns).is_some();
-        Ok(Row { id: row_id, tokens: ids.len(), is_chat, domain, file, place: place.clone() })
+    fn check(&self, file: usize, index: usize) -> Result<Row, Failure> {
+        self.files[file].with_row(index, |columns, default_id| {
+            let label = self.recipe.settings.label(&columns, default_id)?;
+            if !self.recipe.settings.can_grade(&label.domain) {
+                return Ok(Row { id: label.id, tokens: 0, domain: label.domain, file, index });
+            }
+            let Prompt { row_id, domain, ids, .. } = self.recipe.prompt(columns, label)?;
+            Ok(Row { id: row_id, tokens: ids.len(), domain, file, index })
+        })
     }
 
     fn add(&mut self, row: Row, tokens_max: usize) {
-        if (1..=tokens_max).contains(&row.tokens) {
+        if !self.recipe.settings.can_grade(&row.domain) {
+            self.ungraded.push(row);
+        } else if (1..=tokens_max).contains(&row.tokens) {
             self.domains.entry(row.domain.clone()).or_default().push(self.rows.len());
             self.rows.push(row);
         } else {

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource};
+use serde_json::Value;
 
-/// A data file is held in memory whole.
-const FILE_GIB_MAX: u64 = 4;
-const EXTENSIONS: [&str; 3] = ["jsonl", "json", "ndjson"];
+use crate::formats::{FILE_GIB_MAX, Format};
+
 /// Passing over these in a folder would silently train on part of its data.
-const OTHER_DATA_EXTENSIONS: [&str; 9] =
-    ["parquet", "arrow", "csv", "tsv", "xlsx", "gz", "zst", "zip", "bz2"];
+const UNREAD_EXTENSIONS: [&str; 8] = ["xlsx", "xls", "gz", "zst", "zip", "bz2", "xz", "tar"];
+/// What the `datasets` library writes next to its data.
+const METADATA_FILES: [&str; 2] = ["dataset_info.json", "dataset_infos.json"];
 
 /// The training files, in the order in which they are read.
 pub fn train_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
@@ -49,12 +50,8 @@ fn expand(names: &[String], key: &str) -> Result<Vec<FileSource>, Failure> {
         let paths =
             if path.is_dir() { folder_files(path).map_err(refuse)? } else { vec![path.to_owned()] };
         for path in paths {
-            if path.exists() && !has_extension(&path, &EXTENSIONS) {
-                let cause = format!(
-                    "{} is not a .jsonl or .json file, and no other format is read",
-                    path.display()
-                );
-                return Err(refuse(cause));
+            if path.exists() {
+                Format::of(&path).map_err(refuse)?;
             }
             files.push(pin(&path).map_err(refuse)?);
         }
@@ -63,25 +60,57 @@ fn expand(names: &[String], key: &str) -> Result<Vec<FileSource>, Failure> {
 }
 
 fn folder_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
+    if let Some(shards) = saved_dataset(folder)? {
+        return Ok(shards);
+    }
     let entries =
         fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> =
         entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
     paths.retain(|path| {
-        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !hidden && (has_extension(path, &EXTENSIONS) || has_extension(path, &OTHER_DATA_EXTENSIONS))
+        let name = file_name(path);
+        let is_data = Format::of(path).is_ok() || UNREAD_EXTENSIONS.contains(&&*extension(path));
+        is_data && !name.starts_with('.') && !METADATA_FILES.contains(&&*name)
     });
+    // Next to other data, a text file is a licence or a note.
+    let is_text = |path: &PathBuf| Format::of(path) == Ok(Format::Text);
+    if !paths.iter().all(is_text) {
+        paths.retain(|path| !is_text(path));
+    }
     if paths.is_empty() {
-        return Err(format!("the folder {} holds no .jsonl or .json file", folder.display()));
+        return Err(format!("no data file lies directly in the folder {}", folder.display()));
     }
     paths.sort();
     Ok(paths)
 }
 
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|found| {
-        extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension))
-    })
+/// The shards of a folder that `save_to_disk` wrote. Its other Arrow files are caches.
+fn saved_dataset(folder: &Path) -> Result<Option<Vec<PathBuf>>, String> {
+    let metadata = |name: &str| -> Value {
+        let bytes = fs::read(folder.join(name)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    };
+    if let Some(splits) = metadata("dataset_dict.json")["splits"].as_array() {
+        let splits: Vec<_> = splits.iter().filter_map(Value::as_str).collect();
+        return Err(format!(
+            "{} holds a data set's splits; name one of the folders in it: {}",
+            folder.display(),
+            splits.join(", ")
+        ));
+    }
+    let state = metadata("state.json");
+    let shard = |entry: &Value| Some(folder.join(entry["filename"].as_str()?));
+    let shards = state["_data_files"].as_array().filter(|shards| !shards.is_empty());
+    Ok(shards.and_then(|shards| shards.iter().map(shard).collect()))
+}
+
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// In lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn pin(path: &Path) -> Result<FileSource, String> {

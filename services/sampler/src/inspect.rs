@@ -1,6 +1,6 @@
 //! The check before a run starts.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use reroll_config::Config;
@@ -19,7 +19,7 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
 
     let source = Source::new(config, inputs, Split::Train, now_ms);
     let train = Dataset::load(&source)?;
-    let ids: HashSet<_> = train.rows.iter().chain(&train.dropped).map(|row| &row.id).collect();
+    let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
     if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
         let example = &train.rows[0].id;
         return Err(Failure::invalid(format!(
@@ -28,8 +28,8 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
     }
     order::draw(&train, config, &Cursors::new())?;
 
-    let mut notices = row_notices(config, &source, &train);
-    let repeated = train.rows.len() + train.dropped.len() - ids.len();
+    let mut notices = row_notices(&source, &train);
+    let repeated = train.all_rows().count() - ids.len();
     if repeated > 0 && !config.exclude_rows.is_empty() {
         notices.push(format!("{repeated} training rows repeat an id; exclude_rows excludes every row with a listed id"));
     }
@@ -45,7 +45,7 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
 
     if !inputs.validation.is_empty() {
         let source = Source::new(config, inputs, Split::Validation, now_ms);
-        notices.extend(row_notices(config, &source, &Dataset::load(&source)?));
+        notices.extend(row_notices(&source, &Dataset::load(&source)?));
     }
     Ok(notices)
 }
@@ -72,9 +72,9 @@ fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure>
     Ok(())
 }
 
-fn row_notices(config: &Config, source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
+fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     let Source { name, limit_key, tokens_max, .. } = source;
-    let total = dataset.rows.len() + dataset.dropped.len();
+    let total = dataset.all_rows().count();
     let mut notices = Vec::new();
 
     let (empty, long): (Vec<_>, Vec<_>) = dataset.dropped.iter().partition(|row| row.tokens == 0);
@@ -91,9 +91,14 @@ fn row_notices(config: &Config, source: &Source<'_>, dataset: &Dataset) -> Vec<S
             first.id
         ));
     }
-    let plain = dataset.rows.iter().filter(|row| !row.is_chat).count();
-    if let (Some(column), 1..) = (&config.actor_train.data_args.messages, plain) {
-        notices.push(format!("{plain} of {total} {name} rows have no `{column}`, so their prompt gets no chat template"));
+    let mut ungraded = BTreeMap::<_, usize>::new();
+    for row in &dataset.ungraded {
+        *ungraded.entry(&row.domain).or_default() += 1;
     }
+    notices.extend(ungraded.into_iter().map(|(domain, count)| {
+        format!(
+            "left out {count} of {total} {name} rows: the reward of `{domain}` is not built yet"
+        )
+    }));
     notices
 }

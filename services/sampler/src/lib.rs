@@ -2,8 +2,10 @@
 
 mod dataset;
 mod files;
+mod formats;
 mod inspect;
 mod order;
+mod progress;
 mod recipe;
 mod rows;
 

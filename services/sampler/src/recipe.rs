@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use reroll_config::{Config, RewardWorker};
+use reroll_config::{Config, DataArgs, RewardWorker};
 use reroll_protocol::{Failure, Inputs, Prompt};
 use reroll_text::{ChatTemplate, Number, Tokenizer};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::files::{default_template, template_names};
-use crate::rows::{Columns, read_text};
+use crate::formats::{Columns, Wanted};
+use crate::rows::read_text;
 
 const DOMAIN_COLUMN: &str = "domain";
+/// GSM8K's worked solutions end in this and the answer.
+const GSM8K_MARKER: &str = "####";
 /// Many templates leave out a message of any other role without a word.
 const ROLES: [&str; 7] =
     ["system", "user", "assistant", "tool", "developer", "function", "ipython"];
@@ -22,8 +25,10 @@ const EXACT_FLOAT_MAX: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 #[derive(Clone, Serialize)]
 pub(crate) struct Settings {
     messages: Option<String>,
+    question: Option<String>,
     prompt: Option<String>,
     ground_truth: String,
+    ground_truth_after: Option<String>,
     tag: String,
     id: String,
     /// Empty when no row can be a chat.
@@ -35,18 +40,20 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn new(config: &Config) -> Self {
-        let columns = &config.actor_train.data_args;
+    pub fn new(config: &Config, columns: &DataArgs) -> Self {
         let mut domain_of_tag = BTreeMap::new();
         for (domain, reward) in &config.rewards {
             domain_of_tag
                 .extend(reward.tag_included.iter().map(|tag| (tag.clone(), domain.clone())));
         }
-        let needed = template_names(config).into_iter().filter(|_| columns.messages.is_some());
+        let has_chats = columns.messages.is_some() || columns.question.is_some();
+        let needed = template_names(config).into_iter().filter(|_| has_chats);
         Self {
             messages: columns.messages.clone(),
+            question: columns.question.clone(),
             prompt: columns.prompt.clone(),
             ground_truth: columns.ground_truth.clone(),
+            ground_truth_after: columns.ground_truth_after.clone(),
             tag: columns.tag.clone(),
             id: columns.id.clone(),
             template_names: needed.map(str::to_owned).collect(),
@@ -59,6 +66,26 @@ impl Settings {
                 .map(|(domain, reward)| (domain.clone(), reward.worker_cls))
                 .collect(),
         }
+    }
+
+    fn prompt_column(&self) -> Option<&str> {
+        self.messages.as_deref().or(self.question.as_deref()).or(self.prompt.as_deref())
+    }
+
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted { prompt: self.prompt_column().unwrap_or_default(), answer: &self.ground_truth }
+    }
+
+    /// Whether the domain's reward is built.
+    pub fn can_grade(&self, domain: &str) -> bool {
+        self.workers[domain] == RewardWorker::Math
+    }
+
+    /// What names and routes a row.
+    pub fn label(&self, columns: &Columns, default_id: String) -> Result<Label, String> {
+        let tag = scalar(columns, &self.tag)?.unwrap_or_default();
+        let domain = self.domain(columns, &tag)?;
+        Ok(Label { id: scalar(columns, &self.id)?.unwrap_or(default_id), tag, domain })
     }
 
     fn domain(&self, columns: &Columns, tag: &str) -> Result<String, String> {
@@ -79,12 +106,30 @@ impl Settings {
         }
     }
 
-    fn ground_truth(&self, columns: &Columns, domain: &str) -> Result<String, String> {
+    /// The answer's column, from the marker on.
+    fn answer(&self, columns: &Columns) -> Result<Option<String>, String> {
         let name = &self.ground_truth;
-        let gold = scalar(columns, name)?;
-        if self.workers[domain] != RewardWorker::Math {
-            return Ok(gold.unwrap_or_default());
+        let Some(text) = scalar(columns, name)? else { return Ok(None) };
+        let Some(marker) = &self.ground_truth_after else {
+            let last_line = text.rsplit_once('\n').map(|(_, last)| last);
+            if last_line.is_some_and(|line| line.starts_with(GSM8K_MARKER)) {
+                return Err(format!(
+                    "column `{name}` holds a worked solution; to take the answer at its end, set `ground_truth_after: \"{GSM8K_MARKER}\"` (with the quotes) in data_args"
+                ));
+            }
+            return Ok(Some(text));
+        };
+        match text.rsplit_once(marker).map(|(_, answer)| answer.trim()) {
+            Some("") | None => {
+                Err(format!("column `{name}` has no answer after `{marker}` (ground_truth_after)"))
+            }
+            Some(answer) => Ok(Some(answer.to_owned())),
         }
+    }
+
+    fn ground_truth(&self, columns: &Columns) -> Result<String, String> {
+        let name = &self.ground_truth;
+        let gold = self.answer(columns)?;
         let gold = gold.ok_or_else(|| missing(columns, name))?;
         match Number::parse(&gold) {
             Some(_) => Ok(gold),
@@ -94,11 +139,28 @@ impl Settings {
         }
     }
 
-    /// The name and content of the row's chat column, if it has one.
-    pub fn chat<'a>(&'a self, columns: &'a Columns) -> Option<(&'a str, &'a Value)> {
-        let name = self.messages.as_deref()?;
-        Some((name, present(columns, name)?))
+    /// The text of a `question` or `prompt` column, without the answer if it holds that too.
+    fn plain_text<'a>(&self, columns: &'a Columns, name: &str) -> Result<&'a str, String> {
+        let text = match columns.get(name) {
+            Some(Value::String(text)) => text,
+            Some(Value::Null) => "",
+            Some(_) => {
+                return Err(format!(
+                    "column `{name}` has to be a string; if it holds a chat, name it in data_args.messages"
+                ));
+            }
+            None => return Err(missing(columns, name)),
+        };
+        let marker = self.ground_truth_after.as_ref().filter(|_| name == self.ground_truth);
+        let before = marker.and_then(|marker| text.rsplit_once(marker));
+        Ok(before.map_or(text, |(question, _)| question.trim_end()))
     }
+}
+
+pub(crate) struct Label {
+    pub id: String,
+    pub tag: String,
+    pub domain: String,
 }
 
 pub(crate) struct Recipe {
@@ -125,17 +187,10 @@ impl Recipe {
     }
 
     /// The prompt's `index` is left at 0.
-    pub fn prompt(
-        &self,
-        columns: Columns,
-        default_id: impl FnOnce() -> String,
-    ) -> Result<Prompt, String> {
-        let settings = &self.settings;
-        let tag = scalar(&columns, &settings.tag)?.unwrap_or_default();
+    pub fn prompt(&self, columns: Columns, label: Label) -> Result<Prompt, String> {
+        let Label { id: row_id, tag, domain } = label;
         let text = self.text(&columns, &tag)?;
-        let domain = settings.domain(&columns, &tag)?;
-        let ground_truth = settings.ground_truth(&columns, &domain)?;
-        let row_id = scalar(&columns, &settings.id)?.unwrap_or_else(default_id);
+        let ground_truth = self.settings.ground_truth(&columns)?;
         // A begin token must not carry an empty prompt past the length filter.
         let ids = match text.is_empty() {
             true => Vec::new(),
@@ -146,31 +201,31 @@ impl Recipe {
 
     fn text(&self, columns: &Columns, tag: &str) -> Result<String, String> {
         let settings = &self.settings;
-        if let Some((name, chat)) = settings.chat(columns) {
-            let template = &self.templates
-                [settings.template_of_tag.get(tag).unwrap_or(&settings.default_template)];
-            let text = messages(chat)
-                .and_then(|chat| template.render_prompt(&chat).map_err(|error| error.to_string()));
-            return text.map_err(|cause| format!("column `{name}`: {cause}"));
-        }
-        match settings.prompt.as_ref().and_then(|name| Some((name, columns.get(name)?))) {
-            Some((_, Value::String(text))) => Ok(text.clone()),
-            Some((name, _)) => Err(format!(
-                "column `{name}` has to be a string; if it holds a chat, name it in actor_train.data_args.messages"
-            )),
-            None => Err(match settings.messages.as_ref().or(settings.prompt.as_ref()) {
-                Some(name) => missing(columns, name),
-                None => "actor_train.data_args names neither a `messages` nor a `prompt` column"
-                    .to_owned(),
-            }),
-        }
+        let name = settings.prompt_column().ok_or("data_args names no column for the prompt")?;
+        let chat = if settings.messages.is_some() {
+            messages(present(columns, name).ok_or_else(|| missing(columns, name))?)
+        } else {
+            match settings.plain_text(columns, name)? {
+                text if text.trim().is_empty() => return Ok(String::new()),
+                text if settings.question.is_none() => return Ok(text.to_owned()),
+                text => Ok(vec![json!({"role": "user", "content": text})]),
+            }
+        };
+        let template = &self.templates
+            [settings.template_of_tag.get(tag).unwrap_or(&settings.default_template)];
+        chat.and_then(|chat| template.render_prompt(&chat).map_err(|error| error.to_string()))
+            .map_err(|cause| format!("column `{name}`: {cause}"))
     }
 }
 
 fn messages(chat: &Value) -> Result<Vec<Value>, String> {
     let chat = match chat {
         Value::String(text) => serde_json::from_str(text).map_err(|error| {
-            format!("the string is not a list of messages in JSON ({error}); plain text belongs in the `prompt` column")
+            let advice = match text.starts_with("[{'") {
+                true => "this is how Python prints a list, so write it with json.dumps",
+                false => "name a column of plain text in data_args.question",
+            };
+            format!("the string is not a list of messages in JSON ({error}); {advice}")
         })?,
         other => other.clone(),
     };

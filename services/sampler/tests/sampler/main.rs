@@ -1,6 +1,9 @@
 //! The sampler on real files and the tiny model's tokenizer.
 
+mod columns;
+mod delimited;
 mod drawing;
+mod formats;
 mod reading;
 
 use std::path::Path;
@@ -66,6 +69,20 @@ impl Fixture {
         fixture.config.validation.data_args.file_name = files.clone();
         fixture.config.actor_train.data_args.file_name = files;
         fixture
+    }
+
+    fn with_path(path: String) -> Self {
+        let mut fixture = Self::new();
+        fixture.config.validation.data_args.file_name = vec![path.clone()];
+        fixture.config.actor_train.data_args.file_name = vec![path];
+        fixture
+    }
+
+    /// Reads plain questions from `column` in place of chats.
+    fn asking(mut self, column: &str) -> Self {
+        self.config.actor_train.data_args.messages = None;
+        self.config.actor_train.data_args.question = Some(column.to_owned());
+        self
     }
 
     fn with_rows(rows: &[Value]) -> Self {

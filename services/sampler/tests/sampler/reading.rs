@@ -45,12 +45,14 @@ fn a_folder_is_read_in_name_order() {
     let mut fixture = Fixture::with_file("b.jsonl", lines(&[row("1")]));
     fixture.write("a.json", lines(&[row("2")]));
     fixture.write("README.md", "About");
+    fixture.write("LICENSE.txt", "Terms");
+    fixture.write("dataset_info.json", "{}");
     fixture.write("._b.jsonl", [0xff]);
     fixture.config.validation.data_args.file_name =
         vec![fixture.folder.path().display().to_string()];
     assert_eq!(fixture.each(|prompt| prompt.row_id), ["a.json:1", "b.jsonl:1"]);
-    fixture.write("c.parquet", "PAR1");
-    fixture.assert_refused("c.parquet is not a .jsonl or .json file");
+    fixture.write("c.jsonl.gz", [0x1f, 0x8b]);
+    fixture.assert_refused(".txt file; unpack it");
 }
 
 #[test]
@@ -101,16 +103,13 @@ fn a_bad_row_is_refused_with_its_line_and_column() {
 }
 
 #[test]
-fn the_tag_picks_the_template_and_a_raw_prompt_gets_none() {
-    let raw = json!({"messages": "", "prompt": "raw", "ground_truth": 1});
-    let mut fixture = Fixture::with_rows(&[row("a"), with(row("b"), "tag", json!("dated")), raw]);
-    fixture.config.actor_train.data_args.prompt = Some("prompt".to_owned());
+fn the_tag_picks_the_template() {
+    let mut fixture = Fixture::with_rows(&[row("a"), with(row("b"), "tag", json!("dated"))]);
     fixture.config.global_template = Some("longcot_V3".to_owned());
     let own = fixture.write("own.jinja", "{{ strftime_now('%F') }} {{ messages[0].content }}\r\n");
     fixture.config.tag_to_template.insert("dated".to_owned(), own);
     let chat = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n<think>\n";
-    assert_eq!(fixture.each(|prompt| prompt.text), [chat, "1970-01-02 b", "raw"]);
-    assert!(fixture.inspect().unwrap()[0].starts_with("1 of 3 training rows have no `messages`"));
+    assert_eq!(fixture.each(|prompt| prompt.text), [chat, "1970-01-02 b"]);
 
     fixture.write("own.jinja", "\n{% if %}");
     fixture.assert_refused("own.jinja: the chat template fails on its line 2");

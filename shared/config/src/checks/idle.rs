@@ -44,7 +44,7 @@ fn shadowed(config: &Config) -> Vec<Condition> {
         ),
         (
             &["actor_train.data_args.template", "global_template", "tag_to_template"],
-            actor.data_args.prompt.is_some(),
+            actor.data_args.prompt.is_some() && config.val_data_args().prompt.is_some(),
             "a `prompt` column is used as it is",
         ),
         (
@@ -67,6 +67,13 @@ fn shadowed(config: &Config) -> Vec<Condition> {
         (
             &[
                 "eval_steps",
+                "validation.data_args.messages",
+                "validation.data_args.question",
+                "validation.data_args.prompt",
+                "validation.data_args.ground_truth",
+                "validation.data_args.ground_truth_after",
+                "validation.data_args.tag",
+                "validation.data_args.id",
                 "validation.generating_args",
                 "val_prompt_length",
                 "val_sequence_length",

@@ -76,6 +76,30 @@ impl Rules<'_> {
         }
     }
 
+    fn prompt_columns(&mut self) {
+        const NAMES: [&str; 3] = ["messages", "question", "prompt"];
+        let config = self.config;
+        for parent in [DATA, "validation.data_args"] {
+            let is_set = |name: &&str| !config.get(&join(parent, name)).is_null();
+            match NAMES.into_iter().filter(is_set).collect::<Vec<_>>()[..] {
+                [] if parent == DATA => self.refuse(
+                    &join(DATA, "messages"),
+                    &[&join(DATA, "question"), &join(DATA, "prompt")],
+                    "this or `prompt` is required",
+                    "name the column that holds the conversation, such as `messages: messages`, \
+                     or set `question` to a column of plain questions",
+                ),
+                [first, second, ..] => self.refuse(
+                    &join(parent, second),
+                    &[],
+                    format!("cannot be set together with `{first}`"),
+                    "set one of them to null",
+                ),
+                _ => {}
+            }
+        }
+    }
+
     fn model_and_data(&mut self) {
         let config = self.config;
         let data = &config.actor_train.data_args;
@@ -91,24 +115,7 @@ impl Rules<'_> {
         if data.file_name.is_empty() {
             self.refuse(&join(DATA, "file_name"), &[], "is required", "name the training data");
         }
-        let (messages, prompt) = (join(DATA, "messages"), join(DATA, "prompt"));
-        match (&data.messages, &data.prompt) {
-            (None, None) => self.refuse(
-                &messages,
-                &[&prompt],
-                "this or `prompt` is required",
-                "name the column that holds the conversation, such as `messages: messages`",
-            ),
-            (Some(_), Some(_)) => {
-                self.refuse(
-                    &prompt,
-                    &[],
-                    "cannot be set together with `messages`",
-                    "set one of them to null",
-                );
-            }
-            _ => {}
-        }
+        self.prompt_columns();
         let samplers = [("actor_infer", config.sampling()), ("validation", config.val_sampling())];
         for (role, sampling) in samplers {
             if sampling.stop_strings.iter().any(String::is_empty) {

@@ -85,16 +85,6 @@ groups:
     keys: {actor_infer.model_args.model_name_or_path: text}
   - follows: actor_train.data_args.template
     keys: {validation.data_args.template: text}
-  - follows: actor_train.data_args.messages
-    keys: {validation.data_args.messages: text}
-  - follows: actor_train.data_args.prompt
-    keys: {validation.data_args.prompt: text}
-  - follows: actor_train.data_args.ground_truth
-    keys: {validation.data_args.ground_truth: text}
-  - follows: actor_train.data_args.tag
-    keys: {validation.data_args.tag: text}
-  - follows: actor_train.data_args.id
-    keys: {validation.data_args.id: text}
 
   - unbuilt: a critic
     keys: {critic_warmup: int}

@@ -1,6 +1,6 @@
 //! Values that follow from the keys. They are meaningful for a valid config, and never panic.
 
-use super::{Config, GeneratingArgs, TrainStrategy};
+use super::{Config, DataArgs, GeneratingArgs, TrainStrategy};
 
 /// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
 /// rounding error would move a quota that ROLL computes correctly.
@@ -136,6 +136,23 @@ impl Config {
             quotas.push((domain.clone(), quota));
         }
         quotas
+    }
+
+    /// The validation files and their columns: those of training, except where `validation` names
+    /// its own.
+    pub fn val_data_args(&self) -> DataArgs {
+        let own = self.validation.data_args.clone();
+        let mut args = DataArgs { file_name: own.file_name, ..self.actor_train.data_args.clone() };
+        if own.messages.is_some() || own.question.is_some() || own.prompt.is_some() {
+            (args.messages, args.question, args.prompt) = (own.messages, own.question, own.prompt);
+        }
+        if own.ground_truth.is_some() || own.ground_truth_after.is_some() {
+            args.ground_truth_after = own.ground_truth_after;
+        }
+        args.ground_truth = own.ground_truth.unwrap_or(args.ground_truth);
+        args.tag = own.tag.unwrap_or(args.tag);
+        args.id = own.id.unwrap_or(args.id);
+        args
     }
 
     /// How training responses are sampled.

@@ -167,18 +167,25 @@ settings! {
     pub struct DataArgs {
         /// A file or folder, or a list of them, relative to the working directory.
         pub file_name: Vec<String>,
-        /// The chat template that renders `messages`.
+        /// The chat template that renders `messages` or `question`.
         #[schemars(length(min = 1))]
         pub template: String = "native".into(),
-        /// The column that holds a conversation. This or `prompt` is required.
+        /// The column that holds a conversation. This, `question` or `prompt` is required.
         #[schemars(length(min = 1))]
         pub messages: Option<String>,
+        /// The column that holds plain text, which the template renders as one user message.
+        #[schemars(length(min = 1))]
+        pub question: Option<String>,
         /// The column that holds a raw prompt, which gets no template.
         #[schemars(length(min = 1))]
         pub prompt: Option<String>,
         /// The column that holds the right answer.
         #[schemars(length(min = 1))]
         pub ground_truth: String = "ground_truth".into(),
+        /// The answer is what follows the last occurrence of this text in its column, such as
+        /// `"####"` for GSM8K. Unset: the whole column.
+        #[schemars(length(min = 1))]
+        pub ground_truth_after: Option<String>,
         /// The column that routes a row to its domain.
         #[schemars(length(min = 1))]
         pub tag: String = "tag".into(),
@@ -196,6 +203,29 @@ settings! {
     pub struct ValidationDataArgs {
         /// A file or folder, or a list of them. Without any there is no validation.
         pub file_name: Vec<String>,
+        /// The column that holds a conversation. Without this, `question` or `prompt`: as in
+        /// training.
+        #[schemars(length(min = 1))]
+        pub messages: Option<String>,
+        /// The column that holds plain text, which the template renders as one user message.
+        #[schemars(length(min = 1))]
+        pub question: Option<String>,
+        /// The column that holds a raw prompt, which gets no template.
+        #[schemars(length(min = 1))]
+        pub prompt: Option<String>,
+        /// The column that holds the right answer. Unset: as in training.
+        #[schemars(length(min = 1))]
+        pub ground_truth: Option<String>,
+        /// The text that the answer follows. Unset: as in training, unless `ground_truth` is set
+        /// here.
+        #[schemars(length(min = 1))]
+        pub ground_truth_after: Option<String>,
+        /// The column that routes a row to its domain. Unset: as in training.
+        #[schemars(length(min = 1))]
+        pub tag: Option<String>,
+        /// The column that names a row. Unset: as in training.
+        #[schemars(length(min = 1))]
+        pub id: Option<String>,
     }
 }
 

@@ -59,6 +59,7 @@ fn each_bad_value_is_one_problem() {
         ("actor_train.device_mapping=[0,0]", "twice"),
         ("actor_train.worker_cls=ActorPGWorker", "pg_variant: is required"),
         ("actor_train.data_args.prompt=text", "together"),
+        ("actor_train.data_args.question=text", "together"),
         ("actor_train.infer_batch_size=many", "whole number"),
         (
             "critic.training_args.learning_rat=1",

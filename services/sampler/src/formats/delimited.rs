@@ -1,0 +1,184 @@
+//! CSV and TSV. Every cell is text, so `007` and long numbers stay as they were written.
+
+use csv::{ReaderBuilder, StringRecord};
+
+use super::{
+    Columns, Fault, Place, Table, Wanted, check_row_count, check_row_size, count_newlines,
+    with_plain_newlines,
+};
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+/// The header is looked for in this many lines.
+const HEADER_LINES: usize = 20;
+
+pub(super) struct DelimitedTable {
+    header: Header,
+    /// Each with its line.
+    rows: Vec<(usize, StringRecord)>,
+}
+
+struct Header {
+    delimiter: u8,
+    /// Up to the last column that has a name.
+    names: Vec<String>,
+    /// Spaces around the names show that those around the cells are layout too.
+    is_padded: bool,
+    line: usize,
+    /// Where the rows start, in bytes.
+    end: usize,
+}
+
+struct Record<'a> {
+    line: usize,
+    cells: StringRecord,
+    source: &'a str,
+}
+
+pub(super) fn read(text: String, wanted: Wanted<'_>) -> Result<DelimitedTable, Fault> {
+    let text = with_plain_newlines(text);
+    let header = Header::find(&text, wanted)?;
+    let mut rows = Vec::new();
+    for record in records(&text[header.end..], header.delimiter, header.line + 1) {
+        let cells = || record.cells.iter().map(str::trim);
+        // Files that were joined end to end repeat the header.
+        let is_header = cells().take(header.names.len()).eq(&header.names);
+        if is_header || cells().all(str::is_empty) {
+            continue;
+        }
+        header.check(&record, wanted).map_err(|cause| Place::Line(record.line).fault(cause))?;
+        rows.push((record.line, record.cells));
+        check_row_count(rows.len())?;
+    }
+    Ok(DelimitedTable { header, rows })
+}
+
+fn records(text: &str, delimiter: u8, mut line: usize) -> impl Iterator<Item = Record<'_>> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true);
+    let mut reader = builder.from_reader(text.as_bytes());
+    let (mut cells, mut end) = (StringRecord::new(), 0);
+    std::iter::from_fn(move || {
+        // Its only errors are failed I/O, bad UTF-8 and uneven rows, and none can occur here.
+        reader.read_record(&mut cells).ok().filter(|found| *found)?;
+        let read = &text[end..reader.position().byte() as usize];
+        end += read.len();
+        let source = read.trim_start_matches(['\n', '\r']);
+        let first_line = line + count_newlines(&read.as_bytes()[..read.len() - source.len()]);
+        line += count_newlines(read.as_bytes());
+        Some(Record { line: first_line, cells: cells.clone(), source })
+    })
+}
+
+impl Header {
+    /// The header is the line that names the wanted columns, which also tells the delimiter.
+    /// Whatever stands above it is a title.
+    fn find(text: &str, wanted: Wanted<'_>) -> Result<Self, Fault> {
+        let mut candidates = Vec::new();
+        let mut end = 0;
+        for (source, line) in text.split_inclusive('\n').zip(1..).take(HEADER_LINES) {
+            end += source.len();
+            check_row_size(source.len()).map_err(|cause| Place::Line(line).fault(cause))?;
+            candidates.extend(DELIMITERS.map(|delimiter| Self::new(source, delimiter, line, end)));
+        }
+        let lacks = |header: &Self, name: &str| header.names.iter().all(|found| found != name);
+        let best =
+            candidates.into_iter().filter(|header| !header.names.is_empty()).min_by_key(|header| {
+                (lacks(header, wanted.prompt), lacks(header, wanted.answer), header.names.len() < 2)
+            });
+        let header =
+            best.ok_or_else(|| format!("its first {HEADER_LINES} lines hold no header"))?;
+        let place = Place::Line(header.line);
+        if lacks(&header, wanted.prompt) {
+            return Err(place.fault(format!(
+                "column `{}` is missing: no header in the first {HEADER_LINES} lines names it (this line has: {:.300})",
+                wanted.prompt,
+                header.names.join(", ")
+            )));
+        }
+        let mut seen = std::collections::HashSet::new();
+        match header.names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            Some(name) => Err(place.fault(format!("the header names column `{name:.80}` twice"))),
+            None => Ok(header),
+        }
+    }
+
+    fn new(source: &str, delimiter: u8, line: usize, end: usize) -> Self {
+        let cells = records(source, delimiter, line).next().map(|record| record.cells);
+        let cells = cells.unwrap_or_default();
+        let mut names: Vec<_> = cells.iter().map(|name| name.trim().to_owned()).collect();
+        let is_padded = !cells.iter().eq(&names);
+        while names.pop_if(|name| name.is_empty()).is_some() {}
+        Self { delimiter, names, is_padded, line, end }
+    }
+
+    fn check(&self, record: &Record<'_>, wanted: Wanted<'_>) -> Result<(), String> {
+        self.check_quotes(record)?;
+        check_row_size(record.source.len())?;
+        let (cells, width) = (&record.cells, self.names.len());
+        if cells.len() < width || cells.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
+            return Err(format!(
+                "the header on line {} has {width} columns, but this row has {}; a cell that holds {:?} or a line break needs quotes",
+                self.line,
+                cells.len(),
+                char::from(self.delimiter)
+            ));
+        }
+        // Spreadsheets separate by semicolons where the comma is the decimal mark.
+        let answer = self.names.iter().zip(cells).find(|(name, _)| *name == wanted.answer);
+        match answer.filter(|(_, cell)| self.delimiter == b';' && may_have_decimal_comma(cell)) {
+            Some((name, cell)) => Err(format!(
+                "column `{name}`: in a file with semicolons, the comma in `{cell:.80}` may be a decimal mark; write numbers with a decimal point and no separators, and lists with a space after the comma"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The parser forgives any quoting, and would swallow the rows after a stray quote.
+    fn check_quotes(&self, record: &Record<'_>) -> Result<(), String> {
+        let mut rest = record.source;
+        for (index, cell) in record.cells.iter().enumerate() {
+            let after = if rest.starts_with('"') {
+                rest.strip_prefix(&format!("\"{}\"", cell.replace('"', "\"\"")))
+            } else {
+                rest.strip_prefix(cell).filter(|_| !cell.trim_start().starts_with('"'))
+            };
+            let Some(after) = after else {
+                let name = self.names.get(index).cloned().unwrap_or((index + 1).to_string());
+                return Err(format!(
+                    "column `{name}`: a quote is not closed, or there is text or a space outside it; quote the whole cell and double the quotes inside it"
+                ));
+            };
+            rest = after.strip_prefix(char::from(self.delimiter)).unwrap_or(after);
+        }
+        Ok(())
+    }
+}
+
+fn may_have_decimal_comma(cell: &str) -> bool {
+    cell.split_once(',').is_some_and(|(whole, fraction)| {
+        whole.ends_with(|last: char| last.is_ascii_digit())
+            && fraction.starts_with(|first: char| first.is_ascii_digit())
+            && !fraction.contains([',', '.'])
+            && !whole.contains(['(', '[', '{'])
+    })
+}
+
+impl Table for DelimitedTable {
+    fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn place(&self, index: usize) -> Place {
+        Place::Line(self.rows[index].0)
+    }
+
+    fn columns(&self, index: usize) -> Result<Columns, Fault> {
+        let Header { names, is_padded, .. } = &self.header;
+        // pandas writes its index as a column without a name.
+        let named = names.iter().zip(&self.rows[index].1).filter(|(name, _)| !name.is_empty());
+        let column = |(name, cell): (&String, &str)| {
+            (name.clone(), if *is_padded { cell.trim() } else { cell }.into())
+        };
+        Ok(named.map(column).collect())
+    }
+}

@@ -1,0 +1,81 @@
+//! JSON Lines, or one JSON array.
+
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
+
+use super::text::{Span, filled_lines};
+use super::{Columns, Fault, Place, Table, check_row_count, check_row_size, count_newlines};
+
+pub(super) struct JsonTable {
+    text: String,
+    rows: Vec<Span>,
+}
+
+/// The content decides between an array and JSON Lines, since `.json` is used for both.
+pub(super) fn read(text: String) -> Result<JsonTable, Fault> {
+    let rows = match text.trim_start().strip_prefix('[') {
+        Some(items) => array_items(&text, items)?,
+        None => filled_lines(&text)?,
+    };
+    Ok(JsonTable { text, rows })
+}
+
+/// `rest` is the end of `text`, after the opening bracket.
+fn array_items<'a>(text: &'a str, mut rest: &'a str) -> Result<Vec<Span>, Fault> {
+    let mut rows = Vec::new();
+    let (mut line, mut counted_to) = (1, 0);
+    while rest.trim() != "]" {
+        let start = text.len() - rest.trim_start().len();
+        line += count_newlines(&text.as_bytes()[counted_to..start]);
+        counted_to = start;
+        let place = Place::Item { line, row: rows.len() + 1 };
+
+        let mut values = Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
+        let end = match values.next() {
+            Some(Ok(_)) => start + values.byte_offset(),
+            Some(Err(error)) => return Err(invalid_json(place, &error)),
+            None => return Err(place.fault("the array is not closed")),
+        };
+        check_row_size(end - start).map_err(|cause| place.fault(cause))?;
+        rest = text[end..].trim_start();
+        if rest.trim_end() != "]" {
+            rest = rest.strip_prefix(',').ok_or_else(|| {
+                place.fault("a comma, or `]` and the end of the file, has to follow this row")
+            })?;
+        }
+        rows.push((place, start..end));
+        check_row_count(rows.len())?;
+    }
+    Ok(rows)
+}
+
+impl Table for JsonTable {
+    fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn place(&self, index: usize) -> Place {
+        self.rows[index].0
+    }
+
+    fn columns(&self, index: usize) -> Result<Columns, Fault> {
+        let (place, bytes) = &self.rows[index];
+        match serde_json::from_str(self.text[bytes.clone()].trim_end()) {
+            Ok(Value::Object(columns)) => Ok(columns),
+            Ok(_) => Err(place.fault("a row has to be a JSON object")),
+            Err(error) => Err(invalid_json(*place, &error)),
+        }
+    }
+}
+
+fn invalid_json(place: Place, error: &serde_json::Error) -> Fault {
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    if let Place::Item { line, row } = place {
+        // The parser counts lines from the start of the row.
+        let line = line + error.line().saturating_sub(1);
+        return Place::Item { line, row }.fault(format!("invalid JSON: {cause}"));
+    }
+    let advice = if error.is_eof() { "; each row has to be whole on one line" } else { "" };
+    place.fault(format!("invalid JSON at byte {}: {cause}{advice}", error.column()))
+}
