@@ -35,6 +35,11 @@ impl History {
             Event::GroupsGenerated { round, .. } if round.split == Split::Train => {
                 self.add(round.step, "time/step_generate", seconds)
             }
+            // A step's generation queues behind its validation's, which is not the step's time.
+            Event::GroupsGenerated { round, .. } => {
+                let open = self.open.get_mut(&round.step).filter(|(_, metrics)| metrics.is_empty());
+                open.into_iter().for_each(|(begun_ms, _)| *begun_ms = record.time_ms);
+            }
             Event::LogProbsComputed { step, .. } => {
                 self.add(*step, "time/ref_log_probs_values", seconds)
             }

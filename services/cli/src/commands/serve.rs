@@ -31,7 +31,7 @@ pub fn serve(
         let mut workers = Workers::new(Arc::new(NatsBus::connect(url).await?), Engine::new(false));
         let work = async {
             if kind == WorkerKind::Reward && domain.is_none() {
-                say("serving every domain that a run asks for");
+                say("this worker is serving every domain that a run asks for");
                 return workers.follow_demand().await;
             }
             say(&format!(

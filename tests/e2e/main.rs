@@ -1,0 +1,18 @@
+//! The built binary, as users run it: real processes, a real nats-server and a small real model.
+
+#![cfg(feature = "torch")]
+
+mod bad_input;
+mod chaos;
+mod cluster;
+mod damage;
+mod export;
+mod fork;
+mod harness;
+mod housekeeping;
+#[path = "../support/nats.rs"]
+mod nats;
+mod replay;
+mod steering;
+mod stored_run;
+mod survival;

@@ -1,0 +1,60 @@
+use crate::harness::*;
+use reroll_protocol::{Digest, Event, Round, Step};
+
+#[test]
+fn replay_names_the_first_tampered_verdict() {
+    let run = Run::finished(&[]);
+    run.command("replay", &[]).says(0, "replayed 6 steps with 96 responses");
+    run.tamper(|event| {
+        if let Event::GroupScored { round, group: 1, verdicts } = event && *round >= Round::train(Step(2)) {
+            verdicts[3].score = Some(0.5);
+        }
+    });
+    run.command("replay", &[]).says(1, "step 2, group 1, response 3: the logged verdict");
+    run.command("replay", &["--steps", "..2"]).ok();
+}
+
+#[test]
+fn replay_names_tampered_advantages_and_weights() {
+    let run = Run::finished(&[]);
+    run.tamper(|event| {
+        if let Event::StepTrained { step: Step(3), weights, .. } = event {
+            *weights = Digest::default();
+        }
+    });
+    run.command("replay", &[]).ok();
+    run.command("replay", &["--weights"]).says(1, "step 3: the logged weights are 0000");
+    run.tamper(|event| {
+        if let Event::RunStarted { setup, .. } = event {
+            setup.config.advantage_clip = Some(0.1);
+        }
+    });
+    run.command("replay", &[]).says(1, "step 0, group 0, response 0: the logged advantage");
+}
+
+#[test]
+fn replay_with_overrides_shows_what_would_have_changed_and_writes_nothing() {
+    let run = Run::finished(&[]);
+    let (before, blobs) = (run.records(), entries(run.folder().blobs()));
+    run.command("replay", &["rewards.arithmetic.require_box=true"]).says(0, "changed 96 verdicts");
+    run.command("replay", &["advantage_clip=0.1"]).says(0, "changed 0 verdicts").says(0, "the replayed one 0.1");
+    // The last step's rollouts do not depend on its learning rate, so a fork must agree.
+    let faster = format!("{LEARNING_RATE}=1e-3");
+    run.command("replay", &["--weights", "--steps", "5..", &faster]).says(0, &run.fork(5, &[&faster]).0.digest());
+    run.command("replay", &["actor_infer.generating_args.temperature=0.5"]).says(2, "use `reroll fork`");
+    assert!(run.records() == before && entries(run.folder().blobs()) == blobs);
+}
+
+#[test]
+fn a_rebuild_that_ends_on_other_weights_is_logged_as_rebased() {
+    let run = Run::finished(&["max_steps=5", "save_steps=100"]);
+    let honest = run.digest();
+    run.tamper(|event| match event {
+        Event::StepTrained { step: Step(4), weights, .. } => *weights = Digest::default(),
+        Event::CheckpointSaved(checkpoint) => checkpoint.policy.digest = Digest::default(),
+        _ => {}
+    });
+    run.launch(&["max_steps=6"]).wait().says(0, "the rebuilt weights differ");
+    assert_eq!(run.events("Rebased")[0]["policies"][0]["digest"], honest);
+    assert_eq!(run.digest(), Run::finished(&[]).digest());
+}
