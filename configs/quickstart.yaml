@@ -32,6 +32,8 @@ actor_train:
     messages: messages
 
 actor_infer:
+  model_args:
+    dtype: bf16
   generating_args:
     temperature: 1.0
     top_p: 1.0

@@ -1,6 +1,6 @@
 use crate::harness::*;
 use reroll_protocol::{Event, Step};
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 #[test]
 fn a_damaged_log_is_named_and_its_intact_part_is_read_and_forked() {
@@ -27,7 +27,7 @@ fn a_damaged_log_is_named_and_its_intact_part_is_read_and_forked() {
 
 #[test]
 fn a_damaged_or_missing_blob_is_named_and_never_trained_on() {
-    for (damage, words) in [(flip_bit as fn(&_), "is damaged"), (|path| fs::remove_file(path).unwrap(), "is missing")] {
+    for (damage, words) in [(flip_bit as fn(&Path), "is damaged"), (|path| fs::remove_file(path).unwrap(), "is missing")] {
         let run = Run::finished(&[]);
         let digest = run.digest();
         let of_step_4 = |event: &Event| matches!(event, Event::AdvantagesComputed { step: Step(4), .. });
@@ -60,7 +60,7 @@ fn changed_data_or_a_changed_model_is_refused_by_name_but_moved_ones_are_not() {
     let (first, second) = (inputs.path().join("first"), inputs.path().join("second"));
     copy_folder("tests/fixtures", &first);
     let run = Run::new(&[]);
-    let launch = |root: &std::path::Path, steps| {
+    let launch = |root: &Path, steps| {
         let root = root.display();
         run.launch(&[&format!("pretrain={root}/tiny-chat"), &format!("actor_train.data_args.file_name={root}/tiny-train.jsonl"), steps]).wait()
     };

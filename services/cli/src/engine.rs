@@ -34,8 +34,8 @@ pub fn check_architecture(folder: &Path) -> Result<(), String> {
 }
 
 pub fn compute_notice(config: &Config) -> Option<String> {
-    let emulated =
-        config.actor_train.model_args.dtype == Dtype::Bf16 && !reroll_model::has_native_bf16();
+    let dtypes = [config.actor_train.model_args.dtype, config.actor_infer.model_args.dtype];
+    let emulated = dtypes.contains(&Dtype::Bf16) && !reroll_model::has_native_bf16();
     emulated.then(|| "this CPU has no native bf16, so `dtype: bf16` computes in f32".to_owned())
 }
 
