@@ -73,7 +73,11 @@ impl Settings {
     }
 
     pub fn wanted(&self) -> Wanted<'_> {
-        Wanted { prompt: self.prompt_column().unwrap_or_default(), answer: &self.ground_truth }
+        Wanted {
+            prompt: self.prompt_column().unwrap_or_default(),
+            answer: &self.ground_truth,
+            optional: [&self.tag, &self.id, DOMAIN_COLUMN],
+        }
     }
 
     /// Whether the domain's reward is built.

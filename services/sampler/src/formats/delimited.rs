@@ -10,6 +10,9 @@ use super::{
 const DELIMITERS: [u8; 4] = *b",\t;|";
 /// The header is looked for in this many lines.
 const HEADER_LINES: usize = 20;
+/// What spreadsheets and databases write in place of a value, in any case.
+const NO_VALUE: [&str; 10] =
+    ["nan", "n/a", "null", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"];
 
 pub(super) struct DelimitedTable {
     header: Header,
@@ -20,6 +23,8 @@ pub(super) struct DelimitedTable {
 struct Header {
     delimiter: u8,
     /// Up to the last column that has a name.
+    written: Vec<String>,
+    /// The same, with the wanted ones spelled as the settings spell them.
     names: Vec<String>,
     /// Spaces around the names show that those around the cells are layout too.
     is_padded: bool,
@@ -41,7 +46,7 @@ pub(super) fn read(text: String, wanted: Wanted<'_>) -> Result<DelimitedTable, F
     for record in records(&text[header.end..], header.delimiter, header.line + 1) {
         let cells = || record.cells.iter().map(str::trim);
         // Files that were joined end to end repeat the header.
-        let is_header = cells().take(header.names.len()).eq(&header.names);
+        let is_header = cells().take(header.names.len()).eq(&header.written);
         if is_header || cells().all(str::is_empty) {
             continue;
         }
@@ -78,7 +83,9 @@ impl Header {
         for (source, line) in text.split_inclusive('\n').zip(1..).take(HEADER_LINES) {
             end += source.len();
             check_row_size(source.len()).map_err(|cause| Place::Line(line).fault(cause))?;
-            candidates.extend(DELIMITERS.map(|delimiter| Self::new(source, delimiter, line, end)));
+            candidates.extend(
+                DELIMITERS.map(|delimiter| Self::new(source, delimiter, line, end, wanted)),
+            );
         }
         let lacks = |header: &Self, name: &str| header.names.iter().all(|found| found != name);
         let best =
@@ -102,13 +109,21 @@ impl Header {
         }
     }
 
-    fn new(source: &str, delimiter: u8, line: usize, end: usize) -> Self {
+    fn new(source: &str, delimiter: u8, line: usize, end: usize, wanted: Wanted<'_>) -> Self {
         let cells = records(source, delimiter, line).next().map(|record| record.cells);
         let cells = cells.unwrap_or_default();
         let mut names: Vec<_> = cells.iter().map(|name| name.trim().to_owned()).collect();
         let is_padded = !cells.iter().eq(&names);
         while names.pop_if(|name| name.is_empty()).is_some() {}
-        Self { delimiter, names, is_padded, line, end }
+        let written = names.clone();
+        for name in [wanted.prompt, wanted.answer].into_iter().chain(wanted.optional) {
+            if names.iter().all(|found| found != name) {
+                // If two are alike, they are refused as one name used twice.
+                let alike = names.iter_mut().filter(|found| loosely(found) == loosely(name));
+                alike.for_each(|found| name.clone_into(found));
+            }
+        }
+        Self { delimiter, written, names, is_padded, line, end }
     }
 
     fn check(&self, record: &Record<'_>, wanted: Wanted<'_>) -> Result<(), String> {
@@ -123,13 +138,19 @@ impl Header {
                 char::from(self.delimiter)
             ));
         }
-        // Spreadsheets separate by semicolons where the comma is the decimal mark.
-        let answer = self.names.iter().zip(cells).find(|(name, _)| *name == wanted.answer);
-        match answer.filter(|(_, cell)| self.delimiter == b';' && may_have_decimal_comma(cell)) {
-            Some((name, cell)) => Err(format!(
-                "column `{name}`: in a file with semicolons, the comma in `{cell:.80}` may be a decimal mark; write numbers with a decimal point and no separators, and lists with a space after the comma"
-            )),
-            None => Ok(()),
+        match self.names.iter().zip(cells).find(|(name, _)| *name == wanted.answer) {
+            Some((name, cell))
+                if NO_VALUE.iter().any(|mark| mark.eq_ignore_ascii_case(cell.trim())) =>
+            {
+                Err(format!("column `{name}`: `{}` stands for a missing value", cell.trim()))
+            }
+            // Spreadsheets separate by semicolons where the comma is the decimal mark.
+            Some((name, cell)) if self.delimiter == b';' && may_have_decimal_comma(cell) => {
+                Err(format!(
+                    "column `{name}`: in a file with semicolons, the comma in `{cell:.80}` may be a decimal mark; write numbers with a decimal point and no separators, and lists with a space after the comma"
+                ))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -152,6 +173,11 @@ impl Header {
         }
         Ok(())
     }
+}
+
+/// `Ground Truth` is how a person heads the column `ground_truth`.
+fn loosely(name: &str) -> String {
+    name.to_lowercase().replace([' ', '-'], "_")
 }
 
 fn may_have_decimal_comma(cell: &str) -> bool {

@@ -4,7 +4,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
 use super::text::{Span, filled_lines};
-use super::{Columns, Fault, Place, Table, check_row_count, check_row_size, count_newlines};
+use super::{
+    Columns, Fault, Place, Table, check_row_count, check_row_size, count_newlines,
+    with_plain_newlines,
+};
 
 pub(super) struct JsonTable {
     text: String,
@@ -13,6 +16,7 @@ pub(super) struct JsonTable {
 
 /// The content decides between an array and JSON Lines, since `.json` is used for both.
 pub(super) fn read(text: String) -> Result<JsonTable, Fault> {
+    let text = with_plain_newlines(text);
     let rows = match text.trim_start().strip_prefix('[') {
         Some(items) => array_items(&text, items)?,
         None => filled_lines(&text)?,
@@ -33,7 +37,7 @@ fn array_items<'a>(text: &'a str, mut rest: &'a str) -> Result<Vec<Span>, Fault>
         let mut values = Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
         let end = match values.next() {
             Some(Ok(_)) => start + values.byte_offset(),
-            Some(Err(error)) => return Err(invalid_json(place, &error)),
+            Some(Err(error)) => return Err(invalid_json(place, &text[start..], &error)),
             None => return Err(place.fault("the array is not closed")),
         };
         check_row_size(end - start).map_err(|cause| place.fault(cause))?;
@@ -60,17 +64,25 @@ impl Table for JsonTable {
 
     fn columns(&self, index: usize) -> Result<Columns, Fault> {
         let (place, bytes) = &self.rows[index];
-        match serde_json::from_str(self.text[bytes.clone()].trim_end()) {
+        let row = self.text[bytes.clone()].trim_end();
+        match serde_json::from_str(row) {
             Ok(Value::Object(columns)) => Ok(columns),
             Ok(_) => Err(place.fault("a row has to be a JSON object")),
-            Err(error) => Err(invalid_json(*place, &error)),
+            Err(error) => Err(invalid_json(*place, row, &error)),
         }
     }
 }
 
-fn invalid_json(place: Place, error: &serde_json::Error) -> Fault {
+fn invalid_json(place: Place, row: &str, error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    let line = row.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let found = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    // Python's `json` writes these.
+    let cause = match ["NaN", "Infinity"].into_iter().find(|word| found.starts_with(word)) {
+        Some(word) => format!("`{word}` is not a JSON value; write null"),
+        None => cause.to_owned(),
+    };
     if let Place::Item { line, row } = place {
         // The parser counts lines from the start of the row.
         let line = line + error.line().saturating_sub(1);

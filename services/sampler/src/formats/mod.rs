@@ -56,11 +56,12 @@ impl From<String> for Fault {
     }
 }
 
-/// The names of the two columns that a row cannot do without.
+/// The names of the columns that are read.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted<'a> {
     pub prompt: &'a str,
     pub answer: &'a str,
+    pub optional: [&'a str; 3],
 }
 
 #[derive(Clone, Copy, PartialEq)]

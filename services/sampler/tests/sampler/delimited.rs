@@ -29,6 +29,9 @@ fn csv_as_people_save_it_gives_the_clean_result() {
     ] {
         assert_eq!(pairs(content), [["1,\n2", "007"], ["3 + 4", "7.5"]], "{content:?}");
     }
+    let headed = "Tag,Question,Ground Truth\nsum,1,2\nTag,Question,Ground Truth\n";
+    let mut fixture = Fixture::with_file("a.csv", headed).asking("question");
+    assert_eq!(fixture.each(|prompt| [prompt.tag, prompt.ground_truth]), [["sum", "2"]]);
     let spread = "Title\r\n\r\nq,a\r\n\r\n\"1\r\n2\",1\r\n\r\n3,1";
     assert_eq!(csv(spread).each(|prompt| prompt.row_id), ["a.csv:5", "a.csv:8"]);
 }
@@ -51,7 +54,7 @@ fn csv_that_could_be_misread_is_refused() {
     for (content, cause) in [
         ("", "a.csv: its first 20 lines hold no header"),
         ("q,a\n", "a.csv has no rows"),
-        ("Title\nQ,A\n1,1\n", "a.csv:2: column `q` is missing"),
+        ("Title\nx,y\n1,1\n", "a.csv:2: column `q` is missing"),
         ("q,b\n1,1\n", "a.csv:2: column `a` is missing (the row has: q, b)"),
         ("q,a,q\n1,1,1\n", "a.csv:1: the header names column `q` twice"),
         ("q,a,\n\n1,1,234,\n", "a.csv:3: the header on line 1 has 2 columns, but this row has 4"),
@@ -59,6 +62,7 @@ fn csv_that_could_be_misread_is_refused() {
         ("a,q\n1,1\n1,\"2\n1,3\n", "a.csv:3: column `q`: a quote is not closed"),
         ("q,a\n\"1,1\n\"2\",1\n", "a.csv:2: column `q`: a quote is not closed"),
         ("a,q\n1, \"2\"\n", "a.csv:2: column `q`: a quote"),
+        ("q,a\n1,#DIV/0!\n", "a.csv:2: column `a`: `#DIV/0!` stands for a missing value"),
         ("q;a\n1;1,234\n", "a.csv:2: column `a`: in a file with semicolons"),
         (&format!("q,a\n{},1", "x".repeat(17 << 20)), "a.csv:2: the row is larger"),
     ] {

@@ -63,6 +63,10 @@ fn a_bad_file_is_refused_with_its_place() {
         ("[]".to_owned(), "a.json has no rows"),
         (format!("{good}\n\n{{\"a\": \n{good}"), "a.json:3: invalid JSON at byte 5"),
         (format!("{good}\n{good}{good}"), "a.json:2: invalid JSON"),
+        (
+            format!("{good}\r{{\"a\": NaN}}"),
+            "a.json:2: invalid JSON at byte 7: `NaN` is not a JSON",
+        ),
         (format!("{good}\n7"), "a.json:2: a row has to be a JSON object"),
         (format!("{good}\n{}", "[".repeat(100_000)), "a.json:2: invalid JSON"),
         (format!("[{good},\n{{\n\"a\" 1}}]"), "a.json:3 (row 2): invalid JSON"),
