@@ -5,7 +5,7 @@ mod sample;
 mod scheduler;
 
 use reroll_config::Dtype;
-use reroll_model::{Model, Precision, WeightStore, Weights};
+use reroll_model::{Model, Precision, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Group, GroupRef, Job, Policy};
 use reroll_protocol::{Prompts, Service, Split, Task};
 use reroll_text::Tokenizer;
@@ -56,7 +56,7 @@ impl Service for RolloutService {
         let Task::Generate { round, shard, prompts, policy } = assignment.task else {
             return Err(job.misrouted());
         };
-        reroll_model::set_threads_for(assignment)?;
+        let _threads = TaskThreads::start(assignment)?;
         let Prompts(prompts) = job.get(prompts)?;
         let settings = match round.split {
             Split::Train => config.sampling(),

@@ -6,7 +6,7 @@ mod state;
 mod step;
 
 use reroll_config::Dtype;
-use reroll_model::{Architecture, Model, Precision, Row, WeightStore, Weights};
+use reroll_model::{Architecture, Model, Precision, Row, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
 use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
 
@@ -48,7 +48,7 @@ impl TrainerService {
 
 impl Service for TrainerService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        reroll_model::set_threads_for(job.assignment)?;
+        let _threads = TaskThreads::start(job.assignment)?;
         let run = &job.assignment.run;
         // Taken out while it is in use, so that a panic cannot leave half an update behind.
         let position = self.runs.iter().position(|(id, _)| id == run);
@@ -183,7 +183,7 @@ pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
     let assignment = job.assignment;
     let lineage = assignment.task.lineage().ok_or_else(|| job.misrouted())?;
     let (head, source) = (lineage.head(), &assignment.inputs().model);
-    reroll_model::set_threads_for(assignment)?;
+    let _threads = TaskThreads::start(assignment)?;
     if head.version == PolicyVersion(0) {
         return Weights::read_source(source);
     }

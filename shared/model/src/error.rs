@@ -22,7 +22,9 @@ pub enum Error {
     /// The tokens handed to the model cannot be run.
     #[error("{0}")]
     Input(String),
-    /// libtorch failed, most likely for lack of memory.
+    #[error("out of memory: cannot allocate another {} MiB", bytes.div_ceil(1 << 20))]
+    Memory { bytes: usize },
+    /// libtorch failed; this is the first line of its message.
     #[error("libtorch: {0}")]
     Torch(String),
 }
@@ -33,7 +35,9 @@ impl Error {
     /// A failure of `kind` if a file is missing or damaged, which the run can repair.
     pub fn damage(self, kind: FailureKind) -> Failure {
         match self {
-            Self::Write { .. } | Self::Torch(_) | Self::Input(_) => self.into(),
+            Self::Write { .. } | Self::Memory { .. } | Self::Torch(_) | Self::Input(_) => {
+                self.into()
+            }
             Self::Read { .. } | Self::Invalid { .. } | Self::Unsupported { .. } => {
                 Failure::new(kind, self)
             }
@@ -67,7 +71,7 @@ impl From<tch::TchError> for Error {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Write { .. } | Error::Torch(_) => Self::fatal(error),
+            Error::Write { .. } | Error::Memory { .. } | Error::Torch(_) => Self::fatal(error),
             Error::Read { .. }
             | Error::Invalid { .. }
             | Error::Unsupported { .. }

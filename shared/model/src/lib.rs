@@ -23,7 +23,7 @@ mod weights;
 pub use architecture::Architecture;
 pub use cpu::parallel::map as parallel_map;
 pub use cpu::softmax::Softmax;
-pub use cpu::{Precision, has_native_bf16, set_threads, set_threads_for, tune_allocator};
+pub use cpu::{Precision, TaskThreads, has_native_bf16, set_threads, tune_allocator};
 pub use decode::{Continuation, KvCache, Logits};
 pub use error::{Error, Result};
 pub use export::export;

@@ -2,10 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tch::{Device, Kind, Tensor};
+use tch::Kind;
 
 use super::parallel;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Values that one thread handles at a time in a pass over a flat array.
 pub(crate) const CHUNK: usize = 1 << 15;
@@ -59,26 +59,35 @@ pub(crate) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
     }
 }
 
-/// An array from libtorch's allocator: aligned for vectors, and an error when memory runs out.
+/// An array that is aligned for vectors, and an error when memory runs out.
+///
+/// It aligns a plain `malloc` itself. glibc's aligned allocation asks for more than it later frees,
+/// so a freed block is too small for the next one of its size, and the heap grows with every step.
 pub(crate) struct Buffer<E> {
+    block: *mut libc::c_void,
     start: *mut E,
     len: usize,
-    _owner: Tensor,
 }
 
-// SAFETY: the buffer owns its memory as a `Vec` does, and the tensor is only ever dropped.
+// SAFETY: the buffer owns its memory as a `Vec` does.
 unsafe impl<E: Element> Send for Buffer<E> {}
 // SAFETY: as above; a shared reference gives only a shared slice.
 unsafe impl<E: Element> Sync for Buffer<E> {}
 
 impl<E: Element> Buffer<E> {
-    /// The contents are arbitrary, for callers that overwrite all of them.
+    /// The contents are arbitrary, so callers write each element before they read it.
     pub fn new(len: usize) -> Result<Self> {
-        // An empty tensor has a null address, which a slice may not have.
-        let owner = Tensor::f_empty([len.max(1) as i64], (E::KIND, Device::Cpu))?;
-        let start = owner.data_ptr();
-        prefer_huge_pages(start as usize, len * size_of::<E>());
-        Ok(Self { start: start.cast(), len, _owner: owner })
+        const ALIGNMENT: usize = 64;
+        let bytes = len.saturating_mul(size_of::<E>());
+        // SAFETY: any size may be asked for.
+        let block = unsafe { libc::malloc(bytes.saturating_add(ALIGNMENT)) };
+        if block.is_null() {
+            return Err(Error::Memory { bytes });
+        }
+        let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        prefer_huge_pages(start.addr(), bytes);
+        // Hidden, so that the compiler assumes nothing about what fresh memory holds.
+        Ok(Self { block, start: std::hint::black_box(start).cast(), len })
     }
 
     pub fn zeros(len: usize) -> Result<Self> {
@@ -102,18 +111,25 @@ impl<E: Element> Buffer<E> {
     }
 }
 
+impl<E> Drop for Buffer<E> {
+    fn drop(&mut self) {
+        // SAFETY: the block came from `malloc`, and no slice of it outlives the buffer.
+        unsafe { libc::free(self.block) }
+    }
+}
+
 impl<E> Deref for Buffer<E> {
     type Target = [E];
 
     fn deref(&self) -> &[E] {
-        // SAFETY: the tensor keeps `len` aligned elements alive, and any bits are a valid element.
+        // SAFETY: the block holds `len` aligned elements, and any bits are a valid element.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 
 impl<E> DerefMut for Buffer<E> {
     fn deref_mut(&mut self) -> &mut [E] {
-        // SAFETY: as in `deref`, and nothing else refers to the tensor's memory.
+        // SAFETY: as in `deref`, and nothing else refers to the block.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }

@@ -53,13 +53,25 @@ pub fn set_threads(threads: usize) {
     }
 }
 
-/// Sets the calling thread's count to the assignment's, or to 1 for a model so small that threads
-/// would spend their time waiting for each other.
-pub fn set_threads_for(assignment: &Assignment) -> Result<(), Failure> {
-    const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
-    let parameters = Architecture::read_source(&assignment.inputs().model)?.parameter_count();
-    set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { assignment.threads });
-    Ok(())
+/// The calling thread's helpers for one task. Dropping it ends them.
+#[must_use]
+pub struct TaskThreads(());
+
+impl TaskThreads {
+    /// As many as the assignment names, or none for a model so small that threads would spend their
+    /// time waiting for each other.
+    pub fn start(assignment: &Assignment) -> Result<Self, Failure> {
+        const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
+        let parameters = Architecture::read_source(&assignment.inputs().model)?.parameter_count();
+        set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { assignment.threads });
+        Ok(Self(()))
+    }
+}
+
+impl Drop for TaskThreads {
+    fn drop(&mut self) {
+        parallel::dismiss_workers();
+    }
 }
 
 /// Makes glibc reuse freed memory. Left alone it unmaps every large block, and training spends

@@ -4,7 +4,7 @@
 //! for the cores hundreds of times a pass, so the kernels borrow these workers instead.
 
 use std::any::Any;
-use std::ffi::{c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -22,6 +22,21 @@ static GOMP_PARALLEL: LazyLock<Option<GompParallel>> = LazyLock::new(|| {
         std::mem::transmute::<*mut c_void, Option<GompParallel>>(address)
     }
 });
+
+/// Ends the calling thread's workers; its next loop starts new ones. OpenMP counts idle workers
+/// too, and with more of them than cores it sleeps between loops, which would slow another service.
+pub(super) fn dismiss_workers() {
+    const PAUSE_SOFT: c_uint = 1;
+    type Pause = unsafe extern "C" fn(c_uint) -> c_int;
+    // SAFETY: OpenMP 5.0 gives the function this signature, and null becomes `None`. Inside a
+    // parallel loop it does nothing.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"omp_pause_resource_all".as_ptr());
+        if let Some(pause) = std::mem::transmute::<*mut c_void, Option<Pause>>(address) {
+            pause(PAUSE_SOFT);
+        }
+    }
+}
 
 pub(crate) fn threads() -> usize {
     tch::get_num_threads().max(1) as usize
@@ -96,6 +111,7 @@ mod tests {
     #[test]
     fn results_keep_their_order_and_panics_reach_the_caller() {
         assert_eq!(map(0..1000, |i| i * 2), (0..1000).map(|i| i * 2).collect::<Vec<_>>());
+        dismiss_workers();
         assert!(catch_unwind(|| for_each(0..100, |i| assert_ne!(i, 57))).is_err());
     }
 }
