@@ -17,6 +17,7 @@ mod load;
 mod node;
 mod reference;
 mod set;
+mod system_envs;
 mod types;
 
 pub use changes::Changes;
@@ -24,4 +25,5 @@ pub use error::ConfigError;
 pub use fixed::{Scope, why_fixed};
 pub use load::{Loaded, compose, load};
 pub use reference::{json_schema, key_reference};
+pub use system_envs::{Exports, SystemEnvs};
 pub use types::*;

@@ -10,7 +10,7 @@ use crate::error::{ConfigError, Problem};
 use crate::keys::{self, Fate, KEYS, Reading, Use};
 use crate::node::{Data, Node};
 use crate::types::Pipeline;
-use crate::{Config, checks};
+use crate::{Config, SystemEnvs, checks};
 
 /// Top-level keys that only one of the other pipelines has.
 const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
@@ -25,9 +25,11 @@ const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
 pub struct Loaded {
     /// The honoured keys. For a pipeline that is not built, only `pipeline` is read.
     pub config: Config,
-    /// The file after includes, overrides and interpolation, before any default. Unlike the other
-    /// fields it can hold secrets, so it is for the user's eyes and never for the log.
+    /// The file after includes, overrides and interpolation, before any default. Unlike `config`
+    /// it can hold secrets, so it is for the user's eyes and never for the log.
     pub composed: Value,
+    /// Environment variables, which are not for the log either.
+    pub system_envs: SystemEnvs,
     /// Settings that are accepted but have no effect, one line for each cause.
     pub notices: Vec<String>,
     /// Settings that need something which is not built yet. A run must refuse to start on any.
@@ -50,7 +52,8 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     if pipeline != Pipeline::Rlvr {
         let config = Config { pipeline, ..Config::default() };
         let unbuilt = unbuilt(&config, &composed.root, &[]);
-        return Ok(Loaded { config, composed: json, notices: composed.notices, unbuilt });
+        let (system_envs, notices) = (SystemEnvs::default(), composed.notices);
+        return Ok(Loaded { config, composed: json, system_envs, notices, unbuilt });
     }
 
     let (mut tree, mut notices) = without_helper_keys(composed);
@@ -58,14 +61,17 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     let Reading { config, not_honoured, mut problems } = keys::read(&tree);
     problems.extend(checks::rewards_without_grader(&tree));
     problems.extend(checks::broken_rules(&config, &tree, &problems));
+    let (system_envs, unfit) = SystemEnvs::read(&config, &tree);
+    problems.extend(unfit);
     ConfigError::unless_empty(problems)?;
 
     notices.extend(stand_in_notice(&config, &tree));
     notices.extend(grouped_notices(&not_honoured));
+    notices.extend(system_envs.idle_notices());
     notices.extend(follower_notices(&config, &tree, &not_honoured));
     notices.extend(idle_notices(&config, &tree));
     let unbuilt = unbuilt(&config, &tree, &not_honoured);
-    Ok(Loaded { config, composed: json, notices, unbuilt })
+    Ok(Loaded { config, composed: json, system_envs, notices, unbuilt })
 }
 
 /// A `pipeline` that is not valid counts as RLVR here, whose checks then refuse it.

@@ -34,6 +34,7 @@ pub fn key_reference() -> String {
         text += &format!("|---|---|---|---|---|\n{}", rows.concat());
     }
     let tables = [
+        ("Honoured, but not stored in the run", "Read by", &page.unstored),
         ("Accepted with a notice", "Why they have no effect", &page.noticed),
         ("Taken from another key", "Follows", &page.following),
         ("Not built yet", "Needs", &page.unbuilt),
@@ -51,6 +52,7 @@ pub fn key_reference() -> String {
 struct Page {
     defaults: Value,
     sections: IndexMap<String, Vec<String>>,
+    unstored: IndexMap<String, Vec<String>>,
     noticed: IndexMap<String, Vec<String>>,
     following: IndexMap<String, Vec<String>>,
     unbuilt: IndexMap<String, Vec<String>>,
@@ -68,6 +70,7 @@ impl Page {
             let path = join(parent, name);
             match &key.fate {
                 Fate::Honoured => self.add_honoured(key, &path),
+                Fate::Unstored(by) => self.unstored.entry(by.clone()).or_default().push(path),
                 Fate::Notice(why) => self.noticed.entry(why.clone()).or_default().push(path),
                 Fate::Follows(key) => {
                     self.following.entry(format!("`{key}`")).or_default().push(path)
@@ -176,6 +179,7 @@ fn record_schema(record: &Record) -> Value {
                 continue;
             }
             Fate::Notice(why) => format!("No effect ({why})."),
+            Fate::Unstored(by) => format!("Read by {by}, and not stored in the run."),
             Fate::Follows(leader) => format!("Always follows `{leader}`."),
             Fate::Unbuilt(what) => format!("Not built yet: {what}."),
         };

@@ -79,6 +79,10 @@ fn refusal(Use { key, place, fate }: &Use) -> Option<Problem> {
     match fate {
         Fate::Honoured | Fate::Notice(_) => None,
         Fate::Unbuilt(what) => Some(checks::needs(place, key, what)),
+        Fate::Unstored(readers) => {
+            let problem = Problem::new(place, key, "a run does not store it");
+            Some(problem.hint(format!("only {readers} read it")))
+        }
         Fate::Follows(leader) => {
             let problem = Problem::new(place, key, format!("it always follows `{leader}`"));
             Some(problem.hint("set that key instead"))

@@ -2,7 +2,7 @@
 
 use crate::Config;
 use crate::node::join;
-use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, TrainStrategy};
+use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Tracker, TrainStrategy};
 
 /// Some keys, whether they are idle, and why they would be.
 type Condition = (&'static [&'static str], bool, &'static str);
@@ -10,7 +10,8 @@ type Condition = (&'static [&'static str], bool, &'static str);
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
     let conditions =
-        [shadowed(config), advantages(config), loss(config), variants(config)].concat();
+        [shadowed(config), advantages(config), loss(config), variants(config), tracking(config)]
+            .concat();
     let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
     let mut keys: Vec<_> = idle
         .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
@@ -80,6 +81,21 @@ fn shadowed(config: &Config) -> Vec<Condition> {
             ],
             config.validation.data_args.file_name.is_empty(),
             "there is no validation data",
+        ),
+    ]
+}
+
+fn tracking(config: &Config) -> Vec<Condition> {
+    vec![
+        (
+            &["track_with"],
+            !matches!(config.track_with, Tracker::Tensorboard | Tracker::Stdout),
+            "only `tensorboard` and `stdout` are built, so metrics stay in the run's log",
+        ),
+        (
+            &["tracker_kwargs.log_dir"],
+            config.track_with != Tracker::Tensorboard,
+            "the tracker is not `tensorboard`",
         ),
     ]
 }

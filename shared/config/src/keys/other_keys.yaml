@@ -1,8 +1,9 @@
-# The keys that ROLL's RLVR pipeline knows and reroll does not honour.
+# The keys that ROLL's RLVR pipeline knows and `Config` does not hold.
 #
 # A group gives one fate to its `keys`, which lie `under` each of some maps or at the top level:
 #   notice: why the key cannot change the result
 #   follows: the key that its value is always taken from
+#   unstored: the commands that honour it, without storing it in the run
 #   unbuilt: what it needs
 # A key set to its `neutral` value asks for what reroll does anyway, and escapes the fate.
 # A key keeps the first fate it is given, and an honoured key stays honoured. The fate of a map
@@ -92,8 +93,8 @@ groups:
   - unbuilt: on-policy distillation
     keys: {use_opd: bool, is_pure_opd: bool, teacher: map, student_train: map, student_infer: map}
     neutral: {use_opd: false, is_pure_opd: false}
-  - unbuilt: rollout dumps (`reroll rollouts` prints the same data)
-    keys: {rollout_dump_dir: text, save_logging_board_dir: text}
+  - unbuilt: per-token dumps (see `rollout_dump_dir`)
+    keys: {save_logging_board_dir: text}
   - unbuilt: rollout mocks (`reroll replay` reuses logged rollouts)
     keys: {rollout_mock.enable: bool}
     neutral: {rollout_mock.enable: false}
@@ -157,14 +158,13 @@ groups:
       video_resize_chunk_frames: int
       video_fps: float
 
-  - notice: metrics go to the run's log, which `reroll status` reads, and to no tracker
-    keys: {track_with: [tensorboard, wandb, stdout, swanlab, trackio], tracker_kwargs: map}
-    neutral: {track_with: stdout}
+  - notice: the built-in trackers do not read them
+    keys: {"tracker_kwargs.*": any}
 
-  - notice: they are not exported; set such variables in the shell
+  - unstored: &launchers "`reroll run FILE` and `reroll serve --config FILE`"
     keys: {system_envs: texts}
-  - notice: they are not exported; set such variables in the shell
-    under: *roles
+  - unstored: *launchers
+    under: [actor_train, actor_infer, reference, critic, "rewards.*"]
     keys: {system_envs: texts}
 
   - notice: models come from Hugging Face, or from `HF_ENDPOINT`

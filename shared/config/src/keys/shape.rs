@@ -16,6 +16,8 @@ pub(crate) enum Fate {
     Notice(String),
     /// Its value is always taken from this other key.
     Follows(String),
+    /// It is honoured by these commands, which read the file, and is never stored in a run.
+    Unstored(String),
     /// It needs this, which is not built yet.
     Unbuilt(String),
 }

@@ -5,12 +5,14 @@ mod derived;
 mod rewards;
 mod roles;
 mod root;
+mod tracking;
 
 pub use algorithm::*;
 pub use derived::Sampling;
 pub use rewards::*;
 pub use roles::*;
 pub use root::*;
+pub use tracking::*;
 
 /// Declares a group of keys, each with its default next to its type. Missing keys take their
 /// defaults when deserializing, which keeps logs from earlier versions readable.

@@ -31,6 +31,14 @@ settings! {
         /// The folder for text logs. Unset: inside the run's folder.
         #[schemars(length(min = 1))]
         pub logging_dir: Option<String>,
+        /// Where metrics go, besides the run's log.
+        pub track_with: Tracker,
+        /// The tracker's settings.
+        pub tracker_kwargs: TrackerKwargs,
+        /// Each step's responses go into `RUN_ID/step-N.jsonl` in this folder, as `reroll rollouts`
+        /// prints them.
+        #[schemars(length(min = 1))]
+        pub rollout_dump_dir: Option<String>,
         /// Pipeline steps in the run. Each is one rollout and the updates made from it.
         #[schemars(range(min = 1, max = MAX_STEPS))]
         pub max_steps: u64 = 500,
@@ -203,6 +211,10 @@ settings! {
         /// Tokens that the KV cache holds at once.
         #[schemars(range(min = 1, max = 1u64 << 30))]
         pub rollout_token_budget: usize = 32_768,
+        /// The memory that the built-in engine may count on, in GiB. A run whose estimate is higher
+        /// is refused. Unset: the machine's, or its cgroup's limit.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub memory_limit_gib: Option<f64>,
         /// A task's deadline, in seconds.
         #[schemars(range(min = 1, max = YEAR_S))]
         pub rpc_timeout: u64 = 3600,

@@ -82,9 +82,9 @@ fn a_change_that_would_do_nothing_is_refused_or_noticed() {
         assert_says(base.parse_overrides(&owned(&[argument])).unwrap_err(), expected);
     }
     let (changes, notices) =
-        base.parse_overrides(&owned(&["track_with=wandb", "kl_loss_coef=1"])).unwrap();
+        base.parse_overrides(&owned(&["reward_norm=batch", "kl_loss_coef=1"])).unwrap();
     assert_eq!(json!(changes), json!({"kl_loss_coef": 1.0}));
-    assert_says(&notices[0], "track_with");
+    assert_says(&notices[0], "reward_norm");
     assert_says(&notices[1], "`use_kl_loss` is off");
 }
 

@@ -93,7 +93,8 @@ fn sizes_that_would_not_fit_a_message_are_refused() {
 #[test]
 fn settings_without_effect_get_a_notice() {
     let cases = [
-        ("track_with=wandb", "to no tracker): track_with"),
+        ("track_with=wandb", "track_with: has no effect: only `tensorboard` and `stdout`"),
+        ("tracker_kwargs.project=x", "do not read them): tracker_kwargs.project"),
         ("reward_norm=batch", "ROLL does not read them either): reward_norm"),
         ("actor_infer.strategy_args.strategy_name=vllm", "built-in engine stands in"),
         ("actor_infer.generating_args.max_new_tokens=9", "`response_length`, which makes it 32"),
@@ -122,7 +123,7 @@ fn what_is_not_built_is_named() {
         ("actor_infer.generating_args.num_beams=4", "beam search"),
         ("actor_train.data_args.image_folder=images", "multimodal"),
         ("teacher.model_args.model_name_or_path=big", "distillation"),
-        ("rollout_dump_dir=/dumps", "command line: rollout_dump_dir: not built yet"),
+        ("save_logging_board_dir=/dumps", "command line: save_logging_board_dir: not built yet"),
     ];
     for (argument, expected) in cases {
         let unbuilt = load("", &[argument]).unwrap().unbuilt;
@@ -152,7 +153,10 @@ fn secrets_reach_neither_the_config_nor_a_message() {
         "system_envs.TOKEN=s3cret",
     ];
     let loaded = load("", &overrides).unwrap();
-    assert!(!format!("{:?}", (loaded.config, loaded.notices, loaded.unbuilt)).contains("s3cret"));
+    assert!(
+        !format!("{:?}", (loaded.config, loaded.system_envs, loaded.notices, loaded.unbuilt))
+            .contains("s3cret")
+    );
     for argument in
         ["rewards.other.judge_api_key=73737", "api_key=73737", "tracker_kwargs.api_key=73737,("]
     {

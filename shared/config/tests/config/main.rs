@@ -5,6 +5,7 @@ mod checks;
 mod composition;
 mod generated;
 mod properties;
+mod system_envs;
 
 use reroll_config::{Config, ConfigError, Loaded};
 use tempfile::TempDir;
