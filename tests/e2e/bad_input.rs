@@ -27,7 +27,11 @@ fn a_bad_row_is_named_with_its_file_and_line() {
     for bad in ["{not json", r#"{"messages": [{"role": "user", "content": "Hi"}]}"#] {
         fs::write(&data, format!("{rows}{bad}\n")).unwrap();
         let path = data.path().display();
-        assert_refused(&[&format!("actor_train.data_args.file_name={path}")], 2, &format!("{path}:13"));
+        assert_refused(
+            &[&format!("actor_train.data_args.file_name={path}")],
+            2,
+            &format!("{path}:13"),
+        );
     }
 }
 
@@ -38,7 +42,11 @@ fn a_wrong_model_is_named() {
     let model = dir.path().join("model");
     copy_folder("tests/fixtures/tiny-chat", &model);
     let config = fs::read_to_string(model.join("config.json")).unwrap();
-    fs::write(model.join("config.json"), config.replace("Llama", "Mamba").replace("llama", "mamba")).unwrap();
+    fs::write(
+        model.join("config.json"),
+        config.replace("Llama", "Mamba").replace("llama", "mamba"),
+    )
+    .unwrap();
     assert_refused(&[&format!("pretrain={}", model.display())], 2, "amba");
 }
 
@@ -47,6 +55,11 @@ fn an_unreachable_nats_is_named_without_its_password() {
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let url = format!("nats://user:secret@{closed}");
     assert_refused(&["--nats", &url], 1, &format!("cannot reach NATS at {closed}"));
-    assert!(!reroll(&["serve", "reward", "--nats", &url]).says(1, "cannot reach NATS").stderr.contains("secret"));
+    assert!(
+        !reroll(&["serve", "reward", "--nats", &url])
+            .says(1, "cannot reach NATS")
+            .stderr
+            .contains("secret")
+    );
     assert_refused(&["--nats", "http://"], 2, "--nats");
 }

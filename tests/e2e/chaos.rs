@@ -9,9 +9,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{fs, thread};
 
-const SETTINGS: [&str; 5] = ["max_steps=16", "save_steps=3", "max_ckpt_to_keep=1", "worker_timeout_s=1", "max_task_attempts=1000"];
+const SETTINGS: [&str; 5] = [
+    "max_steps=16",
+    "save_steps=3",
+    "max_ckpt_to_keep=1",
+    "worker_timeout_s=1",
+    "max_task_attempts=1000",
+];
 /// Two trainers compete for every step.
-const ROLES: [&str; 8] = ["coordinator", "nats-server", "sampler", "rollout", "reward", "advantage", "trainer", "trainer"];
+const ROLES: [&str; 8] = [
+    "coordinator",
+    "nats-server",
+    "sampler",
+    "rollout",
+    "reward",
+    "advantage",
+    "trainer",
+    "trainer",
+];
 
 type Tally = BTreeMap<&'static str, u64>;
 
@@ -21,11 +36,16 @@ fn chaos_ends_on_the_undisturbed_digest() {
     let (kills, first_seed) = (number("REROLL_CHAOS_KILLS", 24), number("REROLL_CHAOS_SEED", 0));
     let mut tally = Tally::new();
     for seed in first_seed.. {
-        let (ratio, own_seed) = (format!("async_generation_ratio={}", seed % 3), format!("seed={seed}"));
+        let (ratio, own_seed) =
+            (format!("async_generation_ratio={}", seed % 3), format!("seed={seed}"));
         let settings = [&SETTINGS[..], &[&ratio, &own_seed]].concat();
         let (run, mut rng) = (Run::new(&settings), ChaCha8Rng::seed_from_u64(seed));
         eprintln!("seed {seed}, {ratio}; so far {tally:?}");
-        if seed % 4 == 2 { one_process(&run, &mut rng, &mut tally) } else { cluster(&run, &mut rng, &mut tally) }
+        if seed % 4 == 2 {
+            one_process(&run, &mut rng, &mut tally)
+        } else {
+            cluster(&run, &mut rng, &mut tally)
+        }
         assert_eq!(run.digest(), Run::finished(&settings).digest(), "seed {seed}");
         assert_nothing_was_done_twice(&run);
         let trained = run.events("StepTrained");
@@ -40,15 +60,29 @@ fn chaos_ends_on_the_undisturbed_digest() {
 
 /// Waits until the log has grown by some events, or a checkpoint is being written; says if one is.
 fn wait_for_a_moment(run: &Run, coordinator: &mut Process, rng: &mut ChaCha8Rng) -> bool {
-    let events = || fs::read_to_string(run.folder().0.join("log/head")).ok().and_then(|head| head.get(..20)?.parse().ok()).unwrap_or(0u64);
-    let drafts = || entries(run.folder().checkpoints()).into_iter().filter(|path| path.to_string_lossy().contains("/.tmp")).count();
+    let events = || {
+        fs::read_to_string(run.folder().0.join("log/head"))
+            .ok()
+            .and_then(|head| head.get(..20)?.parse().ok())
+            .unwrap_or(0u64)
+    };
+    let drafts = || {
+        entries(run.folder().checkpoints())
+            .into_iter()
+            .filter(|path| path.to_string_lossy().contains("/.tmp"))
+            .count()
+    };
     let (enough, drafts_before) = (events() + rng.random_range(0..25), drafts());
     let (started, watch_checkpoints) = (Instant::now(), rng.random_bool(0.5));
     while events() < enough && !coordinator.has_ended() {
         if watch_checkpoints && drafts() > drafts_before {
             return true;
         }
-        assert!(started.elapsed() < Duration::from_secs(120), "{}", run.command("status", &[]).stdout);
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "{}",
+            run.command("status", &[]).stdout
+        );
         thread::sleep(Duration::from_micros(300));
     }
     thread::sleep(Duration::from_micros(rng.random_range(0..20_000)));
@@ -63,7 +97,9 @@ fn one_process(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
             process.wait().ok();
             return;
         }
-        *tally.entry(if saving { "one process, mid-checkpoint" } else { "one process" }).or_default() += 1;
+        *tally
+            .entry(if saving { "one process, mid-checkpoint" } else { "one process" })
+            .or_default() += 1;
     }
 }
 
@@ -86,11 +122,15 @@ fn cluster(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
         let victims = if saving { 6..8 } else { victim..victim + 1 };
         if ROLES[victims.start] == "nats-server" {
             // A process that is still starting would rightly give up on an unreachable server.
-            wait_until("all have connected", || processes.iter().flatten().all(|process| !process.stderr().is_empty()));
+            wait_until("all have connected", || {
+                processes.iter().flatten().all(|process| !process.stderr().is_empty())
+            });
             nats.crash();
         }
         processes[victims.clone()].fill_with(|| None);
-        *tally.entry(if saving { "trainer, mid-checkpoint" } else { ROLES[victim] }).or_default() += 1;
+        *tally
+            .entry(if saving { "trainer, mid-checkpoint" } else { ROLES[victim] })
+            .or_default() += 1;
         victims.for_each(|victim| processes[victim] = start(ROLES[victim], &nats));
     }
 }
@@ -104,9 +144,14 @@ pub fn assert_nothing_was_done_twice(run: &Run) {
             Event::GroupsGenerated { round, groups, .. } => {
                 for group in groups {
                     assert!(generated.insert((round, group.index)));
-                    let written = fs::metadata(run.folder().blob(group.blob)).unwrap().modified().unwrap();
+                    let written =
+                        fs::metadata(run.folder().blob(group.blob)).unwrap().modified().unwrap();
                     let written_ms = written.duration_since(UNIX_EPOCH).unwrap().as_millis();
-                    assert!(written_ms <= record.time_ms.into(), "group {} of {round} was generated again", group.index);
+                    assert!(
+                        written_ms <= record.time_ms.into(),
+                        "group {} of {round} was generated again",
+                        group.index
+                    );
                 }
             }
             Event::StepTrained { step, .. } => assert!(trained.insert(step)),

@@ -24,7 +24,10 @@ fn asynchronous_steps_sample_from_a_policy_that_is_k_steps_old() {
         assert_eq!(rollout["policy"], rollout["step"].as_u64().unwrap().saturating_sub(2));
     }
     let last = &run.status()["metrics"][5];
-    assert!(last["actor/approxkl"].as_f64().unwrap() > 0.0, "the ratio is taken against the sampler");
+    assert!(
+        last["actor/approxkl"].as_f64().unwrap() > 0.0,
+        "the ratio is taken against the sampler"
+    );
     assert_ne!(run.digest(), Run::finished(&[]).digest());
 }
 
@@ -33,8 +36,11 @@ fn two_runs_share_one_nats_and_two_of_each_worker() {
     let nats = Nats::start();
     let _workers = [(); 2].map(|()| WORKERS.map(|service| serve(service, &nats)));
     let runs = [Run::new(&["seed=1"]), Run::new(&["seed=2"])];
-    let coordinators = runs.each_ref().map(|run| run.launch(&["--nats", &nats.url, "--services", "coordinator"]));
-    coordinators.map(|coordinator| coordinator.wait().ok());
+    let coordinators =
+        runs.each_ref().map(|run| run.launch(&["--nats", &nats.url, "--services", "coordinator"]));
+    for coordinator in coordinators {
+        coordinator.wait().ok();
+    }
     assert_eq!(runs[0].digest(), Run::finished(&["seed=1"]).digest());
     assert_eq!(runs[1].digest(), Run::finished(&["seed=2"]).digest());
     assert_ne!(runs[0].digest(), runs[1].digest());
@@ -54,12 +60,20 @@ fn an_unserved_queue_is_named_and_a_second_coordinator_is_refused() {
     wait_until("the terminal names the queue", || coordinator.stderr().contains(complaint));
     run.command("status", &[]).says(0, complaint);
     let waiting = run.status()["waiting_for"].clone();
-    assert!(waiting.as_array().unwrap().iter().any(|wait| wait["service"] == "reward" && wait["workers"] == 0));
+    assert!(
+        waiting
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|wait| wait["service"] == "reward" && wait["workers"] == 0)
+    );
 
     run.launch(&[]).wait().says(1, "already has a coordinator");
     let copy = Run::new(&[]);
     copy_folder(&run.path, &copy.path);
-    copy.launch_without_reward(&nats).wait().says(1, "a copy of this run already has a coordinator");
+    copy.launch_without_reward(&nats)
+        .wait()
+        .says(1, "a copy of this run already has a coordinator");
 
     let _reward = spawn(&["serve", "reward", "--nats", &nats.url, "--domain", "arithmetic"]);
     coordinator.wait().ok();
@@ -74,9 +88,11 @@ fn metrics_can_be_scraped() {
     let _coordinator = run.launch_without_reward(&nats);
     run.wait_for_steps(1);
     wait_until("the scrape shows the step", || {
-        let (mut stream, mut page) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        let (mut stream, mut page) =
+            (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut page).unwrap();
-        page.contains("reroll_steps_done 1") && page.contains("reroll_task_duration_seconds_count{service=\"trainer\"}")
+        page.contains("reroll_steps_done 1")
+            && page.contains("reroll_task_duration_seconds_count{service=\"trainer\"}")
     });
 }

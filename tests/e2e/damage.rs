@@ -17,7 +17,10 @@ fn a_damaged_log_is_named_and_its_intact_part_is_read_and_forked() {
         }
         fs::write(&path, bytes).unwrap();
 
-        run.launch(&["max_steps=8"]).wait().says(1, "is missing or corrupt").says(1, "4 steps are intact");
+        run.launch(&["max_steps=8"])
+            .wait()
+            .says(1, "is missing or corrupt")
+            .says(1, "4 steps are intact");
         assert_eq!(run.command("status", &["--json"]).says(1, "is damaged").lines()[0]["step"], 4);
         assert!(run.command("log", &["--json"]).says(1, "is damaged").lines().len() > 40);
         run.command("replay", &[]).says(1, "is damaged");
@@ -27,11 +30,16 @@ fn a_damaged_log_is_named_and_its_intact_part_is_read_and_forked() {
 
 #[test]
 fn a_damaged_or_missing_blob_is_named_and_never_trained_on() {
-    for (damage, words) in [(flip_bit as fn(&Path), "is damaged"), (|path| fs::remove_file(path).unwrap(), "is missing")] {
+    for (damage, words) in [
+        (flip_bit as fn(&Path), "is damaged"),
+        (|path| fs::remove_file(path).unwrap(), "is missing"),
+    ] {
         let run = Run::finished(&[]);
         let digest = run.digest();
-        let of_step_4 = |event: &Event| matches!(event, Event::AdvantagesComputed { step: Step(4), .. });
-        let blob = run.records().iter().find(|record| of_step_4(&record.event)).unwrap().event.blobs()[0];
+        let of_step_4 =
+            |event: &Event| matches!(event, Event::AdvantagesComputed { step: Step(4), .. });
+        let blob =
+            run.records().iter().find(|record| of_step_4(&record.event)).unwrap().event.blobs()[0];
         damage(&run.folder().blob(blob));
         fs::remove_dir_all(&entries(run.folder().checkpoints())[1]).unwrap();
 
@@ -48,7 +56,10 @@ fn a_damaged_checkpoint_is_named_and_rebuilt_from_the_log() {
     let run = Run::finished(&[]);
     let file = entries(run.folder().checkpoints())[1].join("optimizer.safetensors");
     flip_bit(&file);
-    run.fork(6, &[]).1.says(0, "optimizer.safetensors is damaged").says(0, "the checkpoint at step 3");
+    run.fork(6, &[])
+        .1
+        .says(0, "optimizer.safetensors is damaged")
+        .says(0, "the checkpoint at step 3");
     run.launch(&["max_steps=8"]).wait().says(0, file.to_str().unwrap());
     assert_eq!(run.events("CheckpointLost").len(), 1);
     assert_eq!(run.digest(), Run::finished(&["max_steps=8"]).digest());
@@ -62,7 +73,12 @@ fn changed_data_or_a_changed_model_is_refused_by_name_but_moved_ones_are_not() {
     let run = Run::new(&[]);
     let launch = |root: &Path, steps| {
         let root = root.display();
-        run.launch(&[&format!("pretrain={root}/tiny-chat"), &format!("actor_train.data_args.file_name={root}/tiny-train.jsonl"), steps]).wait()
+        run.launch(&[
+            &format!("pretrain={root}/tiny-chat"),
+            &format!("actor_train.data_args.file_name={root}/tiny-train.jsonl"),
+            steps,
+        ])
+        .wait()
     };
     launch(&first, "max_steps=2").ok();
     fs::rename(&first, &second).unwrap();
@@ -93,7 +109,9 @@ fn a_full_disk_stops_the_run_and_it_resumes_once_there_is_room() {
         let full = run.launch(&[]).wait();
         assert!(mount("remount,size=50m"));
         let resumed = run.launch(&[]).wait();
-        assert!(Command::new("umount").arg("--lazy").arg(run.dir.path()).status().unwrap().success());
+        assert!(
+            Command::new("umount").arg("--lazy").arg(run.dir.path()).status().unwrap().success()
+        );
         full.says(1, "No space left on device");
         resumed.says(0, &digest);
     }

@@ -13,11 +13,22 @@ fn an_export_gives_the_logged_log_probs_in_transformers() {
         run.command("export", &["--step", exported, folder.to_str().unwrap()]).ok();
         let records = run.records().into_iter().map(|record| record.event);
         let generated = records.filter(|event| matches!(event, Event::GroupsGenerated { round, .. } if *round == Round::train(Step(sampled))));
-        let groups: Vec<Group> = generated.flat_map(|event| event.blobs()).map(|blob| get_blob(&FileBlobs(run.folder()), blob).unwrap()).collect();
+        let groups: Vec<Group> = generated
+            .flat_map(|event| event.blobs())
+            .map(|blob| get_blob(&FileBlobs(run.folder()), blob).unwrap())
+            .collect();
         let groups_file = run.dir.path().join("groups.json");
         fs::write(&groups_file, serde_json::to_vec(&groups).unwrap()).unwrap();
-        let output = Command::new("python3").arg("tests/e2e/log_prob_gap.py").args([folder, groups_file]).output().unwrap();
-        assert!(output.status.success(), "ops/test installs transformers: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new("python3")
+            .arg("tests/e2e/log_prob_gap.py")
+            .args([folder, groups_file])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "ops/test installs transformers: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().parse::<f64>().unwrap()
     };
     assert!(largest_gap("5", 5) < 1e-4);

@@ -28,8 +28,12 @@ fn a_fork_takes_other_data_and_outlives_its_parent() {
     let rollouts = |run: &Run, steps| run.command("rollouts", &["--steps", steps]).ok().lines();
     assert_eq!(rollouts(&fork, "..4"), rollouts(&parent, "..4"));
     let other_rows = std::fs::read_to_string("tests/fixtures/tiny-validation.jsonl").unwrap();
-    assert!(rollouts(&fork, "4..").iter().all(|row| other_rows.contains(&row["row_id"].to_string())));
-    parent.command("fork", &["--step", "4", &fork.output_dir(), other_data]).says(0, "has finished");
+    assert!(
+        rollouts(&fork, "4..").iter().all(|row| other_rows.contains(&row["row_id"].to_string()))
+    );
+    parent
+        .command("fork", &["--step", "4", &fork.output_dir(), other_data])
+        .says(0, "has finished");
     parent.command("fork", &["--step", "3", &fork.output_dir()]).says(2, "holds another run");
 
     drop(parent);

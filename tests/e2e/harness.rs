@@ -137,12 +137,19 @@ impl Run {
     pub fn launch(&self, more: &[&str]) -> Process {
         let output_dir = self.output_dir();
         let settings = self.settings.iter().map(String::as_str);
-        spawn(&Vec::from_iter(["run", TINY, &output_dir].into_iter().chain(settings).chain(more.iter().copied())))
+        spawn(&Vec::from_iter(
+            ["run", TINY, &output_dir].into_iter().chain(settings).chain(more.iter().copied()),
+        ))
     }
 
     /// Hosts every service but reward, which is left to a [`TestGrader`].
     pub fn launch_without_reward(&self, nats: &Nats) -> Process {
-        self.launch(&["--nats", &nats.url, "--services", "coordinator,sampler,rollout,advantage,trainer"])
+        self.launch(&[
+            "--nats",
+            &nats.url,
+            "--services",
+            "coordinator,sampler,rollout,advantage,trainer",
+        ])
     }
 
     pub fn command(&self, name: &str, more: &[&str]) -> Ended {
@@ -152,7 +159,8 @@ impl Run {
     /// The fork, and how its command ended.
     pub fn fork(&self, step: u64, more: &[&str]) -> (Self, Ended) {
         let fork = Self::new(&[]);
-        let ended = self.command("fork", &[&["--step", &step.to_string(), &fork.output_dir()], more].concat());
+        let ended = self
+            .command("fork", &[&["--step", &step.to_string(), &fork.output_dir()], more].concat());
         (fork, ended)
     }
 
@@ -194,7 +202,10 @@ impl Run {
     }
 
     pub fn wait_for_steps(&self, steps: u64) {
-        self.wait_for("a step is trained", |event| matches!(event, Event::StepTrained { step, .. } if step.0 + 1 == steps));
+        self.wait_for(
+            "a step is trained",
+            |event| matches!(event, Event::StepTrained { step, .. } if step.0 + 1 == steps),
+        );
     }
 
     /// Rewrites the log with a valid hash chain, as only deliberate tampering would.
@@ -207,13 +218,16 @@ impl Run {
 }
 
 pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
 
 pub fn copy_folder(from: impl AsRef<Path>, to: impl AsRef<Path>) {
-    assert!(Command::new("cp").arg("-R").args([from.as_ref(), to.as_ref()]).status().unwrap().success());
+    assert!(
+        Command::new("cp").arg("-R").args([from.as_ref(), to.as_ref()]).status().unwrap().success()
+    );
 }
 
 pub fn flip_bit(path: &Path) {
@@ -261,8 +275,11 @@ impl TestGrader {
         let bus: Arc<dyn Bus> = Arc::new(runtime.block_on(NatsBus::connect(&nats.url)).unwrap());
         let open_below = Arc::new(AtomicU64::new(steps));
         let gate = open_below.clone();
-        let compute = ComputeThread::spawn("grader", bus.clone(), move || Box::new(Gated(gate.clone(), spoil.clone())));
-        let worker = Worker::new(WorkerId("test-grader".into()), Queue::Reward("arithmetic".into()), bus);
+        let compute = ComputeThread::spawn("grader", bus.clone(), move || {
+            Box::new(Gated(gate.clone(), spoil.clone()))
+        });
+        let worker =
+            Worker::new(WorkerId("test-grader".into()), Queue::Reward("arithmetic".into()), bus);
         runtime.spawn(worker.run(compute.unwrap(), Default::default()));
         Self { open_below, runtime: Some(runtime) }
     }

@@ -4,11 +4,20 @@ use std::fs;
 
 #[test]
 fn old_checkpoints_and_weights_are_deleted() {
-    let (run, nats) = (Run::new(&["save_steps=1", "max_ckpt_to_keep=2", "async_generation_ratio=1"]), Nats::start());
+    let (run, nats) = (
+        Run::new(&["save_steps=1", "max_ckpt_to_keep=2", "async_generation_ratio=1"]),
+        Nats::start(),
+    );
     let grader = TestGrader::allowing(5, &nats);
     let coordinator = run.launch_without_reward(&nats);
-    let versions = |folder| Vec::from_iter(entries(folder).iter().map(|path| path.file_name().unwrap().to_str().unwrap().chars().take(6).collect::<String>()));
-    wait_until("only the policies in use are published", || versions(run.folder().weights()) == ["000004", "000005"]);
+    let versions = |folder| {
+        Vec::from_iter(entries(folder).iter().map(|path| {
+            path.file_name().unwrap().to_str().unwrap().chars().take(6).collect::<String>()
+        }))
+    };
+    wait_until("only the policies in use are published", || {
+        versions(run.folder().weights()) == ["000004", "000005"]
+    });
     grader.allow_all();
     coordinator.wait().ok();
     assert_eq!(versions(run.folder().checkpoints()), ["000005", "000006"]);
@@ -18,14 +27,18 @@ fn old_checkpoints_and_weights_are_deleted() {
 #[test]
 fn the_copy_elsewhere_can_be_resumed_after_the_run_is_lost() {
     let elsewhere = tempfile::tempdir().unwrap();
-    let copy_to = format!("checkpoint_config={{type:file_system,output_dir:'{}'}}", elsewhere.path().display());
+    let copy_to = format!(
+        "checkpoint_config={{type:file_system,output_dir:'{}'}}",
+        elsewhere.path().display()
+    );
     let settings = [&copy_to, "max_ckpt_to_keep=1"];
     drop(Run::finished(&settings));
     let copy = entries(elsewhere.path()).remove(0).to_str().unwrap().to_owned();
     assert_eq!(entries(format!("{copy}/checkpoints")).len(), 1);
     let digest = Run::finished(&["max_steps=8"]).digest();
 
-    let latest = Run::new(&[&settings[..], &["resume_from_checkpoint=true", "max_steps=8"]].concat());
+    let latest =
+        Run::new(&[&settings[..], &["resume_from_checkpoint=true", "max_steps=8"]].concat());
     latest.launch(&[]).wait().says(0, "the checkpoint at step 6").says(0, &digest);
     latest.launch(&[]).wait().says(0, "has finished");
     reroll(&["set", &copy, "max_steps=8"]).ok();
@@ -35,8 +48,13 @@ fn the_copy_elsewhere_can_be_resumed_after_the_run_is_lost() {
 #[test]
 fn resume_from_checkpoint_takes_a_checkpoints_path() {
     let parent = Run::finished(&[]);
-    let from = format!("resume_from_checkpoint={}", entries(parent.folder().checkpoints())[0].display());
-    Run::new(&[&from]).launch(&[]).wait().says(0, "resuming after 3 of 6 steps").says(0, &parent.digest());
+    let from =
+        format!("resume_from_checkpoint={}", entries(parent.folder().checkpoints())[0].display());
+    Run::new(&[&from])
+        .launch(&[])
+        .wait()
+        .says(0, "resuming after 3 of 6 steps")
+        .says(0, &parent.digest());
     parent.launch(&[&from]).wait().says(0, "the log goes further");
     Run::new(&["resume_from_checkpoint=/no/such/run"]).launch(&[]).wait().says(2, "/no/such/run");
 }

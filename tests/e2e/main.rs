@@ -6,6 +6,8 @@ mod bad_input;
 mod chaos;
 mod cluster;
 mod damage;
+mod dynamic_sampling;
+mod eval;
 mod export;
 mod fork;
 mod harness;

@@ -6,7 +6,9 @@ fn replay_names_the_first_tampered_verdict() {
     let run = Run::finished(&[]);
     run.command("replay", &[]).says(0, "replayed 6 steps with 96 responses");
     run.tamper(|event| {
-        if let Event::GroupScored { round, group: 1, verdicts } = event && *round >= Round::train(Step(2)) {
+        if let Event::GroupScored { round, group: 1, verdicts } = event
+            && *round == Round::train(Step(2))
+        {
             verdicts[3].score = Some(0.5);
         }
     });
@@ -37,11 +39,15 @@ fn replay_with_overrides_shows_what_would_have_changed_and_writes_nothing() {
     let run = Run::finished(&[]);
     let (before, blobs) = (run.records(), entries(run.folder().blobs()));
     run.command("replay", &["rewards.arithmetic.require_box=true"]).says(0, "changed 96 verdicts");
-    run.command("replay", &["advantage_clip=0.1"]).says(0, "changed 0 verdicts").says(0, "the replayed one 0.1");
+    run.command("replay", &["advantage_clip=0.1"])
+        .says(0, "changed 0 verdicts")
+        .says(0, "the replayed one 0.1");
     // The last step's rollouts do not depend on its learning rate, so a fork must agree.
     let faster = format!("{LEARNING_RATE}=1e-3");
-    run.command("replay", &["--weights", "--steps", "5..", &faster]).says(0, &run.fork(5, &[&faster]).0.digest());
-    run.command("replay", &["actor_infer.generating_args.temperature=0.5"]).says(2, "use `reroll fork`");
+    run.command("replay", &["--weights", "--steps", "5..", &faster])
+        .says(0, &run.fork(5, &[&faster]).0.digest());
+    run.command("replay", &["actor_infer.generating_args.temperature=0.5"])
+        .says(2, "use `reroll fork`");
     assert!(run.records() == before && entries(run.folder().blobs()) == blobs);
 }
 

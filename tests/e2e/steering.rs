@@ -8,9 +8,16 @@ use reroll_protocol::Event;
 fn set_survives_kills_and_replay_reproduces_the_digest() {
     let (run, nats) = (Run::new(&["max_steps=8"]), Nats::start());
     let grader = TestGrader::allowing(0, &nats);
-    let excluded = Run::finished(&["max_steps=8"]).command("rollouts", &["--steps", "7"]).ok().lines()[0]["row_id"].clone();
+    let excluded = Run::finished(&["max_steps=8"])
+        .command("rollouts", &["--steps", "7"])
+        .ok()
+        .lines()[0]["row_id"]
+        .clone();
     let (faster, without) = (format!("{LEARNING_RATE}=3e-4"), format!("exclude_rows=[{excluded}]"));
-    for (steps, changes) in [(2, [&faster, "kl_loss_coef=0.1"]), (4, [&without, "actor_infer.generating_args.temperature=0.8"])] {
+    for (steps, changes) in [
+        (2, [&faster, "kl_loss_coef=0.1"]),
+        (4, [&without, "actor_infer.generating_args.temperature=0.8"]),
+    ] {
         grader.allow(steps);
         let _killed = run.launch_without_reward(&nats);
         run.wait_for_steps(steps);
@@ -19,9 +26,20 @@ fn set_survives_kills_and_replay_reproduces_the_digest() {
     run.launch(&[]).wait().ok();
 
     let status = run.status();
-    let rates: Vec<_> = status["metrics"].as_array().unwrap().iter().map(|step| step["actor/lr"].as_f64().unwrap()).collect();
+    let rates: Vec<_> = status["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|step| step["actor/lr"].as_f64().unwrap())
+        .collect();
     assert_eq!(rates, [1e-4, 1e-4, 1e-4, 3e-4, 3e-4, 3e-4, 3e-4, 3e-4]);
-    assert!(run.command("rollouts", &["--steps", "5.."]).ok().lines().iter().all(|row| row["row_id"] != excluded));
+    assert!(
+        run.command("rollouts", &["--steps", "5.."])
+            .ok()
+            .lines()
+            .iter()
+            .all(|row| row["row_id"] != excluded)
+    );
     run.command("replay", &["--weights"]).says(0, &run.digest());
     run.command("replay", &["--weights", "--steps", "4.."]).says(0, &run.digest());
     assert_eq!(run.fork(1, &[]).0.digest(), run.digest(), "a fork inherits later changes");
@@ -33,16 +51,30 @@ fn set_survives_kills_and_replay_reproduces_the_digest() {
 fn domain_shares_reward_settings_and_the_kl_loss_change_live() {
     let shares = "actor_train.data_args.domain_interleave_probs";
     let run = Run::finished(&[
-        "max_steps=1", "use_kl_loss=false", "~rewards",
+        "max_steps=1",
+        "use_kl_loss=false",
+        "~rewards",
         "rewards={plus:{worker_cls:math,tag_included:[sum]},minus:{worker_cls:math,tag_included:[difference]}}",
         &format!("{shares}={{plus:0.5,minus:0.5}}"),
     ]);
-    run.command("set", &["max_steps=2", "use_kl_loss=true", "rewards.minus.require_box=true", &format!("{shares}={{plus:0.25,minus:0.75}}")]).ok();
+    run.command(
+        "set",
+        &[
+            "max_steps=2",
+            "use_kl_loss=true",
+            "rewards.minus.require_box=true",
+            &format!("{shares}={{plus:0.25,minus:0.75}}"),
+        ],
+    )
+    .ok();
     run.launch(&[]).wait().ok();
     for (step, rows, unanswered) in [("0", 8, false), ("1", 12, true)] {
         let mut minus = run.command("rollouts", &["--steps", step]).ok().lines();
         minus.retain(|row| row["domain"] == "minus");
-        assert_eq!((minus.len(), minus.iter().all(|row| row["verdict"] == "no_answer")), (rows, unanswered));
+        assert_eq!(
+            (minus.len(), minus.iter().all(|row| row["verdict"] == "no_answer")),
+            (rows, unanswered)
+        );
     }
     assert!(run.events("LogProbsComputed").iter().map(|event| &event["step"]).eq([1, 1].iter()));
 }

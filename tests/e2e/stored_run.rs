@@ -7,7 +7,11 @@ fn the_stored_run_opens_replays_and_goes_on() {
     let run = Run::new(&[]);
     copy_folder("tests/fixtures/stored-run-1", &run.path);
     let status = run.status();
-    assert!(status["step"] == 3 && status["finished"] == true && status["metrics"][2]["actor/lr"] == 2e-4);
+    assert!(
+        status["step"] == 3
+            && status["finished"] == true
+            && status["metrics"][2]["actor/lr"] == 2e-4
+    );
     assert_eq!(run.command("rollouts", &[]).ok().lines().len(), 48);
     run.command("replay", &[]).says(0, "replayed 3 steps");
 

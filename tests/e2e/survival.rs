@@ -9,7 +9,13 @@ use std::{fs, sync::Arc};
 
 const REWARDED: [&str; 4] = ["sampler", "reward", "advantage", "trainer"];
 /// At this temperature responses run to their limit, so generation can be caught in the act.
-const SLOW_ROLLOUT: [&str; 5] = ["max_steps=1", "response_length=400", "rollout_task_size=16", "actor_infer.generating_args.temperature=50", "~validation"];
+const SLOW_ROLLOUT: [&str; 5] = [
+    "max_steps=1",
+    "response_length=400",
+    "rollout_task_size=16",
+    "actor_infer.generating_args.temperature=50",
+    "~validation",
+];
 
 #[test]
 fn case_1_each_prompt_is_trained_once_across_kills_with_generation_ahead() {
@@ -17,19 +23,24 @@ fn case_1_each_prompt_is_trained_once_across_kills_with_generation_ahead() {
     let rows = fs::read_to_string("tests/fixtures/tiny-train.jsonl").unwrap();
     fs::write(&data, rows.lines().take(12).collect::<Vec<_>>().join("\n")).unwrap();
     let file = format!("actor_train.data_args.file_name={}", data.path().display());
-    let settings = [&file, "rollout_batch_size=3", "max_steps=4", "async_generation_ratio=1", "~validation"];
+    let settings =
+        [&file, "rollout_batch_size=3", "max_steps=4", "async_generation_ratio=1", "~validation"];
     let (run, nats) = (Run::new(&settings), Nats::start());
     let grader = TestGrader::allowing(0, &nats);
     for steps in [1, 3] {
         grader.allow(steps);
         let _killed = run.launch_without_reward(&nats);
         run.wait_for_steps(steps);
-        run.wait_for("generation is ahead", |event| matches!(event, Event::GroupsGenerated { round, .. } if round.step.0 == steps));
+        run.wait_for(
+            "generation is ahead",
+            |event| matches!(event, Event::GroupsGenerated { round, .. } if round.step.0 == steps),
+        );
     }
     run.launch(&[]).wait().says(0, "resuming after 3 of 4 steps");
 
     let rollouts = run.command("rollouts", &[]).ok().lines();
-    let prompts: BTreeSet<_> = rollouts.iter().map(|rollout| rollout["row_id"].to_string()).collect();
+    let prompts: BTreeSet<_> =
+        rollouts.iter().map(|rollout| rollout["row_id"].to_string()).collect();
     assert_eq!((rollouts.len(), prompts.len()), (12 * 4, 12));
     crate::chaos::assert_nothing_was_done_twice(&run);
     assert_eq!(run.digest(), Run::finished(&settings).digest());
@@ -74,14 +85,20 @@ fn case_4_bad_scores_are_masked_and_counted_and_constant_failure_pauses() {
 
     let rows = run.command("rollouts", &[]).ok().lines();
     for masked in [&rows[1], &rows[16]] {
-        assert!(masked["verdict"] == "grader_error" && masked["kept"] == false && masked["advantage"] == 0.0, "{masked}");
+        assert!(
+            masked["verdict"] == "grader_error"
+                && masked["kept"] == false
+                && masked["advantage"] == 0.0,
+            "{masked}"
+        );
     }
     // Among 1, 0 and 1, the mean is 2/3 and the standard deviation sqrt(1/3).
     assert!((rows[0]["advantage"].as_f64().unwrap() - (1.0f64 / 3.0).sqrt()).abs() < 1e-4);
     broken.store(false, Ordering::Relaxed);
     run.command("resume", &[]).ok();
     coordinator.wait().ok();
-    for (metrics, errors) in run.status()["metrics"].as_array().unwrap().iter().zip([1.0, 1.0, 0.0]) {
+    for (metrics, errors) in run.status()["metrics"].as_array().unwrap().iter().zip([1.0, 1.0, 0.0])
+    {
         assert_eq!(metrics["reward/verdict/grader_error"], errors);
         assert!(metrics["actor_train/grad_norm"].as_f64().unwrap() > 0.0);
     }
@@ -92,7 +109,8 @@ fn freeze_while_holding(run: &Run, worker: &Process) {
     let holds = || run.command("status", &[]).stdout.contains(&format!(":{}:", worker.id()));
     wait_until("the worker holds the task", || {
         worker.signal(libc::SIGCONT);
-        std::thread::sleep(std::time::Duration::from_millis(5));
+        let starting = !worker.stderr().contains("is serving");
+        std::thread::sleep(std::time::Duration::from_millis(if starting { 30 } else { 5 }));
         worker.signal(libc::SIGSTOP);
         holds()
     });
@@ -104,7 +122,13 @@ fn case_10_a_frozen_worker_is_named_and_its_late_answer_is_dropped() {
     let (grader, frozen) = (TestGrader::allowing(0, &nats), serve("rollout", &nats));
     wait_until("the worker is up", || frozen.stderr().contains("is serving"));
     frozen.signal(libc::SIGSTOP);
-    let coordinator = run.launch(&["worker_timeout_s=8", "--nats", &nats.url, "--services", "sampler,advantage,trainer"]);
+    let coordinator = run.launch(&[
+        "worker_timeout_s=8",
+        "--nats",
+        &nats.url,
+        "--services",
+        "sampler,advantage,trainer",
+    ]);
     freeze_while_holding(&run, &frozen);
     run.command("status", &[]).says(0, "generate shard 0 of step 0: with rollout worker");
     wait_until("the terminal names the worker", || coordinator.stderr().contains("silent for"));
@@ -120,22 +144,34 @@ fn case_10_a_frozen_worker_is_named_and_its_late_answer_is_dropped() {
     coordinator.wait().ok();
 
     let generated = run.events("GroupsGenerated");
-    let by = |index: usize, id: u32| generated[index]["work"]["worker"].as_str().unwrap().contains(&format!(":{id}:"));
+    let by = |index: usize, id: u32| {
+        generated[index]["work"]["worker"].as_str().unwrap().contains(&format!(":{id}:"))
+    };
     assert!(generated.len() == 2 && by(0, answerer) && by(1, frozen.id()));
-    assert!(run.events("TaskFailed")[0]["reason"].as_str().unwrap().contains(&format!(":{}:", frozen.id())));
-    assert_eq!(run.digest(), Run::finished(&[&SLOW_ROLLOUT[..], &["max_steps=2"]].concat()).digest());
+    assert!(
+        run.events("TaskFailed")[0]["reason"]
+            .as_str()
+            .unwrap()
+            .contains(&format!(":{}:", frozen.id()))
+    );
+    assert_eq!(
+        run.digest(),
+        Run::finished(&[&SLOW_ROLLOUT[..], &["max_steps=2"]].concat()).digest()
+    );
 }
 
 #[test]
 fn a_task_that_keeps_killing_its_workers_pauses_the_run() {
     let (run, nats) = (Run::new(&SLOW_ROLLOUT), Nats::start());
     let limits = ["worker_timeout_s=2", "max_task_attempts=2"];
-    let coordinator = run.launch(&[&limits[..], &["--nats", &nats.url, "--services", &REWARDED.join(",")]].concat());
+    let coordinator = run
+        .launch(&[&limits[..], &["--nats", &nats.url, "--services", &REWARDED.join(",")]].concat());
     for _ in 0..2 {
         freeze_while_holding(&run, &serve("rollout", &nats));
     }
     run.wait_for("the run pauses", |event| matches!(event, Event::Paused { .. }));
-    run.command("status", &[]).says(0, "the rollout service failed 2 times to generate shard 0 of step 0");
+    run.command("status", &[])
+        .says(0, "the rollout service failed 2 times to generate shard 0 of step 0");
     let _healthy = serve("rollout", &nats);
     run.command("resume", &[]).ok();
     coordinator.wait().ok();
@@ -154,7 +190,13 @@ fn a_task_past_its_deadline_is_reissued() {
 #[test]
 fn a_worker_that_is_told_to_leave_hands_its_task_back() {
     let (run, nats) = (Run::new(&SLOW_ROLLOUT), Nats::start());
-    let coordinator = run.launch(&["worker_timeout_s=1000", "--nats", &nats.url, "--services", &REWARDED.join(",")]);
+    let coordinator = run.launch(&[
+        "worker_timeout_s=1000",
+        "--nats",
+        &nats.url,
+        "--services",
+        &REWARDED.join(","),
+    ]);
     let leaving = serve("rollout", &nats);
     freeze_while_holding(&run, &leaving);
     [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| leaving.signal(signal));

@@ -13,6 +13,7 @@ pub fn build(
     job: &Job<'_>,
     step: Step,
     groups: &[ScoredGroup],
+    rejected: u32,
     carry: &Carry,
 ) -> Result<Event, Failure> {
     let config = job.assignment.config();
@@ -33,6 +34,7 @@ pub fn build(
         let mut rows = result.rows.into_iter();
         for (position, scored) in members() {
             batch.groups[position].rows = rows.by_ref().take(scored.verdicts.len()).collect();
+            batch.groups[position].rows.iter_mut().for_each(|row| row.kept &= !scored.rejected);
         }
         tally.add_summaries(&result.summaries);
         whole_step.merge(&tally);
@@ -42,6 +44,11 @@ pub fn build(
     let mut overall = whole_step.step_metrics();
     let keeps_none = batch.groups.iter().flat_map(|group| &group.rows).all(|row| !row.kept);
     overall.insert("mask/final_mask_sum_eq_0".into(), u8::from(keeps_none).into());
+    if config.filters_queries() {
+        let unfilled = groups.iter().filter(|scored| scored.rejected).count();
+        overall.insert("scheduler/rejected_groups".into(), rejected.into());
+        overall.insert("scheduler/unfilled_groups".into(), unfilled as f64);
+    }
     let metrics = report.finish(overall);
     Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics })
 }

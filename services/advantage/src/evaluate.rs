@@ -4,8 +4,7 @@ use crate::read_group;
 use crate::report::Report;
 use crate::tally::{CORRECT, CUT_OFF, RESPONSE_LENGTH, SCORE, Tally, valid_score};
 use reroll_config::Config;
-use reroll_protocol::{Evaluation, Failure, Group, Job, Metrics, Prompt, Sample, ScoredGroup};
-use serde_json::Value;
+use reroll_protocol::{Evaluation, Failure, Group, Job, Metrics, Sample, ScoredGroup};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -52,21 +51,9 @@ fn scores(tag: &str, tally: &Tally) -> Metrics {
 
 fn first_response(config: &Config, group: &Group, scored: &ScoredGroup) -> Option<Sample> {
     let cut = |text: &str| text.chars().take(SAMPLE_CHARS_MAX).collect();
-    let question = last_user_message(config, &group.prompt);
     Some(Sample {
-        question: cut(question.as_ref().unwrap_or(&group.prompt.text)),
+        question: cut(&group.prompt.question(config)),
         response: cut(&group.responses.first()?.text),
         score: valid_score(scored.verdicts.first()?),
     })
-}
-
-/// The column holds a list of messages, or that list as JSON text.
-fn last_user_message(config: &Config, prompt: &Prompt) -> Option<String> {
-    let column = prompt.columns.get(config.actor_train.data_args.messages.as_ref()?)?;
-    let messages = match column {
-        Value::String(json) => serde_json::from_str(json).ok()?,
-        list => list.clone(),
-    };
-    let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
-    last["content"].as_str().map(String::from)
 }

@@ -18,7 +18,9 @@ pub struct AdvantageService;
 impl Service for AdvantageService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
         let event = match &job.assignment.task {
-            Task::Advantages { step, groups, carry } => batch::build(job, *step, groups, carry)?,
+            Task::Advantages { step, groups, rejected, carry } => {
+                batch::build(job, *step, groups, *rejected, carry)?
+            }
             Task::Evaluate { step, groups } => {
                 let evaluation = Box::new(evaluate::summarise(job, groups)?);
                 Event::Evaluated { step: *step, evaluation }

@@ -34,6 +34,8 @@ impl Bench {
         let responses = (1..=scores.len()).map(response).collect();
         let blob = self.put(&Group { prompt, policy: PolicyVersion(1), responses });
         self.groups.push_mut(ScoredGroup {
+            values: None,
+            rejected: false,
             group: GroupRef { index, domain, blob },
             verdicts: scores.iter().map(verdict).collect(),
             reference: None,
@@ -60,7 +62,8 @@ impl Bench {
     }
 
     fn step(&self, carry: Carry) -> Result<(Batch, Carry, Metrics), Failure> {
-        let task = Task::Advantages { step: Step(3), groups: self.groups.clone(), carry };
+        let task =
+            Task::Advantages { step: Step(3), groups: self.groups.clone(), rejected: 0, carry };
         let Event::AdvantagesComputed { batch, carry, metrics, .. } = self.serve(task)? else {
             panic!("another event")
         };

@@ -117,6 +117,20 @@ pub enum Command {
         #[command(flatten)]
         steps: Steps,
     },
+    /// Validate a config's model, or any step of a run: mean score, pass@k and samples
+    Eval {
+        /// A YAML file, or a run's folder
+        #[arg(value_name = "RUN|CONFIG")]
+        source: PathBuf,
+        /// The weights after this many steps [default: the latest]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// Print one object
+        #[arg(long)]
+        json: bool,
+    },
     /// Write a run's weights as a Hugging Face model folder
     Export {
         #[command(flatten)]

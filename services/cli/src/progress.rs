@@ -4,7 +4,7 @@ use crate::terminal::{one_line, printable, say};
 use indicatif::{ProgressBar, ProgressStyle};
 use reroll_config::Config;
 use reroll_coordinator::{History, State, Update, Waiting};
-use reroll_protocol::{Evaluation, Event, Metrics, Record, RunFolder, Step};
+use reroll_protocol::{Evaluation, Event, Metrics, Record, RunFolder, Sample, Step};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 use std::{fs, path::Path, sync::Arc};
@@ -80,6 +80,10 @@ impl Progress {
                 let settings: Vec<_> = changes.iter().map(|(key, value)| format!("{key}={value}")).collect();
                 format!("after {first_step} steps: {}", settings.join(" "))
             }
+            Event::AdvantagesComputed { step, metrics, .. } => {
+                let unfilled = metrics.get("scheduler/unfilled_groups").filter(|count| **count > 0.0)?;
+                format!("warning: after max_query_draws draws, the query filter leaves step {step} short of {unfilled} groups")
+            }
             Event::TaskFailed { task, reason, .. } => format!("warning: failed to {task}: {reason}"),
             Event::CheckpointLost { reason, .. } => format!("warning: {reason}; rebuilding from an earlier point in the log"),
             Event::WeightsLost { reason, .. } => format!("note: {reason}; asking the trainer for it"),
@@ -152,14 +156,13 @@ pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
     let after = validations.last().filter(|_| validations.len() > 1);
     for (label, validation) in [("before", validations.first()), ("after", after)] {
         let Some((step, evaluation)) = validation else { continue };
-        let sample = &evaluation.sample;
-        let verdict = if sample.score == Some(1.0) { "right" } else { "wrong" };
         text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
-        text += &format!(
-            "  Q: {}\n  A: {}  [{verdict}]\n",
-            one_line(&sample.question),
-            one_line(&sample.response)
-        );
+        text += &format!("{}\n", sample_lines(&evaluation.sample));
     }
     text
+}
+
+pub fn sample_lines(sample: &Sample) -> String {
+    let verdict = if sample.score == Some(1.0) { "right" } else { "wrong" };
+    format!("  Q: {}\n  A: {}  [{verdict}]", one_line(&sample.question), one_line(&sample.response))
 }

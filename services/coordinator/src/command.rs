@@ -73,8 +73,14 @@ pub(crate) fn changed_config(
     changes: &Changes,
     first_step: Step,
 ) -> Result<Config, Failure> {
+    let had_critic = config.has_critic();
     let config = config.with_changes(changes).map_err(Failure::invalid)?;
     config.validate().map_err(Failure::invalid)?;
+    if config.has_critic() != had_critic {
+        return Err(Failure::invalid(
+            "adv_estimator cannot change to or from gae: a critic is trained from the first step on; start a new run",
+        ));
+    }
     if changes.contains_key("max_steps") && config.max_steps < first_step.0 {
         return Err(Failure::invalid(format!(
             "max_steps cannot be {}: {first_step} steps have begun",

@@ -103,7 +103,10 @@ impl Dispatcher {
     }
 
     pub fn saw(&mut self, presence: Presence, now: Instant) {
-        self.queues.entry(presence.queue).or_default().workers.insert(presence.worker, now);
+        let activity = self.queues.entry(presence.queue).or_default();
+        if activity.workers.insert(presence.worker, now).is_none() {
+            activity.republished = 0;
+        }
     }
 
     /// Whether the worker now holds the task.

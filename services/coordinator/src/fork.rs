@@ -30,13 +30,7 @@ impl Fork {
         if let Some(damage) = folded.damage {
             notify(format!("{damage:#}; {} steps are intact", parent.steps_done()));
         }
-        if step > parent.steps_done() {
-            return Err(Failure::invalid(format!(
-                "cannot fork after {step} steps: the run has {}",
-                parent.steps_done()
-            ))
-            .into());
-        }
+        parent.check_has(step)?;
         let launch = parent.launch().with_changes(&self.changes)?;
         if holds_run(&self.target) {
             let held = load_state(&self.target)?.state;

@@ -106,11 +106,16 @@ pub fn launch(
         let changes = load_state(&origin)?.state.launch().diff(&config);
         return Fork { parent: origin, step, target: folder, changes }.open(preflight, notify);
     }
-    let setup = Setup { inputs: preflight.resolve(&config)?, config };
+    let started = started(config, preflight)?;
+    Opened::create(Lease::acquire(&folder)?, &[started])
+}
+
+/// The first record of a new run.
+pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Record> {
+    let setup = Box::new(Setup { inputs: preflight.resolve(&config)?, config });
     preflight.inspect(&setup)?;
     let threads = std::thread::available_parallelism()?.get();
-    let started = Event::RunStarted { run: new_run_id(), setup: Box::new(setup), threads };
-    Opened::create(Lease::acquire(&folder)?, &[record_now(started)])
+    Ok(record_now(Event::RunStarted { run: new_run_id(), setup, threads }))
 }
 
 /// Resumes a run under the settings and files that its log names.

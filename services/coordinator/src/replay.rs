@@ -2,16 +2,16 @@
 //! time, and compares. Nothing is generated, and nothing is written.
 
 use crate::command::{changed_config, refuse_fixed};
-use crate::{State, load_state, read_log};
+use crate::{State, load_state, overlay::Overlay, read_log};
 use anyhow::{Context, Result, bail};
 use reroll_config::{Changes, Scope};
-use reroll_journal::FileBlobs;
 use reroll_protocol::*;
-use std::sync::atomic::AtomicBool;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
-const GENERATION_KEYS: [&str; 9] = [
+const GENERATION_KEYS: [&str; 11] = [
+    "query_filter_config",
+    "max_query_draws",
     "actor_infer.",
     "actor_train.data_args.",
     "validation.",
@@ -44,22 +44,6 @@ pub struct ReplayReport {
     pub weights: Option<Digest>,
 }
 
-/// Reads the run's blobs, and keeps new ones in memory.
-struct Overlay {
-    stored: FileBlobs,
-    fresh: MemoryBlobs,
-}
-
-impl Blobs for Overlay {
-    fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
-        self.fresh.get(digest).or_else(|_| self.stored.get(digest))
-    }
-
-    fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
-        self.fresh.put(bytes)
-    }
-}
-
 /// A replay under way. It follows its own results, so that a change carries into later steps.
 struct Session {
     replay: Replay,
@@ -86,12 +70,9 @@ impl Replay {
             .into());
         }
         self.check_changes(&last)?;
-        last.suppose(first, &self.changes)?;
+        last.suppose(first, &self.changes, None)?;
         let mut session = Session {
-            blobs: Overlay {
-                stored: FileBlobs(self.folder.clone()),
-                fresh: MemoryBlobs::default(),
-            },
+            blobs: Overlay::new(&self.folder),
             verdicts: BTreeMap::new(),
             carry: None,
             batches: BTreeMap::new(),
@@ -109,10 +90,8 @@ impl Replay {
     }
 
     fn check_changes(&self, state: &State) -> Result<(), Failure> {
-        if let Some(key) = self
-            .changes
-            .keys()
-            .find(|key| GENERATION_KEYS.iter().any(|prefix| key.starts_with(prefix)))
+        if let Some(key) =
+            self.changes.keys().find(|key| GENERATION_KEYS.iter().any(|part| key.contains(part)))
         {
             return Err(Failure::invalid(format!(
                 "{key} decides what is generated, which a replay takes from the log; use `reroll fork`"
@@ -181,7 +160,7 @@ impl Session {
     }
 
     fn advantages(&mut self, state: &State, step: Step, logged: Digest) -> Result<()> {
-        let Some(Task::Advantages { mut groups, carry, .. }) =
+        let Some(Task::Advantages { mut groups, rejected, carry, .. }) =
             state.closing_task(Round::train(step))
         else {
             bail!("its batch is out of turn")
@@ -192,7 +171,8 @@ impl Session {
                 .remove(&(step, scored.group.index))
                 .context("a group has no score")?;
         }
-        let task = Task::Advantages { step, groups, carry: self.carry.take().unwrap_or(carry) };
+        let task =
+            Task::Advantages { step, groups, rejected, carry: self.carry.take().unwrap_or(carry) };
         let Event::AdvantagesComputed { batch, carry, .. } = self.compute(task)? else {
             bail!("the advantage service gave no batch")
         };
@@ -254,9 +234,7 @@ impl Session {
         };
         let config = self.last.config_version_at(task.round().step);
         let assignment = self.last.assignment(task, config, &self.replay.folder);
-        let job =
-            Job { assignment: &assignment, blobs: &self.blobs, cancelled: &AtomicBool::new(false) };
-        service.handle(&job)?.pop().context("the service gave no result")
+        Ok(self.blobs.compute(&mut **service, &assignment)?.1)
     }
 
     fn differ(&mut self, difference: String) {

@@ -47,7 +47,7 @@ impl SamplerService {
 
 impl Service for SamplerService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        let Task::Sample { round, cursors } = &job.assignment.task else {
+        let Task::Sample { round, cursors, refill } = &job.assignment.task else {
             return Err(job.misrouted());
         };
         let config = job.assignment.config();
@@ -55,12 +55,19 @@ impl Service for SamplerService {
         job.check_cancelled()?;
 
         let ((rows, cursors), sampling) = match round.split {
-            Split::Train => (order::draw(dataset, config, cursors)?, config.sampling()),
+            Split::Train => {
+                let quotas = refill
+                    .as_ref()
+                    .map_or_else(|| config.domain_quotas(), |refill| refill.quotas.clone());
+                (order::draw(dataset, config, quotas, cursors)?, config.sampling())
+            }
             Split::Validation => {
                 ((dataset.rows.iter().collect(), Cursors::new()), config.val_sampling())
             }
         };
-        let prompts = dataset.prompts(&rows)?;
+        let mut prompts = dataset.prompts(&rows)?;
+        let first_index = refill.as_ref().map_or(0, |refill| refill.first_index);
+        prompts.iter_mut().for_each(|prompt| prompt.index += first_index);
         let size = shard_size(config, prompts.len(), sampling.num_return_sequences);
         let shards = prompts
             .chunks(size)

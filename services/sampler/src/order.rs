@@ -13,11 +13,12 @@ use crate::dataset::{Dataset, Row};
 pub(crate) fn draw<'a>(
     dataset: &'a Dataset,
     config: &Config,
+    quotas: Vec<(String, usize)>,
     cursors: &Cursors,
 ) -> Result<(Vec<&'a Row>, Cursors), Failure> {
     let excluded: HashSet<_> = config.exclude_rows.iter().collect();
     let (mut drawn, mut cursors) = (Vec::new(), cursors.clone());
-    for (domain, quota) in config.domain_quotas() {
+    for (domain, quota) in quotas {
         let positions = dataset.domains.get(&domain).map_or(&[][..], Vec::as_slice);
         let rows: Vec<_> = positions.iter().map(|position| &dataset.rows[*position]).collect();
         let usable = rows.iter().filter(|row| !excluded.contains(&row.id)).count();

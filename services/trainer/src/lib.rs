@@ -66,7 +66,12 @@ impl RunCache {
         match &assignment.task {
             Task::LogProbs { step, shard, groups } => {
                 let blobs = self.reference_log_probs(job, groups)?;
-                Ok(vec![Event::LogProbsComputed { step: *step, shard: *shard, blobs }])
+                Ok(vec![Event::LogProbsComputed {
+                    step: *step,
+                    shard: *shard,
+                    role: reroll_protocol::Role::Reference,
+                    blobs,
+                }])
             }
             Task::Train { step, lineage, batch } => {
                 let events = self.train(job, *step, lineage, *batch)?;

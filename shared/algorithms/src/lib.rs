@@ -8,6 +8,7 @@
 //! - The optimizer's rate: [`learning_rate`].
 
 mod advantage;
+mod estimate;
 mod kl;
 mod loss;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod schedule;
 mod stats;
 
 pub use advantage::{DomainAdvantages, Grade, Scored, domain_advantages};
+pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
 pub use plan::{RowIndex, minibatch_plan};
 pub use query_filter::passes_query_filter;

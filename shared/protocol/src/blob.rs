@@ -1,7 +1,9 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
 use crate::{Digest, PolicyVersion};
+use reroll_config::Config;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The prompts of one rollout task, in sample order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +22,24 @@ pub struct Prompt {
     pub ids: Vec<u32>,
     pub ground_truth: String,
     /// Every column of the row.
-    pub columns: serde_json::Map<String, serde_json::Value>,
+    pub columns: serde_json::Map<String, Value>,
+}
+
+impl Prompt {
+    /// What a validation row asks, without the template around it where that can be told.
+    pub fn question(&self, config: &Config) -> String {
+        let columns = config.val_data_args();
+        let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
+        let last_user_message = || {
+            let messages = match self.columns.get(columns.messages.as_ref()?)? {
+                Value::String(json) => serde_json::from_str(json).ok()?,
+                list => list.clone(),
+            };
+            let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
+            last["content"].as_str().map(String::from)
+        };
+        asked().or_else(last_user_message).unwrap_or_else(|| self.text.clone())
+    }
 }
 
 /// One prompt and its responses.

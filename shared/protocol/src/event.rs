@@ -58,7 +58,8 @@ pub enum Event {
         launch: Box<Config>,
     },
 
-    /// `cursors` are those after this round; a validation round leaves them empty.
+    /// `cursors` are those after this draw; a validation round leaves them empty. The shards of a
+    /// step's further draws are numbered on from those before.
     PromptsSampled {
         round: Round,
         shards: Vec<Digest>,
@@ -78,10 +79,11 @@ pub enum Event {
         group: u32,
         verdicts: Vec<Verdict>,
     },
-    /// The reference model's: one [`LogProbs`](crate::LogProbs) blob for each group of the shard.
+    /// One [`LogProbs`](crate::LogProbs) blob for each group of the shard.
     LogProbsComputed {
         step: Step,
         shard: u32,
+        role: Role,
         blobs: Vec<Digest>,
     },
     /// `batch` is a [`Batch`](crate::Batch); `carry` goes to the next step.
@@ -148,6 +150,15 @@ pub enum ChangeSource {
     Launch,
     Set,
     Fork,
+}
+
+/// Whose forward pass it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Reference,
+    /// Its outputs are values, one for each response token.
+    Critic,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 pub enum Task {
     /// Sampler. Draws the step's prompts (by domain, in quota order) or takes every validation
     /// row, cuts them into [`Prompts`](crate::Prompts) blobs of [`shard_size`], and answers
-    /// `PromptsSampled`.
-    Sample { round: Round, cursors: Cursors },
+    /// `PromptsSampled`. With `refill` it draws only what that asks for.
+    Sample { round: Round, cursors: Cursors, refill: Option<Refill> },
     /// Rollout. Puts one [`Group`](crate::Group) blob for each prompt and answers
     /// `GroupsGenerated`. The round's split selects the sampling settings and group size.
     Generate { round: Round, shard: u32, prompts: Digest, policy: Policy },
@@ -20,8 +20,12 @@ pub enum Task {
     /// Trainer. A forward pass of the reference model over these groups; answers
     /// `LogProbsComputed`.
     LogProbs { step: Step, shard: u32, groups: Vec<Digest> },
-    /// Advantage. Answers `AdvantagesComputed`.
-    Advantages { step: Step, groups: Vec<ScoredGroup>, carry: Carry },
+    /// Trainer. Reaches the lineage's head, runs the critic over these groups, and answers
+    /// `LogProbsComputed` with its values. It publishes nothing.
+    Values { step: Step, shard: u32, groups: Vec<Digest>, lineage: Lineage },
+    /// Advantage. Answers `AdvantagesComputed`. `rejected` counts the step's groups that failed the
+    /// query filter, whether or not they are among `groups`.
+    Advantages { step: Step, groups: Vec<ScoredGroup>, rejected: u32, carry: Carry },
     /// Advantage. Answers `Evaluated`.
     Evaluate { step: Step, groups: Vec<ScoredGroup> },
     /// Trainer. Reaches the lineage's head, trains on `batch`, publishes, and answers
@@ -41,6 +45,17 @@ pub struct ScoredGroup {
     pub group: GroupRef,
     pub verdicts: Vec<Verdict>,
     pub reference: Option<Digest>,
+    pub values: Option<Digest>,
+    /// It failed the query filter, and only fills the batch: its rows are masked.
+    pub rejected: bool,
+}
+
+/// More prompts for a step whose query filter has left quotas open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refill {
+    /// The first new prompt's index in the round.
+    pub first_index: u32,
+    pub quotas: Vec<(String, usize)>,
 }
 
 /// How to build the trainer's state from nothing: a start, and the logged batches since.
@@ -149,6 +164,7 @@ impl Task {
             Self::Score { group, .. } => Queue::Reward(group.domain.clone()),
             Self::Advantages { .. } | Self::Evaluate { .. } => Queue::Advantage,
             Self::LogProbs { .. }
+            | Self::Values { .. }
             | Self::Train { .. }
             | Self::Publish { .. }
             | Self::Checkpoint { .. } => Queue::Trainer,
@@ -161,6 +177,7 @@ impl Task {
             | Self::Generate { round, .. }
             | Self::Score { round, .. } => *round,
             Self::LogProbs { step, .. }
+            | Self::Values { step, .. }
             | Self::Advantages { step, .. }
             | Self::Train { step, .. } => Round::train(*step),
             Self::Evaluate { step, .. } => Round::validation(*step),
@@ -173,6 +190,7 @@ impl Task {
     pub fn lineage(&self) -> Option<&Lineage> {
         match self {
             Self::Train { lineage, .. }
+            | Self::Values { lineage, .. }
             | Self::Publish { lineage, .. }
             | Self::Checkpoint { lineage } => Some(lineage),
             _ => None,
@@ -190,6 +208,7 @@ impl fmt::Display for Task {
             Self::LogProbs { shard, .. } => {
                 write!(f, "run the reference model on shard {shard} of {round}")
             }
+            Self::Values { shard, .. } => write!(f, "run the critic on shard {shard} of {round}"),
             Self::Advantages { .. } => write!(f, "compute advantages for {round}"),
             Self::Evaluate { .. } => write!(f, "sum up {round}"),
             Self::Train { .. } => write!(f, "train {round}"),

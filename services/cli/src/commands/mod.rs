@@ -1,6 +1,7 @@
 //! One function for each command.
 
 mod check;
+mod eval;
 mod export;
 mod log;
 mod replay;
@@ -12,10 +13,11 @@ mod steer;
 use crate::args::Command;
 use crate::terminal::{notice, print_json};
 use anyhow::Result;
-use reroll_config::Changes;
+use reroll_config::{Changes, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
-use reroll_protocol::Step;
+use reroll_protocol::{Failure, Step};
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 pub fn dispatch(command: Command) -> Result<()> {
     match command {
@@ -50,8 +52,20 @@ pub fn dispatch(command: Command) -> Result<()> {
             out.flush()?;
             printed
         }
+        Command::Eval { source, step, overrides, json } => {
+            eval::eval(source, step.map(Step), &overrides.settings, json)
+        }
         Command::Export { run, step, dir } => export::export(&run.folder(), step.map(Step), &dir),
     }
+}
+
+/// Refuses a file that needs something which is not built yet.
+fn load_runnable(path: &Path, overrides: &[String]) -> Result<Loaded> {
+    let loaded = reroll_config::load(path, overrides)?;
+    if !loaded.unbuilt.is_empty() {
+        return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
+    }
+    Ok(loaded)
 }
 
 /// Overrides for a run that has no YAML file any more, read against its settings at `step`.

@@ -1,7 +1,7 @@
 //! `run` and `fork`: a coordinator, and the workers that share its process.
 
-use super::parse_overrides;
 use super::serve::{export_metrics, interrupted};
+use super::{load_runnable, parse_overrides};
 use crate::args::{Hosting, WorkerKind};
 use crate::engine::{self, Engine};
 use crate::progress::{Progress, append_line, before_and_after};
@@ -27,10 +27,7 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
         }
         return host(hosting, || continue_run(&folder));
     }
-    let loaded = reroll_config::load(path, overrides)?;
-    if !loaded.unbuilt.is_empty() {
-        return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
-    }
+    let loaded = load_runnable(path, overrides)?;
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
         launch(loaded.config, &LocalFiles, &notice)

@@ -1,6 +1,6 @@
 //! Keeps a faulty worker from logging anything but the answer to its own task.
 
-use reroll_protocol::{Event, Task};
+use reroll_protocol::{Event, Role, Task};
 
 /// Whether the last event is the task's result, and those before it are remarks that it allows.
 pub fn is_answer(task: &Task, events: &[Event]) -> bool {
@@ -22,9 +22,14 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
         (Task::Score { group: asked_group, .. }, Event::GroupScored { round, group, .. }) => {
             (*round, *group) == (asked, asked_group.index)
         }
-        (Task::LogProbs { shard: asked_shard, .. }, Event::LogProbsComputed { shard, .. }) => {
-            shard == asked_shard
-        }
+        (
+            Task::LogProbs { shard: asked_shard, .. },
+            Event::LogProbsComputed { shard, role: Role::Reference, .. },
+        )
+        | (
+            Task::Values { shard: asked_shard, .. },
+            Event::LogProbsComputed { shard, role: Role::Critic, .. },
+        ) => shard == asked_shard,
         (Task::Advantages { .. }, Event::AdvantagesComputed { .. })
         | (Task::Evaluate { .. }, Event::Evaluated { .. })
         | (Task::Train { .. }, Event::StepTrained { .. })

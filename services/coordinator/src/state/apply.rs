@@ -1,7 +1,7 @@
 //! How each event changes the state. An event that contradicts the ones before it is an error, both
 //! before it is logged and when it is read.
 
-use super::{Progress, Schedule, State, Stop};
+use super::{Progress, Schedule, State, Stop, selection};
 use anyhow::{Context, Result, bail, ensure};
 use reroll_protocol::*;
 
@@ -74,8 +74,8 @@ impl State {
             Event::GroupScored { round, group, verdicts } => {
                 self.round(*round)?.scored(*group, verdicts)?
             }
-            Event::LogProbsComputed { step, shard, blobs } => {
-                self.round(Round::train(*step))?.referenced(*shard, blobs)?
+            Event::LogProbsComputed { step, shard, role, blobs } => {
+                self.round(Round::train(*step))?.passed_forward(*shard, *role, blobs)?
             }
             Event::AdvantagesComputed { step, batch, carry, .. } => {
                 let progress = self.round(Round::train(*step))?;
@@ -195,7 +195,17 @@ impl State {
             step.0.checked_sub(1).and_then(|step| self.rounds.get(&Round::train(Step(step))));
         step.0 < config.max_steps
             && step.0 <= self.steps_done().0 + config.staleness()
-            && previous.is_none_or(|progress| progress.shards.is_some())
+            && previous.is_none_or(|progress| self.has_drawn_all(progress))
+    }
+
+    fn has_drawn_all(&self, progress: &Progress) -> bool {
+        let config = &self.schedule.get(progress.config).config;
+        if !config.filters_queries() || progress.batch.is_some() {
+            return progress.draws > 0;
+        }
+        progress.is_scored()
+            && progress.overmasked().is_none()
+            && selection::refill(progress, config).is_none()
     }
 
     pub(super) fn is_validation_due(&self) -> bool {

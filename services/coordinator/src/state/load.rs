@@ -3,7 +3,7 @@
 use super::State;
 use anyhow::{Context, Result};
 use reroll_journal::{Head, Reader};
-use reroll_protocol::{Record, RunFolder};
+use reroll_protocol::{Record, RunFolder, Step};
 
 /// A log as far as it could be read.
 pub struct Folded {
@@ -14,6 +14,18 @@ pub struct Folded {
 }
 
 impl Folded {
+    /// The state with the step asked for, or the latest. Damage after that step does not matter.
+    pub fn up_to(self, steps: Option<Step>) -> Result<(State, Step)> {
+        let state = if steps.is_some_and(|steps| steps <= self.state.steps_done()) {
+            self.state
+        } else {
+            self.whole()?.0
+        };
+        let steps = steps.unwrap_or(state.steps_done());
+        state.check_has(steps)?;
+        Ok((state, steps))
+    }
+
     pub fn whole(self) -> Result<(State, Head)> {
         self.damage.map_or(Ok((self.state, self.head)), Err)
     }

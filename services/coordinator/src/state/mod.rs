@@ -6,10 +6,12 @@ mod load;
 mod pending;
 mod round;
 mod schedule;
+mod selection;
 
 pub use load::{Folded, load_state, read_log};
 pub use pending::Pending;
 
+use anyhow::Result;
 use reroll_config::{Changes, Config};
 use reroll_protocol::*;
 use round::Progress;
@@ -126,7 +128,7 @@ impl State {
 
     /// The ways to rebuild the state after `steps` steps, shortest first. The last one starts from
     /// the initial model.
-    pub fn lineages(&self, steps: Step) -> impl Iterator<Item = Lineage> {
+    pub(crate) fn lineages(&self, steps: Step) -> impl Iterator<Item = Lineage> {
         let usable =
             self.checkpoints.iter().rev().filter(move |c| c.policy.version <= steps.policy());
         usable.map(Some).chain([None]).map(move |checkpoint| {
@@ -142,6 +144,41 @@ impl State {
     /// The shortest of [`State::lineages`].
     pub(crate) fn lineage(&self, steps: Step) -> Lineage {
         self.lineages(steps).next().expect("the initial model is always a start")
+    }
+
+    /// Calls `rebuild` with the shortest lineage whose checkpoint it does not find damaged.
+    pub fn with_lineage<T>(
+        &self,
+        steps: Step,
+        notify: &dyn Fn(String),
+        mut rebuild: impl FnMut(Lineage) -> Result<T>,
+    ) -> Result<T> {
+        for lineage in self.lineages(steps) {
+            let last = lineage.checkpoint.is_none();
+            match rebuild(lineage) {
+                Err(error)
+                    if !last
+                        && matches!(
+                            error.downcast_ref(),
+                            Some(Failure { kind: FailureKind::CheckpointDamaged, .. })
+                        ) =>
+                {
+                    notify(format!("passing over a checkpoint: {error}"));
+                }
+                other => return other,
+            }
+        }
+        unreachable!("the last lineage has no checkpoint")
+    }
+
+    pub(crate) fn check_has(&self, steps: Step) -> Result<(), Failure> {
+        if steps > self.steps_done() {
+            return Err(Failure::invalid(format!(
+                "there is no step {steps}: the run has {} steps",
+                self.steps_done()
+            )));
+        }
+        Ok(())
     }
 
     pub fn paused(&self) -> Option<&str> {
@@ -201,8 +238,13 @@ impl State {
     }
 
     /// Changes the settings of past steps, to ask what would have been.
-    pub(crate) fn suppose(&mut self, first: Step, changes: &Changes) -> anyhow::Result<()> {
-        self.schedule.change(first, changes, None)
+    pub(crate) fn suppose(
+        &mut self,
+        first: Step,
+        changes: &Changes,
+        inputs: Option<&Inputs>,
+    ) -> Result<()> {
+        self.schedule.change(first, changes, inputs)
     }
 
     pub fn config_version_at(&self, step: Step) -> ConfigVersion {

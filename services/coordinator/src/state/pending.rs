@@ -1,6 +1,6 @@
 //! What is left to do: the tasks whose results the log lacks.
 
-use super::{Progress, State, Stop};
+use super::{Progress, State, Stop, selection};
 use reroll_protocol::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,8 +63,14 @@ impl State {
             let batch = self.rounds[&Round::train(step)].batch?;
             return Some(Task::Train { step, lineage: lineage(), batch });
         }
-        (!self.lost_weights.is_empty())
-            .then(|| Task::Publish { lineage: lineage(), loss: self.weight_losses })
+        if !self.lost_weights.is_empty() {
+            return Some(Task::Publish { lineage: lineage(), loss: self.weight_losses });
+        }
+        // Values come from the critic that this step starts from, however far generation is ahead.
+        let progress =
+            self.rounds.get(&Round::train(step)).filter(|_| self.config().has_critic())?;
+        let (shard, groups) = progress.awaiting(Role::Critic).next()?;
+        Some(Task::Values { step, shard, groups, lineage: lineage() })
     }
 
     fn is_checkpoint_due(&self) -> bool {
@@ -89,35 +95,41 @@ impl State {
     }
 
     fn round_tasks(&self, round: Round, progress: &Progress) -> Vec<Task> {
-        let Some(shards) = &progress.shards else {
-            return vec![Task::Sample { round, cursors: self.cursors_for(round) }];
-        };
+        if progress.draws == 0 {
+            return vec![Task::Sample { round, cursors: self.cursors_for(round), refill: None }];
+        }
         if progress.batch.is_some() {
             return Vec::new();
         }
         let config = &self.schedule.get(progress.config).config;
-        let (staleness, needs_reference) = match round.split {
-            Split::Train => (config.staleness(), config.reference_model().is_some()),
-            Split::Validation => (0, false),
-        };
+        let trains = round.split == Split::Train;
+        let staleness = if trains { config.staleness() } else { 0 };
         let policy = self.policy(PolicyVersion(round.step.0.saturating_sub(staleness)));
         let mut tasks = Vec::new();
-        for (shard, contents) in (0..).zip(shards) {
-            let Some(indices) = &contents.groups else {
-                if !self.lost_weights.contains(&policy.version) {
-                    tasks.push(Task::Generate { round, shard, prompts: contents.prompts, policy });
-                }
-                continue;
-            };
-            let groups = || indices.iter().map(|index| &progress.groups[index]);
-            let unscored = groups().filter(|group| group.verdicts.is_none());
-            tasks.extend(unscored.map(|group| Task::Score { round, group: group.group.clone() }));
-            if needs_reference && groups().any(|group| group.reference.is_none()) {
-                let groups = groups().map(|group| group.group.blob).collect();
-                tasks.push(Task::LogProbs { step: round.step, shard, groups });
+        for (shard, contents) in (0..).zip(&progress.shards) {
+            if contents.groups.is_none() && !self.lost_weights.contains(&policy.version) {
+                tasks.push(Task::Generate { round, shard, prompts: contents.prompts, policy });
             }
         }
-        if tasks.is_empty() && progress.is_scored() && progress.overmasked().is_none() {
+        let unscored = progress.groups.values().filter(|group| group.verdicts.is_none());
+        tasks.extend(unscored.map(|group| Task::Score { round, group: group.group.clone() }));
+        if trains && config.reference_model().is_some() {
+            let passes = progress.awaiting(Role::Reference);
+            tasks.extend(passes.map(|(shard, groups)| Task::LogProbs {
+                step: round.step,
+                shard,
+                groups,
+            }));
+        }
+        if !progress.is_scored() || progress.overmasked().is_some() {
+            return tasks;
+        }
+        let refill = trains.then(|| selection::refill(progress, config)).flatten();
+        let awaits_values =
+            trains && config.has_critic() && progress.awaiting(Role::Critic).next().is_some();
+        if refill.is_some() {
+            tasks.push(Task::Sample { round, cursors: self.cursors.clone(), refill });
+        } else if tasks.is_empty() && !awaits_values {
             tasks.extend(self.closing_task(round));
         }
         tasks
@@ -125,14 +137,17 @@ impl State {
 
     /// The task that sums up a scored round. Advantages go in step order, for their carry.
     pub(crate) fn closing_task(&self, round: Round) -> Option<Task> {
-        let (step, groups) = (round.step, self.rounds.get(&round)?.scored_groups());
+        let (step, progress) = (round.step, self.rounds.get(&round)?);
         if round.split == Split::Validation {
-            return Some(Task::Evaluate { step, groups });
+            return Some(Task::Evaluate { step, groups: progress.scored_groups() });
         }
         let mut earlier =
             self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);
-        let in_turn = earlier.all(|(_, progress)| progress.batch.is_some());
-        in_turn.then(|| Task::Advantages { step, groups, carry: self.carry.clone() })
+        earlier.all(|(_, progress)| progress.batch.is_some()).then(|| {
+            let (groups, rejected) =
+                selection::select(progress, &self.schedule.get(progress.config).config);
+            Task::Advantages { step, groups, rejected, carry: self.carry.clone() }
+        })
     }
 
     /// Other data is read from its beginning.

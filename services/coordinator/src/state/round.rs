@@ -1,7 +1,7 @@
 //! How far one round has come, from its prompts to its scored groups.
 
 use anyhow::{Context, Result, ensure};
-use reroll_protocol::{ConfigVersion, Digest, GroupRef, ScoredGroup, Verdict};
+use reroll_protocol::{ConfigVersion, Digest, GroupRef, Role, ScoredGroup, Verdict};
 use std::collections::BTreeMap;
 
 /// A round with a larger share of grader errors pauses the run.
@@ -10,9 +10,10 @@ const MASKED_PERCENT_MAX: usize = 10;
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub config: ConfigVersion,
-    /// None until the prompts are sampled.
-    pub shards: Option<Vec<Shard>>,
+    pub shards: Vec<Shard>,
     pub groups: BTreeMap<u32, GroupProgress>,
+    /// How often prompts were sampled.
+    pub draws: u32,
     unscored: usize,
     pub batch: Option<Digest>,
 }
@@ -28,7 +29,8 @@ pub struct Shard {
 pub struct GroupProgress {
     pub group: GroupRef,
     pub verdicts: Option<Vec<Verdict>>,
-    pub reference: Option<Digest>,
+    reference: Option<Digest>,
+    values: Option<Digest>,
 }
 
 impl GroupProgress {
@@ -39,12 +41,20 @@ impl GroupProgress {
 
 impl Progress {
     pub fn new(config: ConfigVersion) -> Self {
-        Self { config, shards: None, groups: BTreeMap::new(), unscored: 0, batch: None }
+        Self {
+            config,
+            shards: Vec::new(),
+            groups: BTreeMap::new(),
+            draws: 0,
+            unscored: 0,
+            batch: None,
+        }
     }
 
     pub fn sampled(&mut self, shards: &[Digest]) -> Result<()> {
-        ensure!(self.shards.is_none(), "its prompts were sampled before");
-        self.shards = Some(shards.iter().map(|&prompts| Shard { prompts, groups: None }).collect());
+        ensure!(self.draws == 0 || self.is_scored(), "its earlier prompts are not all scored");
+        self.shards.extend(shards.iter().map(|&prompts| Shard { prompts, groups: None }));
+        self.draws += 1;
         Ok(())
     }
 
@@ -53,7 +63,12 @@ impl Progress {
         ensure!(slot.is_none(), "shard {shard} was generated before");
         *slot = Some(groups.iter().map(|group| group.index).collect());
         for group in groups {
-            let progress = GroupProgress { group: group.clone(), verdicts: None, reference: None };
+            let progress = GroupProgress {
+                group: group.clone(),
+                verdicts: None,
+                reference: None,
+                values: None,
+            };
             let earlier = self.groups.insert(group.index, progress);
             ensure!(earlier.is_none(), "group {} was generated before", group.index);
         }
@@ -72,18 +87,35 @@ impl Progress {
         Ok(())
     }
 
-    pub fn referenced(&mut self, shard: u32, blobs: &[Digest]) -> Result<()> {
+    pub fn passed_forward(&mut self, shard: u32, role: Role, blobs: &[Digest]) -> Result<()> {
         let indices = self.shard(shard)?.groups.clone().unwrap_or_default();
         ensure!(indices.len() == blobs.len(), "it does not match the groups of shard {shard}");
         for (index, blob) in indices.iter().zip(blobs) {
-            self.groups.entry(*index).and_modify(|group| group.reference = Some(*blob));
+            self.groups.entry(*index).and_modify(|group| match role {
+                Role::Reference => group.reference = Some(*blob),
+                Role::Critic => group.values = Some(*blob),
+            });
         }
         Ok(())
     }
 
+    /// The generated shards that still need this role's forward pass, with their groups' blobs.
+    pub fn awaiting(&self, role: Role) -> impl Iterator<Item = (u32, Vec<Digest>)> {
+        (0..).zip(&self.shards).filter_map(move |(shard, contents)| {
+            let groups = contents.groups.as_ref()?.iter().map(|index| &self.groups[index]);
+            let lacks = |group: &GroupProgress| match role {
+                Role::Reference => group.reference.is_none(),
+                Role::Critic => group.values.is_none(),
+            };
+            groups
+                .clone()
+                .any(lacks)
+                .then(|| (shard, groups.map(|group| group.group.blob).collect()))
+        })
+    }
+
     fn shard(&mut self, shard: u32) -> Result<&mut Shard> {
-        let shards = self.shards.as_mut().context("its prompts were never sampled")?;
-        shards.get_mut(shard as usize).with_context(|| format!("there is no shard {shard}"))
+        self.shards.get_mut(shard as usize).with_context(|| format!("there is no shard {shard}"))
     }
 
     pub fn awaits_scores(&self) -> bool {
@@ -91,8 +123,9 @@ impl Progress {
     }
 
     pub fn is_scored(&self) -> bool {
-        let generated = |shards: &Vec<Shard>| shards.iter().all(|shard| shard.groups.is_some());
-        self.unscored == 0 && self.shards.as_ref().is_some_and(generated)
+        self.draws > 0
+            && self.unscored == 0
+            && self.shards.iter().all(|shard| shard.groups.is_some())
     }
 
     /// The grader errors and all responses, if there are too many errors to go on.
@@ -114,14 +147,17 @@ impl Progress {
 
     /// In sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
-        let scored =
-            self.groups.values().filter_map(|GroupProgress { group, verdicts, reference }| {
+        let scored = self.groups.values().filter_map(
+            |GroupProgress { group, verdicts, reference, values }| {
                 Some(ScoredGroup {
                     group: group.clone(),
                     verdicts: verdicts.clone()?,
                     reference: *reference,
+                    values: *values,
+                    rejected: false,
                 })
-            });
+            },
+        );
         scored.collect()
     }
 }

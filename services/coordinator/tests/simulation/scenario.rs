@@ -4,7 +4,7 @@ use crate::network::Link;
 use crate::services::{DOMAINS, FakeService, undisturbed};
 use crate::world::{Disk, Plant, World};
 use reroll_bus::{LocalBus, Worker};
-use reroll_config::{Changes, Config};
+use reroll_config::{AdvEstimator, Changes, Config};
 use reroll_coordinator::{Command, Control, Coordinator, Ending};
 use reroll_protocol::*;
 use serde_json::json;
@@ -45,6 +45,7 @@ fn run_started(world: &World) -> Event {
         max_ckpt_to_keep: world.below(3) as usize,
         async_generation_ratio: world.below(3) as f64,
         use_kl_loss: world.below(2) == 0,
+        adv_estimator: if world.below(3) == 0 { AdvEstimator::Gae } else { AdvEstimator::Grpo },
         worker_timeout_s: 3.0,
         rpc_timeout: 10,
         ..TINY.clone()

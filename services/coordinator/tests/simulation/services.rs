@@ -78,6 +78,8 @@ pub fn undisturbed(initial: Policy, configs: &[Config]) -> Policy {
             (0..).zip(shards).flat_map(|(shard, prompts)| generate(config, shard, prompts, policy));
         let scored = |group: GroupRef| ScoredGroup {
             verdicts: score(&group),
+            values: config.has_critic().then(|| hash((group.blob, trained.moments))),
+            rejected: false,
             reference: config.reference_model().map(|_| hash(group.blob)),
             group,
         };
@@ -190,7 +192,7 @@ impl Executor for FakeService {
             return Err(Failure::transient("out of luck"));
         }
         Ok(vec![match assignment.task.clone() {
-            Task::Sample { round, cursors } => {
+            Task::Sample { round, cursors, .. } => {
                 let (shards, cursors) = sample(round, &cursors);
                 Event::PromptsSampled { round, shards, cursors }
             }
@@ -208,14 +210,22 @@ impl Executor for FakeService {
                 };
                 Event::GroupScored { round, group: group.index, verdicts }
             }
-            Task::LogProbs { step, shard, groups } => {
-                Event::LogProbsComputed { step, shard, blobs: groups.iter().map(hash).collect() }
-            }
-            Task::Advantages { step, groups, carry } => {
+            Task::LogProbs { step, shard, groups } => Event::LogProbsComputed {
+                step,
+                shard,
+                role: Role::Reference,
+                blobs: groups.iter().map(hash).collect(),
+            },
+            Task::Advantages { step, groups, carry, .. } => {
                 let (batch, carry) = advantages(&groups, &carry);
                 Event::AdvantagesComputed { step, batch, carry, metrics: Metrics::new() }
             }
             Task::Evaluate { step, .. } => Event::Evaluated { step, evaluation: Box::default() },
+            Task::Values { step, shard, groups, lineage } => {
+                let critic = self.reach(&assignment, &lineage)?.moments;
+                let blobs = groups.iter().map(|group| hash((group, critic))).collect();
+                Event::LogProbsComputed { step, shard, role: Role::Critic, blobs }
+            }
             Task::Train { lineage, .. }
             | Task::Publish { lineage, .. }
             | Task::Checkpoint { lineage } => {

@@ -144,7 +144,7 @@ impl Fixture {
     ) -> Result<Sampled, Failure> {
         let setup = Setup { config: self.config.clone(), inputs };
         let mut assignment = Assignment::standalone(
-            Task::Sample { round, cursors },
+            Task::Sample { round, cursors, refill: None },
             setup,
             RunFolder("unused".into()),
         );

@@ -124,6 +124,7 @@ fn advantages(config: &Config) -> Vec<Condition> {
             config.num_return_sequences_in_group == 1,
             "groups have one response",
         ),
+        (&["max_query_draws"], !config.filters_queries(), "no domain has a query filter"),
         (&["error_max_len_threshold"], !config.error_max_len_clip, "`error_max_len_clip` is off"),
     ]
 }

@@ -3,7 +3,7 @@
 use super::rules::template_keys;
 use crate::Config;
 use crate::error::{Place, Problem};
-use crate::types::{AdvEstimator, Pipeline, QueryFilterKind, RewardWorker};
+use crate::types::{AdvEstimator, Pipeline, RewardWorker};
 
 /// Says that `key` needs `what`.
 pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
@@ -28,10 +28,6 @@ pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
             let key = format!("rewards.{domain}.worker_cls");
             let what = format!("the {} reward", name(&key));
             unbuilt.push((key, what));
-        }
-        if reward.query_filter_config.kind != QueryFilterKind::NoFilter {
-            let key = format!("rewards.{domain}.query_filter_config.type");
-            unbuilt.push((key, "query filters (dynamic sampling)".into()));
         }
     }
     for (key, template) in template_keys(config) {

@@ -76,6 +76,17 @@ impl Config {
         (in_loss || in_reward).then(|| named.unwrap_or(fallback))
     }
 
+    /// Whether a critic is trained beside the policy.
+    pub fn has_critic(&self) -> bool {
+        self.adv_estimator == super::AdvEstimator::Gae
+    }
+
+    /// Whether some domain replaces groups that fail a query filter.
+    pub fn filters_queries(&self) -> bool {
+        let mut kinds = self.rewards.values().map(|reward| reward.query_filter_config.kind);
+        kinds.any(|kind| kind != super::QueryFilterKind::NoFilter)
+    }
+
     /// Responses per step.
     pub fn rows_per_step(&self) -> usize {
         self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)

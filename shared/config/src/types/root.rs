@@ -88,6 +88,10 @@ settings! {
         pub tag_to_template: IndexMap<String, String>,
         /// Ids of training rows that are never sampled.
         pub exclude_rows: Vec<String>,
+        /// With a query filter: how often a step may draw prompts. Places that are still open then
+        /// are masked.
+        #[schemars(range(min = 1, max = 100))]
+        pub max_query_draws: u32 = 10,
         /// How many steps generation may run ahead of training, rounded up. 0 is synchronous.
         #[schemars(range(min = 0, max = 64))]
         pub async_generation_ratio: f64,

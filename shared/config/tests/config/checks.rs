@@ -117,7 +117,6 @@ fn what_is_not_built_is_named() {
         ("adv_estimator=gae", "critic"),
         ("pipeline=dpo", "the dpo pipeline"),
         ("rewards.math_rule.worker_cls=a.b.CodeSandboxRewardWorker", "the code reward"),
-        ("rewards.math_rule.query_filter_config.type=std_filter", "query filters"),
         ("actor_train.model_args.lora_target=all", "LoRA"),
         ("actor_infer.model_args.dtype=fp16", "fp16"),
         ("actor_infer.generating_args.num_beams=4", "beam search"),

@@ -1,0 +1,85 @@
+use super::{load_runnable, parse_overrides};
+use crate::terminal::{notice, one_line, print, print_json};
+use crate::{engine::Engine, preflight::LocalFiles};
+use anyhow::Result;
+use indicatif::ProgressBar;
+use reroll_algorithms::Estimate;
+use reroll_coordinator::{Eval, EvalReport, Scores, load_state};
+use reroll_journal::holds_run;
+use reroll_protocol::{Failure, RunFolder, Step};
+use reroll_reward::RewardService;
+use reroll_sampler::SamplerService;
+use std::{io, path::PathBuf};
+
+pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: bool) -> Result<()> {
+    let engine = Engine::new(true);
+    let (sampler, reward) =
+        (Box::new(SamplerService::default()), Box::new(RewardService::default()));
+    let bar = ProgressBar::no_length();
+    let shards_done = |done, all| {
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    };
+    let (rollout, trainer) = (engine.rollout()?(), engine.trainer()?());
+    let eval = Eval {
+        sampler,
+        rollout,
+        reward,
+        trainer,
+        preflight: &LocalFiles,
+        notify: &notice,
+        progress: &shards_done,
+    };
+    let folder = RunFolder(source);
+    let report = if holds_run(&folder) {
+        let (state, step) = load_state(&folder)?.up_to(step)?;
+        let changes = parse_overrides(&state, step, overrides)?;
+        eval.of_run(state, &folder, step, &changes)
+    } else if step.is_some() {
+        return Err(Failure::invalid(format!(
+            "--step needs a run, and {} holds none",
+            folder.0.display()
+        ))
+        .into());
+    } else {
+        let loaded = load_runnable(&folder.0, overrides)?;
+        loaded.notices.into_iter().for_each(notice);
+        eval.of_config(loaded.config)
+    };
+    bar.finish_and_clear();
+    Ok(if json { print_json(&mut io::stdout(), &report?) } else { print(&describe(&report?)) }?)
+}
+
+fn describe(report: &EvalReport) -> String {
+    let mut lines = vec![
+        format!("after {} steps; ± is one standard error over prompts", report.step),
+        row("all", &report.all),
+    ];
+    lines.extend(
+        report
+            .by_tag
+            .iter()
+            .filter(|_| report.by_tag.len() > 1)
+            .map(|(tag, scores)| row(tag, scores)),
+    );
+    lines.extend(report.samples.iter().map(crate::progress::sample_lines));
+    lines.join("\n")
+}
+
+fn row(name: &str, scores: &Scores) -> String {
+    let show = |estimate: &Estimate| match (estimate.mean, estimate.standard_error) {
+        (Some(mean), Some(error)) => format!("{mean:.3} ± {error:.3}"),
+        (Some(mean), None) => format!("{mean:.3}"),
+        (None, _) => "unknown".to_owned(),
+    };
+    let mut cells = vec![
+        format!("{}: {} prompts", one_line(name), scores.prompts),
+        format!("mean score {}", show(&scores.mean_score)),
+    ];
+    cells.extend(scores.pass_at.iter().map(|(k, estimate)| format!("pass@{k} {}", show(estimate))));
+    cells.push(format!("cut off {}", show(&scores.cut_off_rate)));
+    cells.extend(
+        (scores.grader_errors > 0).then(|| format!("{} grader errors", scores.grader_errors)),
+    );
+    cells.join(", ")
+}

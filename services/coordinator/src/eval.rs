@@ -1,0 +1,194 @@
+//! Validation alone, of a model or of any step of a run. Nothing is logged.
+
+use crate::command::{changed_config, refuse_fixed};
+use crate::launch::started;
+use crate::{Preflight, State, overlay::Overlay};
+use anyhow::{Result, bail};
+use reroll_algorithms::{Estimate, pass_at_k};
+use reroll_config::{Changes, Config, Scope};
+use reroll_protocol::*;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+const SAMPLES_SHOWN: usize = 3;
+
+pub struct Eval<'a> {
+    pub sampler: Box<dyn Service>,
+    pub rollout: Box<dyn Service>,
+    pub reward: Box<dyn Service>,
+    /// Hands the step's weights to `rollout` in memory.
+    pub trainer: Box<dyn Service>,
+    pub preflight: &'a dyn Preflight,
+    pub notify: &'a dyn Fn(String),
+    /// Hears how many of how many shards are done.
+    pub progress: &'a dyn Fn(usize, usize),
+}
+
+#[derive(Serialize)]
+pub struct EvalReport {
+    pub step: Step,
+    pub all: Scores,
+    pub by_tag: BTreeMap<String, Scores>,
+    pub samples: Vec<Sample>,
+}
+
+/// Responses to one prompt are alike, so standard errors are taken over prompts.
+#[derive(Serialize)]
+pub struct Scores {
+    pub prompts: usize,
+    pub responses: usize,
+    pub grader_errors: usize,
+    pub mean_score: Estimate,
+    /// By k, for powers of two up to the responses per prompt, and for that number. Pass@1 is the
+    /// accuracy.
+    pub pass_at: BTreeMap<usize, Estimate>,
+    pub cut_off_rate: Estimate,
+}
+
+struct Answered {
+    tag: String,
+    /// Those that were graded.
+    scores: Vec<f64>,
+    responses: usize,
+    cut_off: usize,
+}
+
+impl Eval<'_> {
+    /// The config's initial model.
+    pub fn of_config(self, config: Config) -> Result<EvalReport> {
+        let state = State::start(&started(config, self.preflight)?)?;
+        self.evaluate(&state, &RunFolder(state.config().output_dir.clone().into()), Step(0))
+    }
+
+    /// The weights after `step` steps, under the run's settings at that step with these changes.
+    pub fn of_run(
+        self,
+        mut state: State,
+        folder: &RunFolder,
+        step: Step,
+        changes: &Changes,
+    ) -> Result<EvalReport> {
+        let known = state.setup_at(step);
+        refuse_fixed(&known.config, changes, Scope::Fork)?;
+        let inputs = self.preflight.update(
+            &changed_config(&known.config, changes, Step(0))?,
+            &known.inputs,
+            changes,
+        )?;
+        state.suppose(step, changes, Some(&inputs))?;
+        self.evaluate(&state, folder, step)
+    }
+
+    fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<EvalReport> {
+        if state.setup_at(step).inputs.validation.is_empty() {
+            return Err(Failure::invalid(
+                "there is nothing to evaluate on: set validation.data_args.file_name",
+            )
+            .into());
+        }
+        let (blobs, round) = (Overlay::new(folder), Round::validation(step));
+        let compute = |service: &mut Box<dyn Service>, task| {
+            blobs.compute(
+                &mut **service,
+                &state.assignment(task, state.config_version_at(step), folder),
+            )
+        };
+        let (_, Event::PromptsSampled { shards, .. }) = compute(
+            &mut self.sampler,
+            Task::Sample { round, cursors: Cursors::new(), refill: None },
+        )?
+        else {
+            bail!("the sampler gave no prompts");
+        };
+        let mut policy = state.lineage(step).head();
+        if step > Step(0) {
+            let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
+                compute(&mut self.trainer, Task::Publish { lineage, loss: 0 })
+            })?;
+            if let Some(Event::Rebased { policies }) = remarks.first() {
+                policy = policies.last().copied().unwrap_or(policy);
+            }
+        }
+        let (mut answers, mut samples) = (Vec::new(), Vec::new());
+        for (shard, &prompts) in (0..).zip(&shards) {
+            (self.progress)(shard as usize, shards.len());
+            let (_, Event::GroupsGenerated { groups, .. }) =
+                compute(&mut self.rollout, Task::Generate { round, shard, prompts, policy })?
+            else {
+                bail!("the rollout service gave no responses");
+            };
+            for group in groups {
+                let Group { prompt, responses, .. } = get_blob(&blobs, group.blob)?;
+                let (_, Event::GroupScored { verdicts, .. }) =
+                    compute(&mut self.reward, Task::Score { round, group: group.clone() })?
+                else {
+                    bail!("the reward service gave no scores");
+                };
+                blobs.fresh.remove(group.blob);
+                if samples.len() < SAMPLES_SHOWN {
+                    let question = prompt.question(&state.setup_at(step).config);
+                    samples.push(Sample {
+                        question,
+                        response: responses[0].text.clone(),
+                        score: verdicts[0].score,
+                    });
+                }
+                answers.push(Answered {
+                    tag: prompt.tag,
+                    scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
+                    responses: responses.len(),
+                    cut_off: responses
+                        .iter()
+                        .filter(|response| response.finish == Finish::Length)
+                        .count(),
+                });
+            }
+        }
+        Ok(EvalReport::new(step, &answers, samples))
+    }
+}
+
+impl EvalReport {
+    fn new(step: Step, answers: &[Answered], samples: Vec<Sample>) -> Self {
+        let mut tags: BTreeMap<&str, Vec<&Answered>> = BTreeMap::new();
+        for answered in answers.iter().filter(|answered| !answered.tag.is_empty()) {
+            tags.entry(&answered.tag).or_default().push(answered);
+        }
+        let by_tag =
+            tags.into_iter().map(|(tag, answers)| (tag.to_owned(), Scores::of(&answers))).collect();
+        Self { step, all: Scores::of(&Vec::from_iter(answers)), by_tag, samples }
+    }
+}
+
+impl Scores {
+    fn of(answers: &[&Answered]) -> Self {
+        let estimate = |value: &dyn Fn(&Answered) -> Option<f64>| {
+            Estimate::of(answers.iter().filter_map(|answered| value(answered)))
+        };
+        let most = answers.iter().map(|answered| answered.responses).max().unwrap_or(1);
+        let pass_at = |k| {
+            let correct =
+                |answered: &Answered| answered.scores.iter().filter(|score| **score == 1.0).count();
+            (k, estimate(&|answered| pass_at_k(answered.scores.len(), correct(answered), k)))
+        };
+        Self {
+            prompts: answers.len(),
+            responses: answers.iter().map(|answered| answered.responses).sum(),
+            grader_errors: answers
+                .iter()
+                .map(|answered| answered.responses - answered.scores.len())
+                .sum(),
+            mean_score: estimate(&|Answered { scores, .. }| {
+                (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+            }),
+            pass_at: (0..=most.ilog2())
+                .map(|power| 1 << power)
+                .chain([most])
+                .map(pass_at)
+                .collect(),
+            cut_off_rate: estimate(&|answered| {
+                Some(answered.cut_off as f64 / answered.responses as f64)
+            }),
+        }
+    }
+}

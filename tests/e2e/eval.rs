@@ -1,0 +1,42 @@
+use crate::harness::*;
+use serde_json::Value;
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+#[test]
+fn eval_repeats_the_logged_validation_at_any_step() {
+    let run = Run::finished(&["validation.generating_args.num_return_sequences=6"]);
+    let before = run.records();
+    for logged in run.status()["validations"].as_array().unwrap() {
+        let report = run
+            .command("eval", &["--json", "--step", &logged["step"].to_string()])
+            .ok()
+            .lines()
+            .remove(0);
+        let all = &report["all"];
+        assert!((number(&all["pass_at"]["1"]["mean"]) - number(&logged["accuracy"])).abs() < 1e-9);
+        let sums = number(&report["by_tag"]["sum"]["mean_score"]["mean"]);
+        assert!((sums - number(&logged["metrics"]["val_score/sum/mean"])).abs() < 1e-9);
+        let passes = ["1", "2", "4", "6"].map(|k| number(&all["pass_at"][k]["mean"]));
+        assert!(
+            passes.is_sorted()
+                && passes[0] < passes[3]
+                && number(&all["mean_score"]["standard_error"]) > 0.0
+        );
+        assert_eq!(report["samples"][0], logged["sample"]);
+    }
+    run.command("eval", &["--step", "7"]).says(2, "the run has 6 steps");
+    assert!(run.records() == before);
+}
+
+#[test]
+fn eval_takes_a_config_and_other_data() {
+    let run = Run::finished(&["max_steps=1"]);
+    let other = "validation.data_args.file_name=tests/fixtures/tiny-train.jsonl";
+    let of_config = reroll(&["eval", TINY, other]).says(0, "pass@1");
+    assert_eq!(of_config.stdout, run.command("eval", &["--step", "0", other]).ok().stdout);
+    assert_ne!(of_config.stdout, run.command("eval", &["--step", "0"]).ok().stdout);
+    reroll(&["eval", TINY, "~validation"]).says(2, "validation.data_args.file_name");
+}
