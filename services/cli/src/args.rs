@@ -200,6 +200,12 @@ pub enum WorkerKind {
     Trainer,
 }
 
+impl WorkerKind {
+    pub fn runs_a_model(self) -> bool {
+        matches!(self, Self::Rollout | Self::Trainer)
+    }
+}
+
 /// None is the coordinator.
 fn hosted_service(name: &str) -> Result<Option<WorkerKind>, String> {
     match name {

@@ -18,6 +18,12 @@ impl Engine {
         Self(if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() })
     }
 
+    /// Readies the process for model workers. Call it before any thread starts.
+    pub fn prepare() -> Result<()> {
+        reroll_model::tune_allocator();
+        Ok(())
+    }
+
     pub fn rollout(&self) -> Result<Build> {
         let store = self.0.clone();
         Ok(Box::new(move || Box::new(RolloutService::new(store.clone()))))

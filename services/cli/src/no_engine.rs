@@ -20,8 +20,12 @@ impl Engine {
         Self
     }
 
+    pub fn prepare() -> Result<()> {
+        absent("run the rollout and trainer services; leave them to another process")
+    }
+
     pub fn rollout(&self) -> Result<Build> {
-        absent("generate; leave the rollout service to another process")
+        absent("generate")
     }
 
     pub fn trainer(&self) -> Result<Build> {

@@ -26,7 +26,7 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
             "exclude_rows: no training row has the id `{id}`; the first has `{example}`"
         )));
     }
-    order::draw(&train, config, &Cursors::new())?;
+    order::draw(&train, config, config.domain_quotas(), &Cursors::new())?;
 
     let mut notices = row_notices(&source, &train);
     let repeated = train.all_rows().count() - ids.len();

@@ -112,9 +112,7 @@ impl Learner<'_> {
         optimizer_step.0 += plan.len() as u64;
 
         norms.retain(|norm| norm.is_finite());
-        let named =
-            |(name, value): (String, f64)| (name.replace("log_prob_gap", "train_infer_gap"), value);
-        let mut metrics: Metrics = losses.to_metrics().into_iter().map(named).collect();
+        let mut metrics = losses.to_metrics();
         let next_rate = algorithms::learning_rate(config, step.next(), *optimizer_step, 0);
         metrics.insert("actor/lr".into(), next_rate);
         metrics.insert("actor/backward_steps".into(), plan.len() as f64);

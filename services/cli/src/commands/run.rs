@@ -53,10 +53,9 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
         .into());
     }
     let engine = Engine::new(hosting.nats.is_none());
-    let computes =
-        kinds.iter().any(|kind| matches!(kind, WorkerKind::Rollout | WorkerKind::Trainer));
+    let computes = kinds.iter().any(|kind| kind.runs_a_model());
     if computes {
-        drop(engine.trainer()?);
+        Engine::prepare()?;
     }
     let runtime = Runtime::new()?;
     let bus: Arc<dyn Bus> = match &hosting.nats {

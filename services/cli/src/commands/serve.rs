@@ -24,6 +24,9 @@ pub fn serve(
         )
         .into());
     }
+    if kind.runs_a_model() {
+        Engine::prepare()?;
+    }
     export_metrics(metrics)?;
     let runtime = Runtime::new()?;
     let served = runtime.block_on(async {

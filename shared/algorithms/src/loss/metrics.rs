@@ -15,17 +15,18 @@ pub struct LossMetrics {
     summaries: BTreeMap<&'static str, Summary>,
     entropy: Summary,
     /// The distance of the trainer's log-probs from the sampler's.
-    log_prob_gap: Summary,
+    train_infer_gap: Summary,
 }
 
 impl LossMetrics {
-    /// The finite ones, under ROLL's names. `actor/log_prob_gap_mean` and `_max` are reroll's own.
+    /// The finite ones, under ROLL's names. `actor/train_infer_gap_mean` and `_max` are reroll's own.
     pub fn to_metrics(&self) -> Metrics {
         let mut metrics = Metrics::new();
         for (name, sum) in &self.sums {
             metrics.insert(format!("actor/{name}"), sum / self.updates as f64);
         }
-        for (name, summary) in self.summaries.iter().chain([(&"log_prob_gap", &self.log_prob_gap)])
+        for (name, summary) in
+            self.summaries.iter().chain([(&"train_infer_gap", &self.train_infer_gap)])
         {
             let named = |(reduction, value)| (format!("actor/{name}_{reduction}"), value);
             metrics.extend(summary.reductions().map(named));
@@ -43,8 +44,8 @@ impl LossMetrics {
         self.summaries.entry(name).or_default().merge(tokens);
     }
 
-    pub(super) fn observe_outputs(&mut self, log_prob_gap: &Summary, entropy: &Summary) {
-        self.log_prob_gap.merge(log_prob_gap);
+    pub(super) fn observe_outputs(&mut self, train_infer_gap: &Summary, entropy: &Summary) {
+        self.train_infer_gap.merge(train_infer_gap);
         self.entropy.merge(entropy);
     }
 
@@ -54,7 +55,7 @@ impl LossMetrics {
         self.entropy.merge(&update.entropy);
         // Later updates would add the policy's own movement to the gap.
         if self.updates == 0 {
-            self.log_prob_gap = update.log_prob_gap;
+            self.train_infer_gap = update.train_infer_gap;
         }
         self.updates += 1;
     }

@@ -110,7 +110,7 @@ fn metrics_are_averaged_over_updates_and_the_gap_is_the_first_one() {
     assert!((metrics["actor/pg_loss"] - (3.0 + 0.5f64.exp()) / 4.0).abs() < 1e-12);
     assert_eq!(metrics["actor/ratio_max"], 0.5f64.exp());
     assert_eq!(metrics["actor/ppo_ratio_high_clipfrac"], 0.25);
-    assert_eq!(metrics["actor/log_prob_gap_max"], 0.0);
+    assert_eq!(metrics["actor/train_infer_gap_max"], 0.0);
 }
 
 #[test]
