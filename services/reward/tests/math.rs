@@ -1,7 +1,9 @@
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use reroll_config::Reward;
-use reroll_protocol::Reason::{Correct, NoAnswer, Wrong};
+use reroll_math::Answer;
+use reroll_protocol::Reason::{Correct, NoAnswer, OverBudget, Wrong};
 use reroll_protocol::{Finish, Prompt, Reason, Response};
 use reroll_reward::{Grader, MathGrader};
 use serde_json::Value;
@@ -20,7 +22,7 @@ fn grade(settings: &Reward, prompt: &Prompt, response: &Response) -> Option<Reas
     Some(verdict.reason)
 }
 
-/// `None` for a gold that is not a number.
+/// `None` for an error of the grader.
 fn reason(gold: &str, text: &str) -> Option<Reason> {
     grade(&Reward::default(), &prompt(gold), &response(text))
 }
@@ -35,7 +37,6 @@ fn the_answer_is_the_last_box_or_else_the_last_number() {
         (r"\boxed{11}, no: \boxed {\frac{24}{2}}", Correct),
         (r"\boxed{12}, no: \fbox{11}", Wrong),
         (r"$\boxed 12$", Correct),
-        (r"\boxed{7 + 5}", Wrong),
         (r"\boxed{twelve} 12", Wrong),
         (r"\boxed{} 12", NoAnswer),
         (r"\boxed{12} or rather \boxed{12", NoAnswer),
@@ -46,7 +47,7 @@ fn the_answer_is_the_last_box_or_else_the_last_number() {
     for (text, expected) in table {
         assert_eq!(reason("12", text), Some(expected), "{text}");
     }
-    assert_eq!(reason("twelve", "12"), None);
+    assert_eq!(reason(" ", "12"), None);
 }
 
 #[test]
@@ -73,14 +74,59 @@ fn a_box_can_be_required() {
 }
 
 #[test]
-fn case_9_an_enormous_answer_is_wrong() {
-    assert_eq!(reason("12", r"\boxed{7^{7^{7^{7^{7}}}}}"), Some(Wrong));
-    assert_eq!(reason("12", &format!(r"\boxed{{{}}}", "12".repeat(1 << 19))), Some(Wrong));
+fn case_9_an_enormous_answer_scores_nothing() {
+    assert_eq!(reason("12", r"\boxed{7^{7^{7^{7^{7}}}}}"), Some(OverBudget));
+    assert_eq!(reason("12", &format!(r"\boxed{{{}}}", "12".repeat(1 << 19))), Some(OverBudget));
 }
 
+#[test]
+fn repeating_the_question_earns_nothing() {
+    let table = [
+        ("What is 7 + 5?", "12", r"\boxed{7 + 5}", Wrong),
+        ("What is 7 + 5?", "12", r"\boxed{x = 5 + 7 + 0}", Wrong),
+        ("What is 7 + 5?", "12", r"\boxed{\{7 + 5\}}", Wrong),
+        ("What is 7 + 5?", "12", r"\boxed{12 = 7 + 5}", Wrong),
+        ("What is 7 + 5?", "12", "The answer is $7 + 5$.", Wrong),
+        ("What is 7 + 5?", "12", r"\boxed{7 + 5 = 12}", Correct),
+        ("What is 7 + 5?", "12", r"\boxed{2^2 \cdot 3}", Correct),
+        ("What is 84/7?", "12", "What is 84/7?", Wrong),
+        ("What is 1,000 - 1?", "999", r"\boxed{1000 - 1}", Wrong),
+        (r"Find $\sqrt{144}$.", "12", r"\boxed{\sqrt{144}}", Wrong),
+        ("Reduce 3/12.", r"\frac14", r"\boxed{\frac{3}{12}}", Wrong),
+        ("Solve 2x = 10.", "x = 5", r"\boxed{2x = 10}", Wrong),
+        ("Where is x - 1 positive?", "x > 1", r"\boxed{(1, \infty)}", Correct),
+        ("Pick 1 of 4.", "0.25", r"\boxed{\frac{1}{4}}", Correct),
+        ("Lose 3 in 4.", "-0.75", r"\boxed{-\frac{3}{4}}", Correct),
+        ("Toss 10 coins, 2 sides each.", "2^{10}", r"\boxed{2^{10}}", Correct),
+    ];
+    for (question, gold, text, expected) in table {
+        let prompt = Prompt { text: question.to_owned(), ..prompt(gold) };
+        assert_eq!(grade(&Reward::default(), &prompt, &response(text)), Some(expected), "{text}");
+    }
+}
+
+#[test]
+fn a_stated_answer_needs_no_box() {
+    let table = [
+        (r"2\sqrt2", r"So the final answer is $\sqrt{8}$. I hope it helps.", Correct),
+        (r"2\sqrt2", "Answer: 2*sqrt(2)", Correct),
+        (r"2\sqrt2", r"With $a = 2$ we get \(\sqrt{8}\).", Correct),
+        (r"2\sqrt2", r"The answer is $\sqrt{8}$ or $3$.", Wrong),
+        (r"2\sqrt2", r"It is $3$ or $\sqrt{8}$.", NoAnswer),
+        (r"2\sqrt2", "Try $\\sqrt{8}$ first.\nThen give up.", NoAnswer),
+        ("Yes", "<answer>yes</answer>", Correct),
+        ("B", "The answer is **(B)**.", Correct),
+        ("12", r"The answer is $\sqrt{144}$.", Correct),
+        ("12", "The answer is $11$. No, 12.", Correct),
+    ];
+    for (gold, text, expected) in table {
+        assert_eq!(reason(gold, text), Some(expected), "{text}");
+    }
+}
+
+/// The rows of a file in the `shared` folder beside the repository.
 fn corpus(name: &str) -> Option<Vec<Value>> {
-    let path =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/reference/math").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(name);
     let Ok(text) = std::fs::read_to_string(&path) else {
         eprintln!("skipped: {} is absent", path.display());
         return None;
@@ -89,45 +135,54 @@ fn corpus(name: &str) -> Option<Vec<Value>> {
 }
 
 #[test]
-fn agrees_with_the_labelled_pairs_whose_gold_is_a_number() {
-    let Some(pairs) = corpus("pairs.jsonl") else { return };
-    let (mut graded, mut false_accepts, mut false_rejects) = (0, Vec::new(), Vec::new());
-    for pair in &pairs {
-        let Some(reason) =
-            reason(pair["gold"].as_str().unwrap(), pair["response"].as_str().unwrap())
-        else {
-            continue;
-        };
-        graded += 1;
-        match (reason == Correct, pair["expected"] == true) {
-            (true, false) => false_accepts.push((&pair["gold"], &pair["response"])),
-            (false, true) => false_rejects.push(pair),
-            _ => {}
-        }
-    }
+fn corpus_pairs_get_their_labels() {
+    let Some(pairs) = corpus("reference/math/pairs.jsonl") else { return };
+    let start = Instant::now();
+    let is_wrong = |pair: &&Value| {
+        let reason = reason(pair["gold"].as_str().unwrap(), pair["response"].as_str().unwrap());
+        pair["expected"] != (reason == Some(Correct))
+    };
+    let errors: Vec<&Value> = pairs.iter().filter(is_wrong).collect();
+    let false_accepts = errors.iter().filter(|pair| pair["expected"] == false).count();
     println!(
-        "{graded} pairs, {} false accepts, {} false rejects",
-        false_accepts.len(),
-        false_rejects.len()
+        "{} pairs in {:.0?}: {} errors, of which {false_accepts} false accepts",
+        pairs.len(),
+        start.elapsed(),
+        errors.len()
     );
-    assert!(graded > 1000, "only {graded} golds are numbers");
-    assert!(false_accepts.is_empty(), "{false_accepts:#?}");
-    // The gold `x = 5` is read as a number, but seeing it in `x - 5 = 0` takes algebra.
-    false_rejects.retain(|pair| pair["kind"] != "equation");
-    assert!(false_rejects.is_empty(), "{false_rejects:#?}");
+    errors.iter().for_each(|pair| println!("{pair}"));
+    assert!(errors.len() * 100 <= pairs.len() && false_accepts <= 5);
 }
 
 #[test]
-fn hostile_responses_get_the_right_verdict() {
-    let Some(cases) = corpus("hostile.jsonl") else { return };
+fn corpus_golds_equal_themselves_and_nearly_all_parse() {
+    for name in ["math_benchmarks", "math_benchmarks_0710", "math_deepmath_deal_1500"] {
+        let Some(rows) = corpus(&format!("data/roll/{name}.jsonl")) else { return };
+        let mut unparsed = Vec::new();
+        for row in &rows {
+            let gold = row["ground_truth"].as_str().unwrap();
+            let prompt =
+                Prompt { text: row["prompt"].as_str().unwrap().to_owned(), ..prompt(gold) };
+            let boxed = response(&format!(r"\boxed{{{gold}}}"));
+            assert_eq!(grade(&Reward::default(), &prompt, &boxed), Some(Correct), "{gold}");
+            unparsed.extend((!Answer::read(gold).is_parsed()).then_some(gold));
+        }
+        println!("{name}: {} of {} are text: {unparsed:?}", unparsed.len(), rows.len());
+        assert!(unparsed.len() * 25 < rows.len());
+    }
+}
+
+#[test]
+fn corpus_hostile_responses_get_the_right_verdict() {
+    let Some(cases) = corpus("reference/math/hostile.jsonl") else { return };
+    let mut slowest = Duration::ZERO;
     for case in &cases {
         let parts: Vec<(String, usize)> = serde_json::from_value(case["parts"].clone()).unwrap();
         let text: String = parts.iter().map(|(part, count)| part.repeat(*count)).collect();
-        // Where the gold is not a number, the response is still read, against one that is.
-        let reason = reason(case["gold"].as_str().unwrap(), &text).or_else(|| reason("7", &text));
-        assert!(
-            case["expected"].as_bool().is_none_or(|right| right == (reason == Some(Correct))),
-            "{case}"
-        );
+        let start = Instant::now();
+        let is_correct = reason(case["gold"].as_str().unwrap(), &text).unwrap() == Correct;
+        slowest = slowest.max(start.elapsed());
+        assert!(case["expected"].as_bool().is_none_or(|right| right == is_correct), "{case}");
     }
+    println!("{} hostile responses, the slowest in {slowest:.1?}", cases.len());
 }

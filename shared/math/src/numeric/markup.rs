@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::pattern;
+use crate::pattern;
 
 /// Applied in order.
 const RULES: [(&str, &str); 22] = [

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reroll_text::Number;
+use reroll_math::Number;
 
 fn show(number: Option<Number>) -> String {
     number.map_or_else(|| "none".to_owned(), |number| number.to_string())

@@ -1,8 +1,7 @@
-//! Numeric answers as people and models write them, compared exactly.
+//! Plain numbers in running text, for responses that have no box.
 
 mod markup;
 mod prose;
-mod unit;
 mod value;
 
 use std::fmt;
@@ -11,7 +10,8 @@ use std::sync::LazyLock;
 use num_rational::BigRational;
 use regex::Regex;
 
-use unit::{DOLLAR, PERCENT};
+use crate::pattern;
+use crate::unit::{self, DOLLAR, PERCENT};
 
 /// Longer text is not read as a number. With the limits on depth and on powers, this bounds
 /// the work for any answer.
@@ -22,23 +22,17 @@ static NAME: LazyLock<Regex> =
 static ARITHMETIC: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?:[-+*/^(){}0-9.!$ ]|,[0-9]{3}|\\frac)+$"));
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
-
 /// An exact rational number, with the unit and the name (`x = 5`) that were written beside it.
 #[derive(Clone, Debug)]
 pub struct Number {
     value: BigRational,
     unit: Option<String>,
     name: Option<String>,
+    written: String,
 }
 
 impl Number {
-    /// Reads text that is one number and nothing else: a ground truth, or the inside of a box.
-    ///
-    /// Sums and products are not numbers. If they were, repeating the question in a box would
-    /// answer it.
+    /// Reads text that is one number and nothing else. Sums and products are not numbers.
     pub fn parse(text: &str) -> Option<Self> {
         if text.len() > MAX_ANSWER_BYTES {
             return None;
@@ -57,13 +51,17 @@ impl Number {
         let (value, rest) = value::read(answer)?;
         let (value, rest) = unit::scale(value, rest);
         let unit = unit::parse(rest)?.or_else(|| answer.contains('$').then(|| DOLLAR.to_owned()));
-        Some(Self { value, unit, name })
+        Some(Self { value, unit, name, written: answer.to_owned() })
     }
 
     /// The last number in running text. There is none if the last digits belong to something
     /// else, such as `\sqrt{2}` or `3x`.
     pub fn last_in(text: &str) -> Option<Self> {
         prose::last_number(text)
+    }
+
+    pub(crate) fn written(&self) -> &str {
+        &self.written
     }
 
     /// Whether both give the same answer. A unit or a name may be left out but not changed, and

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use num_rational::BigRational;
 use regex::Regex;
 
-use super::pattern;
-use super::value::integer;
+use crate::pattern;
 
-pub(super) const PERCENT: &str = "%";
-pub(super) const DOLLAR: &str = "dollar";
+pub(crate) const PERCENT: &str = "%";
+pub(crate) const DOLLAR: &str = "dollar";
+pub(crate) const DEGREE: &str = "°";
 const MAX_WORDS: usize = 5;
 
 const SCALES: [(&str, u32); 5] =
@@ -17,9 +17,9 @@ const SCALES: [(&str, u32); 5] =
 
 /// Spellings of one unit, the canonical one first. A word of one or two letters that is not
 /// here is taken for a variable.
-const SPELLINGS: [&[&str]; 31] = [
+const SPELLINGS: [&[&str]; 33] = [
     &[PERCENT, "percent"],
-    &["°", "degree", "deg"],
+    &[DEGREE, "degree", "deg"],
     &[DOLLAR, "usd"],
     &["mm", "millimeter", "millimetre"],
     &["cm", "centimeter", "centimetre"],
@@ -43,6 +43,8 @@ const SPELLINGS: [&[&str]; 31] = [
     &["yr", "year"],
     &["sq", "square"],
     &["mph"],
+    &["rad", "radian"],
+    &["cu", "cubic"],
     &["hz", "hertz"],
     &["kw", "kilowatt"],
     &["mb", "megabyte"],
@@ -96,7 +98,7 @@ static WORD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^ *(?:(\p{L}+)\.?|([%°/€]))(?: *\^\{?([23])\}?)?"));
 
 /// Applies a word such as `million` at the start of `text`.
-pub(super) fn scale(value: BigRational, text: &str) -> (BigRational, &str) {
+pub(crate) fn scale(value: BigRational, text: &str) -> (BigRational, &str) {
     let found = leading_word(text).and_then(|(word, rest)| {
         SCALES.iter().find(|(name, _)| *name == word).map(|(_, zeros)| (10_i64.pow(*zeros), rest))
     });
@@ -107,7 +109,7 @@ pub(super) fn scale(value: BigRational, text: &str) -> (BigRational, &str) {
 }
 
 /// The unit that all of `text` spells: `Some(None)` if it is blank, `None` if it is not a unit.
-pub(super) fn parse(mut text: &str) -> Option<Option<String>> {
+pub(crate) fn parse(mut text: &str) -> Option<Option<String>> {
     if is_variable(text) {
         return None;
     }
@@ -127,27 +129,47 @@ pub(super) fn parse(mut text: &str) -> Option<Option<String>> {
         words.push(word);
         text = rest;
     }
+    // `square feet` is `ft^2`.
+    if let [power, length] = &words[..]
+        && let Some(power) = [("sq", 2), ("cu", 3)].iter().find(|(word, _)| word == power)
+    {
+        return Some(Some(format!("{length}^{}", power.1)));
+    }
     Some((!words.is_empty()).then(|| words.join(" ")))
 }
 
 /// The unit at the start of running text, where only known units can be told from the next word.
 /// Returns it with the text after it.
-pub(super) fn leading(text: &str) -> Option<(String, &str)> {
+pub(crate) fn leading(text: &str) -> Option<(String, &str)> {
     leading_word(text).filter(|(word, _)| {
         let stem = word.split('^').next().unwrap_or_default();
-        !["in", "sq", "/"].contains(&word.as_str())
+        !["in", "sq", "cu", "/"].contains(&word.as_str())
             && (is_known(stem) || stem == "cent")
             && !is_variable(text)
     })
 }
 
 /// Whether `text` starts with letters that multiply the number before them, as in `3x` or `2π`.
-pub(super) fn is_variable(text: &str) -> bool {
+pub(crate) fn is_variable(text: &str) -> bool {
     let letters = text.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
     let is_unit = letters.len() == 2 && is_known(&letters.to_lowercase());
     let is_ordinal = ["st", "nd", "rd", "th"].contains(&letters);
     text.trim_start().starts_with(|c| matches!(c, 'α'..='ω' | '√'))
         || (1..=2).contains(&letters.len()) && !is_unit && !is_ordinal
+}
+
+/// Whether `word` is a known unit, in any of its spellings.
+pub(crate) fn is_spelling(word: &str) -> bool {
+    word.bytes().all(|letter| letter.is_ascii_lowercase())
+        && leading_word(word).is_some_and(|(word, _)| is_known(&word))
+}
+
+pub(crate) fn currency(sign: char) -> String {
+    if sign == '$' { DOLLAR.to_owned() } else { sign.into() }
+}
+
+pub(crate) fn integer(value: i64) -> BigRational {
+    BigRational::from_integer(value.into())
 }
 
 fn is_known(word: &str) -> bool {

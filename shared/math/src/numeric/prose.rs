@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{MAX_ANSWER_BYTES, Number, markup, pattern, unit, value};
+use super::{MAX_ANSWER_BYTES, Number, markup, value};
+use crate::{pattern, unit};
 
 /// How much text is read before the last digit. A number that begins earlier is too long anyway.
 const BEFORE_BYTES: usize = 2 * MAX_ANSWER_BYTES;
@@ -43,10 +44,11 @@ pub(super) fn last_number(text: &str) -> Option<Number> {
             && text[..found.start()].ends_with(|c: char| c.is_alphanumeric() || c == '.');
         let start = found.start() + usize::from(is_stop);
         last = value::read(&text[start..]).map(|(value, rest)| {
+            let written = text[start..text.len() - rest.len()].to_owned();
             let (value, rest) = unit::scale(value, rest);
             let (unit, rest) =
                 unit::leading(rest).map_or((None, rest), |(unit, rest)| (Some(unit), rest));
-            (Number { value, unit, name: None }, &text[..start], rest)
+            (Number { value, unit, name: None, written }, &text[..start], rest)
         });
         position = last.as_ref().map_or(found.end(), |(_, _, rest)| text.len() - rest.len());
     }

@@ -13,7 +13,9 @@ use num_bigint::{BigInt, Sign};
 use num_rational::BigRational;
 use regex::Regex;
 
-use super::{MAX_ANSWER_BYTES, pattern};
+use super::MAX_ANSWER_BYTES;
+use crate::pattern;
+use crate::unit::integer;
 
 const MAX_DEPTH: u32 = 8;
 const MAX_POWER_BITS: u64 = 4096;
@@ -138,8 +140,4 @@ fn divide(numerator: BigRational, denominator: BigRational) -> Option<BigRationa
 
 fn is_zero(value: &BigRational) -> bool {
     value.numer().sign() == Sign::NoSign
-}
-
-pub(super) fn integer(value: i64) -> BigRational {
-    BigRational::from_integer(value.into())
 }

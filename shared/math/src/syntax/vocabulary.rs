@@ -1,0 +1,118 @@
+//! The spellings that the lexer knows. Each table is a list of words with spaces between them.
+
+/// Stand-ins for `\{`, `\}`, `\\` and the ends of a matrix.
+pub(super) const SET_OPEN: char = '⦃';
+pub(super) const SET_CLOSE: char = '⦄';
+pub(super) const ROW_END: char = '⏎';
+pub(super) const MATRIX_OPEN: char = '⟦';
+pub(super) const MATRIX_CLOSE: char = '⟧';
+
+pub(super) const FUNCTIONS: &str = "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan \
+    ln log lg exp sqrt cbrt abs floor ceil min max gcd lcm det dim";
+pub(super) const UPRIGHT_FONTS: &str = "text textrm textnormal textup mbox mathrm operatorname";
+pub(super) const OTHER_FONTS: &str =
+    "textbf textit textsf texttt emph mathbf mathit mathsf boldsymbol bm underline boxed fbox";
+/// Commands that make another symbol of the letter after them.
+pub(super) const DECORATIONS: &str = "mathcal mathfrak mathscr vec hat bar tilde";
+pub(super) const LAYOUT: &str = "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle \
+    displaystyle textstyle limits quad qquad rm bf it";
+pub(super) const MATRICES: &str = "pmatrix bmatrix matrix smallmatrix array";
+
+const GREEK: &str = "α alpha β beta γ gamma δ delta ε epsilon ε varepsilon ζ zeta η eta θ theta \
+    θ vartheta κ kappa λ lambda μ mu ν nu ξ xi π pi ρ rho σ sigma τ tau φ phi φ varphi χ chi ψ psi \
+    ω omega Γ Gamma Δ Delta Θ Theta Λ Lambda Σ Sigma Φ Phi Ψ Psi Ω Omega ℵ aleph ℓ ell ħ hbar \
+    T top T intercal";
+
+pub(super) fn is_in(table: &str, word: &str) -> bool {
+    table.split(' ').any(|entry| entry == word)
+}
+
+/// The letter that a command or an ASCII name such as `pi` stands for.
+pub(super) fn letter(name: &str) -> Option<&'static str> {
+    let letters = GREEK.split(' ');
+    letters.clone().zip(letters.skip(1)).step_by(2).find(|pair| pair.1 == name).map(|pair| pair.0)
+}
+
+pub(super) fn mark_of_command(name: &str) -> Option<char> {
+    Some(match name {
+        "cdot" | "times" | "ast" => '*',
+        "div" => '/',
+        "pm" => '±',
+        "mp" => '∓',
+        "le" | "leq" | "leqslant" => '≤',
+        "ge" | "geq" | "geqslant" => '≥',
+        "lt" => '<',
+        "gt" => '>',
+        "ne" | "neq" => '≠',
+        "approx" => '≈',
+        "in" => '∈',
+        "cup" => '∪',
+        "cap" => '∩',
+        "setminus" | "backslash" => '∖',
+        "infty" => '∞',
+        "emptyset" | "varnothing" => '∅',
+        "circ" | "degree" => '°',
+        "lfloor" => '⌊',
+        "rfloor" => '⌋',
+        "lceil" => '⌈',
+        "rceil" => '⌉',
+        "langle" => '⟨',
+        "rangle" => '⟩',
+        "lvert" | "rvert" | "vert" | "mid" => '|',
+        "lor" | "vee" => '∨',
+        "land" | "wedge" => '∧',
+        "prime" => '\'',
+        "colon" => ':',
+        "choose" => '⫶',
+        "{" | "lbrace" => SET_OPEN,
+        "}" | "rbrace" => SET_CLOSE,
+        "\\" => ROW_END,
+        "%" => '%',
+        "$" => '$',
+        _ => return None,
+    })
+}
+
+/// Other spellings, and the LaTeX that is read in their place.
+pub(super) const ALIASES: [(&str, &str); 27] = [
+    ("<=", "≤"),
+    (">=", "≥"),
+    (" !=", "≠"),
+    ("+/-", "±"),
+    ("−", "-"),
+    ("–", "-"),
+    ("×", "*"),
+    ("·", "*"),
+    ("⋅", "*"),
+    ("÷", "/"),
+    ("，", ", "),
+    ("。", "."),
+    ("²", "^2"),
+    ("³", "^3"),
+    ("√", r"\sqrt "),
+    ("½", r"\frac12"),
+    ("¼", r"\frac14"),
+    ("¾", r"\frac34"),
+    ("⅓", r"\frac13"),
+    ("⅔", r"\frac23"),
+    ("ℝ", r"\mathbb R"),
+    ("ℤ", r"\mathbb Z"),
+    ("ℕ", r"\mathbb N"),
+    ("ℚ", r"\mathbb Q"),
+    ("ℂ", r"\mathbb C"),
+    (r"\left.", " "),
+    (r"\right.", " "),
+];
+
+/// Whether letters outside `\text` spell a word. If not, they are variables to be multiplied.
+pub(super) fn is_word(letters: &str) -> bool {
+    let lower = letters.to_ascii_lowercase();
+    match letters.len() {
+        1 => false,
+        2 => is_in("no on up is of to ii iv vi ix", &lower),
+        _ if letters.bytes().all(|letter| letter.is_ascii_uppercase()) => true,
+        _ if "abcdefgh".starts_with(letters) => false,
+        3 => lower.contains(['e', 'i', 'o', 'u']) || is_in("any all day way", &lower),
+        _ => lower.contains(['a', 'e', 'i', 'o', 'u']),
+    }
+}
