@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use reroll_config::Config;
+use reroll_math::Answer;
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
 use crate::files::file_name;
@@ -64,6 +65,8 @@ pub(crate) struct Row {
     /// 0 in a row that cannot be graded, whose prompt is not read.
     pub tokens: usize,
     pub domain: String,
+    /// Whether the math reward cannot parse its ground truth.
+    pub is_text_only: bool,
     file: usize,
     index: usize,
 }
@@ -130,6 +133,10 @@ impl Dataset {
         self.rows.iter().chain(&self.dropped).chain(&self.ungraded)
     }
 
+    pub fn place(&self, row: &Row) -> String {
+        self.files[row.file].place(row.index)
+    }
+
     /// The prompts of `rows`, numbered in that order.
     pub fn prompts(&self, rows: &[&Row]) -> Result<Vec<Prompt>, Failure> {
         let numbered = |(index, row): (usize, &&Row)| {
@@ -148,10 +155,13 @@ impl Dataset {
         self.files[file].with_row(index, |columns, default_id| {
             let label = self.recipe.settings.label(&columns, default_id)?;
             if !self.recipe.settings.can_grade(&label.domain) {
-                return Ok(Row { id: label.id, tokens: 0, domain: label.domain, file, index });
+                let (id, domain) = (label.id, label.domain);
+                return Ok(Row { id, tokens: 0, domain, is_text_only: false, file, index });
             }
-            let Prompt { row_id, domain, ids, .. } = self.recipe.prompt(columns, label)?;
-            Ok(Row { id: row_id, tokens: ids.len(), domain, file, index })
+            let Prompt { row_id, domain, ids, ground_truth, .. } =
+                self.recipe.prompt(columns, label)?;
+            let is_text_only = !Answer::read(&ground_truth).is_parsed();
+            Ok(Row { id: row_id, tokens: ids.len(), domain, is_text_only, file, index })
         })
     }
 

@@ -9,6 +9,8 @@ use reroll_protocol::{Cursors, Failure, Inputs, Split};
 use crate::dataset::{Dataset, Source};
 use crate::order;
 
+const PLACES_SHOWN: usize = 3;
+
 /// Loads all data as a run would and refuses what cannot run. The notices tell the user about
 /// rows that are not used, or not used as they might expect.
 pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure> {
@@ -89,6 +91,16 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
             "dropped {} of {total} {name} rows with an empty prompt, such as `{}`",
             empty.len(),
             first.id
+        ));
+    }
+    let text_only: Vec<_> = dataset.rows.iter().filter(|row| row.is_text_only).collect();
+    if !text_only.is_empty() {
+        let places: Vec<_> =
+            text_only.iter().take(PLACES_SHOWN).map(|row| dataset.place(row)).collect();
+        notices.push(format!(
+            "{} of {total} {name} rows have a ground truth that cannot be parsed as math and is compared as text; first at {}",
+            text_only.len(),
+            places.join(", ")
         ));
     }
     let mut ungraded = BTreeMap::<_, usize>::new();

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use reroll_config::{Config, DataArgs, RewardWorker};
+use reroll_math::Answer;
 use reroll_protocol::{Failure, Inputs, Prompt};
-use reroll_text::{ChatTemplate, Number, Tokenizer};
+use reroll_text::{ChatTemplate, Tokenizer};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -134,13 +135,7 @@ impl Settings {
     fn ground_truth(&self, columns: &Columns) -> Result<String, String> {
         let name = &self.ground_truth;
         let gold = self.answer(columns)?;
-        let gold = gold.ok_or_else(|| missing(columns, name))?;
-        match Number::parse(&gold) {
-            Some(_) => Ok(gold),
-            None => Err(format!(
-                "column `{name}`: `{gold:.80}` is not a number, which the math reward needs"
-            )),
-        }
+        gold.filter(|gold| !Answer::read(gold).is_empty()).ok_or_else(|| missing(columns, name))
     }
 
     /// The text of a `question` or `prompt` column, without the answer if it holds that too.

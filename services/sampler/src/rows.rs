@@ -32,6 +32,11 @@ impl DataFile {
         self.table.row_count()
     }
 
+    /// The file and the row's place in it.
+    pub fn place(&self, index: usize) -> String {
+        located(&self.path, Some(self.table.place(index)))
+    }
+
     /// Hands over a row's columns and the id that it gets if it has none of its own, and adds the
     /// row's place to an error.
     pub fn with_row<T>(
@@ -50,11 +55,15 @@ impl DataFile {
 }
 
 fn refuse(path: &Path, Fault { place, cause }: Fault) -> Failure {
+    Failure::invalid(format!("{}: {cause}", located(path, place)))
+}
+
+fn located(path: &Path, place: Option<Place>) -> String {
     let place = match place {
         None => String::new(),
         Some(Place::Line(line)) => format!(":{line}"),
         Some(Place::Row(row)) => format!(" (row {row})"),
         Some(Place::Item { line, row }) => format!(":{line} (row {row})"),
     };
-    Failure::invalid(format!("{}{place}: {cause}", path.display()))
+    format!("{}{place}", path.display())
 }

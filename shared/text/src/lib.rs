@@ -1,10 +1,9 @@
 //! Everything between a model's name and its tokens: hub downloads, tokenizers and chat
-//! templates, and the numeric answers that the sampler and the math reward both read.
+//! templates.
 
 mod error;
 mod folder;
 mod hub;
-mod numeric;
 mod template;
 mod tojson;
 mod tokenizer;
@@ -12,6 +11,5 @@ mod tokenizer;
 pub use error::{Error, Result};
 pub use folder::{context_length, model_source, resolve_model, resolve_model_with};
 pub use hub::Hub;
-pub use numeric::Number;
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;

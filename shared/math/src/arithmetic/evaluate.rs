@@ -30,8 +30,9 @@ pub(crate) struct Evaluator {
     steps: u64,
     /// Which of the `POINTS` gives variables their values.
     pub(crate) point: usize,
-    /// Set when a root or logarithm of a negative number is taken.
-    pub(crate) left_the_reals: bool,
+    /// Set by a root or logarithm of a negative number, and by an exponential so large or small
+    /// that sums of such may cancel more bits than there are to spare.
+    pub(crate) is_doubtful: bool,
     bound: Vec<(String, Value)>,
 }
 
@@ -133,7 +134,7 @@ impl Evaluator {
         self.spend(if a.is_integer() && b.is_integer() {
             1 + size / 4096 + bits(a) * bits(b) / (1 << 20)
         } else {
-            1 + size / 16 + size * size / (1 << 14)
+            2 + size / 8 + size * size / (1 << 14)
         })
     }
 
@@ -164,12 +165,14 @@ impl Evaluator {
 
     pub(super) fn exp(&mut self, value: &Value) -> Result<Value> {
         self.spend(FUNCTION_STEPS)?;
-        within_limits(Value::Rounded(value.rounded().exp()?))
+        let exponent = value.rounded();
+        self.is_doubtful |= exponent.re.magnitude() > 5;
+        within_limits(Value::Rounded(exponent.exp()?))
     }
 
     pub(super) fn ln(&mut self, value: &Value) -> Result<Value> {
         self.spend(2 * FUNCTION_STEPS)?;
-        self.left_the_reals |= is_negative(value);
+        self.is_doubtful |= is_negative(value);
         Ok(Value::Rounded(value.rounded().ln()?))
     }
 
@@ -202,7 +205,7 @@ impl Evaluator {
         if !is_negative(real) {
             return Ok(root.into());
         }
-        self.left_the_reals = true;
+        self.is_doubtful = true;
         Ok(Value::Rounded(Complex { re: Float::default(), im: root }))
     }
 

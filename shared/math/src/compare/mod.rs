@@ -11,7 +11,7 @@ use crate::{Result, Stop};
 pub(crate) use relation::assignment;
 
 /// A factor before a larger matrix is not multiplied in.
-const MAX_SCALED_ENTRIES: usize = 100;
+const MAX_SCALED_ENTRIES: usize = 36;
 
 impl Evaluator {
     pub(crate) fn same(&mut self, a: &Expr, b: &Expr) -> Result<bool> {
@@ -132,7 +132,7 @@ impl Evaluator {
 
     /// Whether `test` passes at every point where `a` and `b` are defined, and there is one.
     ///
-    /// A failure outside the reals is forgiven if the test passed within them, so that
+    /// A failure at a doubtful point is forgiven if the test passed at another, so that
     /// `\sqrt{ab}` equals `\sqrt a \sqrt b`. It is not where one side takes an absolute value
     /// and the other does not: `\ln|x|` is not `\ln x`.
     fn holds_everywhere(
@@ -145,39 +145,34 @@ impl Evaluator {
         let has_abs = |expr: &Expr| {
             expr.contains(|part| matches!(part, Expr::Call(name, _) if name == "abs"))
         };
-        let (mut passed, mut passed_in_the_reals, mut failed) = (false, false, false);
+        let (mut passed, mut passed_surely, mut failed) = (false, false, false);
         for point in 0..if varies(a) || varies(b) { POINTS } else { 1 } {
-            (self.point, self.left_the_reals) = (point, false);
+            (self.point, self.is_doubtful) = (point, false);
             match test(self) {
                 Ok(true) => {
                     passed = true;
-                    passed_in_the_reals |= !self.left_the_reals;
+                    passed_surely |= !self.is_doubtful;
                 }
-                Ok(false) if self.left_the_reals && has_abs(a) == has_abs(b) => failed = true,
+                Ok(false) if self.is_doubtful && has_abs(a) == has_abs(b) => failed = true,
                 Ok(false) => return Ok(false),
                 Err(Stop::Undefined) => {}
                 Err(Stop::OverBudget) => return Err(Stop::OverBudget),
             }
         }
-        Ok(passed_in_the_reals || passed && !failed)
+        Ok(passed_surely || passed && !failed)
     }
 }
 
 /// The width and the entries of a matrix, with any factors beside it multiplied in.
 fn matrix(expr: &Expr) -> Option<(usize, Vec<Expr>)> {
-    match expr {
+    let bare = |expr: &Expr| match expr {
         Expr::Matrix(rows) => Some((rows.first()?.len(), rows.concat())),
-        Expr::Product(factors) => {
-            let (index, (width, entries)) = factors
-                .iter()
-                .enumerate()
-                .find_map(|(index, factor)| Some((index, matrix(factor)?)))?;
-            let scale = |entry| {
-                Expr::Product([&factors[..index], &[entry], &factors[index + 1..]].concat())
-            };
-            (entries.len() <= MAX_SCALED_ENTRIES)
-                .then(|| (width, entries.into_iter().map(scale).collect()))
-        }
         _ => None,
-    }
+    };
+    let Expr::Product(factors) = expr else { return bare(expr) };
+    let (index, (width, entries)) =
+        factors.iter().enumerate().find_map(|(index, factor)| Some((index, bare(factor)?)))?;
+    let scale =
+        |entry| Expr::Product([&factors[..index], &[entry], &factors[index + 1..]].concat());
+    (entries.len() <= MAX_SCALED_ENTRIES).then(|| (width, entries.into_iter().map(scale).collect()))
 }

@@ -14,13 +14,13 @@ use crate::{Result, Stop, unit};
 
 const MAX_DEPTH: u32 = 48;
 /// More than an answer has tokens, because an item with `±` is read twice.
-const MAX_STEPS: u32 = 20_000;
+const MAX_STEPS: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Parser<'a> {
     pub(super) rest: &'a [Token],
     depth: u32,
-    steps: u32,
+    steps: usize,
     /// Whether `±` is being read as a minus.
     pub(super) is_second_reading: bool,
     pub(super) saw_both_signs: bool,
@@ -77,6 +77,11 @@ impl<'a> Parser<'a> {
             (self.is_second_reading, self.saw_both_signs) = (false, false);
             items.push(self.relation()?);
             if self.saw_both_signs {
+                let again = start[..start.len() - self.rest.len()].iter();
+                let size = |token: &Token| {
+                    if let Token::Number(digits) = token { digits.len() } else { 1 }
+                };
+                self.steps += again.map(size).sum::<usize>();
                 (self.rest, self.is_second_reading) = (start, true);
                 items.push(self.relation()?);
             }
