@@ -14,7 +14,9 @@ gap = 0.0
 for group in json.loads(Path(groups_file).read_text()):
     prompt = group["prompt"]["ids"]
     messages = group["prompt"]["columns"]["messages"]
-    assert tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"] == prompt
+    assert (
+        tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"] == prompt
+    )
     for response in group["responses"]:
         ids = torch.tensor(prompt + response["ids"])
         with torch.no_grad():

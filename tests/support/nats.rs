@@ -40,9 +40,13 @@ impl Nats {
     }
 
     fn announced_url(&self) -> Option<String> {
-        let path = self.store.path().join(format!("nats-server_{}.ports", self.child.id()));
+        let path = self.store.path().join(format!("nats-server_{}.ports", self.id()));
         let ports: serde_json::Value = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
         Some(ports["nats"][0].as_str()?.to_owned())
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// `kill -9`, and a new server with nothing stored at the same address.
