@@ -26,6 +26,7 @@ fn numbers() {
         2.5 ~ 2 1/2 ~ 2½ ~ 2\frac12 ~ 2\tfrac{1}{2} ~ \frac52 ~ \frac{5}2 ~ 2.5e+0 ~ 25 \times 10^{-1} ~ 5 \div 2
         \frac16 ~ 0.1\overline{6} ~ \frac1{3!} ~ \binom42^{-1} ~ 1/{4 \choose 2}
         -2 ~ −2 ~ \sqrt[3]{-8} ~ \lfloor -\sqrt2 \rfloor ~ \log_2 \frac14 ~ -2^1 ~ \sum_{k=1}^{4} (-1)^{k+1} k
+        120 ~ 5! = 120 ~ \binom{10}3 = 120 ~ factorial(5) ~ AB = 120 ~ \angle ABC = 120^\circ
         105 ~ 7!! ~ \prod_{i=1}^3 (2i+1)
         2^{2024} ~ 4^{1012} ~ 2 \cdot 2^{2023}
         1+\sqrt2 ~ \sqrt{3+2\sqrt2} ~ \frac{1}{\sqrt2-1} ~ 1+√2 ~ \tan\frac{3\pi}{8} ~ \sqrt2+1 \approx 2.41
@@ -60,7 +61,7 @@ fn expressions() {
         (-1)^n ~ \cos(n\pi) ~ (-1)^{-n}
         \lfloor n/2 \rfloor ~ \lceil (n-1)/2 \rceil
         (x+1)! ~ (x+1) x!
-        2f(x+1) ~ f(1+x) + f(x+1)
+        2f(x+1) ~ f(1+x) + f{\left(x+1\right)}
         a_{n+1} ~ a_{1+n}
         e^{inx} ~ \cos nx + i\sin nx
         xyz ~ z y x
@@ -109,6 +110,8 @@ fn relations_and_sets() {
         r"
         x = 5 ~ y = 5 ~ x^2 = 25 ~ x \le 5 ~ x \ne 5 ~ xy = 5y ~ x = x ~ 0 = 0
         y = x ~ y^2 = x^2 ~ y^3 + y = 2x
+        0 ~ AB = 0
+        f(0) = 1 ~ f(1) = 1
         a < n ~ a > n ~ a \le n
         x > 1 ~ y > 1 ~ x \ge 1 ~ 1 ~ x^2 > 1 ~ x > 1 + 10^{-30} ~ [1,\infty) ~ (1, 10^{9})
         x^2 < 2 ~ x^2 < 2.1

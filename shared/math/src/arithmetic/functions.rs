@@ -24,7 +24,7 @@ impl Evaluator {
             ("sin" | "cos" | "tan" | "cot" | "sec" | "csc", [x]) => self.circular(name, x, true),
             ("sinh" | "cosh" | "tanh" | "coth", [x]) => self.circular(&name[..3], x, false),
             ("arctan" | "arcsin" | "arccos", [x]) => self.inverse_circular(name, x),
-            ("!", [x]) => self.factorial(x),
+            ("!" | "factorial", [x]) => self.factorial(x),
             ("!!", [x]) => self.double_factorial(x),
             ("Γ", [x]) => self.sub(x, &1.into()).and_then(|x| self.factorial(&x)),
             ("binom", [n, k]) => self.binomial(n, k),

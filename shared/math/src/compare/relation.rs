@@ -7,25 +7,26 @@ use crate::{Result, Stop};
 /// The name and the value of `x = 5`, `5 = x`, `f(x) = x^2`, `(x, y) = (1, 2)` or `x \in [0, 1]`.
 pub(crate) fn assignment(expr: &Expr) -> Option<(&Expr, &Expr)> {
     let Expr::Relation(sides, signs) = expr else { return None };
-    let names = |name: &Expr, value: &Expr| is_name(name) && !value.contains(|part| part == name);
+    let names = |name: &Expr, value: &Expr| name.is_name() && !value.contains(|part| part == name);
     match (&sides[..], &signs[..]) {
         ([name, value], ['=' | '∈']) if names(name, value) => Some((name, value)),
         ([value, name], ['=']) if names(name, value) && value.variables().is_empty() => {
+            Some((name, value))
+        }
+        ([name, value], ['='])
+            if is_segment(name) && value.variables().is_empty() && *value != Expr::whole(0) =>
+        {
             Some((name, value))
         }
         _ => None,
     }
 }
 
-fn is_name(expr: &Expr) -> bool {
-    match expr {
-        Expr::Ordered('(', items, ')') => items.iter().all(is_name),
-        Expr::Call(name, _) => {
-            !name.starts_with('!') && name.chars().filter(char::is_ascii_lowercase).count() < 2
-        }
-        Expr::Words(_) => true,
-        _ => expr.variable().is_some(),
-    }
+/// `AB`, the length of a segment.
+fn is_segment(expr: &Expr) -> bool {
+    let is_point =
+        |end: &Expr| end.variable().is_some_and(|name| name.starts_with(char::is_uppercase));
+    matches!(expr, Expr::Product(ends) if ends.len() == 2 && ends.iter().all(is_point))
 }
 
 /// Each link of a chain as an expression and the sign, never `>` or `≥`, that relates it to zero.
@@ -51,17 +52,16 @@ impl Evaluator {
                 return Ok(true);
             }
         }
-        if a_signs.iter().chain(b_signs).all(|sign| *sign == '=')
-            && (self.pair_off(a_sides, b_sides, Self::same)?
-                || self.solves(a, b)?
-                || self.solves(b, a)?)
-        {
-            return Ok(true);
-        }
-        let (a, b) = (links(a_sides, a_signs), links(b_sides, b_signs));
-        self.pair_off(&a, &b, |this, (a, a_sign), (b, b_sign)| {
+        let (a_links, b_links) = (links(a_sides, a_signs), links(b_sides, b_signs));
+        let is_scaled = self.pair_off(&a_links, &b_links, |this, (a, a_sign), (b, b_sign)| {
             Ok(a_sign == b_sign && this.proportional(a, b, "<≤".contains(*a_sign))?)
-        })
+        })?;
+        if is_scaled || a_signs.iter().chain(b_signs).any(|sign| *sign != '=') {
+            return Ok(is_scaled);
+        }
+        Ok(self.pair_off(a_sides, b_sides, Self::same)?
+            || self.solves(a, b)?
+            || self.solves(b, a)?)
     }
 
     fn proportional(&mut self, a: &Expr, b: &Expr, keeps_sign: bool) -> Result<bool> {

@@ -235,6 +235,7 @@ impl<'a> Lexer<'a> {
             _ if is_in(FUNCTIONS, letters) && !(is_last && is_upright && self.rest.len() <= 1) => {
                 Token::Command(letters.to_owned())
             }
+            "Abs" => Token::Command("abs".to_owned()),
             "asin" | "acos" | "atan" => Token::Command(format!("arc{}", &letters[1..])),
             _ if let Some(letter) = vocabulary::letter(letters).filter(|letter| *letter != "T") => {
                 Token::Letter(letter.to_owned())

@@ -213,7 +213,9 @@ impl Parser<'_> {
             name.push('\'');
         }
         let symbol = Expr::Symbol(name.clone());
-        let is_call = match self.rest {
+        // SymPy prints `f{\left(x\right)}`.
+        let is_braced = matches!(self.rest, [Mark('{'), Mark('('), ..]);
+        let is_call = match &self.rest[usize::from(is_braced)..] {
             _ if symbol.variable().is_none() => false,
             [Mark('('), Letter(_) | Number(_), Mark(')' | ','), ..] => true,
             [Mark('('), ..] => is_in(FUNCTION_LETTERS, &name) || name.ends_with('\''),
@@ -222,8 +224,12 @@ impl Parser<'_> {
         if !is_call {
             return Ok(symbol);
         }
-        self.expect('(')?;
-        Ok(Expr::Call(name, self.items(")")?.0))
+        self.rest = &self.rest[usize::from(is_braced) + 1..];
+        let (arguments, _) = self.items(")")?;
+        if is_braced {
+            self.expect('}')?;
+        }
+        Ok(Expr::Call(name, arguments))
     }
 
     fn command(&mut self, name: &str) -> Result<Expr> {

@@ -110,7 +110,7 @@ impl<'a> Parser<'a> {
         while let ([.., working, result], Some('=')) = (&sides[..], signs.last())
             && is_constant(working)
             && is_constant(result)
-            && !working.contains(|part| matches!(part, Expr::Call(..) | Expr::Words(_)))
+            && !working.contains(Expr::is_name)
         {
             sides.remove(sides.len() - 2);
             signs.pop();

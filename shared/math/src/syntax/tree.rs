@@ -86,6 +86,19 @@ impl Expr {
         }
     }
 
+    /// Whether this can be given a value: `x`, `f(0)`, `(x, y)` or `\text{area}`, but not `\ln 2`.
+    pub(crate) fn is_name(&self) -> bool {
+        match self {
+            Self::Ordered('(', items, ')') => items.iter().all(Self::is_name),
+            Self::Call(name, _) => {
+                !name.starts_with('!')
+                    && name.chars().take_while(char::is_ascii_lowercase).count() < 2
+            }
+            Self::Words(_) => true,
+            _ => self.variable().is_some(),
+        }
+    }
+
     pub(crate) fn variables(&self) -> BTreeSet<&str> {
         let mut names = BTreeSet::new();
         self.visit(&mut |expr| names.extend(expr.variable()));

@@ -8,14 +8,14 @@ pub(super) const MATRIX_OPEN: char = '⟦';
 pub(super) const MATRIX_CLOSE: char = '⟧';
 
 pub(super) const FUNCTIONS: &str = "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan \
-    ln log lg exp sqrt cbrt abs floor ceil min max gcd lcm det dim";
+    ln log lg exp sqrt cbrt abs floor ceil min max gcd lcm det dim factorial";
 pub(super) const UPRIGHT_FONTS: &str = "text textrm textnormal textup mbox mathrm operatorname";
 pub(super) const OTHER_FONTS: &str =
     "textbf textit textsf texttt emph mathbf mathit mathsf boldsymbol bm underline boxed fbox";
 /// Commands that make another symbol of the letter after them.
 pub(super) const DECORATIONS: &str = "mathcal mathfrak mathscr vec hat bar tilde";
 pub(super) const LAYOUT: &str = "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle \
-    displaystyle textstyle limits quad qquad rm bf it";
+    displaystyle textstyle limits quad qquad rm bf it angle";
 pub(super) const MATRICES: &str = "pmatrix bmatrix matrix smallmatrix array";
 
 const GREEK: &str = "α alpha β beta γ gamma δ delta ε epsilon ε varepsilon ζ zeta η eta θ theta \
