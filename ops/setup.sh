@@ -89,7 +89,7 @@ install_python() {
 
 # The peer that exports are checked against, and that the benchmark runs beside.
 install_transformers() {
-  install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets psutil
+  install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets psutil tensorboard
 }
 
 build_reroll() {

@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod chaos;
+mod check;
 mod cluster;
 mod damage;
 mod dynamic_sampling;
@@ -18,3 +19,5 @@ mod replay;
 mod steering;
 mod stored_run;
 mod survival;
+mod system_envs;
+mod tracking;

@@ -37,6 +37,9 @@ pub enum Command {
         /// For a reward worker: serve only this domain
         #[arg(long)]
         domain: Option<String>,
+        /// Export this file's system_envs for the service's roles; other settings come with each task
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
         /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
         #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
         metrics: Option<SocketAddr>,

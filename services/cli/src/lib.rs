@@ -4,8 +4,10 @@ mod args;
 mod commands;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
 mod engine;
+mod estimate;
 mod preflight;
 mod progress;
+mod system_envs;
 mod terminal;
 mod workers;
 

@@ -40,6 +40,9 @@ impl Preflight for LocalFiles {
     }
 
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
+        if changes.keys().any(|key| key.starts_with("track") || key == "rollout_dump_dir") {
+            reroll_coordinator::check_tracking_folders(config)?;
+        }
         let mut inputs = known.clone();
         if changes.contains_key("actor_train.data_args.file_name") {
             inputs.train = reroll_sampler::train_files(config)?;

@@ -18,6 +18,7 @@ mod rollouts;
 mod shell;
 mod state;
 mod store;
+mod tracking;
 mod waiting;
 
 pub use command::{Command, Preflight, change_settings};
@@ -31,4 +32,5 @@ pub use rollouts::{Rollout, for_each_rollout};
 pub use shell::{Coordinator, Ending, Update, is_coordinated};
 pub use state::{Folded, State, load_state, read_log};
 pub use store::{DiskStore, Store};
+pub use tracking::{Tracked, check_tracking_folders};
 pub use waiting::Waiting;

@@ -1,6 +1,6 @@
 //! The logged responses, decoded, with what they earned.
 
-use crate::read_log;
+use crate::{State, read_log};
 use anyhow::{Result, bail};
 use reroll_journal::FileBlobs;
 use reroll_protocol::*;
@@ -39,49 +39,55 @@ pub fn for_each_rollout(
     mut visit: impl FnMut(Rollout<'_>) -> Result<()>,
 ) -> Result<()> {
     let blobs = FileBlobs(folder.clone());
-    let folded = read_log(folder, |state, record| {
-        let (Some(state), Event::AdvantagesComputed { step, batch, .. }) = (state, &record.event)
-        else {
-            return Ok(());
-        };
-        if !steps.contains(step) {
-            return Ok(());
+    let folded = read_log(folder, |state, record| match state {
+        Some(state) if record.event.step().is_some_and(|step| steps.contains(&step)) => {
+            visit_batch(&blobs, state, record, &mut visit)
         }
-        let Some(Task::Advantages { groups, .. }) = state.closing_task(Round::train(*step)) else {
-            bail!("the batch of step {step} is out of turn");
-        };
-        for trained in get_blob::<Batch>(&blobs, *batch)?.groups {
-            let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group)
-            else {
-                bail!("the batch of step {step} holds a group that was never scored");
-            };
-            let Group { prompt, policy, responses } = get_blob(&blobs, trained.group)?;
-            for (sample, ((response, row), verdict)) in
-                responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate()
-            {
-                visit(Rollout {
-                    step: *step,
-                    policy,
-                    group: prompt.index,
-                    sample,
-                    row_id: &prompt.row_id,
-                    domain: &prompt.domain,
-                    tag: &prompt.tag,
-                    prompt: &prompt.text,
-                    response: &response.text,
-                    finish: response.finish,
-                    ground_truth: &prompt.ground_truth,
-                    score: verdict.score,
-                    verdict: verdict.reason,
-                    advantage: row.advantages.mean(),
-                    kept: row.kept,
-                    prompt_ids: &prompt.ids,
-                    response_ids: &response.ids,
-                    columns: &prompt.columns,
-                })?;
-            }
-        }
-        Ok(())
+        _ => Ok(()),
     });
     folded?.whole().map(drop)
+}
+
+/// Visits the responses of the batch that `record` logs, if any. `state` is the one before it.
+pub(crate) fn visit_batch(
+    blobs: &FileBlobs,
+    state: &State,
+    record: &Record,
+    mut visit: impl FnMut(Rollout<'_>) -> Result<()>,
+) -> Result<()> {
+    let Event::AdvantagesComputed { step, batch, .. } = &record.event else { return Ok(()) };
+    let Some(Task::Advantages { groups, .. }) = state.closing_task(Round::train(*step)) else {
+        bail!("the batch of step {step} is out of turn");
+    };
+    for trained in get_blob::<Batch>(blobs, *batch)?.groups {
+        let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
+            bail!("the batch of step {step} holds a group that was never scored");
+        };
+        let Group { prompt, policy, responses } = get_blob(blobs, trained.group)?;
+        for (sample, ((response, row), verdict)) in
+            responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate()
+        {
+            visit(Rollout {
+                step: *step,
+                policy,
+                group: prompt.index,
+                sample,
+                row_id: &prompt.row_id,
+                domain: &prompt.domain,
+                tag: &prompt.tag,
+                prompt: &prompt.text,
+                response: &response.text,
+                finish: response.finish,
+                ground_truth: &prompt.ground_truth,
+                score: verdict.score,
+                verdict: verdict.reason,
+                advantage: row.advantages.mean(),
+                kept: row.kept,
+                prompt_ids: &prompt.ids,
+                response_ids: &response.ids,
+                columns: &prompt.columns,
+            })?;
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,9 @@ use reroll_model::{Architecture, Model, Precision, Row, TaskThreads, WeightStore
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
 use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
 
+pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
 use crate::state::State;
+pub use crate::step::KEPT_ACTIVATION_BYTES_MAX;
 
 /// Each one holds several copies of a model.
 const CACHED_RUNS_MAX: usize = 2;

@@ -8,7 +8,7 @@ use reroll_protocol::Failure;
 
 /// Enough rows to keep matrix products efficient. The split can change the last bits of a
 /// gradient, so it must never depend on the machine.
-const DEFAULT_TOKENS: usize = 2048;
+pub const DEFAULT_TOKENS: usize = 2048;
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
 /// it once, and a row beyond the budget runs alone.

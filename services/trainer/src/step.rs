@@ -10,7 +10,7 @@ use crate::microbatch;
 
 const ADAM_EPSILON: f64 = 1e-8;
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
-const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
+pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 /// A batch with the blobs that it names.
 pub struct StepData {

@@ -17,6 +17,7 @@ mod model;
 mod network;
 mod optimizer;
 mod pack;
+mod sizes;
 mod store;
 mod weights;
 
@@ -30,5 +31,6 @@ pub use export::export;
 pub use files::Durability;
 pub use model::{Model, Pass, Row, TokenValues};
 pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
+pub use sizes::Sizes;
 pub use store::WeightStore;
 pub use weights::Weights;

@@ -10,6 +10,6 @@ mod tokenizer;
 
 pub use error::{Error, Result};
 pub use folder::{context_length, model_source, resolve_model, resolve_model_with};
-pub use hub::Hub;
+pub use hub::{Hub, peek_model};
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;

@@ -1,16 +1,65 @@
+use crate::estimate;
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
+use reroll_config::{Config, Pipeline};
 use std::{io, path::Path};
 
 pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
+    // A fragment is no valid config, but has a composed form all the same.
     if json {
         print_json(&mut io::stdout(), &reroll_config::compose(path, overrides)?)?;
     }
     let loaded = reroll_config::load(path, overrides)?;
-    loaded.notices.into_iter().for_each(notice);
-    loaded.unbuilt.iter().for_each(|unbuilt| notice(format!("`run` will refuse this: {unbuilt}")));
-    if !json {
-        print(&format!("{} is valid", path.display()))?;
+    let refusal = |why: &String| notice(format!("`run` will refuse this: {why}"));
+    loaded.notices.into_iter().chain(loaded.system_envs.exports(|_| true).notices).for_each(notice);
+    loaded.unbuilt.iter().for_each(refusal);
+    if json {
+        return Ok(());
+    }
+    if loaded.config.pipeline != Pipeline::Rlvr {
+        return Ok(print(&format!("{} composes; its keys were not checked", path.display()))?);
+    }
+    let report = estimate::report(&loaded.config);
+    report.misfit.iter().for_each(refusal);
+    print(&format!("{} is valid", path.display()))?;
+    for (label, text) in derived(&loaded.config).into_iter().chain(report.rows) {
+        print(&format!("{label:<17} {text}"))?;
     }
     Ok(())
+}
+
+fn derived(config: &Config) -> Vec<(&'static str, String)> {
+    let args = &config.actor_train.training_args;
+    let lengths =
+        |prompt, response| format!("prompts up to {prompt} tokens, responses up to {response}");
+    let quotas = config.domain_quotas();
+    let quotas: Vec<_> =
+        quotas.iter().map(|(domain, prompts)| format!("{domain} {prompts}")).collect();
+    let (prompts, group) = (config.rollout_batch_size, config.num_return_sequences_in_group);
+    let mut rows = vec![
+        (
+            "rows per step",
+            format!("{} ({prompts} prompts x {group} responses)", config.rows_per_step()),
+        ),
+        (
+            "rows per update",
+            format!(
+                "{} ({} per device x {} accumulated x {} data-parallel)",
+                config.rows_per_update(),
+                args.per_device_train_batch_size,
+                args.gradient_accumulation_steps,
+                config.data_parallel_size()
+            ),
+        ),
+        ("updates per step", config.updates_per_step().to_string()),
+        ("prompts by domain", quotas.join(", ")),
+        ("lengths", lengths(config.prompt_length, config.max_new_tokens())),
+    ];
+    if config.val_sequence_length.is_some() {
+        rows.push((
+            "in validation",
+            lengths(config.val_prompt_length(), config.val_max_new_tokens()),
+        ));
+    }
+    rows
 }

@@ -11,6 +11,7 @@ mod status;
 mod steer;
 
 use crate::args::Command;
+use crate::system_envs;
 use crate::terminal::{notice, print_json};
 use anyhow::Result;
 use reroll_config::{Changes, Loaded};
@@ -24,7 +25,12 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Run { config, overrides, hosting } => {
             run::run(&config, &overrides.settings, hosting)
         }
-        Command::Serve { service, nats, domain, metrics } => {
+        Command::Serve { service, nats, domain, config, metrics } => {
+            if let Some(path) = config {
+                let loaded = reroll_config::load(path, &[])?;
+                // SAFETY: the first threads are those that `serve` starts.
+                unsafe { system_envs::export(&loaded.system_envs, &[service], domain.as_deref()) };
+            }
             serve::serve(service, &nats, domain, metrics)
         }
         Command::Check { config, overrides, json } => {

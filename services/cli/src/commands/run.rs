@@ -4,20 +4,22 @@ use super::serve::{export_metrics, interrupted};
 use super::{load_runnable, parse_overrides};
 use crate::args::{Hosting, WorkerKind};
 use crate::engine::{self, Engine};
+use crate::estimate::{self, Hosted};
 use crate::progress::{Progress, append_line, before_and_after};
 use crate::terminal::{notice, print, say};
-use crate::{preflight::LocalFiles, workers::Workers};
+use crate::{preflight::LocalFiles, system_envs, workers::Workers};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
 use reroll_protocol::{Failure, RunFolder, Step};
-use std::{path::Path, sync::Arc};
+use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc};
 use tokio::{runtime::Runtime, sync::mpsc};
 
 pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     let folder = RunFolder(path.to_owned());
+    let hosted = Hosted::new(&hosting.workers());
     if holds_run(&folder) {
         if !overrides.is_empty() {
             return Err(Failure::invalid(
@@ -25,20 +27,35 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
             )
             .into());
         }
-        return host(hosting, || continue_run(&folder));
+        return host(hosting, || {
+            let run = continue_run(&folder)?;
+            let setup = run.state.setup_at(run.state.next_step());
+            check_tracking_folders(&setup.config)?;
+            estimate::admit_found(&setup.config, &setup.inputs, hosted)?;
+            Ok(run)
+        });
     }
     let loaded = load_runnable(path, overrides)?;
+    // SAFETY: the first threads are those that `host` starts.
+    unsafe { system_envs::export(&loaded.system_envs, &hosting.workers(), None) };
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
+        check_tracking_folders(&loaded.config)?;
+        estimate::admit(&loaded.config, hosted)?;
         launch(loaded.config, &LocalFiles, &notice)
     })
 }
 
 pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hosting) -> Result<()> {
-    let mut changes = parse_overrides(&load_state(&parent)?.state, step, overrides)?;
+    let state = load_state(&parent)?.state;
+    let mut changes = parse_overrides(&state, step, overrides)?;
     let Some(serde_json::Value::String(target)) = changes.remove("output_dir") else {
         return Err(Failure::invalid("a fork needs a folder of its own: add output_dir=...").into());
     };
+    let setup = state.setup_at(step);
+    let config = setup.config.with_changes(&changes)?;
+    check_tracking_folders(&config)?;
+    estimate::admit_found(&config, &setup.inputs, Hosted::new(&hosting.workers()))?;
     let fork = Fork { parent, step, target: RunFolder(target.into()), changes };
     host(hosting, || fork.open(&LocalFiles, &notice))
 }
@@ -83,7 +100,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     );
     match ending.inspect_err(|_| notice(again.clone()))? {
         Ok(Ending::Finished) => summarize(&folder),
-        Ok(Ending::Stopped) => Ok(print(&format!("stopped: {again}"))?),
+        Ok(Ending::Stopped) => conclude(&load_state(&folder)?.state, &format!("stopped: {again}")),
         Err(signal) => {
             say(&format!("interrupted: {again}"));
             crate::exit(128 + signal)
@@ -121,7 +138,10 @@ async fn coordinate(
         }
         progress.clear();
     });
-    let store = DiskStore::new(writer, &state, |warning| say(&format!("warning: {warning}")))?;
+    let (head, warn) = (writer.head(), |warning| say(&format!("warning: {warning}")));
+    // Not through std's lock, which a reader that stalls would keep from an exit.
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let store = Tracked::new(DiskStore::new(writer, &state, warn)?, (&state, head), stdout, warn)?;
     let coordinating =
         tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
     let abort = coordinating.abort_handle();
@@ -155,9 +175,15 @@ fn summarize(folder: &RunFolder) -> Result<()> {
     let (folded, history) = History::read(folder)?;
     let (state, _) = folded.whole()?;
     let validations = before_and_after(&history.validations);
-    Ok(print(&format!(
-        "{validations}finished {} steps; weights_digest {}",
-        state.steps_done(),
-        state.head().digest
-    ))?)
+    let (steps, digest) = (state.steps_done(), state.head().digest);
+    conclude(&state, &format!("{validations}finished {steps} steps; weights_digest {digest}"))
+}
+
+/// Where metrics go to stdout, nothing else does.
+fn conclude(state: &State, text: &str) -> Result<()> {
+    match state.setup_at(state.next_step()).config.track_with {
+        reroll_config::Tracker::Stdout => say(text),
+        _ => print(text)?,
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod download;
+mod peek;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::folder::{
 use crate::{Error, Result};
 use cache::{RepoCache, Snapshot};
 use client::Client;
+pub use peek::peek_model;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -1,0 +1,93 @@
+//! The built-in engine's peak memory, with every prompt and response as long as it may be.
+//!
+//! Byte counts are floats here, since the product of several valid settings can pass 2^64.
+
+use super::{Hosted, has_critic};
+use reroll_config::{Config, Dtype, Sampling};
+use reroll_model::{Architecture, Precision, Sizes};
+use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
+use std::path::Path;
+
+/// libtorch's code, a tokenizer and the log.
+const BASE_BYTES: f64 = 300e6;
+const F32_BYTES: f64 = 4.0;
+/// The output head works on this many tokens at a time.
+const HEAD_TOKENS: f64 = 512.0;
+
+pub struct Models {
+    policy: Architecture,
+    reference: Architecture,
+}
+
+impl Models {
+    pub fn read(policy: &Path, reference: Option<&Path>) -> Result<Self, String> {
+        let read = |folder| Architecture::read(folder).map_err(|error| error.to_string());
+        Ok(Self { policy: read(policy)?, reference: read(reference.unwrap_or(policy))? })
+    }
+
+    /// The weights and AdamW's two moments, the same for a critic, and the earlier policies.
+    pub fn checkpoint_bytes(&self, config: &Config) -> f64 {
+        let arrays = 3 * (1 + u64::from(has_critic(config))) + config.staleness();
+        self.policy.parameter_count() as f64 * F32_BYTES * arrays as f64
+    }
+
+    pub fn peak_bytes(&self, config: &Config, hosted: Hosted) -> f64 {
+        let trained = sizes(&self.policy, config.actor_train.model_args.dtype);
+        let sampled = sizes(&self.policy, config.actor_infer.model_args.dtype);
+        let (mut held, mut training, mut generating) = (BASE_BYTES, 0.0, 0.0);
+        if hosted.trainer {
+            // Besides its weights, a trained model has gradients and two moments.
+            let array = trained.parameters as f64 * F32_BYTES;
+            held +=
+                (trained.weights as f64 + 3.0 * array) * if has_critic(config) { 2.0 } else { 1.0 };
+            held += config.staleness() as f64 * trained.weights as f64;
+            if config.reference_model().is_some() {
+                held += sizes(&self.reference, config.reference.model_args.dtype).weights as f64;
+            }
+            // An update writes new weights beside the old, once the activations are gone.
+            training = training_pass(config, &trained).max(array);
+        }
+        if hosted.rollout {
+            // It reads the initial policy by itself, and holds a policy until it needs the next.
+            held += sampled.weights as f64;
+            generating = generation(config, &sampled, &config.sampling(), config.prompt_length);
+            if !config.validation.data_args.file_name.is_empty() {
+                let (sampling, prompt) = (config.val_sampling(), config.val_prompt_length());
+                generating = generating.max(generation(config, &sampled, &sampling, prompt));
+            }
+        }
+        let take_turns = config.staleness() == 0;
+        held + if take_turns { f64::max(training, generating) } else { training + generating }
+    }
+}
+
+fn sizes(architecture: &Architecture, dtype: Dtype) -> Sizes {
+    architecture.sizes(Precision::choose(dtype == Dtype::Bf16))
+}
+
+/// One micro-batch, forward and backward.
+fn training_pass(config: &Config, sizes: &Sizes) -> f64 {
+    let budget = match config.actor_train.max_tokens_per_microbatch_in_train {
+        0 => DEFAULT_MICROBATCH_TOKENS,
+        tokens => tokens,
+    };
+    let row = config.sequence_length() as f64;
+    let tokens = (config.rows_per_update() as f64 * row).min(budget as f64).max(row);
+    let (logits, layer) = (sizes.logits_per_token as f64, sizes.layer_per_token as f64);
+    let kept = tokens * (sizes.activations_per_token as f64 + logits);
+    let in_work = tokens * 2.0 * layer + tokens.min(HEAD_TOKENS) * 2.0 * logits;
+    kept.min(KEPT_ACTIVATION_BYTES_MAX as f64) + tokens * sizes.inputs_per_token as f64 + in_work
+}
+
+/// One task's caches, with the prompts' pass and the logits of its running responses.
+fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length: usize) -> f64 {
+    let (group, prompt) = (sampling.num_return_sequences as f64, prompt_length as f64);
+    let response = sampling.max_new_tokens as f64;
+    let groups = (config.rollout_task_size as f64 / group).floor().max(1.0);
+    let task = groups * (prompt + group * response);
+    let tokens = task.min(config.rollout_token_budget as f64).max(prompt + response);
+    let running = tokens / task * groups;
+    tokens * sizes.cache_per_token as f64
+        + running.ceil() * prompt * 2.0 * sizes.layer_per_token as f64
+        + running * group * 2.0 * sizes.logits_per_token as f64
+}

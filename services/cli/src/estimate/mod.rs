@@ -1,0 +1,152 @@
+//! What a run will need of memory and disk, and the refusal of one that cannot fit.
+
+#[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
+mod engine;
+mod machine;
+mod remedies;
+
+use crate::args::WorkerKind;
+use engine::Models;
+use reroll_config::{AdvEstimator, Config};
+use reroll_protocol::{Failure, Inputs};
+
+const GIB: f64 = (1u64 << 30) as f64;
+/// A response token's id, log-prob and text, as they are encoded.
+const RESPONSE_TOKEN_BYTES: f64 = 13.0;
+/// A prompt token's id and text, and its share of the row's columns.
+const PROMPT_TOKEN_BYTES: f64 = 12.0;
+const ENCODED_F32_BYTES: f64 = 5.0;
+
+/// The services of one process that hold a model.
+#[derive(Clone, Copy)]
+pub struct Hosted {
+    trainer: bool,
+    rollout: bool,
+}
+
+impl Hosted {
+    const ALL: Self = Self { trainer: true, rollout: true };
+
+    pub fn new(kinds: &[WorkerKind]) -> Self {
+        let hosts = |kind| kinds.contains(&kind);
+        Self { trainer: hosts(WorkerKind::Trainer), rollout: hosts(WorkerKind::Rollout) }
+    }
+}
+
+/// The inner error says why there is no estimate. An unknown reference counts as the policy does.
+fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, String>, Failure> {
+    let find = |name| reroll_text::peek_model(name, may_download);
+    let Some(policy) = find(config.policy_model())? else {
+        let name = config.policy_model();
+        return Ok(Err(format!("{name} is neither a model folder nor in the hub cache")));
+    };
+    let reference = config.reference_model().map(find).transpose()?.flatten();
+    Ok(Models::read(&policy, reference.as_deref()))
+}
+
+/// Refuses a run that is estimated to outgrow this process's memory. It may download a model's
+/// `config.json`, and leaves a model that is missing or unsupported for the launch to name.
+pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
+    if !hosted.trainer && !hosted.rollout {
+        return Ok(());
+    }
+    refuse_misfit(find_models(config, true)?, config, hosted)
+}
+
+/// As [`admit`], for a run whose models have been found.
+pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(), Failure> {
+    let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
+    refuse_misfit(Models::read(&inputs.model.folder, reference), config, hosted)
+}
+
+fn refuse_misfit(
+    models: Result<Models, String>,
+    config: &Config,
+    hosted: Hosted,
+) -> Result<(), Failure> {
+    let misfit = models.ok().and_then(|models| misfit(&models, config, hosted));
+    misfit.map_or(Ok(()), |message| Err(Failure::invalid(message)))
+}
+
+fn misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<String> {
+    let (limit, whose) = memory_limit(config)?;
+    let peak = models.peak_bytes(config, hosted);
+    if peak <= limit {
+        return None;
+    }
+    let advice = match remedies::find(config, |tried| models.peak_bytes(tried, hosted) <= limit) {
+        Some(overrides) => format!("these overrides would fit: {}", overrides.join(" ")),
+        None => "no setting makes up for that: only a smaller model would fit".to_owned(),
+    };
+    Some(format!(
+        "the built-in engine needs about {} of memory for {}, and {whose} {}\n{advice}\n\
+         to overrule this estimate, set memory_limit_gib={}",
+        size(peak),
+        config.policy_model(),
+        size(limit),
+        (peak / GIB).ceil(),
+    ))
+}
+
+/// In bytes, with the words that lead up to it.
+fn memory_limit(config: &Config) -> Option<(f64, &'static str)> {
+    let stated = config.memory_limit_gib.map(|gib| (gib * GIB, "memory_limit_gib allows"));
+    stated.or_else(|| machine::memory().map(|(bytes, whose)| (bytes as f64, whose)))
+}
+
+/// What `check` shows.
+pub struct Report {
+    /// Each a label and its text.
+    pub rows: Vec<(&'static str, String)>,
+    /// Why `run` would refuse the config on this machine.
+    pub misfit: Option<String>,
+}
+
+/// For a run in one process. It downloads nothing.
+pub fn report(config: &Config) -> Report {
+    let blobs = ("blobs", format!("up to {}", size(blob_bytes(config))));
+    let models = match find_models(config, false).unwrap_or_else(|failure| Err(failure.message)) {
+        Ok(models) => models,
+        Err(why) => {
+            let memory = ("memory", format!("not estimated, nor are checkpoints: {why}"));
+            return Report { rows: vec![memory, blobs], misfit: None };
+        }
+    };
+    let mut memory = format!("about {} at the peak", size(models.peak_bytes(config, Hosted::ALL)));
+    memory.extend(memory_limit(config).map(|(limit, whose)| format!("; {whose} {}", size(limit))));
+    let saved = config.max_steps.div_ceil(config.save_steps);
+    let kept = match config.max_ckpt_to_keep {
+        0 => saved,
+        most => saved.min(most as u64),
+    };
+    let each = models.checkpoint_bytes(config);
+    let checkpoints = format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each));
+    Report {
+        rows: vec![("memory", memory), ("checkpoints", checkpoints), blobs],
+        misfit: misfit(&models, config, Hosted::ALL),
+    }
+}
+
+fn has_critic(config: &Config) -> bool {
+    config.adv_estimator == AdvEstimator::Gae
+}
+
+/// Of the training steps, if every prompt and response is as long as it may be.
+fn blob_bytes(config: &Config) -> f64 {
+    let advantages_vary = has_critic(config) || config.add_token_level_kl || config.gamma != 1.0;
+    let columns = [config.reference_model().is_some(), advantages_vary, has_critic(config)];
+    let columns = columns.into_iter().filter(|&stored| stored).count() as f64;
+    let response_tokens = config.rows_per_step() as f64 * config.max_new_tokens() as f64;
+    // A prompt is stored when it is sampled, and again with its responses.
+    let prompt_tokens = 2.0 * config.rollout_batch_size as f64 * config.prompt_length as f64;
+    let step = response_tokens * (RESPONSE_TOKEN_BYTES + columns * ENCODED_F32_BYTES)
+        + prompt_tokens * PROMPT_TOKEN_BYTES;
+    step * config.max_steps as f64
+}
+
+fn size(bytes: f64) -> String {
+    let units = [("TiB", GIB * 1024.0), ("GiB", GIB), ("MiB", GIB / 1024.0)];
+    let (name, unit) =
+        units.into_iter().find(|&(_, unit)| bytes >= unit).unwrap_or(("KiB", 1024.0));
+    format!("{:.1} {name}", bytes / unit)
+}

@@ -1,0 +1,194 @@
+//! What a run writes for other tools: TensorBoard's file, lines on stdout and rollout dumps.
+//!
+//! All are derived from the log, on a thread of their own. Each launch first brings the files up to
+//! the log's end, so a kill or a fork leaves no gap or repeat in them.
+
+mod dumps;
+mod event_file;
+mod files;
+mod points;
+
+pub use files::check_tracking_folders;
+
+use crate::{State, Store};
+use anyhow::Result;
+use async_trait::async_trait;
+use files::{Files, Places};
+use points::{Lines, Points};
+use reroll_config::{Config, Tracker};
+use reroll_journal::Head;
+use reroll_protocol::{Digest, Record, RunFolder};
+use std::io::Write;
+use std::time::{Duration, Instant};
+use std::{sync::mpsc, thread};
+use tokio::sync::oneshot;
+
+/// Catching up after a failure reads the whole log, so it is not tried at every step.
+const RETRY_PERIOD: Duration = Duration::from_secs(60);
+
+/// A store that also tracks what is appended to it.
+pub struct Tracked<S> {
+    store: S,
+    /// The receiver resolves when the thread has ended.
+    running: Option<(mpsc::Sender<Record>, oneshot::Receiver<()>)>,
+}
+
+impl<S: Store> Tracked<S> {
+    /// `state` is the fold of the log up to `head`. `warn` hears of what could not be written.
+    pub fn new(
+        store: S,
+        (state, head): (&State, Head),
+        stdout: impl Write + Send + 'static,
+        warn: impl Fn(String) + Send + 'static,
+    ) -> Result<Self> {
+        let (records, inbox) = mpsc::channel();
+        let (done, ended) = oneshot::channel();
+        let follower = Follower {
+            folder: store.folder().clone(),
+            state: state.clone(),
+            events: head.events,
+            places: Places::of(state, store.folder()),
+            files: None,
+            failed: None,
+            points: Points::default(),
+            lines: Lines::default(),
+            stdout: Some(Box::new(stdout)),
+            warn: Box::new(warn),
+        };
+        thread::Builder::new().name("tracking".to_owned()).spawn(move || {
+            follower.run(inbox);
+            let _ = done.send(());
+        })?;
+        Ok(Self { store, running: Some((records, ended)) })
+    }
+}
+
+#[async_trait]
+impl<S: Store> Store for Tracked<S> {
+    fn folder(&self) -> &RunFolder {
+        self.store.folder()
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.store.now_ms()
+    }
+
+    async fn append(&mut self, records: &[Record], state: &State) -> Result<()> {
+        self.store.append(records, state).await?;
+        if let Some((follower, _)) = &self.running {
+            let _ = records.iter().try_for_each(|record| follower.send(record.clone()).ok());
+        }
+        Ok(())
+    }
+
+    async fn put_blob(&mut self, bytes: Vec<u8>) -> Result<Digest> {
+        self.store.put_blob(bytes).await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        if let Some((records, ended)) = self.running.take() {
+            drop(records);
+            let _ = ended.await;
+        }
+        self.store.close().await
+    }
+}
+
+/// A change of where to track holds at once, and for the whole run, whichever step it names.
+fn newest_config(state: &State) -> &Config {
+    &state.setup_at(state.next_step()).config
+}
+
+struct Follower {
+    folder: RunFolder,
+    /// The fold of the log's first `events` records. The log itself may be further.
+    state: State,
+    events: u64,
+    places: Places,
+    /// `None` while they are behind.
+    files: Option<Files>,
+    failed: Option<Instant>,
+    points: Points,
+    lines: Lines,
+    /// `None` once it has failed.
+    stdout: Option<Box<dyn Write + Send>>,
+    warn: Box<dyn Fn(String) + Send>,
+}
+
+impl Follower {
+    fn run(mut self, inbox: mpsc::Receiver<Record>) {
+        self.catch_up();
+        for record in inbox {
+            if let Err(error) = self.follow(&record) {
+                return (self.warn)(format!("tracking has stopped: {error:#}"));
+            }
+        }
+        if self.failed.is_some() {
+            self.catch_up();
+        }
+    }
+
+    fn follow(&mut self, record: &Record) -> Result<()> {
+        let point = self.points.absorb(record);
+        if let Some(files) = &mut self.files {
+            files.add(&self.state, record, point.as_ref());
+        }
+        self.note_failures();
+        self.state.apply(record)?;
+        self.events += 1;
+        for line in self.lines.due(point, &self.state) {
+            self.print(&line);
+        }
+        let places = Places::of(&self.state, &self.folder);
+        if places != self.places || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
+            self.places = places;
+            self.catch_up();
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self) {
+        let mut files = Files::open(&self.places, &self.folder);
+        let (mut points, mut lines, mut left) = (Points::default(), Lines::default(), self.events);
+        let read = crate::read_log(&self.folder, |state, record| {
+            if left > 0 {
+                left -= 1;
+                let point = points.absorb(record);
+                if let Some(state) = state {
+                    files.add(state, record, point.as_ref());
+                    // An earlier launch has printed these, but a validation may still await its step.
+                    lines.due(point, state);
+                }
+            }
+            Ok(())
+        });
+        (self.files, self.failed) = (None, None);
+        match read.and_then(|folded| if left > 0 { folded.whole().map(drop) } else { Ok(()) }) {
+            Ok(()) => {
+                files.caught_up();
+                (self.files, self.points, self.lines) = (Some(files), points, lines);
+                self.note_failures();
+            }
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn note_failures(&mut self) {
+        let failures = self.files.as_mut().map(Files::take_failures).unwrap_or_default();
+        failures.iter().for_each(|error| self.fail(error));
+    }
+
+    fn fail(&mut self, error: &anyhow::Error) {
+        (self.warn)(format!("{error:#}; the log has it all, and a later attempt fills the gap"));
+        self.failed = Some(Instant::now());
+    }
+
+    fn print(&mut self, line: &str) {
+        if newest_config(&self.state).track_with == Tracker::Stdout
+            && let Some(Err(error)) = self.stdout.as_mut().map(|out| out.write_all(line.as_bytes()))
+        {
+            self.stdout = None;
+            (self.warn)(format!("cannot print metrics: {error}; `reroll status --json` has them"));
+        }
+    }
+}
