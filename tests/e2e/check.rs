@@ -52,7 +52,7 @@ fn a_run_that_cannot_fit_is_refused_with_overrides_that_do() {
     run.launch(&advised).wait().says(2, "safetensors");
 
     let run = Run::new(&[]);
-    let model = model_of_width(run.dir.path(), 1 << 17, 100);
+    let model = model_of_width(run.dir.path(), 1 << 14, 1000);
     check(&[&model]).says(0, "`run` will refuse this: the built-in engine needs");
     run.launch(&[&model]).wait().says(2, "only a smaller model");
     run.launch(&[&model, "memory_limit_gib=1e9"]).wait().says(2, "safetensors");

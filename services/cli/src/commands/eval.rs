@@ -1,6 +1,6 @@
 use super::{load_runnable, parse_overrides};
 use crate::terminal::{notice, one_line, print, print_json};
-use crate::{engine::Engine, preflight::LocalFiles};
+use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use anyhow::Result;
 use indicatif::ProgressBar;
 use reroll_algorithms::Estimate;
@@ -12,6 +12,14 @@ use reroll_sampler::SamplerService;
 use std::{io, path::PathBuf};
 
 pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: bool) -> Result<()> {
+    let folder = RunFolder(source);
+    let from_file = !holds_run(&folder) && step.is_none();
+    let loaded = from_file.then(|| load_runnable(&folder.0, overrides)).transpose()?;
+    if let Some(loaded) = &loaded {
+        let kinds = [WorkerKind::Rollout, WorkerKind::Reward];
+        // SAFETY: the first threads are those of the services below.
+        unsafe { system_envs::export(&loaded.system_envs, &kinds, None) };
+    }
     let engine = Engine::new(true);
     let (sampler, reward) =
         (Box::new(SamplerService::default()), Box::new(RewardService::default()));
@@ -30,21 +38,19 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         notify: &notice,
         progress: &shards_done,
     };
-    let folder = RunFolder(source);
-    let report = if holds_run(&folder) {
+    let report = if let Some(loaded) = loaded {
+        loaded.notices.into_iter().for_each(notice);
+        eval.of_config(loaded.config)
+    } else if holds_run(&folder) {
         let (state, step) = load_state(&folder)?.up_to(step)?;
         let changes = parse_overrides(&state, step, overrides)?;
         eval.of_run(state, &folder, step, &changes)
-    } else if step.is_some() {
+    } else {
         return Err(Failure::invalid(format!(
             "--step needs a run, and {} holds none",
             folder.0.display()
         ))
         .into());
-    } else {
-        let loaded = load_runnable(&folder.0, overrides)?;
-        loaded.notices.into_iter().for_each(notice);
-        eval.of_config(loaded.config)
     };
     bar.finish_and_clear();
     Ok(if json { print_json(&mut io::stdout(), &report?) } else { print(&describe(&report?)) }?)

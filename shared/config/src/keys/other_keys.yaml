@@ -161,7 +161,7 @@ groups:
   - notice: the built-in trackers do not read them
     keys: {"tracker_kwargs.*": any}
 
-  - unstored: &launchers "`reroll run FILE` and `reroll serve --config FILE`"
+  - unstored: &launchers "`run FILE`, `eval FILE` and `serve --config FILE`"
     keys: {system_envs: texts}
   - unstored: *launchers
     under: [actor_train, actor_infer, reference, critic, "rewards.*"]
