@@ -6,6 +6,7 @@ mod bad_input;
 mod chaos;
 mod check;
 mod cluster;
+mod critic;
 mod damage;
 mod dynamic_sampling;
 mod eval;

@@ -6,7 +6,7 @@ use crate::{malformed, read_group};
 use reroll_algorithms::{Grade, Scored, domain_advantages};
 use reroll_config::Config;
 use reroll_protocol::{Batch, BatchGroup, Carry, Event, Failure, Group, Job, LogProbs};
-use reroll_protocol::{ScoredGroup, Step};
+use reroll_protocol::{CriticTargets, Digest, ScoredGroup, Step};
 use std::collections::BTreeSet;
 
 pub fn build(
@@ -31,10 +31,14 @@ pub fn build(
             responses.push(scored_responses(job, scored, &group)?);
         }
         let result = domain_advantages(config, domain, responses, &mut carry)?;
-        let mut rows = result.rows.into_iter();
+        let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
         for (position, scored) in members() {
-            batch.groups[position].rows = rows.by_ref().take(scored.verdicts.len()).collect();
-            batch.groups[position].rows.iter_mut().for_each(|row| row.kept &= !scored.rejected);
+            let (entry, size) = (&mut batch.groups[position], scored.verdicts.len());
+            entry.rows = rows.by_ref().take(size).collect();
+            entry.critic = scored.values.map(|values| CriticTargets {
+                values,
+                returns: returns.by_ref().take(size).collect(),
+            });
         }
         tally.add_summaries(&result.summaries);
         whole_step.merge(&tally);
@@ -54,7 +58,12 @@ pub fn build(
 }
 
 fn without_rows(scored: &ScoredGroup) -> BatchGroup {
-    BatchGroup { group: scored.group.blob, reference: scored.reference, rows: Vec::new() }
+    BatchGroup {
+        group: scored.group.blob,
+        reference: scored.reference,
+        rows: Vec::new(),
+        critic: None,
+    }
 }
 
 /// The domains that have groups, in quota order. A replay's overrides may leave some of them
@@ -81,10 +90,19 @@ fn scored_responses(
     if !lengths().eq(group.responses.iter().map(|response| response.log_probs.len())) {
         return Err(malformed(job, scored, "has sampler log-probs that do not match its tokens"));
     }
-    let reference = scored.reference.map(|digest| job.get::<LogProbs>(digest)).transpose()?;
-    if reference.as_ref().is_some_and(|lists| !lengths().eq(lists.0.iter().map(Vec::len))) {
-        return Err(malformed(job, scored, "has reference log-probs that do not match its tokens"));
-    }
+    let per_token = |blob: Option<Digest>, what: &str| {
+        let lists = blob.map(|digest| job.get::<LogProbs>(digest)).transpose()?;
+        if lists.as_ref().is_some_and(|lists| !lengths().eq(lists.0.iter().map(Vec::len))) {
+            return Err(malformed(
+                job,
+                scored,
+                &format!("has {what} that do not match its tokens"),
+            ));
+        }
+        Ok(lists)
+    };
+    let reference = per_token(scored.reference, "reference log-probs")?;
+    let values = per_token(scored.values, "critic's values")?;
     let responses = group.responses.iter().zip(&scored.verdicts).enumerate();
     let responses = responses.map(|(index, (response, verdict))| Scored {
         tokens: response.ids.len(),
@@ -93,7 +111,8 @@ fn scored_responses(
             let pairs = response.log_probs.iter().zip(&lists.0[index]);
             pairs.map(|(sampler, reference)| sampler - reference).collect()
         }),
-        values: None,
+        values: values.as_ref().map(|lists| lists.0[index].clone()),
+        rejected: scored.rejected,
     });
     Ok(responses.collect())
 }

@@ -160,6 +160,31 @@ fn the_carry_passes_through_domains_in_quota_order_and_on_to_the_next_step() {
 }
 
 #[test]
+fn a_rejected_group_is_masked_before_whitening_and_the_metrics() {
+    let mut bench = Bench::new(json!({"adv_estimator": "grpo", "whiten_advantages": true}));
+    bench.add(prompt("math", ""), &[1.0, 0.0].map(Some));
+    let (alone, _, metrics_alone) = bench.step(Carry::default()).unwrap();
+    bench.add(prompt("math", ""), &[0.0, 0.0, 1.0].map(Some)).rejected = true;
+    let (batch, _, metrics) = bench.step(Carry::default()).unwrap();
+    assert_eq!(batch.groups[0], alone.groups[0]);
+    assert!(batch.groups[1].rows.iter().all(|row| !row.kept && row.advantages.mean() == 0.0));
+    assert_eq!(metrics["critic/advantages/max"], metrics_alone["critic/advantages/max"]);
+    assert_eq!(metrics["math/actor/final_mask_ratio"], 0.4);
+}
+
+#[test]
+fn gae_gives_the_critic_its_returns() {
+    let mut bench = Bench::new(json!({"adv_estimator": "gae", "lambd": 0.5}));
+    let values = bench.reference(vec![vec![0.5], vec![0.25, 0.5]]);
+    bench.add(prompt("math", ""), &[None, Some(1.0)]).values = values;
+    let (batch, _, metrics) = bench.step(Carry::default()).unwrap();
+    assert_eq!(batch.groups[0].rows[1].advantages, Advantages::Uniform(0.5));
+    let returns = vec![vec![], vec![0.75, 1.0]];
+    assert_eq!(batch.groups[0].critic, values.map(|values| CriticTargets { values, returns }));
+    assert_eq!((metrics["critic/values/mean"], metrics["critic/returns/max"]), (0.375, 1.0));
+}
+
+#[test]
 fn inputs_that_do_not_line_up_are_refused_by_group() {
     let mut bench = Bench::new(json!({"adv_estimator": "grpo", "add_token_level_kl": true}));
     let refusal = |bench: &Bench| bench.step(Carry::default()).unwrap_err().message;

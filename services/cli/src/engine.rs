@@ -5,7 +5,7 @@ use anyhow::Result;
 use reroll_config::{Config, Dtype};
 use reroll_journal::FileBlobs;
 use reroll_model::{Architecture, WeightStore};
-use reroll_protocol::{Assignment, Digest, Failure, Job};
+use reroll_protocol::{Assignment, Digest, Failure, Job, ModelSource};
 use reroll_rollout::RolloutService;
 use reroll_trainer::TrainerService;
 use std::{path::Path, sync::atomic::AtomicBool};
@@ -37,6 +37,14 @@ impl Engine {
 
 pub fn check_architecture(folder: &Path) -> Result<(), String> {
     Architecture::read(folder).map(drop).map_err(|error| error.to_string())
+}
+
+pub fn check_critic_architecture(folder: &Path) -> Result<(), String> {
+    Architecture::read_critic(folder).map(drop).map_err(|error| error.to_string())
+}
+
+pub fn check_critic(critic: &ModelSource, policy: &ModelSource) -> Result<(), Failure> {
+    Ok(reroll_model::check_critic(&critic.folder, &policy.folder)?)
 }
 
 pub fn compute_notice(config: &Config) -> Option<String> {

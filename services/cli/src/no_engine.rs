@@ -3,7 +3,7 @@
 use crate::workers::Build;
 use anyhow::Result;
 use reroll_config::Config;
-use reroll_protocol::{Assignment, Digest, Failure};
+use reroll_protocol::{Assignment, Digest, Failure, ModelSource};
 use std::path::Path;
 
 pub struct Engine;
@@ -35,6 +35,14 @@ impl Engine {
 
 /// The model workers check it instead.
 pub fn check_architecture(_folder: &Path) -> Result<(), String> {
+    Ok(())
+}
+
+pub fn check_critic_architecture(_folder: &Path) -> Result<(), String> {
+    Ok(())
+}
+
+pub fn check_critic(_critic: &ModelSource, _policy: &ModelSource) -> Result<(), Failure> {
     Ok(())
 }
 

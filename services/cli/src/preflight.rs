@@ -23,6 +23,18 @@ fn find_reference<'a>(
     same.map_or_else(|| find_model(name), Ok).map(Some)
 }
 
+fn find_critic(config: &Config, policy: &ModelSource) -> Result<Option<ModelSource>, Failure> {
+    let Some(name) = config.critic_model() else { return Ok(None) };
+    let found = if name == policy.name {
+        policy.clone()
+    } else {
+        reroll_text::resolve_model_with(name, engine::check_critic_architecture)?;
+        reroll_text::model_source(name)?
+    };
+    engine::check_critic(&found, policy)?;
+    Ok(Some(found))
+}
+
 impl Preflight for LocalFiles {
     fn resolve(&self, config: &Config) -> Result<Inputs> {
         // Data first: a mistyped path should not cost a download.
@@ -32,6 +44,7 @@ impl Preflight for LocalFiles {
         let model = find_model(config.policy_model())?;
         Ok(Inputs {
             reference: find_reference(config, [&model])?,
+            critic: find_critic(config, &model)?,
             model,
             train,
             validation,

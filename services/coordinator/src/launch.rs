@@ -121,9 +121,13 @@ pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Recor
 /// Resumes a run under the settings and files that its log names.
 pub fn continue_run(folder: &RunFolder) -> Result<Opened> {
     let run = Opened::existing(folder)?;
-    let Inputs { model, reference, train, validation, templates } =
+    let Inputs { model, reference, critic, train, validation, templates } =
         &run.state.setup_at(run.state.next_step()).inputs;
-    [model].into_iter().chain(reference).try_for_each(|model| model.verify(|_| true))?;
+    [model]
+        .into_iter()
+        .chain(reference)
+        .chain(critic)
+        .try_for_each(|model| model.verify(|_| true))?;
     train.iter().chain(validation).chain(templates.values()).try_for_each(FileSource::verify)?;
     run.lift_stop()
 }
@@ -202,7 +206,7 @@ fn relaunch(
 
 /// Files may move, but not change.
 fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
-    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 5] {
+    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 6] {
         let model = |model: &ModelSource| {
             Vec::from_iter(
                 model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
@@ -212,6 +216,7 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
         [
             model(&inputs.model),
             inputs.reference.iter().flat_map(model).collect(),
+            inputs.critic.iter().flat_map(model).collect(),
             inputs.train.iter().map(file).collect(),
             inputs.validation.iter().map(file).collect(),
             inputs.templates.values().map(file).collect(),

@@ -6,12 +6,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use reroll_model::{AdamW, Architecture, Durability, Weights};
-use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind, Policy, RunFolder};
+use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
+use reroll_protocol::{ModelSource, Policy, RunFolder};
 
+use crate::critic::CriticState;
 use crate::state::State;
 
 const WEIGHTS_FILE: &str = "model.safetensors";
 const OPTIMIZER_FILE: &str = "optimizer.safetensors";
+const CRITIC_FILE: &str = "critic.safetensors";
+const CRITIC_OPTIMIZER_FILE: &str = "critic-optimizer.safetensors";
 
 fn file_name(policy: Policy, current: Policy) -> String {
     if policy == current {
@@ -42,6 +46,11 @@ pub fn save(state: &State, run: &RunFolder) -> Result<Checkpoint, Failure> {
         let name = file_name(*policy, current);
         weights.save(&draft.path().join(&name), Durability::Synced)?;
         names.push(name);
+    }
+    if let Some(critic) = &state.critic {
+        critic.weights.save(&draft.path().join(CRITIC_FILE), Durability::Synced)?;
+        critic.optimizer.save(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Synced)?;
+        names.extend([CRITIC_FILE, CRITIC_OPTIMIZER_FILE].map(String::from));
     }
     let digests = reroll_model::parallel_map(names.into_iter(), |name| {
         Digest::of_file(&draft.path().join(&name)).map(|digest| (name, digest))
@@ -95,7 +104,6 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
     let architecture = Architecture::read_source(&assignment.inputs().model)?;
     let folder = assignment.folder.checkpoint(checkpoint.policy);
     verify(&folder, &checkpoint.files)?;
-    let damaged = |error: reroll_model::Error| error.damage(FailureKind::CheckpointDamaged);
     let mut policies = Vec::new();
     for &policy in checkpoint.earlier.iter().chain([&checkpoint.policy]) {
         let path = folder.join(file_name(policy, checkpoint.policy));
@@ -103,5 +111,20 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
             .push((policy, Weights::load(&path, &architecture, policy.digest).map_err(damaged)?));
     }
     let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &policies[0].1).map_err(damaged)?;
-    State::new(policies, optimizer, checkpoint.optimizer_step)
+    let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));
+    State::new(policies, optimizer, checkpoint.optimizer_step, critic.transpose()?)
+}
+
+/// The folder's files must have been verified.
+fn load_critic(source: &ModelSource, folder: &Path) -> Result<CriticState, Failure> {
+    source.verify(|name| name == "config.json")?;
+    let architecture = Architecture::read_critic(&source.folder)?;
+    let weights =
+        Weights::load_verified(&folder.join(CRITIC_FILE), &architecture).map_err(damaged)?;
+    let optimizer = AdamW::load(&folder.join(CRITIC_OPTIMIZER_FILE), &weights).map_err(damaged)?;
+    Ok(CriticState { weights, optimizer })
+}
+
+fn damaged(error: reroll_model::Error) -> Failure {
+    error.damage(FailureKind::CheckpointDamaged)
 }

@@ -1,6 +1,8 @@
-//! Batches to new weights, with the built-in engine; also the reference model's forward pass.
+//! Batches to new weights, with the built-in engine; also the reference's log-probs and the
+//! critic's values.
 
 mod checkpoint;
+mod critic;
 mod microbatch;
 mod state;
 mod step;
@@ -11,13 +13,13 @@ use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage
 use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
 
 pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
+pub use crate::microbatch::KEPT_ACTIVATION_BYTES_MAX;
 use crate::state::State;
-pub use crate::step::KEPT_ACTIVATION_BYTES_MAX;
 
 /// Each one holds several copies of a model.
 const CACHED_RUNS_MAX: usize = 2;
 
-/// Serves train, log-probs, publish and checkpoint tasks.
+/// Serves train, log-probs, values, publish and checkpoint tasks.
 pub struct TrainerService {
     store: WeightStore,
     /// The most recently served comes last.
@@ -74,6 +76,18 @@ impl RunCache {
                     role: reroll_protocol::Role::Reference,
                     blobs,
                 }])
+            }
+            Task::Values { step, shard, groups, lineage } => {
+                let state = self.reach_head(job, lineage)?;
+                let state = self.state.insert(state);
+                let critic = state.critic.as_ref();
+                let critic = critic.ok_or_else(|| Failure::fatal("the run has no critic"))?;
+                let blobs = per_token_blobs(job, groups, |rows| {
+                    critic.values(assignment.config(), rows, || job.check_cancelled())
+                })?;
+                let (step, shard, role) = (*step, *shard, reroll_protocol::Role::Critic);
+                let computed = Event::LogProbsComputed { step, shard, role, blobs };
+                Ok(state.rebased(lineage).into_iter().chain([computed]).collect())
             }
             Task::Train { step, lineage, batch } => {
                 let events = self.train(job, *step, lineage, *batch)?;
@@ -170,17 +184,24 @@ impl RunCache {
         };
         self.reference = Some((source.digest(), weights.clone()));
         let model = model(weights, config.reference.model_args.dtype);
-
-        let groups: Vec<Group> =
-            groups.iter().map(|&blob| job.get(blob)).collect::<Result<_, _>>()?;
-        let rows: Vec<_> = groups.iter().flat_map(rows).collect();
-        let mut log_probs =
-            microbatch::log_probs(&model, config, &rows, || job.check_cancelled())?.into_iter();
-        let put = |group: &Group| {
-            job.put(&LogProbs(log_probs.by_ref().take(group.responses.len()).collect()))
-        };
-        groups.iter().map(put).collect()
+        per_token_blobs(job, groups, |rows| {
+            microbatch::log_probs(&model, config, rows, || job.check_cancelled())
+        })
     }
+}
+
+/// Gives `compute` the rows of all these groups, and puts its lists in one blob for each group.
+fn per_token_blobs(
+    job: &Job<'_>,
+    groups: &[Digest],
+    compute: impl FnOnce(&[Row]) -> Result<Vec<Vec<f32>>, Failure>,
+) -> Result<Vec<Digest>, Failure> {
+    let groups: Vec<Group> = groups.iter().map(|&blob| job.get(blob)).collect::<Result<_, _>>()?;
+    let rows: Vec<_> = groups.iter().flat_map(rows).collect();
+    let mut lists = compute(&rows)?.into_iter();
+    let put =
+        |group: &Group| job.put(&LogProbs(lists.by_ref().take(group.responses.len()).collect()));
+    groups.iter().map(put).collect()
 }
 
 /// The weights at the head of the job's lineage, without writing to the run. They come from a
@@ -204,7 +225,11 @@ pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
 }
 
 fn model(weights: Weights, dtype: Dtype) -> Model {
-    Model { weights, precision: Precision::choose(dtype == Dtype::Bf16) }
+    Model { weights, precision: precision(dtype) }
+}
+
+fn precision(dtype: Dtype) -> Precision {
+    Precision::choose(dtype == Dtype::Bf16)
 }
 
 fn rows(group: &Group) -> impl Iterator<Item = Row<'_>> {

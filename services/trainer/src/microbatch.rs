@@ -9,6 +9,8 @@ use reroll_protocol::Failure;
 /// Enough rows to keep matrix products efficient. The split can change the last bits of a
 /// gradient, so it must never depend on the machine.
 pub const DEFAULT_TOKENS: usize = 2048;
+/// Activations beyond this are recomputed in the backward pass, which changes no result.
+pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
 /// it once, and a row beyond the budget runs alone.

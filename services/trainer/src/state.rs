@@ -6,6 +6,7 @@ use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedSt
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Step};
 
 use crate::checkpoint;
+use crate::critic::CriticState;
 use crate::step::{Learner, StepData};
 
 pub struct State {
@@ -13,6 +14,7 @@ pub struct State {
     pub policies: Vec<(Policy, Weights)>,
     pub optimizer: AdamW,
     pub optimizer_step: OptimizerStep,
+    pub critic: Option<CriticState>,
     /// All zero between steps, and kept to save allocating them.
     gradients: Gradients,
 }
@@ -22,9 +24,10 @@ impl State {
         policies: Vec<(Policy, Weights)>,
         optimizer: AdamW,
         optimizer_step: OptimizerStep,
+        critic: Option<CriticState>,
     ) -> Result<Self, Failure> {
         let gradients = Gradients::new(&policies[0].1)?;
-        Ok(Self { policies, optimizer, optimizer_step, gradients })
+        Ok(Self { policies, optimizer, optimizer_step, critic, gradients })
     }
 
     /// The lineage's checkpoint, or else the initial model.
@@ -34,7 +37,8 @@ impl State {
         }
         let weights = Weights::read_source(&assignment.inputs().model)?;
         let optimizer = AdamW::new(&weights)?;
-        Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0))
+        let critic = CriticState::initial(assignment.inputs())?;
+        Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0), critic)
     }
 
     pub fn policy(&self) -> Policy {
@@ -77,13 +81,17 @@ impl State {
         self.policies.retain(|(policy, _)| {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
+        let mut metrics = match &mut self.critic {
+            Some(critic) => critic.train(config, &data, step)?,
+            None => Metrics::new(),
+        };
         let mut learner = Learner {
             config,
             model,
             optimizer: &mut self.optimizer,
             gradients: &mut self.gradients,
         };
-        let metrics = learner.train(&data, step, &mut self.optimizer_step)?;
+        metrics.extend(learner.train(&data, step, &mut self.optimizer_step)?);
         let weights = learner.model.weights;
         self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
         Ok(metrics)

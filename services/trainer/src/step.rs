@@ -1,16 +1,14 @@
 //! One step of training: the updates that a logged batch gives.
 
 use reroll_algorithms::{self as algorithms, LossMetrics, Minibatch, RowIndex};
-use reroll_config::Config;
+use reroll_config::{Config, TrainingArgs};
 use reroll_model::{AdamW, AdamWSettings, Gradients, Model, Row, TokenValues};
 use reroll_protocol::{Batch, BatchRow, Digest, Failure, Group, Job, LogProbs, Metrics};
 use reroll_protocol::{OptimizerStep, Step};
 
-use crate::microbatch;
+use crate::microbatch::{self, KEPT_ACTIVATION_BYTES_MAX};
 
 const ADAM_EPSILON: f64 = 1e-8;
-/// Activations beyond this are recomputed in the backward pass, which changes no result.
-pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 /// A batch with the blobs that it names.
 pub struct StepData {
@@ -21,6 +19,8 @@ struct GroupData {
     group: Group,
     outcomes: Vec<BatchRow>,
     reference: Option<LogProbs>,
+    /// The critic's logged values, and its returns.
+    critic: Option<(LogProbs, Vec<Vec<f32>>)>,
 }
 
 impl StepData {
@@ -39,12 +39,37 @@ impl StepData {
                     "batch {batch} does not fit the responses in {group}"
                 )));
             }
-            groups.push(GroupData { group, outcomes: entry.rows, reference });
+            let critic = entry
+                .critic
+                .map(|targets| job.get(targets.values).map(|values| (values, targets.returns)));
+            groups.push(GroupData {
+                group,
+                outcomes: entry.rows,
+                reference,
+                critic: critic.transpose()?,
+            });
         }
         Ok(Self { groups })
     }
 
-    fn tokens(&self, at: RowIndex) -> Row<'_> {
+    pub fn group_sizes(&self) -> Vec<usize> {
+        self.groups.iter().map(|group| group.outcomes.len()).collect()
+    }
+
+    pub fn is_kept(&self, at: RowIndex) -> bool {
+        self.groups[at.group].outcomes[at.response].kept
+    }
+
+    pub fn values_and_returns(&self, at: RowIndex) -> Result<(&[f32], &[f32]), Failure> {
+        let lists = self.groups[at.group].critic.as_ref().and_then(|(values, returns)| {
+            Some((&values.0.get(at.response)?[..], &returns.get(at.response)?[..]))
+        });
+        lists.ok_or_else(|| {
+            Failure::fatal(format!("group {} of the batch has no targets for the critic", at.group))
+        })
+    }
+
+    pub fn tokens(&self, at: RowIndex) -> Row<'_> {
         let group = &self.groups[at.group].group;
         Row { prompt: &group.prompt.ids, response: &group.responses[at.response].ids }
     }
@@ -55,7 +80,7 @@ impl StepData {
         at: RowIndex,
         old: &'a Old,
     ) -> Result<algorithms::Row<'a>, Failure> {
-        let GroupData { group, outcomes, reference } = &self.groups[at.group];
+        let GroupData { group, outcomes, reference, .. } = &self.groups[at.group];
         let response = &group.responses[at.response];
         Ok(algorithms::Row {
             old_log_probs: match old {
@@ -95,10 +120,11 @@ impl Learner<'_> {
         optimizer_step: &mut OptimizerStep,
     ) -> Result<Metrics, Failure> {
         let (config, before) = (self.config, *optimizer_step);
-        let sizes: Vec<_> = data.groups.iter().map(|group| group.outcomes.len()).collect();
+        let sizes = data.group_sizes();
         // When the masks drop every row, momentum and decay alone must not move the weights.
         let any_kept = data.groups.iter().flat_map(|group| &group.outcomes).any(|row| row.kept);
-        let epochs = 0..if any_kept { config.ppo_epochs } else { 0 };
+        let epochs =
+            0..if any_kept && step.0 >= config.critic_warmup { config.ppo_epochs } else { 0 };
         let plan: Vec<_> = epochs
             .flat_map(|epoch| algorithms::minibatch_plan(config, step, epoch, &sizes))
             .collect();
@@ -174,16 +200,20 @@ impl Learner<'_> {
     /// Applies the gradient, and returns its norm before clipping.
     fn update(&mut self, learning_rate: f64) -> Result<f64, Failure> {
         let args = &self.config.actor_train.training_args;
-        let settings = AdamWSettings {
-            learning_rate,
-            beta1: args.adam_beta1,
-            beta2: args.adam_beta2,
-            epsilon: ADAM_EPSILON,
-            weight_decay: args.weight_decay,
-            max_grad_norm: self.config.max_grad_norm,
-        };
+        let settings = adamw_settings(self.config, args, learning_rate);
         let update = self.optimizer.step(&self.model.weights, self.gradients, &settings)?;
         self.model.weights = update.weights;
         Ok(update.grad_norm)
+    }
+}
+
+pub fn adamw_settings(config: &Config, args: &TrainingArgs, learning_rate: f64) -> AdamWSettings {
+    AdamWSettings {
+        learning_rate,
+        beta1: args.adam_beta1,
+        beta2: args.adam_beta2,
+        epsilon: ADAM_EPSILON,
+        weight_decay: args.weight_decay,
+        max_grad_norm: config.max_grad_norm,
     }
 }

@@ -4,8 +4,9 @@
 //! a fixed order, so equal inputs give equal bits.
 //!
 //! - Rewards to advantages: [`passes_query_filter`], [`domain_advantages`].
-//! - Advantages to gradients: [`minibatch_plan`], [`Minibatch`], [`critic_loss`].
+//! - Advantages to gradients: [`minibatch_plan`], [`Minibatch`].
 //! - The optimizer's rate: [`learning_rate`].
+//! - The same for the critic: [`critic_minibatch_plan`], [`critic_loss`], [`critic_learning_rate`].
 
 mod advantage;
 mod estimate;
@@ -21,7 +22,7 @@ mod stats;
 pub use advantage::{DomainAdvantages, Grade, Scored, domain_advantages};
 pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
-pub use plan::{RowIndex, minibatch_plan};
+pub use plan::{RowIndex, critic_minibatch_plan, minibatch_plan};
 pub use query_filter::passes_query_filter;
-pub use schedule::learning_rate;
+pub use schedule::{critic_learning_rate, learning_rate};
 pub use stats::Summary;

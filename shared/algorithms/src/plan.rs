@@ -22,7 +22,20 @@ pub fn minibatch_plan(
     epoch: usize,
     group_sizes: &[usize],
 ) -> Vec<Vec<RowIndex>> {
-    let epoch_key = [config.seed, step.0, epoch as u64].into_iter().fold(0, mix);
+    plan([config.seed, step.0, epoch as u64], config.rows_per_update(), group_sizes)
+}
+
+/// The mini-batches of the critic's one pass, in the order of the policy's first.
+pub fn critic_minibatch_plan(
+    config: &Config,
+    step: Step,
+    group_sizes: &[usize],
+) -> Vec<Vec<RowIndex>> {
+    plan([config.seed, step.0, 0], config.critic_rows_per_update(), group_sizes)
+}
+
+fn plan(keys: [u64; 3], rows_per_update: usize, group_sizes: &[usize]) -> Vec<Vec<RowIndex>> {
+    let epoch_key = keys.into_iter().fold(0, mix);
     let mut rows: Vec<RowIndex> = (group_sizes.iter().enumerate())
         .flat_map(|(group, &size)| (0..size).map(move |response| RowIndex { group, response }))
         .collect();
@@ -34,7 +47,7 @@ pub fn minibatch_plan(
         chunk.sort();
         chunk.to_vec()
     };
-    rows.chunks_mut(config.rows_per_update().max(1)).map(in_batch_order).collect()
+    rows.chunks_mut(rows_per_update.max(1)).map(in_batch_order).collect()
 }
 
 /// A SplitMix64 round. A replay needs the same plan from every later version, which no library's

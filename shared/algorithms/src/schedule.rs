@@ -1,6 +1,6 @@
 //! The learning rate of each optimizer update.
 
-use reroll_config::{Config, LrScheduler};
+use reroll_config::{Config, LrScheduler, TrainingArgs};
 use reroll_protocol::{OptimizerStep, Step};
 use std::f64::consts::PI;
 
@@ -13,10 +13,26 @@ const INVERSE_SQRT_TIME_SCALE: f64 = 10_000.0;
 /// The schedule ends after the updates already made plus those that `config` has left to make, so
 /// a change of `max_steps` or of a batch size recomputes it from the current step.
 pub fn learning_rate(config: &Config, step: Step, before: OptimizerStep, update: usize) -> f64 {
-    let args = &config.actor_train.training_args;
-    let peak = args.learning_rate;
+    let steps_left = config.max_steps.saturating_sub(step.0.max(config.critic_warmup)) as f64;
+    let left = steps_left * config.updates_per_step() as f64;
+    rate(&config.actor_train.training_args, before, left, update)
+}
+
+/// Like [`learning_rate`], with the critic's own settings and count of updates.
+pub fn critic_learning_rate(
+    config: &Config,
+    step: Step,
+    before: OptimizerStep,
+    update: usize,
+) -> f64 {
     let steps_left = config.max_steps.saturating_sub(step.0) as f64;
-    let length = before.0 as f64 + steps_left * config.updates_per_step() as f64;
+    let left = steps_left * config.critic_updates_per_step() as f64;
+    rate(&config.critic.training_args, before, left, update)
+}
+
+fn rate(args: &TrainingArgs, before: OptimizerStep, updates_left: f64, update: usize) -> f64 {
+    let peak = args.learning_rate;
+    let length = before.0 as f64 + updates_left;
     let position = before.0 as f64 + update as f64;
     let warmup = match args.warmup_steps {
         0 => (length * args.warmup_ratio).ceil(),
@@ -45,6 +61,19 @@ pub fn learning_rate(config: &Config, step: Step, before: OptimizerStep, update:
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_critic_has_its_own_schedule_and_the_policys_starts_after_the_warm_up() {
+        let mut config = Config { max_steps: 10, rollout_batch_size: 16, ..Config::default() };
+        (config.ppo_epochs, config.critic_warmup) = (3, 5);
+        config.actor_train.training_args.learning_rate = 1.0;
+        config.critic.training_args.learning_rate = 2.0;
+        config.critic.training_args.per_device_train_batch_size = 4;
+        assert_eq!(critic_learning_rate(&config, Step(2), OptimizerStep(8), 2), 2.0 * 0.75);
+        for step in [0, 5] {
+            assert_eq!(learning_rate(&config, Step(step), OptimizerStep(0), 3), 1.0 - 3.0 / 30.0);
+        }
+    }
 
     #[test]
     fn a_live_change_recomputes_the_schedule() {

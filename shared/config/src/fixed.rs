@@ -12,10 +12,14 @@ pub enum Scope {
 }
 
 /// Keys that not even a fork can change, and why.
-const ALWAYS_FIXED: [(&[&str], &str); 3] = [
+const ALWAYS_FIXED: [(&[&str], &str); 4] = [
     (
         &["pretrain", "actor_train.model_args.model_name_or_path"],
         "the weights were trained from this model; start a new run for another",
+    ),
+    (
+        &["reward_pretrain", "critic.model_args.model_name_or_path"],
+        "the critic was trained from this model; start a new run for another",
     ),
     (&["pipeline"], "the log is one pipeline's; start a new run for another"),
     (
@@ -59,6 +63,7 @@ const FIXED_WHILE_LIVE: [(&[&str], &str); 7] = [
             "actor_train.model_args.dtype",
             "actor_infer.model_args.dtype",
             "reference.model_args.dtype",
+            "critic.model_args.dtype",
         ],
         "the models are loaded in this type; fork the run to change it",
     ),

@@ -144,8 +144,14 @@ fn default_of<'a>(defaults: &'a Value, path: &str) -> &'a Value {
 fn merge_roles(keys: &[String]) -> Vec<String> {
     let mut by_tail = IndexMap::<&str, Vec<&String>>::new();
     for key in keys {
-        let roles =
-            ["actor_train.", "actor_infer.", "reference.", "validation.", "rewards.DOMAIN."];
+        let roles = [
+            "actor_train.",
+            "actor_infer.",
+            "reference.",
+            "critic.",
+            "validation.",
+            "rewards.DOMAIN.",
+        ];
         let tail = roles.iter().find_map(|role| key.strip_prefix(role));
         by_tail.entry(tail.unwrap_or(key)).or_default().push(key);
     }

@@ -10,9 +10,12 @@ use crate::files::{CONFIG_FILE, read_json};
 use crate::layout::Layout;
 use crate::{Error, Result};
 
-/// Model types that the engine computes, each with the name of its language-model class.
-const FAMILIES: [(&str, &str); 3] =
-    [("llama", "LlamaForCausalLM"), ("qwen2", "Qwen2ForCausalLM"), ("qwen3", "Qwen3ForCausalLM")];
+/// Model types that the engine computes, each with the start of its classes' names.
+const FAMILIES: [(&str, &str); 3] = [("llama", "Llama"), ("qwen2", "Qwen2"), ("qwen3", "Qwen3")];
+/// How the names of a policy's classes end, and those of a critic's.
+const POLICY_CLASSES: [&str; 1] = ["ForCausalLM"];
+const CRITIC_CLASSES: [&str; 3] =
+    ["ForCausalLM", "ForSequenceClassification", "ForTokenClassification"];
 
 /// Far above any real model, and low enough that no product of sizes overflows.
 const WIDTH_MAX: usize = 1 << 22;
@@ -28,11 +31,21 @@ pub struct Architecture {
     pub(crate) heads: Heads,
     pub(crate) norm_epsilon: f32,
     pub(crate) rope_frequencies: Vec<f32>,
-    pub(crate) tied_head: bool,
+    pub(crate) output: Output,
     pub(crate) qkv_bias: bool,
     pub(crate) output_bias: bool,
     pub(crate) mlp_bias: bool,
     pub(crate) qk_norm: bool,
+}
+
+/// What the last layer feeds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Output {
+    /// Logits, from the embedding matrix.
+    TiedLogits,
+    Logits,
+    /// One number for each token.
+    Value,
 }
 
 /// The attention heads of one layer.
@@ -62,10 +75,19 @@ impl Architecture {
     /// Reads `config.json` in `folder`, and refuses by name whatever the engine would compute
     /// differently from transformers. It opens no weights, so it is cheap.
     pub fn read(folder: &Path) -> Result<Self> {
+        Self::read_one_of(folder, &POLICY_CLASSES)
+    }
+
+    /// Like [`Architecture::read`], with a value head in place of the model's own.
+    pub fn read_critic(folder: &Path) -> Result<Self> {
+        Ok(Self { output: Output::Value, ..Self::read_one_of(folder, &CRITIC_CLASSES)? })
+    }
+
+    fn read_one_of(folder: &Path, classes: &[&str]) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
         let unsupported = |feature| Error::Unsupported { path: path.clone(), feature };
         // Other families lay their files out differently, so the family is judged first.
-        read_json::<Family>(&path)?.check().map_err(unsupported)?;
+        read_json::<Family>(&path)?.check(classes).map_err(unsupported)?;
         let file: ConfigFile = read_json(&path)?;
         file.check_features().map_err(unsupported)?;
         file.architecture().map_err(|problem| Error::invalid(&path, problem))
@@ -100,16 +122,19 @@ struct Family {
 }
 
 impl Family {
-    fn check(&self) -> std::result::Result<(), String> {
+    fn check(&self, endings: &[&str]) -> std::result::Result<(), String> {
         let named = self.architectures.as_ref().and_then(|names| names.first());
-        let supported = FAMILIES.iter().any(|(model_type, class)| {
-            self.model_type == *model_type && named.is_none_or(|name| name == class)
+        let classes = FAMILIES.iter().flat_map(|(model_type, start)| {
+            endings.iter().map(move |ending| (*model_type, format!("{start}{ending}")))
+        });
+        let supported = classes.clone().any(|(model_type, class)| {
+            self.model_type == model_type && named.is_none_or(|name| *name == class)
         });
         if supported {
             return Ok(());
         }
         let name = named.unwrap_or(&self.model_type);
-        let classes = FAMILIES.map(|(_, class)| class).join(", ");
+        let classes = classes.map(|(_, class)| class).collect::<Vec<_>>().join(", ");
         Err(format!("reroll runs {classes}; architecture {name} (type {})", self.model_type))
     }
 }
@@ -213,6 +238,7 @@ impl ConfigFile {
         let heads = self.heads()?;
         let rope = self.rope();
         let theta = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
+        let tied = self.tie_word_embeddings == Some(true);
         let qwen2 = self.model_type == "qwen2";
         let attention_bias = self.attention_bias == Some(true);
         Ok(Architecture {
@@ -223,7 +249,7 @@ impl ConfigFile {
             heads,
             norm_epsilon: positive("rms_norm_eps", self.rms_norm_eps.or(Some(1e-6)))?,
             rope_frequencies: rope.frequencies(positive("rope_theta", Some(theta))?, heads.size)?,
-            tied_head: self.tie_word_embeddings == Some(true),
+            output: if tied { Output::TiedLogits } else { Output::Logits },
             // Qwen2 always has these biases, and no key says so.
             qkv_bias: qwen2 || attention_bias,
             output_bias: !qwen2 && attention_bias,

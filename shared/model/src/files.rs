@@ -118,17 +118,35 @@ impl TensorFiles {
 
     /// The tensors of `layout`, whose names start with `prefix` in the files.
     pub fn read(&self, layout: &Layout, prefix: &str) -> Result<Buffer<f32>> {
+        self.read_renamed(layout, |name| Some(format!("{prefix}{name}")))
+    }
+
+    /// The tensors of `layout`, under the names that `rename` gives. Those without one are zero.
+    pub fn read_renamed(
+        &self,
+        layout: &Layout,
+        rename: impl Fn(&str) -> Option<String>,
+    ) -> Result<Buffer<f32>> {
         // All are found first, so that a wrong config fails before it claims any memory.
         let found = layout.entries.iter().map(|entry| {
-            let name = format!("{prefix}{}", entry.name);
-            Ok((self.find(&name, &entry.shape)?, name, entry.range.clone()))
+            let stored = rename(&entry.name)
+                .map(|name| self.find(&name, &entry.shape).map(|place| (place, name)));
+            Ok((stored.transpose()?, entry.range.clone()))
         });
         let found = found.collect::<Result<Vec<_>>>()?;
         let mut values = Buffer::new(layout.len)?;
-        for ((shard, info), name, range) in found {
-            shard.read(&name, info, &mut values[range])?;
+        for (stored, range) in found {
+            match stored {
+                Some(((shard, info), name)) => shard.read(&name, info, &mut values[range])?,
+                None => values[range].fill(0.0),
+            }
         }
         Ok(values)
+    }
+
+    /// The shape of the tensor of this name, if there is one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.shards.iter().find_map(|shard| Some(&shard.metadata.info(name)?.shape[..]))
     }
 
     pub fn note(&self, key: &str) -> Option<&str> {

@@ -35,7 +35,7 @@ fn chunks(sites: &Sites) -> impl Iterator<Item = &Sites> {
     sites.chunks(sites.len().div_ceil(count).max(1))
 }
 
-fn gather(stream: &Matrix<f32>, sites: &Sites) -> Result<Matrix<f32>> {
+pub(crate) fn gather(stream: &Matrix<f32>, sites: &Sites) -> Result<Matrix<f32>> {
     Matrix::gather(stream, stream.width, sites.iter().map(|(row, _)| *row))
 }
 

@@ -6,6 +6,10 @@
 use std::ops::Range;
 
 use crate::Architecture;
+use crate::architecture::Output;
+
+/// As transformers names the head of its classifiers.
+pub(crate) const VALUE_HEAD: &str = "score";
 
 /// A tensor under its Hugging Face name.
 pub(crate) struct Entry {
@@ -47,10 +51,10 @@ impl Layout {
         let embedding = builder.tensor("model.embed_tokens.weight".into(), vec![vocab, hidden]);
         let layers = (0..model.layers).map(|index| builder.layer(model, index)).collect();
         let final_norm = builder.norms("model.", &["norm"], hidden);
-        let head = if model.tied_head {
-            Linear { weight: embedding.clone(), bias: None }
-        } else {
-            builder.linear("", &[("lm_head", vocab)], hidden, false)
+        let head = match model.output {
+            Output::TiedLogits => Linear { weight: embedding.clone(), bias: None },
+            Output::Logits => builder.linear("", &[("lm_head", vocab)], hidden, false),
+            Output::Value => builder.linear("", &[(VALUE_HEAD, 1)], hidden, true),
         };
         Self { entries: builder.entries, len: builder.len, embedding, layers, final_norm, head }
     }

@@ -2,11 +2,14 @@
 //!
 //! [`Weights`] are immutable f32 master values. A [`Model`] computes with them: it scores and
 //! differentiates ragged rows for the trainer, and decodes through a [`KvCache`] for rollouts.
+//! A [`Critic`] is the same network with a value head.
 //! [`AdamW`] turns weights and [`Gradients`] into new weights. No tensor type appears in the
 //! interface, and the same inputs and thread count always give the same bits.
 
 mod architecture;
 mod cpu;
+mod critic;
+mod critic_files;
 mod decode;
 mod error;
 mod export;
@@ -25,6 +28,8 @@ pub use architecture::Architecture;
 pub use cpu::parallel::map as parallel_map;
 pub use cpu::softmax::Softmax;
 pub use cpu::{Precision, TaskThreads, has_native_bf16, set_threads, tune_allocator};
+pub use critic::Critic;
+pub use critic_files::check_critic;
 pub use decode::{Continuation, KvCache, Logits};
 pub use error::{Error, Result};
 pub use export::export;

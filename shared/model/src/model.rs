@@ -36,26 +36,32 @@ impl TokenValues {
         let zeros = vec![0.0; row.response.len()];
         Self { log_probs: zeros.clone(), entropies: zeros }
     }
+
+    fn same_shape(&self, other: &Self) -> bool {
+        self.log_probs.len() == other.log_probs.len()
+            && self.entropies.len() == other.entropies.len()
+    }
 }
 
-type Backward<'a> = Box<dyn FnOnce(&[TokenValues], &mut [f32]) -> Result<()> + 'a>;
+type Backward<'a, T> = Box<dyn FnOnce(&[T], &mut [f32]) -> Result<()> + 'a>;
 
-/// A forward pass that can be differentiated.
-pub struct Pass<'a> {
-    outputs: Vec<TokenValues>,
-    backward: Backward<'a>,
+/// A forward pass that can be differentiated. `T` holds one row's outputs.
+pub struct Pass<'a, T = TokenValues> {
+    pub(crate) outputs: Vec<T>,
+    pub(crate) same_shape: fn(&T, &T) -> bool,
+    pub(crate) backward: Backward<'a, T>,
 }
 
-impl Pass<'_> {
+impl<T> Pass<'_, T> {
     /// One for each row.
-    pub fn outputs(&self) -> &[TokenValues] {
+    pub fn outputs(&self) -> &[T] {
         &self.outputs
     }
 
     /// Adds the gradient of Σ output · gradient to `totals`.
-    pub fn backward(self, gradients: &[TokenValues], totals: &mut Gradients) -> Result<()> {
-        let shape = |values: &TokenValues| (values.log_probs.len(), values.entropies.len());
-        if !gradients.iter().map(shape).eq(self.outputs.iter().map(shape)) {
+    pub fn backward(self, gradients: &[T], totals: &mut Gradients) -> Result<()> {
+        let fits = |(gradient, output)| (self.same_shape)(gradient, output);
+        if gradients.len() != self.outputs.len() || !gradients.iter().zip(&self.outputs).all(fits) {
             return Err(Error::Input("the gradients do not have the outputs' shape".into()));
         }
         (self.backward)(gradients, &mut totals.values)
@@ -98,7 +104,7 @@ impl Model {
 }
 
 impl<'a, E: Element> Network<'a, E> {
-    fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<(usize, Vec<Target>)>)> {
+    pub fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<(usize, Vec<Target>)>)> {
         let mut pack = Pack::default();
         let mut sites = BTreeMap::<usize, Vec<Target>>::new();
         for (response, row) in rows.iter().enumerate() {
@@ -133,7 +139,7 @@ impl<'a, E: Element> Network<'a, E> {
             let gradient = self.predict_backward((&stream, &sites), chunks, gradients, totals)?;
             self.backward(&pack, tape, gradient, totals)
         };
-        Ok(Pass { outputs, backward: Box::new(backward) })
+        Ok(Pass { outputs, same_shape: TokenValues::same_shape, backward: Box::new(backward) })
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Network<'a, E> {
     pub architecture: &'a Architecture,
     pub layout: &'a Layout,
     /// For embeddings, norms and biases.
-    master: &'a [f32],
+    pub master: &'a [f32],
     /// The same values as `E`, for matrix products.
     matrices: &'a [E],
 }

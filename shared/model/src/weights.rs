@@ -35,9 +35,14 @@ impl Weights {
         Ok(Self::read(&source.folder)?)
     }
 
+    /// Reads a file written by [`Weights::save`], for a caller that has verified it.
+    pub fn load_verified(path: &Path, architecture: &Architecture) -> Result<Self> {
+        Self::from_files(&TensorFiles::open(path)?, architecture.clone())
+    }
+
     /// Reads a file written by [`Weights::save`], and refuses it unless it has this `digest`.
     pub fn load(path: &Path, architecture: &Architecture, digest: Digest) -> Result<Self> {
-        let weights = Self::from_files(&TensorFiles::open(path)?, architecture.clone())?;
+        let weights = Self::load_verified(path, architecture)?;
         if weights.digest() != digest {
             let (found, logged) = (weights.digest().short(), digest.short());
             let problem = format!("damaged: its weights have digest {found} instead of {logged}");
@@ -82,7 +87,11 @@ impl Weights {
         Ok(Self::new(architecture, Arc::new(layout), values))
     }
 
-    fn new(architecture: Architecture, layout: Arc<Layout>, values: Buffer<f32>) -> Self {
+    pub(crate) fn new(
+        architecture: Architecture,
+        layout: Arc<Layout>,
+        values: Buffer<f32>,
+    ) -> Self {
         let (bf16, digest) = Default::default();
         Self(Arc::new(Shared { architecture, layout, values, bf16, digest }))
     }

@@ -71,7 +71,7 @@ pub enum Finish {
     Length,
 }
 
-/// Another model's log-probs for one group: a list for each response.
+/// Another model's log-probs for one group, or the critic's values: a list for each response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogProbs(pub Vec<Vec<f32>>);
 
@@ -90,6 +90,18 @@ pub struct BatchGroup {
     pub reference: Option<Digest>,
     /// One for each response.
     pub rows: Vec<BatchRow>,
+    /// Present when the run has a critic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub critic: Option<CriticTargets>,
+}
+
+/// What the critic learns from one group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CriticTargets {
+    /// Its values when the advantages were computed, as [`LogProbs`].
+    pub values: Digest,
+    /// A list for each response, which is empty unless the row is kept.
+    pub returns: Vec<Vec<f32>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

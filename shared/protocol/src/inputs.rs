@@ -18,6 +18,9 @@ pub struct Inputs {
     pub model: ModelSource,
     /// Present when the run needs a reference model, even if it equals `model`.
     pub reference: Option<ModelSource>,
+    /// What the critic starts from. Present when the run has one, even if it equals `model`.
+    #[serde(default)]
+    pub critic: Option<ModelSource>,
     pub train: Vec<FileSource>,
     /// Empty when the run does not validate.
     pub validation: Vec<FileSource>,

@@ -65,13 +65,13 @@ impl Schedule {
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
         let models: Vec<&ModelSource> =
-            [&moved.model].into_iter().chain(&moved.reference).collect();
+            [&moved.model].into_iter().chain(&moved.reference).chain(&moved.critic).collect();
         let files: Vec<&FileSource> =
             moved.train.iter().chain(&moved.validation).chain(moved.templates.values()).collect();
         for setup in &mut self.setups {
-            let Inputs { model, reference, train, validation, templates } =
+            let Inputs { model, reference, critic, train, validation, templates } =
                 &mut Arc::make_mut(setup).inputs;
-            for model in [model].into_iter().chain(reference) {
+            for model in [model].into_iter().chain(reference).chain(critic) {
                 if let Some(same) = models.iter().find(|moved| moved.files == model.files) {
                     *model = (*same).clone();
                 }

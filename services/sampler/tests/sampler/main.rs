@@ -117,6 +117,7 @@ impl Fixture {
         Ok(Inputs {
             model,
             reference: None,
+            critic: None,
             train,
             validation,
             templates: template_files(&self.config)?,

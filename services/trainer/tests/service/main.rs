@@ -127,6 +127,7 @@ impl Run {
             advantages: Advantages::Uniform(if sample == 0 { 1.5 } else { -0.5 }),
         };
         let entry = |group: &Group| BatchGroup {
+            critic: None,
             group: self.blobs.put(&encode(group)).unwrap(),
             reference: None,
             rows: (0..group.responses.len()).map(row).collect(),

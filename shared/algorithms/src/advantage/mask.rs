@@ -11,19 +11,20 @@ pub(crate) fn kept_rows(
     groups: &[Vec<Scored>],
     metrics: &mut Metrics,
 ) -> Vec<bool> {
-    let mut passed: Vec<[bool; 3]> = Vec::new();
+    let mut passed: Vec<[bool; 4]> = Vec::new();
     for group in groups {
-        let graded = || group.iter().filter_map(|r| Some((r.tokens, r.grade?.score)));
+        let graded = || group.iter().filter_map(|r| Some((r, r.grade?.score)));
         let mean = graded().map(|(_, score)| score).collect::<Summary>().mean();
         let is_in_range = mean.is_some_and(|mean| {
             config.difficulty_low_threshold < mean && mean < config.difficulty_high_threshold
         });
-        passed.extend(graded().map(|(tokens, score)| {
+        passed.extend(graded().map(|(&Scored { tokens, rejected, .. }, score)| {
             let is_short = (tokens as u64) < config.error_max_len_threshold;
             [
                 !config.max_len_mask || tokens < config.max_new_tokens(),
                 !config.difficulty_mask || group.len() == 1 || is_in_range,
                 !config.error_max_len_clip || score == 1.0 || (score == 0.0 && is_short),
+                !rejected,
             ]
         }));
     }

@@ -33,6 +33,8 @@ pub struct Scored {
     pub log_ratios: Option<Vec<f32>>,
     /// The critic's, which GAE requires.
     pub values: Option<Vec<f32>>,
+    /// Its group failed the query filter and only fills the batch, which masks the row.
+    pub rejected: bool,
 }
 
 /// The result of [`domain_advantages`].

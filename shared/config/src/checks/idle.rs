@@ -9,9 +9,15 @@ type Condition = (&'static [&'static str], bool, &'static str);
 
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
-    let conditions =
-        [shadowed(config), advantages(config), loss(config), variants(config), tracking(config)]
-            .concat();
+    let conditions = [
+        shadowed(config),
+        advantages(config),
+        critic(config),
+        loss(config),
+        variants(config),
+        tracking(config),
+    ]
+    .concat();
     let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
     let mut keys: Vec<_> = idle
         .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
@@ -126,6 +132,34 @@ fn advantages(config: &Config) -> Vec<Condition> {
         ),
         (&["max_query_draws"], !config.filters_queries(), "no domain has a query filter"),
         (&["error_max_len_threshold"], !config.error_max_len_clip, "`error_max_len_clip` is off"),
+    ]
+}
+
+fn critic(config: &Config) -> Vec<Condition> {
+    let critic = &config.critic;
+    if !config.has_critic() {
+        let reason = "only `adv_estimator` gae has a critic";
+        return vec![(&["critic", "reward_pretrain"], true, reason)];
+    }
+    let megatron = critic.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
+    vec![
+        (
+            &["reward_pretrain"],
+            critic.model_args.model_name_or_path.is_some(),
+            "the critic names its own model",
+        ),
+        (
+            &["critic.training_args.warmup_ratio"],
+            critic.training_args.warmup_steps > 0,
+            "`warmup_steps` wins",
+        ),
+        (
+            &["critic.training_args.warmup_steps", "critic.training_args.warmup_ratio"],
+            critic.training_args.lr_scheduler_type == LrScheduler::Constant,
+            "the `constant` schedule has no warm-up, unlike `constant_with_warmup`",
+        ),
+        (&["critic.model_args.ulysses_size"], megatron, "the strategy is `megatron_train`"),
+        (&["critic.strategy_args.strategy_config"], !megatron, "the strategy is `fsdp2_train`"),
     ]
 }
 

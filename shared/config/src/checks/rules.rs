@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::Config;
 use crate::error::{Problem, closest};
 use crate::node::{Data, Node, is_within, join, overlaps};
-use crate::types::{ActorWorker, AdvEstimator, MAX_ROWS, NormType};
+use crate::types::{ActorWorker, AdvEstimator, MAX_ROWS, NormType, TrainedRole};
 
 const DATA: &str = "actor_train.data_args";
 const SHARES: &str = "actor_train.data_args.domain_interleave_probs";
@@ -184,31 +184,46 @@ impl Rules<'_> {
 
     fn batches(&mut self) {
         let config = self.config;
-        let devices = &config.actor_train.device_mapping;
-        let mapping = "actor_train.device_mapping";
-        let split = [mapping, "actor_train.strategy_args", "actor_train.model_args.ulysses_size"];
+        let rows = config.rows_per_step();
+        if rows > MAX_ROWS {
+            let message = format!("a step would have {rows} rows, and the limit is {MAX_ROWS}");
+            return self.refuse("rollout_batch_size", &[GROUP_SIZE], message, "lower it");
+        }
+        self.updates(&config.trained_actor());
+        if config.has_critic() {
+            self.updates(&config.trained_critic());
+        }
+    }
+
+    fn updates(&mut self, role: &TrainedRole<'_>) {
+        let config = self.config;
+        let &TrainedRole { name, training_args: args, devices, devices_per_rank: per_rank } = role;
+        let keys = [
+            "device_mapping",
+            "strategy_args",
+            "model_args.ulysses_size",
+            "training_args.per_device_train_batch_size",
+            "training_args.gradient_accumulation_steps",
+        ]
+        .map(|key| join(name, key));
+        let [mapping, strategy, ulysses, size, steps] = keys.each_ref().map(String::as_str);
+        let split = [mapping, strategy, ulysses];
         if devices.iter().collect::<HashSet<_>>().len() < devices.len() {
             return self.refuse(mapping, &[], "names a device twice", "list each once");
         }
-        let per_rank = config.devices_per_rank();
         if !devices.len().is_multiple_of(per_rank) {
             let message =
                 format!("{} devices do not split into ranks of {per_rank}", devices.len());
             return self.refuse(mapping, &split, message, "change it or the parallel sizes");
         }
 
-        let (rows, per_update) = (config.rows_per_step(), config.rows_per_update());
-        let args = &config.actor_train.training_args;
-        let size = "actor_train.training_args.per_device_train_batch_size";
-        let steps = "actor_train.training_args.gradient_accumulation_steps";
-        if rows > MAX_ROWS {
-            let message = format!("a step would have {rows} rows, and the limit is {MAX_ROWS}");
-            self.refuse("rollout_batch_size", &[GROUP_SIZE], message, "lower it");
-        } else if !rows.is_multiple_of(per_update) {
-            let ranks = config.data_parallel_size();
+        let (rows, per_update) = (config.rows_per_step(), role.rows_per_update());
+        if !rows.is_multiple_of(per_update) {
+            let ranks = role.ranks();
             let message = format!(
                 "a step's {rows} rows ({} prompts x {} responses) do not split into updates of \
-                 {per_update} (batch size {} x {} accumulation steps x {ranks} data-parallel ranks)",
+                 {per_update} (batch size {} x {} accumulation steps x {ranks} data-parallel ranks) \
+                 for `{name}`",
                 config.rollout_batch_size,
                 config.num_return_sequences_in_group,
                 args.per_device_train_batch_size,
@@ -216,7 +231,7 @@ impl Rules<'_> {
             );
             let one_rank = if ranks > 1 { format!(" {mapping}=null") } else { String::new() };
             let hint = format!("for one update a step, set {size}=1 {steps}={rows}{one_rank}");
-            let others = [&split[..], &[GROUP_SIZE, size, steps]].concat();
+            let others = [&split[..], &[GROUP_SIZE, "adv_estimator", size, steps]].concat();
             self.refuse("rollout_batch_size", &others, message, hint);
         }
     }

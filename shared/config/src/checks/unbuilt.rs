@@ -3,7 +3,7 @@
 use super::rules::template_keys;
 use crate::Config;
 use crate::error::{Place, Problem};
-use crate::types::{AdvEstimator, Pipeline, RewardWorker};
+use crate::types::{Pipeline, RewardWorker};
 
 /// Says that `key` needs `what`.
 pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
@@ -17,10 +17,6 @@ pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
         return vec![("pipeline".into(), format!("the {} pipeline", name("pipeline")))];
     }
     let mut unbuilt = Vec::new();
-    if config.adv_estimator == AdvEstimator::Gae {
-        let what = "gae, the default, with its critic (use grpo or reinforce)";
-        unbuilt.push(("adv_estimator".into(), what.into()));
-    }
     // A domain that is not trained on is graded only if validation has rows of it.
     for (domain, _) in config.domain_quotas() {
         let Some(reward) = config.rewards.get(&domain) else { continue };

@@ -19,8 +19,9 @@ elsewhere:
   notice: &unread the role does not read them
 
 groups:
-  - notice: only the critic of `adv_estimator` gae reads them
-    keys: {critic: record, reward_pretrain: text}
+  - notice: the critic's head is found by its tensors' names
+    keys:
+      critic.model_args.model_type: [auto_sequence_classification, auto_token_classification, trl]
 
   - notice: only judge, code, letter-choice and remote rewards read them
     keys: {reward_model: record}
@@ -57,6 +58,8 @@ groups:
       actor_infer.data_args: record
       reference.data_args: record
       reference.generating_args: record
+      critic.data_args: record
+      critic.generating_args: record
       reference.worker_cls: text
       actor_infer.worker_cls: text
       validation.worker_cls: text
@@ -87,9 +90,6 @@ groups:
   - follows: actor_train.data_args.template
     keys: {validation.data_args.template: text}
 
-  - unbuilt: a critic
-    keys: {critic_warmup: int}
-    neutral: {critic_warmup: 0}
   - unbuilt: on-policy distillation
     keys: {use_opd: bool, is_pure_opd: bool, teacher: map, student_train: map, student_infer: map}
     neutral: {use_opd: false, is_pure_opd: false}
@@ -120,7 +120,7 @@ groups:
     keys: {generating_args.include_stop_str_in_output: bool}
     neutral: {generating_args.include_stop_str_in_output: true}
   - unbuilt: LoRA
-    under: &models [actor_train, actor_infer, reference]
+    under: &models [actor_train, actor_infer, reference, critic]
     keys: {model_args.lora_target: text, model_args.additional_target: text}
   - notice: only LoRA reads them
     under: *models

@@ -1,6 +1,6 @@
 //! Values that follow from the keys. They are meaningful for a valid config, and never panic.
 
-use super::{Config, DataArgs, GeneratingArgs, TrainStrategy};
+use super::{Config, DataArgs, GeneratingArgs, StrategyArgs, TrainStrategy, TrainingArgs};
 
 /// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
 /// rounding error would move a quota that ROLL computes correctly.
@@ -37,6 +37,39 @@ impl Sampling {
             num_return_sequences,
         }
     }
+}
+
+/// What decides the mini-batch of a role that is trained.
+pub(crate) struct TrainedRole<'a> {
+    pub name: &'static str,
+    pub training_args: &'a TrainingArgs,
+    pub devices: &'a [u32],
+    pub devices_per_rank: usize,
+}
+
+impl TrainedRole<'_> {
+    pub fn ranks(&self) -> usize {
+        (self.devices.len() / self.devices_per_rank).max(1)
+    }
+
+    pub fn rows_per_update(&self) -> usize {
+        let args = self.training_args;
+        args.per_device_train_batch_size
+            .saturating_mul(args.gradient_accumulation_steps)
+            .saturating_mul(self.ranks())
+    }
+}
+
+fn devices_per_rank(strategy: &StrategyArgs, ulysses_size: usize) -> usize {
+    let sizes = &strategy.strategy_config;
+    let devices = match strategy.strategy_name {
+        TrainStrategy::Fsdp2Train => ulysses_size,
+        TrainStrategy::MegatronTrain => sizes
+            .tensor_model_parallel_size
+            .saturating_mul(sizes.pipeline_model_parallel_size)
+            .saturating_mul(sizes.context_parallel_size),
+    };
+    devices.max(1)
 }
 
 impl Config {
@@ -81,6 +114,13 @@ impl Config {
         self.adv_estimator == super::AdvEstimator::Gae
     }
 
+    /// The folder or Hugging Face name of the model that the critic starts from, if there is one.
+    pub fn critic_model(&self) -> Option<&str> {
+        let named = self.critic.model_args.model_name_or_path.as_deref();
+        let shared = self.reward_pretrain.as_deref().filter(|name| !name.is_empty());
+        self.has_critic().then(|| named.or(shared).unwrap_or(self.policy_model()))
+    }
+
     /// Whether some domain replaces groups that fail a query filter.
     pub fn filters_queries(&self) -> bool {
         let mut kinds = self.rewards.values().map(|reward| reward.query_filter_config.kind);
@@ -92,30 +132,44 @@ impl Config {
         self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)
     }
 
-    /// The data-parallel ranks that ROLL would train this file with; 1 without a device mapping.
-    pub fn data_parallel_size(&self) -> usize {
-        (self.actor_train.device_mapping.len() / self.devices_per_rank()).max(1)
+    pub(crate) fn trained_actor(&self) -> TrainedRole<'_> {
+        let role = &self.actor_train;
+        TrainedRole {
+            name: "actor_train",
+            training_args: &role.training_args,
+            devices: &role.device_mapping,
+            devices_per_rank: devices_per_rank(&role.strategy_args, role.model_args.ulysses_size),
+        }
     }
 
-    pub(crate) fn devices_per_rank(&self) -> usize {
-        let strategy = &self.actor_train.strategy_args;
-        let sizes = &strategy.strategy_config;
-        let devices = match strategy.strategy_name {
-            TrainStrategy::Fsdp2Train => self.actor_train.model_args.ulysses_size,
-            TrainStrategy::MegatronTrain => sizes
-                .tensor_model_parallel_size
-                .saturating_mul(sizes.pipeline_model_parallel_size)
-                .saturating_mul(sizes.context_parallel_size),
-        };
-        devices.max(1)
+    pub(crate) fn trained_critic(&self) -> TrainedRole<'_> {
+        let role = &self.critic;
+        TrainedRole {
+            name: "critic",
+            training_args: &role.training_args,
+            devices: &role.device_mapping,
+            devices_per_rank: devices_per_rank(&role.strategy_args, role.model_args.ulysses_size),
+        }
+    }
+
+    /// The data-parallel ranks that ROLL would train this file with; 1 without a device mapping.
+    pub fn data_parallel_size(&self) -> usize {
+        self.trained_actor().ranks()
     }
 
     /// Responses per optimizer update: the mini-batch, over all of ROLL's ranks.
     pub fn rows_per_update(&self) -> usize {
-        let args = &self.actor_train.training_args;
-        args.per_device_train_batch_size
-            .saturating_mul(args.gradient_accumulation_steps)
-            .saturating_mul(self.data_parallel_size())
+        self.trained_actor().rows_per_update()
+    }
+
+    /// Responses per update of the critic.
+    pub fn critic_rows_per_update(&self) -> usize {
+        self.trained_critic().rows_per_update()
+    }
+
+    /// The critic's updates per step, which `ppo_epochs` does not multiply.
+    pub fn critic_updates_per_step(&self) -> usize {
+        self.rows_per_step() / self.critic_rows_per_update().max(1)
     }
 
     /// Optimizer updates per step, over all of `ppo_epochs`.

@@ -9,6 +9,7 @@ mod tracking;
 
 pub use algorithm::*;
 pub use derived::Sampling;
+pub(crate) use derived::TrainedRole;
 pub use rewards::*;
 pub use roles::*;
 pub use root::*;

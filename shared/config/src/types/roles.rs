@@ -77,6 +77,21 @@ settings! {
 }
 
 settings! {
+    /// The value model that `gae` trains beside the policy.
+    pub struct Critic {
+        /// The model.
+        pub model_args: CriticModelArgs,
+        /// The optimizer and its schedule. The critic makes one pass over each step's rows.
+        pub training_args: TrainingArgs,
+        /// The GPUs that the file is written for. Their number sets the critic's rows per update.
+        #[schemars(inner(range(max = MAX_DEVICES)))]
+        pub device_mapping: Vec<u32>,
+        /// How the file splits the model over those GPUs.
+        pub strategy_args: StrategyArgs,
+    }
+}
+
+settings! {
     /// Held-out data, and how it is sampled.
     pub struct Validation {
         /// The held-out data.
@@ -128,6 +143,21 @@ settings! {
         pub model_name_or_path: Option<String>,
         /// The type that the reference computes in.
         pub dtype: Dtype,
+    }
+}
+
+settings! {
+    /// The critic's model.
+    pub struct CriticModelArgs {
+        /// A folder or a Hugging Face name, with the policy's tokenizer. Unset: `reward_pretrain`,
+        /// or else the policy's initial model.
+        #[schemars(length(min = 1))]
+        pub model_name_or_path: Option<String>,
+        /// The type that the critic computes in. Its master weights and its head are 32-bit.
+        pub dtype: Dtype,
+        /// With `fsdp2_train`: GPUs that share one sequence, and so count as one rank.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub ulysses_size: usize = 1,
     }
 }
 

@@ -61,6 +61,8 @@ settings! {
 
         /// The policy model, as a folder or a Hugging Face name, for roles that name none.
         pub pretrain: String,
+        /// The model that the critic starts from, unless `critic` names one.
+        pub reward_pretrain: Option<String>,
         /// Prompts per step.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub rollout_batch_size: usize = 128,
@@ -102,6 +104,8 @@ settings! {
         pub actor_infer: ActorInfer,
         /// The frozen model that KL terms are measured against.
         pub reference: Reference,
+        /// The value model that `gae` trains beside the policy.
+        pub critic: Critic,
         /// Held-out data, and how it is sampled.
         pub validation: Validation,
         /// How each domain is graded, by the domain's name.
@@ -115,6 +119,9 @@ settings! {
         /// GAE's lambda.
         #[schemars(range(min = 0, max = 1))]
         pub lambd: f64 = 0.95,
+        /// The first steps leave the policy as it is, so that the critic can catch up.
+        #[schemars(range(max = MAX_STEPS))]
+        pub critic_warmup: u64,
         /// The mean that is subtracted from rewards. `grpo` always uses the group's.
         pub norm_mean_type: Option<NormType>,
         /// The standard deviation that rewards are divided by. `grpo` always uses the group's.

@@ -72,7 +72,7 @@ fn a_change_that_would_do_nothing_is_refused_or_noticed() {
     let cases = [
         ("learning_rate=1", RATE),
         ("max_steps=0", "at least 1"),
-        ("adv_estimator=gae", "not built yet"),
+        ("pipeline=dpo", "not built yet"),
         ("actor_train.model_args.lora_target=all", "not built yet"),
         ("actor_infer.generating_args.max_new_tokens=9", "follows `response_length`"),
         ("response_length=9", "set sequence_length=1033"),

@@ -114,7 +114,6 @@ fn settings_without_effect_get_a_notice() {
 #[test]
 fn what_is_not_built_is_named() {
     let cases = [
-        ("adv_estimator=gae", "critic"),
         ("pipeline=dpo", "the dpo pipeline"),
         ("rewards.math_rule.worker_cls=a.b.CodeSandboxRewardWorker", "the code reward"),
         ("actor_train.model_args.lora_target=all", "LoRA"),

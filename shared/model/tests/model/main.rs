@@ -1,5 +1,6 @@
 //! The engine against values from transformers, and against itself.
 
+mod critic;
 mod files;
 mod invariants;
 mod parity;

@@ -1,0 +1,112 @@
+//! The model folder that a critic starts from.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::files::{CONFIG_FILE, TensorFiles, read_json};
+use crate::layout::{Layout, VALUE_HEAD};
+use crate::{Architecture, Error, Result, Weights};
+
+const TOKENIZER_FILE: &str = "tokenizer.json";
+/// The value heads of transformers' classifiers and of TRL's wrapper.
+const HEAD_NAMES: [&str; 2] = [VALUE_HEAD, "v_head.summary"];
+/// What TRL's wrapper puts before the backbone's names, when it is saved whole.
+const WRAPPER_PREFIX: &str = "pretrained_model.";
+/// Where some tools save the head, apart from the weights.
+const SEPARATE_HEAD_FILES: [&str; 2] = ["value_head.safetensors", "value_head.bin"];
+
+impl Weights {
+    /// Reads a Hugging Face model folder as a critic. What it lacks of a value head starts at zero.
+    pub fn read_critic(folder: &Path) -> Result<Self> {
+        let architecture = Architecture::read_critic(folder)?;
+        let (files, layout) = (TensorFiles::open_model(folder)?, Layout::new(&architecture));
+        let head = stored_head(folder, &files)?;
+        let present = |name: String| files.shape(&name).is_some().then_some(name);
+        let values = files.read_renamed(&layout, |name| match name.strip_prefix(VALUE_HEAD) {
+            Some(part) => present(format!("{}{part}", head?)),
+            None => present(format!("{WRAPPER_PREFIX}{name}")).or_else(|| Some(name.to_owned())),
+        })?;
+        Ok(Self::new(architecture, Arc::new(layout), values))
+    }
+}
+
+/// Refuses the model in `critic` unless it can value whatever the one in `policy` generates. It
+/// reads no weights.
+pub fn check_critic(critic: &Path, policy: &Path) -> Result<()> {
+    let size = Architecture::read_critic(critic)?.vocab_size;
+    stored_head(critic, &TensorFiles::open_model(critic)?)?;
+    if critic == policy {
+        return Ok(());
+    }
+    let (own, needed) = (tokens_by_id(critic)?, tokens_by_id(policy)?);
+    if let Some((id, token)) = needed.iter().find(|(id, token)| own.get(id) != Some(token)) {
+        let found = own.get(id).map_or("missing".to_owned(), |other| format!("{other:?}"));
+        let problem = format!(
+            "the critic must have the policy's tokenizer, but token {id} is {found} here and \
+             {token:?} there"
+        );
+        return Err(Error::invalid(&critic.join(TOKENIZER_FILE), problem));
+    }
+    let needed = Architecture::read(policy)?.vocab_size;
+    if size < needed {
+        let problem = format!("the critic's vocab_size is {size}, below the policy's {needed}");
+        return Err(Error::invalid(&critic.join(CONFIG_FILE), problem));
+    }
+    Ok(())
+}
+
+/// The name of the value head among the weights, if they have one.
+fn stored_head(folder: &Path, files: &TensorFiles) -> Result<Option<&'static str>> {
+    let shape = |head| Some((head, files.shape(&format!("{head}.weight"))?));
+    let mut separate = SEPARATE_HEAD_FILES.iter().map(|name| folder.join(name));
+    match HEAD_NAMES.into_iter().find_map(shape) {
+        Some((head, [1, _])) => Ok(Some(head)),
+        Some((head, shape)) => Err(Error::invalid(
+            folder,
+            format!("a critic's head has one output, but {head}.weight has shape {shape:?}"),
+        )),
+        None => separate.find(|path| path.exists()).map_or(Ok(None), |path| {
+            Err(Error::Unsupported { path, feature: "a value head in a file of its own".into() })
+        }),
+    }
+}
+
+#[derive(Deserialize)]
+struct TokenizerFile {
+    model: TokenizerModel,
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
+}
+
+#[derive(Deserialize)]
+struct TokenizerModel {
+    vocab: Vocabulary,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Vocabulary {
+    Ids(BTreeMap<String, usize>),
+    /// A unigram model's tokens and scores, in the order of their ids.
+    Scores(Vec<(String, f64)>),
+}
+
+#[derive(Deserialize)]
+struct AddedToken {
+    id: usize,
+    content: String,
+}
+
+/// The critic reads ids and never text, so this is all of a tokenizer that matters to it.
+fn tokens_by_id(folder: &Path) -> Result<BTreeMap<usize, String>> {
+    let file: TokenizerFile = read_json(&folder.join(TOKENIZER_FILE))?;
+    let mut tokens: BTreeMap<_, _> = match file.model.vocab {
+        Vocabulary::Ids(ids) => ids.into_iter().map(|(token, id)| (id, token)).collect(),
+        Vocabulary::Scores(list) => list.into_iter().map(|(token, _)| token).enumerate().collect(),
+    };
+    tokens.extend(file.added_tokens.into_iter().map(|added| (added.id, added.content)));
+    Ok(tokens)
+}
