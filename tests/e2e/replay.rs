@@ -1,5 +1,6 @@
 use crate::harness::*;
-use reroll_protocol::{Digest, Event, Round, Step};
+use reroll_config::RewardWorker;
+use reroll_protocol::{Digest, Event, Reason, Round, Step};
 
 #[test]
 fn replay_names_the_first_tampered_verdict() {
@@ -63,4 +64,16 @@ fn a_rebuild_that_ends_on_other_weights_is_logged_as_rebased() {
     run.launch(&["max_steps=6"]).wait().says(0, "the rebuilt weights differ");
     assert_eq!(run.events("Rebased")[0]["policies"][0]["digest"], honest);
     assert_eq!(run.digest(), Run::finished(&[]).digest());
+}
+
+#[test]
+fn a_judges_verdicts_come_from_the_log_unless_it_is_asked_again() {
+    let run = Run::finished(&[]);
+    run.tamper(|event| match event {
+        Event::RunStarted { setup, .. } => setup.config.rewards[0].worker_cls = RewardWorker::Judge,
+        Event::GroupScored { verdicts, .. } => verdicts[0].reason = Reason::OverBudget,
+        _ => {}
+    });
+    run.command("replay", &["--weights"]).says(0, &run.digest());
+    assert_ne!(run.command("replay", &["--regrade"]).status, Some(0));
 }

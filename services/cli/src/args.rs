@@ -85,6 +85,9 @@ pub enum Command {
         /// Train again too, and compare the weights
         #[arg(long)]
         weights: bool,
+        /// Ask judges and sandboxes again, instead of taking their verdicts from the log
+        #[arg(long)]
+        regrade: bool,
         #[command(flatten)]
         steps: Steps,
     },

@@ -4,7 +4,7 @@
 use crate::command::{changed_config, refuse_fixed};
 use crate::{State, load_state, overlay::Overlay, read_log};
 use anyhow::{Context, Result, bail};
-use reroll_config::{Changes, Scope};
+use reroll_config::{Changes, Config, RewardWorker, Scope};
 use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
@@ -27,6 +27,8 @@ pub struct Replay {
     pub folder: RunFolder,
     pub steps: Range<Step>,
     pub changes: Changes,
+    /// Whether to ask judges, sandboxes and servers again, whose answers cost money or may vary.
+    pub regrade: bool,
     pub reward: Box<dyn Service>,
     pub advantage: Box<dyn Service>,
     /// Present to rebuild the weights too.
@@ -135,9 +137,13 @@ impl Session {
 
     fn score(&mut self, state: &State, round: Round, group: u32, logged: &[Verdict]) -> Result<()> {
         let task = state.score_task(round, group).context("a score has no group")?;
-        let Event::GroupScored { mut verdicts, .. } = self.compute(task)? else {
-            bail!("the reward service gave no scores")
-        };
+        let mut verdicts = logged.to_vec();
+        if self.replay.regrade || is_rule(&state.setup_at(round.step).config, &task) {
+            let Event::GroupScored { verdicts: again, .. } = self.compute(task)? else {
+                bail!("the reward service gave no scores")
+            };
+            verdicts = again;
+        }
         if verdicts.len() != logged.len() {
             bail!(
                 "group {group} has {} responses, but {} logged verdicts",
@@ -240,6 +246,16 @@ impl Session {
     fn differ(&mut self, difference: String) {
         self.report.first_difference.get_or_insert(difference);
     }
+}
+
+/// Whether the task's grader is a fixed rule, which is cheap and always repeats its verdict.
+fn is_rule(config: &Config, task: &Task) -> bool {
+    let queue = task.queue();
+    let grader = queue
+        .domain()
+        .and_then(|domain| config.rewards.get(domain))
+        .map(|reward| reward.worker_cls);
+    !matches!(grader, Some(RewardWorker::Judge | RewardWorker::Code | RewardWorker::Remote))
 }
 
 fn describe(verdict: &Verdict) -> String {

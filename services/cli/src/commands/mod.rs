@@ -40,8 +40,8 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Log { run, json, step, follow } => {
             log::log(&run.folder(), json, step.map(Step), follow)
         }
-        Command::Replay { run, overrides, weights, steps } => {
-            replay::replay(run.folder(), &overrides.settings, weights, steps.range)
+        Command::Replay { run, overrides, weights, regrade, steps } => {
+            replay::replay(run.folder(), &overrides.settings, weights, regrade, steps.range)
         }
         Command::Fork { run, step, overrides, hosting } => {
             run::fork(run.folder(), Step(step), &overrides.settings, hosting)

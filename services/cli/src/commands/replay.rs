@@ -11,6 +11,7 @@ pub fn replay(
     folder: RunFolder,
     overrides: &[String],
     weights: bool,
+    regrade: bool,
     steps: Range<Step>,
 ) -> Result<()> {
     let changes = parse_overrides(&load_state(&folder)?.state, steps.start, overrides)?;
@@ -18,7 +19,7 @@ pub fn replay(
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
     let (reward, advantage) =
         (Box::new(RewardService::default()), Box::new(AdvantageService::default()));
-    let report = Replay { folder, steps, changes, reward, advantage, trainer }.run()?;
+    let report = Replay { folder, steps, changes, regrade, reward, advantage, trainer }.run()?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
         print(&format!("first difference: {difference}"))?;

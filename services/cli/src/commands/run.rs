@@ -14,7 +14,7 @@ use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
 use reroll_protocol::{Failure, RunFolder, Step};
-use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc};
+use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc, time::Duration};
 use tokio::{runtime::Runtime, sync::mpsc};
 
 pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
@@ -98,7 +98,9 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
         "everything so far is in the log; run the same command, or `reroll run {}`, to go on",
         folder.0.display()
     );
-    match ending.inspect_err(|_| notice(again.clone()))? {
+    let mend =
+        "mend the cause below and run the same command again, or `reroll fork` an earlier step";
+    match ending.inspect_err(|_| notice(format!("everything so far is in the log: {mend}")))? {
         Ok(Ending::Finished) => summarize(&folder),
         Ok(Ending::Stopped) => conclude(&load_state(&folder)?.state, &format!("stopped: {again}")),
         Err(signal) => {
@@ -150,7 +152,8 @@ async fn coordinate(
         signal = interrupted => Ok(Err(signal)),
     };
     abort.abort();
-    display.await?;
+    // The coordinator may be deep in a copy, which must not hold up Ctrl-C.
+    let _ = tokio::time::timeout(Duration::from_secs(2), display).await;
     ending
 }
 

@@ -89,8 +89,10 @@ impl<S: Store> Coordinator<S> {
         let reason = failure.message.clone();
         match (failure.kind, &task, checkpoint) {
             (FailureKind::Invalid | FailureKind::Fatal, ..) => {
-                self.turn.failure =
-                    Some(Failure::new(failure.kind, format!("cannot {task}: {reason}")));
+                self.turn.failure = Some(Failure::new(
+                    failure.kind,
+                    format!("worker {worker} cannot {task}: {reason}"),
+                ));
             }
             (FailureKind::WeightsMissing, Task::Generate { policy, .. }, _) => {
                 self.dispatcher.finish(id, Instant::now());
