@@ -18,4 +18,4 @@ critic:
   training_args:
     learning_rate: 5.0e-5
     lr_scheduler_type: constant
-    per_device_train_batch_size: 16
+    per_device_train_batch_size: 32

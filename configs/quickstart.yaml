@@ -17,13 +17,12 @@ prompt_length: 64
 response_length: 32
 
 adv_estimator: grpo
-loss_agg_mode: token-mean
 
 actor_train:
   model_args:
     dtype: bf16
   training_args:
-    learning_rate: 2.0e-5
+    learning_rate: 3.0e-5
     lr_scheduler_type: constant
     # One update a step, on all 64 responses.
     per_device_train_batch_size: 64

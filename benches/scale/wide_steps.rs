@@ -2,7 +2,6 @@
 //! the real binary; the workers compute nothing, and only move blobs of the real size.
 
 use crate::{nats::Nats, reroll, scratch};
-use rand::{Rng, SeedableRng};
 use reroll_bus::{Bus, ComputeThread, NatsBus, Worker};
 use reroll_coordinator::{History, load_state};
 use reroll_journal::{Lease, Writer, sync};
@@ -21,8 +20,8 @@ const BATCH_BYTES: usize = PROMPTS as usize * RESPONSES * TOKENS * 5;
 const GROUPS_PER_SHARD: u32 = 8;
 
 fn distinct_bytes(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    rand::rngs::SmallRng::seed_from_u64(rand::random()).fill_bytes(&mut bytes);
+    let mut bytes = vec![0xa5; length];
+    bytes[..16].copy_from_slice(&rand::random::<u128>().to_le_bytes());
     bytes
 }
 

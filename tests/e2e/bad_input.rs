@@ -14,6 +14,7 @@ fn missing_files_and_unknown_keys_are_named() {
     reroll(&["run", "no-such.yaml"]).says(2, "no-such.yaml");
     assert_refused(&["actor_train.data_args.file_name=no-such.jsonl"], 2, "no-such.jsonl");
     assert_refused(&["max_step=3"], 2, "did you mean `max_steps`");
+    assert_refused(&["logging_dir=Cargo.toml/logs"], 2, "logging_dir: cannot write to");
     assert_refused(&["--services", "coordinator"], 2, "--nats");
     for command in ["status", "log", "replay", "rollouts", "pause", "resume", "stop"] {
         reroll(&[command, "no-such-run"]).says(2, "no-such-run holds no run");

@@ -66,3 +66,47 @@ fn logging_dir_gets_the_terminals_lines() {
     let text = fs::read_to_string(logs.path().join("tiny/reroll.log")).unwrap();
     assert_eq!(text.lines().filter(|line| line.contains("tokens/s")).count(), 3);
 }
+
+#[test]
+fn the_users_own_files_in_the_runs_folder_are_kept() {
+    let run = Run::new(&[]);
+    fs::create_dir_all(run.folder().checkpoints()).unwrap();
+    let model = run.folder().checkpoints().join("sft");
+    copy_folder("tests/fixtures/tiny-chat", &model);
+    run.launch(&[&format!("pretrain={}", model.display())]).wait().ok();
+    assert_eq!(entries(&model).len(), entries("tests/fixtures/tiny-chat").len());
+}
+
+#[test]
+fn a_lost_run_resumes_from_its_own_copy_and_not_its_forks_even_if_the_model_moved() {
+    let elsewhere = tempfile::tempdir().unwrap();
+    let path = |name| elsewhere.path().join(name).display().to_string();
+    copy_folder("tests/fixtures/tiny-chat", path("model"));
+    let run = Run::finished(&[
+        &format!("checkpoint_config.output_dir={}", path("copies")),
+        &format!("pretrain={}", path("model")),
+        "max_steps=3",
+    ]);
+    run.fork(1, &[&format!("{LEARNING_RATE}=0.01")]).1.ok();
+    fs::remove_dir_all(&run.path).unwrap();
+    fs::remove_dir_all(path("model")).unwrap();
+    let again = ["resume_from_checkpoint=true", "max_steps=6", "pretrain=tests/fixtures/tiny-chat"];
+    run.launch(&again).wait().says(0, "going on from step 3").says(0, &Run::finished(&[]).digest());
+}
+
+#[test]
+fn a_run_resumed_from_a_checkpoint_takes_the_launchs_settings_and_outlives_its_origin() {
+    let faster = format!("{LEARNING_RATE}=0.001");
+    let origin = Run::finished(&["max_steps=4"]);
+    origin.launch(&[&faster, "max_steps=6"]).wait().ok();
+    let from =
+        format!("resume_from_checkpoint={}", entries(origin.folder().checkpoints())[0].display());
+    let run = Run::finished(&[&from, &faster]);
+    assert_eq!(run.status()["metrics"][3]["actor/lr"], 0.001);
+    let unrelated = Run::finished(&["max_steps=1"]);
+    run.launch(&[&format!("resume_from_checkpoint={}", unrelated.path)])
+        .wait()
+        .says(2, "holds another run");
+    drop(origin);
+    run.launch(&["max_steps=7"]).wait().says(0, "finished 7 steps");
+}

@@ -133,3 +133,22 @@ fn pause_holds_the_run_across_a_restart_and_stop_saves_a_checkpoint() {
     run.launch(&[]).wait().ok();
     assert_eq!(run.digest(), Run::finished(&[]).digest());
 }
+
+#[test]
+fn a_new_init_kl_coef_restarts_the_adaptive_controller() {
+    let run = Run::finished(&["add_token_level_kl=true", "target_kl=0.1", "max_steps=2"]);
+    run.command("set", &["init_kl_coef=5", "max_steps=3"]).ok();
+    reroll(&["run", &run.path]).ok();
+    assert_eq!(run.status()["metrics"][2]["arithmetic/critic/kl_coef"], 5.0);
+    run.command("replay", &[]).ok();
+    run.command("set", &["pg_clip=0.1"]).says(0, "no effect until the run is extended");
+    run.command("log", &["--follow"]).ok();
+}
+
+#[test]
+fn a_restart_cannot_slip_in_another_reference_model() {
+    let run = Run::finished(&["use_kl_loss=false", "max_steps=1"]);
+    let other =
+        ["use_kl_loss=true", "max_steps=2", "reference.model_args.model_name_or_path=other"];
+    run.launch(&other).wait().says(2, "a run has one reference model");
+}

@@ -178,11 +178,22 @@ fn a_task_that_keeps_killing_its_workers_pauses_the_run() {
 }
 
 #[test]
-fn a_task_past_its_deadline_is_reissued() {
-    let (run, nats) = (Run::new(&["rpc_timeout=3", "max_steps=1"]), Nats::start());
+fn a_task_past_its_deadline_is_reissued_under_a_longer_one() {
+    let (run, nats) =
+        (Run::new(&["rpc_timeout=3", "max_task_attempts=1", "max_steps=1"]), Nats::start());
     let grader = TestGrader::allowing(0, &nats);
     let coordinator = run.launch_without_reward(&nats);
     run.wait_for("the deadline passes", |event| matches!(event, Event::TaskFailed { reason, .. } if reason.contains("test-grader passed the deadline")));
+    run.command("set", &["rpc_timeout=600"]).ok();
+    run.command("resume", &[]).ok();
+    wait_until("the new deadline holds for the step in hand", || {
+        let waiting = run.status()["waiting_for"].clone();
+        waiting
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|wait| wait["worker"] == "test-grader" && wait["waited_s"].as_f64() > Some(4.0))
+    });
     grader.allow_all();
     coordinator.wait().ok();
 }
@@ -218,4 +229,14 @@ fn ctrl_c_stops_cleanly_and_the_same_command_resumes() {
     run.launch(&[]).wait().says(0, "resuming after 4 of 6 steps");
     assert_eq!(run.digest(), Run::finished(&[]).digest());
     run.launch(&[]).wait().says(0, "has finished");
+}
+
+#[test]
+fn a_run_whose_gradients_stay_non_finite_pauses() {
+    let run = Run::new(&[&format!("{LEARNING_RATE}=1e30"), "max_steps=20"]);
+    let coordinator = run.launch(&[]);
+    wait_until("the run pauses", || {
+        coordinator.stderr().contains("no gradient has been finite for 3 steps")
+    });
+    assert!(coordinator.stderr().contains("updates whose gradient was not finite"));
 }

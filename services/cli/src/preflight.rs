@@ -53,7 +53,7 @@ impl Preflight for LocalFiles {
     }
 
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
-        if changes.keys().any(|key| key.starts_with("track") || key == "rollout_dump_dir") {
+        if changes.keys().any(|key| key.starts_with("track") || key.ends_with("_dir")) {
             reroll_coordinator::check_tracking_folders(config)?;
         }
         let mut inputs = known.clone();

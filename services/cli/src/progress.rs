@@ -34,7 +34,7 @@ impl Progress {
             bar,
             history: History::default(),
             folder,
-            setup: state.setup().clone(),
+            setup: state.latest().clone(),
             told: (Vec::new(), Instant::now()),
         }
     }
@@ -67,9 +67,12 @@ impl Progress {
     fn describe(&self, record: &Record, steps_planned: Step) -> Option<String> {
         let run = self.folder.0.display();
         Some(match &record.event {
-            Event::StepTrained { step, .. } => {
+            Event::StepTrained { step, metrics, .. } => {
                 self.bar.set_position(step.next().0);
                 self.show_time_left(steps_planned.0.saturating_sub(step.next().0));
+                if let Some(skipped) = metrics.get("actor/skipped_updates").filter(|count| **count > 0.0) {
+                    self.line(&format!("warning: step {step} skipped {skipped} updates whose gradient was not finite"));
+                }
                 let due = step.next().0.is_multiple_of(self.setup.config.logging_steps);
                 let metrics = self.history.steps.last().filter(|_| due)?;
                 format!("step {:>3}/{steps_planned}  {}", step.next().0, step_line(metrics))
@@ -123,7 +126,7 @@ impl Progress {
     }
 }
 
-pub fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()> {
+fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()> {
     let dir = match &config.logging_dir {
         Some(root) => Path::new(root).join(&config.exp_name),
         None => folder.0.clone(),

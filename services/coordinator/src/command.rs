@@ -31,7 +31,7 @@ pub fn change_settings(
     changes: Changes,
     preflight: &dyn Preflight,
 ) -> Result<Command> {
-    let known = state.setup_at(state.next_step());
+    let known = state.latest();
     refuse_fixed(&known.config, &changes, Scope::Live)?;
     let config = changed_config(&known.config, &changes, state.next_step())?;
     let setup = Setup { inputs: preflight.update(&config, &known.inputs, &changes)?, config };

@@ -1,7 +1,7 @@
 //! Copies parts of a run into another folder, checking each against its digest.
 
-use crate::housekeeping::{delete, entries};
-use crate::{launch::canonical, load_state, read_log};
+use crate::housekeeping::{delete, own_entries};
+use crate::{launch::canonical, read_log};
 use anyhow::{Context, Result, ensure};
 use reroll_journal::{FileBlobs, Head, Lease, Writer, holds_run, sync};
 use reroll_protocol::{Blobs, Checkpoint, Digest, Record, RunFolder};
@@ -100,17 +100,8 @@ fn update_mirror(source: &RunFolder, target: &RunFolder) -> Result<()> {
     }
     let kept: Vec<_> =
         state.checkpoints().iter().map(|kept| target.checkpoint(kept.policy)).collect();
-    entries(&target.checkpoints())
+    own_entries(&target.checkpoints())
         .filter(|path| !kept.contains(path))
         .for_each(|path| delete(&path));
     Ok(())
-}
-
-/// The copy under `root` that was written last, among those of the experiment with this name.
-pub fn latest_mirror(root: &str, exp_name: &str) -> Option<RunFolder> {
-    let copies = entries(root.as_ref()).map(RunFolder).filter_map(|copy| {
-        let state = load_state(&copy).ok()?.state;
-        (state.launch().exp_name == exp_name).then(|| (state.last_trained_ms(), copy))
-    });
-    copies.max_by_key(|(time_ms, _)| *time_ms).map(|(_, copy)| copy)
 }

@@ -19,19 +19,33 @@ pub struct Fork {
 
 impl Fork {
     /// Creates the fork, or resumes it if the target holds this very fork.
-    pub fn open(mut self, preflight: &dyn Preflight, notify: &dyn Fn(String)) -> Result<Opened> {
+    pub fn open(self, preflight: &dyn Preflight, notify: &dyn Fn(String)) -> Result<Opened> {
+        self.open_with(None, preflight, notify)
+    }
+
+    /// `moved` says where the parent's files lie now.
+    pub(crate) fn open_with(
+        mut self,
+        moved: Option<&Inputs>,
+        preflight: &dyn Preflight,
+        notify: &dyn Fn(String),
+    ) -> Result<Opened> {
         self.target = canonical(&self.target)?;
         let mut history = Vec::new();
         let folded = read_log(&self.parent, |_, record| {
             history.extend(self.inherit(record));
             Ok(())
         })?;
-        let (parent, step) = (folded.state, self.step);
+        let (mut parent, step) = (folded.state, self.step);
+        if let Some(moved) = moved {
+            parent.apply(&record_now(Event::InputsMoved { inputs: Box::new(moved.clone()) }))?;
+        }
         if let Some(damage) = folded.damage {
             notify(format!("{damage:#}; {} steps are intact", parent.steps_done()));
         }
         parent.check_has(step)?;
-        let launch = parent.launch().with_changes(&self.changes)?;
+        let mut launch = parent.launch().with_changes(&self.changes)?;
+        launch.output_dir = self.target.0.display().to_string();
         if holds_run(&self.target) {
             let held = load_state(&self.target)?.state;
             if held.parent() != Some(&(parent.run().clone(), step))

@@ -3,7 +3,7 @@
 
 use crate::{State, copy::mirror};
 use anyhow::{Result, anyhow};
-use reroll_protocol::{Event, Record, RunFolder};
+use reroll_protocol::{Event, Record, RunFolder, is_own_name};
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::{fs, sync::mpsc};
@@ -61,9 +61,9 @@ impl Housekeeper {
         let mut needed: Vec<_> =
             state.checkpoints().iter().map(|kept| folder.checkpoint(kept.policy)).collect();
         let mut found: Vec<_> =
-            entries(&folder.checkpoints()).chain(entries(&folder.weights())).collect();
+            own_entries(&folder.checkpoints()).chain(own_entries(&folder.weights())).collect();
         if ended {
-            found.extend(entries(&folder.blobs()).filter(|path| path.is_file()));
+            found.extend(own_entries(&folder.blobs()));
         } else {
             needed.extend(state.policies_in_use().map(|policy| folder.published(policy)));
         }
@@ -75,7 +75,7 @@ impl Housekeeper {
     }
 
     fn mirror(&self, state: &State) {
-        if let Some(root) = &state.config().checkpoint_config.output_dir {
+        if let Some(root) = &state.latest().config.checkpoint_config.output_dir {
             self.order(Chore::Mirror(RunFolder(Path::new(root).join(&state.run().0))));
         }
     }
@@ -93,6 +93,11 @@ impl Housekeeper {
 
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub(crate) fn own_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(folder)
+        .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_own_name))
 }
 
 /// What cannot be deleted now is found again the next time.

@@ -53,6 +53,8 @@ struct Session {
     last: State,
     blobs: Overlay,
     verdicts: BTreeMap<(Step, u32), Vec<Verdict>>,
+    /// The rebuilt critic's values in the step at hand, by the logged ones.
+    values: BTreeMap<Digest, Digest>,
     carry: Option<Carry>,
     batches: BTreeMap<Step, Digest>,
     lineage: Lineage,
@@ -76,6 +78,7 @@ impl Replay {
         let mut session = Session {
             blobs: Overlay::new(&self.folder),
             verdicts: BTreeMap::new(),
+            values: BTreeMap::new(),
             carry: None,
             batches: BTreeMap::new(),
             lineage: last.lineage(first),
@@ -127,6 +130,11 @@ impl Session {
                 Event::GroupScored { round, group, verdicts } if round.split == Split::Train => {
                     self.score(state, *round, *group, verdicts)
                 }
+                Event::LogProbsComputed { shard, role: Role::Critic, blobs, .. }
+                    if self.replay.trainer.is_some() =>
+                {
+                    self.values(state, step, *shard, blobs)
+                }
                 Event::AdvantagesComputed { batch, .. } => self.advantages(state, step, *batch),
                 Event::StepTrained { weights, .. } => self.train(step, *weights),
                 _ => Ok(()),
@@ -165,20 +173,43 @@ impl Session {
         Ok(())
     }
 
+    fn values(&mut self, state: &State, step: Step, shard: u32, logged: &[Digest]) -> Result<()> {
+        let groups =
+            state.groups_awaiting_values(step, shard).context("its values have no groups")?;
+        let Event::LogProbsComputed { blobs, .. } =
+            self.compute(Task::Values { step, shard, groups, lineage: self.lineage.clone() })?
+        else {
+            bail!("the critic gave no values")
+        };
+        if blobs != logged {
+            self.differ(format!(
+                "step {step}, shard {shard}: the logged values are not the rebuilt critic's"
+            ));
+        }
+        self.values.extend(logged.iter().copied().zip(blobs));
+        Ok(())
+    }
+
     fn advantages(&mut self, state: &State, step: Step, logged: Digest) -> Result<()> {
         let Some(Task::Advantages { mut groups, rejected, carry, .. }) =
             state.closing_task(Round::train(step))
         else {
             bail!("its batch is out of turn")
         };
+        let values = std::mem::take(&mut self.values);
         for scored in &mut groups {
+            scored.values = scored.values.map(|logged| *values.get(&logged).unwrap_or(&logged));
             scored.verdicts = self
                 .verdicts
                 .remove(&(step, scored.group.index))
                 .context("a group has no score")?;
         }
-        let task =
-            Task::Advantages { step, groups, rejected, carry: self.carry.take().unwrap_or(carry) };
+        let task = Task::Advantages {
+            step,
+            groups,
+            rejected,
+            carry: self.last.carry_into(step, self.carry.take().unwrap_or(carry)),
+        };
         let Event::AdvantagesComputed { batch, carry, .. } = self.compute(task)? else {
             bail!("the advantage service gave no batch")
         };

@@ -38,6 +38,19 @@ impl RunFolder {
     }
 }
 
+/// Whether reroll gives this name to a checkpoint, to published weights or to something unfinished.
+/// Whatever else lies in those folders is the user's.
+pub fn is_own_name(name: &str) -> bool {
+    let is_policy = |(version, digest): (&str, &str)| {
+        version.len() >= 6
+            && version.parse::<u64>().is_ok()
+            && digest.len() == 16
+            && u64::from_str_radix(digest, 16).is_ok()
+    };
+    name.starts_with(".tmp")
+        || name.trim_end_matches(".safetensors").split_once('-').is_some_and(is_policy)
+}
+
 fn policy_name(policy: Policy) -> String {
     format!("{:06}-{}", policy.version, policy.digest.short())
 }

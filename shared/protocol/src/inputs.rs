@@ -28,6 +28,16 @@ pub struct Inputs {
     pub templates: BTreeMap<String, FileSource>,
 }
 
+impl Inputs {
+    pub fn models(&self) -> impl Iterator<Item = &ModelSource> {
+        [&self.model].into_iter().chain(&self.reference).chain(&self.critic)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileSource> {
+        self.train.iter().chain(&self.validation).chain(self.templates.values())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelSource {
     /// As the config names it: a folder or a hub name.

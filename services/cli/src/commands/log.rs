@@ -16,7 +16,12 @@ pub fn log(folder: &RunFolder, json: bool, step: Option<Step>, follow: bool) -> 
     let mut ended = false;
     loop {
         let read = reader.read(|seq, record| {
-            ended = matches!(record.event, Event::RunFinished { .. } | Event::Stopped {});
+            ended = match &record.event {
+                Event::RunFinished { .. } | Event::Stopped {} => true,
+                Event::ConfigChanged { changes, .. } => ended && !changes.contains_key("max_steps"),
+                Event::InputsMoved { .. } => ended,
+                _ => false,
+            };
             if step.is_some_and(|step| record.event.step() != Some(step)) {
                 return anyhow::Ok(());
             }

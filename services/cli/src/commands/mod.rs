@@ -20,6 +20,14 @@ use reroll_protocol::{Failure, Step};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+const FOLDER_KEYS: [&str; 5] = [
+    "output_dir",
+    "logging_dir",
+    "checkpoint_config.output_dir",
+    "tracker_kwargs.log_dir",
+    "rollout_dump_dir",
+];
+
 pub fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Run { config, overrides, hosting } => {
@@ -67,16 +75,28 @@ pub fn dispatch(command: Command) -> Result<()> {
 
 /// Refuses a file that needs something which is not built yet.
 fn load_runnable(path: &Path, overrides: &[String]) -> Result<Loaded> {
-    let loaded = reroll_config::load(path, overrides)?;
+    let mut loaded = reroll_config::load(path, overrides)?;
     if !loaded.unbuilt.is_empty() {
         return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
     }
+    let folders = FOLDER_KEYS.map(|key| (key.to_owned(), loaded.config.get(key)));
+    loaded.config = loaded.config.with_changes(&anchored(folders.into())?)?;
     Ok(loaded)
+}
+
+/// Makes output folders absolute, so that a run writes to the same ones wherever it is resumed from.
+fn anchored(mut changes: Changes) -> Result<Changes> {
+    for key in FOLDER_KEYS {
+        if let Some(serde_json::Value::String(path)) = changes.get_mut(key) {
+            *path = std::path::absolute(&*path)?.display().to_string();
+        }
+    }
+    Ok(changes)
 }
 
 /// Overrides for a run that has no YAML file any more, read against its settings at `step`.
 fn parse_overrides(state: &State, step: Step, overrides: &[String]) -> Result<Changes> {
     let (changes, notices) = state.setup_at(step).config.parse_overrides(overrides)?;
     notices.into_iter().for_each(notice);
-    Ok(changes)
+    anchored(changes)
 }

@@ -5,10 +5,10 @@ use super::{load_runnable, parse_overrides};
 use crate::args::{Hosting, WorkerKind};
 use crate::engine::{self, Engine};
 use crate::estimate::{self, Hosted};
-use crate::progress::{Progress, append_line, before_and_after};
+use crate::progress::{Progress, before_and_after};
 use crate::terminal::{notice, print, say};
 use crate::{preflight::LocalFiles, system_envs, workers::Workers};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
 use reroll_coordinator::*;
@@ -29,7 +29,7 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
         }
         return host(hosting, || {
             let run = continue_run(&folder)?;
-            let setup = run.state.setup_at(run.state.next_step());
+            let setup = run.state.latest();
             check_tracking_folders(&setup.config)?;
             estimate::admit_found(&setup.config, &setup.inputs, hosted)?;
             Ok(run)
@@ -86,9 +86,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
 
     let ending = runtime.block_on(async {
         let mut workers = Workers::new(bus.clone(), engine);
-        kinds.iter().try_for_each(|kind| {
-            workers.host(*kind, &run.state.setup_at(run.state.next_step()).config)
-        })?;
+        kinds.iter().try_for_each(|kind| workers.host(*kind, &run.state.latest().config))?;
         let ending = coordinate(run, bus).await;
         workers.leave().await;
         ending
@@ -122,17 +120,13 @@ async fn coordinate(
         );
     }
     let interrupted = interrupted()?;
-    let opening = opening_line(&state, &folder);
-    say(&opening);
-    if state.config().logging_dir.is_some() {
-        append_line(state.config(), &folder, &opening).context("cannot write to logging_dir")?;
-    }
     let blob_requests = bus.subscribe(state.run().blob_subject()).await?;
     let (blob_bus, blobs) = (bus.clone(), FileBlobs(folder.clone()));
     tokio::spawn(async move { serve_blobs(&*blob_bus, blob_requests, &blobs).await });
 
     let (updates, mut shown) = mpsc::unbounded_channel();
     let mut progress = Progress::new(&state, folder.clone());
+    progress.line(&opening_line(&state, &folder));
     // A thread of its own, so that a blocked terminal cannot hold up heartbeats.
     let display = tokio::task::spawn_blocking(move || {
         while let Some(update) = shown.blocking_recv() {
@@ -184,7 +178,7 @@ fn summarize(folder: &RunFolder) -> Result<()> {
 
 /// Where metrics go to stdout, nothing else does.
 fn conclude(state: &State, text: &str) -> Result<()> {
-    match state.setup_at(state.next_step()).config.track_with {
+    match state.latest().config.track_with {
         reroll_config::Tracker::Stdout => say(text),
         _ => print(text)?,
     }

@@ -21,7 +21,7 @@ const REQUESTS_PER_FLUSH_MAX: usize = 1024;
 /// For the terminal.
 #[derive(Debug)]
 pub enum Update {
-    /// The record is durable. `setup` is that of the step in training.
+    /// The record is durable. `setup` is the latest.
     Logged {
         record: Box<Record>,
         setup: Arc<Setup>,
@@ -167,7 +167,7 @@ impl<S: Store> Coordinator<S> {
             self.store.append(&records, &self.state).await?;
         }
         for record in records {
-            let (setup, steps_planned) = (self.state.setup().clone(), self.state.steps_planned());
+            let (setup, steps_planned) = (self.state.latest().clone(), self.state.steps_planned());
             let _ = self.updates.send(Update::Logged {
                 record: Box::new(record),
                 setup,
@@ -215,7 +215,7 @@ impl<S: Store> Coordinator<S> {
     }
 
     fn on_tick(&mut self, count: u64, outbox: &Outbox) -> Result<()> {
-        for setback in self.dispatcher.expire(self.state.config(), Instant::now()) {
+        for setback in self.dispatcher.expire(&self.state.latest().config, Instant::now()) {
             self.on_setback(setback)?;
         }
         self.publish_tickets(outbox);

@@ -51,7 +51,7 @@ impl<S: Store> Coordinator<S> {
             Delivery::Blob(self.store.put_blob(bytes).await?)
         };
         let heartbeat_ms =
-            (self.state.config().worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
+            (self.state.latest().config.worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
         Ok(Reply::Assigned { assignment, heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX) })
     }
 
@@ -121,7 +121,7 @@ impl<S: Store> Coordinator<S> {
         }
         self.weight_misses += 1;
         self.stage(Event::WeightsLost { policy, reason: reason.clone() }, None)?;
-        if self.weight_misses > self.state.config().max_task_attempts {
+        if self.weight_misses > self.state.latest().config.max_task_attempts {
             self.pause(format!(
                 "rollout workers keep missing what the trainer publishes: {reason}"
             ))?;
@@ -136,7 +136,7 @@ impl<S: Store> Coordinator<S> {
             Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() },
             None,
         )?;
-        if attempts >= self.state.config().max_task_attempts {
+        if attempts >= self.state.latest().config.max_task_attempts {
             self.pause(format!(
                 "the {service} service failed {attempts} times to {task}: {reason}"
             ))?;

@@ -33,6 +33,7 @@ impl State {
             checkpoint_overdue: false,
             lost_weights: Default::default(),
             weight_losses: 0,
+            diverged_steps: 0,
             paused: None,
             last_failure: String::new(),
             stop: None,
@@ -60,6 +61,7 @@ impl State {
             Event::Forked { parent, step, launch } => {
                 self.parent = Some((parent.clone(), *step));
                 self.launch = (**launch).clone();
+                self.diverged_steps = 0;
             }
 
             Event::PromptsSampled { round, shards, cursors } => {
@@ -83,7 +85,10 @@ impl State {
                 ensure!(progress.batch.replace(*batch).is_none(), "its step has a batch already");
                 self.carry = carry.clone();
             }
-            Event::StepTrained { step, weights, .. } => {
+            Event::StepTrained { step, weights, metrics, .. } => {
+                let skipped = metrics.get("actor/skipped_updates").filter(|count| **count > 0.0);
+                let diverged = skipped.is_some() && skipped == metrics.get("actor/backward_steps");
+                self.diverged_steps = if diverged { self.diverged_steps + 1 } else { 0 };
                 self.step_trained(*step, *weights, record.time_ms)?
             }
             Event::Evaluated { step, .. } => {
@@ -162,7 +167,7 @@ impl State {
     }
 
     fn resumed(&mut self) {
-        (self.paused, self.stop) = (None, None);
+        (self.paused, self.stop, self.diverged_steps) = (None, None, 0);
         for progress in self.rounds.values_mut().filter(|progress| progress.overmasked().is_some())
         {
             progress.reopen_failed_groups();

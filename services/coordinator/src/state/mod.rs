@@ -45,6 +45,8 @@ pub struct State {
     lost_weights: BTreeSet<PolicyVersion>,
     weight_losses: u64,
 
+    /// Steps in a row whose gradients were all not finite.
+    diverged_steps: u32,
     paused: Option<String>,
     /// Why the latest task failed, to explain a pause.
     last_failure: String,
@@ -94,13 +96,15 @@ impl State {
         self.schedule.spans_from(step)
     }
 
-    /// The setup of the step in training.
-    pub fn setup(&self) -> &Arc<Setup> {
-        self.schedule.get(self.schedule.version_at(self.steps_done()))
+    /// The setup with every change so far. Time-outs, and what else cannot change a result, come
+    /// from here, so that a change reaches a step that is stuck.
+    pub fn latest(&self) -> &Arc<Setup> {
+        self.schedule.get(self.schedule.version_at(self.next_step))
     }
 
+    /// The config of the step in training.
     pub fn config(&self) -> &Config {
-        &self.setup().config
+        &self.setup_at(self.steps_done()).config
     }
 
     /// The latest policy.

@@ -3,6 +3,8 @@
 use super::{Progress, State, Stop, selection};
 use reroll_protocol::*;
 
+const DIVERGED_STEPS_MAX: u32 = 3;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pending {
     pub task: Task,
@@ -39,6 +41,13 @@ impl State {
         }
         if self.is_at_end() && self.rounds.is_empty() && !self.is_checkpoint_due() {
             return Some(Event::RunFinished { steps: self.steps_done() });
+        }
+        if self.diverged_steps >= DIVERGED_STEPS_MAX {
+            let reason = format!(
+                "no gradient has been finite for {} steps; `reroll fork` goes back to before",
+                self.diverged_steps
+            );
+            return Some(Event::Paused { reason });
         }
         self.rounds.iter().find_map(|(round, progress)| {
             let (errors, all) = progress.overmasked()?;
@@ -146,8 +155,20 @@ impl State {
         earlier.all(|(_, progress)| progress.batch.is_some()).then(|| {
             let (groups, rejected) =
                 selection::select(progress, &self.schedule.get(progress.config).config);
-            Task::Advantages { step, groups, rejected, carry: self.carry.clone() }
+            Task::Advantages {
+                step,
+                groups,
+                rejected,
+                carry: self.carry_into(step, self.carry.clone()),
+            }
         })
+    }
+
+    /// A new `init_kl_coef` restarts the adaptive controller from that value.
+    pub(crate) fn carry_into(&self, step: Step, carry: Carry) -> Carry {
+        let initial = |step| self.setup_at(Step(step)).config.init_kl_coef;
+        let unchanged = initial(step.0) == initial(step.0.saturating_sub(1));
+        Carry { kl_coef: carry.kl_coef.filter(|_| unchanged), ..carry }
     }
 
     /// Other data is read from its beginning.
@@ -155,6 +176,11 @@ impl State {
         let data = |step| self.setup_at(Step(step)).inputs.train.iter().map(|file| file.digest);
         let same_data = data(round.step.0).eq(data(round.step.0.saturating_sub(1)));
         if round.split == Split::Train && same_data { self.cursors.clone() } else { Cursors::new() }
+    }
+
+    pub(crate) fn groups_awaiting_values(&self, step: Step, shard: u32) -> Option<Vec<Digest>> {
+        let mut awaiting = self.rounds.get(&Round::train(step))?.awaiting(Role::Critic);
+        awaiting.find(|(index, _)| *index == shard).map(|(_, groups)| groups)
     }
 
     pub(crate) fn score_task(&self, round: Round, group: u32) -> Option<Task> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use reroll_config::Changes;
-use reroll_protocol::{ConfigVersion, FileSource, Inputs, ModelSource, Setup, Step};
+use reroll_protocol::{ConfigVersion, Inputs, Setup, Step};
 use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug)]
@@ -64,21 +64,17 @@ impl Schedule {
 
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
-        let models: Vec<&ModelSource> =
-            [&moved.model].into_iter().chain(&moved.reference).chain(&moved.critic).collect();
-        let files: Vec<&FileSource> =
-            moved.train.iter().chain(&moved.validation).chain(moved.templates.values()).collect();
         for setup in &mut self.setups {
             let Inputs { model, reference, critic, train, validation, templates } =
                 &mut Arc::make_mut(setup).inputs;
             for model in [model].into_iter().chain(reference).chain(critic) {
-                if let Some(same) = models.iter().find(|moved| moved.files == model.files) {
-                    *model = (*same).clone();
+                if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
+                    *model = same.clone();
                 }
             }
             for file in train.iter_mut().chain(validation).chain(templates.values_mut()) {
-                if let Some(same) = files.iter().find(|moved| moved.digest == file.digest) {
-                    *file = (*same).clone();
+                if let Some(same) = moved.files().find(|moved| moved.digest == file.digest) {
+                    *file = same.clone();
                 }
             }
         }

@@ -31,12 +31,20 @@ impl Places {
     }
 }
 
-/// Refuses a config that tracks into a folder which cannot be written. It leaves nothing behind.
+/// Refuses a config that names an output folder which cannot be written. It leaves nothing behind.
 pub fn check_tracking_folders(config: &Config) -> Result<(), Failure> {
     let events = config.tracker_kwargs.log_dir.as_ref();
     let events = events.filter(|_| config.track_with == Tracker::Tensorboard);
     let folders = [
         ("tracker_kwargs.log_dir", events.map(|root| Path::new(root).join(&config.exp_name))),
+        (
+            "logging_dir",
+            config.logging_dir.as_ref().map(|root| Path::new(root).join(&config.exp_name)),
+        ),
+        (
+            "checkpoint_config.output_dir",
+            config.checkpoint_config.output_dir.as_ref().map(PathBuf::from),
+        ),
         ("rollout_dump_dir", config.rollout_dump_dir.as_ref().map(PathBuf::from)),
     ];
     for (key, folder) in folders {

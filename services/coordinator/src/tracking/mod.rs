@@ -96,7 +96,7 @@ impl<S: Store> Store for Tracked<S> {
 
 /// A change of where to track holds at once, and for the whole run, whichever step it names.
 fn newest_config(state: &State) -> &Config {
-    &state.setup_at(state.next_step()).config
+    &state.latest().config
 }
 
 struct Follower {
