@@ -41,7 +41,7 @@ fn chaos_ends_on_the_undisturbed_digest() {
         let settings = [&SETTINGS[..], &[&ratio, &own_seed]].concat();
         let (run, mut rng) = (Run::new(&settings), ChaCha8Rng::seed_from_u64(seed));
         eprintln!("seed {seed}, {ratio}; so far {tally:?}");
-        if seed % 4 == 2 {
+        if seed % 8 == 2 {
             one_process(&run, &mut rng, &mut tally)
         } else {
             cluster(&run, &mut rng, &mut tally)

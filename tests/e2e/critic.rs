@@ -102,3 +102,15 @@ fn another_model_serves_as_the_critic_only_with_the_policys_tokenizer() {
     let uneven = ppo(&["critic.training_args.per_device_train_batch_size=5"]);
     Run::new(&uneven).launch(&[]).wait().says(2, "for `critic`");
 }
+
+#[test]
+fn replay_rebuilds_the_critic_too() {
+    let run = Run::finished(&ppo(&["async_generation_ratio=1"]));
+    run.command("replay", &["--weights"]).says(0, &run.digest());
+    run.tamper(|event| {
+        if let Event::RunStarted { setup, .. } = event {
+            setup.config.critic.training_args.learning_rate *= 2.0;
+        }
+    });
+    run.command("replay", &["--weights"]).says(1, "step 1, shard 0: the logged values");
+}
