@@ -113,6 +113,7 @@ impl Ended {
 pub struct Run {
     pub dir: TempDir,
     pub path: String,
+    pub config: String,
     pub settings: Vec<String>,
 }
 
@@ -120,7 +121,12 @@ impl Run {
     pub fn new(settings: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
         let path = dir.path().join("run").to_str().unwrap().to_owned();
-        Self { dir, path, settings: settings.iter().map(|&text| text.to_owned()).collect() }
+        Self {
+            dir,
+            path,
+            config: TINY.to_owned(),
+            settings: settings.iter().map(|&text| text.to_owned()).collect(),
+        }
     }
 
     /// Undisturbed, in one process.
@@ -138,7 +144,10 @@ impl Run {
         let output_dir = self.output_dir();
         let settings = self.settings.iter().map(String::as_str);
         spawn(&Vec::from_iter(
-            ["run", TINY, &output_dir].into_iter().chain(settings).chain(more.iter().copied()),
+            ["run", &self.config, &output_dir]
+                .into_iter()
+                .chain(settings)
+                .chain(more.iter().copied()),
         ))
     }
 

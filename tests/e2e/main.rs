@@ -16,6 +16,7 @@ mod harness;
 mod housekeeping;
 #[path = "../support/nats.rs"]
 mod nats;
+mod recipes;
 mod replay;
 mod steering;
 mod stored_run;

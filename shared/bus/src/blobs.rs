@@ -28,7 +28,7 @@ pub async fn serve_blobs(bus: &dyn Bus, requests: impl Stream<Item = Incoming>, 
             let _ = bus.publish(reply_to, message(&reply)).await;
         }
     };
-    requests.for_each_concurrent(REQUESTS_IN_FLIGHT_MAX, |incoming| answer(incoming)).await;
+    requests.for_each_concurrent(REQUESTS_IN_FLIGHT_MAX, answer).await;
 }
 
 /// The other end of [`serve_blobs`]. Its [`Blobs`] methods block, so they are for compute threads.

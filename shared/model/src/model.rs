@@ -103,8 +103,11 @@ impl Model {
     }
 }
 
+/// A position in a pack, with the response tokens that are predicted there.
+type Site = (usize, Vec<Target>);
+
 impl<'a, E: Element> Network<'a, E> {
-    pub fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<(usize, Vec<Target>)>)> {
+    pub fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<Site>)> {
         let mut pack = Pack::default();
         let mut sites = BTreeMap::<usize, Vec<Target>>::new();
         for (response, row) in rows.iter().enumerate() {

@@ -129,19 +129,18 @@ impl Parser<'_> {
             [Number(whole), Number(top), Mark('/'), Number(bottom), rest @ ..] => {
                 (whole, top, bottom, rest)
             }
-            [Number(whole), Command(name), rest @ ..] if name == "frac" => match rest {
-                [Number(top), Number(bottom), rest @ ..]
-                | [
-                    Mark('{'),
-                    Number(top),
-                    Mark('}'),
-                    Mark('{'),
-                    Number(bottom),
-                    Mark('}'),
-                    rest @ ..,
-                ] => (whole, top, bottom, rest),
-                _ => return None,
-            },
+            [Number(whole), Command(name), Number(top), Number(bottom), rest @ ..]
+            | [
+                Number(whole),
+                Command(name),
+                Mark('{'),
+                Number(top),
+                Mark('}'),
+                Mark('{'),
+                Number(bottom),
+                Mark('}'),
+                rest @ ..,
+            ] if name == "frac" => (whole, top, bottom, rest),
             _ => return None,
         };
         let [whole, top, bottom] = [whole, top, bottom].map(|digits| digits.parse::<u64>().ok());
