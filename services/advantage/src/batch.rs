@@ -3,7 +3,7 @@
 use crate::report::Report;
 use crate::tally::{Tally, valid_score};
 use crate::{malformed, read_group};
-use reroll_algorithms::{Grade, Scored, domain_advantages};
+use reroll_algorithms::{Grade, Objective, Scored, domain_advantages};
 use reroll_config::Config;
 use reroll_protocol::{Batch, BatchGroup, Carry, Event, Failure, Group, Job, LogProbs};
 use reroll_protocol::{CriticTargets, Digest, ScoredGroup, Step};
@@ -30,7 +30,7 @@ pub fn build(
             tally.add_group(step, &group, &scored.verdicts);
             responses.push(scored_responses(job, scored, &group)?);
         }
-        let result = domain_advantages(config, domain, responses, &mut carry)?;
+        let result = domain_advantages(config, Objective::Rewards, domain, responses, &mut carry)?;
         let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
         for (position, scored) in members() {
             let (entry, size) = (&mut batch.groups[position], scored.verdicts.len());
@@ -112,6 +112,7 @@ fn scored_responses(
             pairs.map(|(sampler, reference)| sampler - reference).collect()
         }),
         values: values.as_ref().map(|lists| lists.0[index].clone()),
+        teachers: Vec::new(),
         rejected: scored.rejected,
     });
     Ok(responses.collect())

@@ -19,7 +19,7 @@ mod query_filter;
 mod schedule;
 mod stats;
 
-pub use advantage::{DomainAdvantages, Grade, Scored, domain_advantages};
+pub use advantage::{DomainAdvantages, Grade, Objective, Scored, Teacher, domain_advantages};
 pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
 pub use plan::{RowIndex, critic_minibatch_plan, minibatch_plan};

@@ -20,6 +20,8 @@ mod model;
 mod network;
 mod optimizer;
 mod pack;
+#[cfg(test)]
+mod parity;
 mod sizes;
 mod store;
 mod weights;

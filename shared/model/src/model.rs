@@ -106,23 +106,30 @@ impl Model {
 /// A position in a pack, with the response tokens that are predicted there.
 type Site = (usize, Vec<Target>);
 
+/// Where each response token is predicted. No prompt may be empty.
+pub(crate) fn lay_out(rows: &[Row]) -> (Pack, Vec<Site>) {
+    let mut pack = Pack::default();
+    let mut sites = BTreeMap::<usize, Vec<Target>>::new();
+    for (response, row) in rows.iter().enumerate() {
+        // The last token predicts nothing, so it is never run.
+        let Some((_, inputs)) = row.response.split_last() else { continue };
+        let path = pack.insert(row.prompt.iter().chain(inputs).copied());
+        for (index, (&site, &token)) in
+            path[row.prompt.len() - 1..].iter().zip(row.response).enumerate()
+        {
+            sites.entry(site).or_default().push(Target { token, response, index });
+        }
+    }
+    (pack, sites.into_iter().collect())
+}
+
 impl<'a, E: Element> Network<'a, E> {
     pub fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<Site>)> {
-        let mut pack = Pack::default();
-        let mut sites = BTreeMap::<usize, Vec<Target>>::new();
-        for (response, row) in rows.iter().enumerate() {
+        for row in rows {
             check_prompt(row.prompt)?;
             self.check_tokens(row.response)?;
-            // The last token predicts nothing, so it is never run.
-            let Some((_, inputs)) = row.response.split_last() else { continue };
-            let path = pack.insert(row.prompt.iter().chain(inputs).copied());
-            for (index, (&site, &token)) in
-                path[row.prompt.len() - 1..].iter().zip(row.response).enumerate()
-            {
-                sites.entry(site).or_default().push(Target { token, response, index });
-            }
         }
-        Ok((pack, sites.into_iter().collect()))
+        Ok(lay_out(rows))
     }
 
     fn score(self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {

@@ -21,6 +21,24 @@ pub struct Grade {
     pub reward: f64,
 }
 
+/// A model whose distribution a response's advantages pull the policy towards.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Teacher {
+    /// The weight of the KL from this teacher.
+    pub kl_coef: f64,
+    /// The sampler's log-probs minus the teacher's.
+    pub log_ratios: Vec<f32>,
+}
+
+/// What advantages are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objective {
+    /// Discounted rewards, less the KL from the response's teachers if it has any.
+    Rewards,
+    /// Minus the KL from the teachers. Grades still decide the masks.
+    PureDistillation,
+}
+
 /// One response. Each list has an entry for every response token.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scored {
@@ -33,6 +51,8 @@ pub struct Scored {
     pub log_ratios: Option<Vec<f32>>,
     /// The critic's, which GAE requires.
     pub values: Option<Vec<f32>>,
+    /// Empty without distillation.
+    pub teachers: Vec<Teacher>,
     /// Its group failed the query filter and only fills the batch, which masks the row.
     pub rejected: bool,
 }
@@ -55,13 +75,15 @@ pub struct DomainAdvantages {
 /// Domains share the KL coefficient, so the order of the calls within a step matters.
 pub fn domain_advantages(
     config: &Config,
+    objective: Objective,
     domain: &str,
     mut groups: Vec<Vec<Scored>>,
     carry: &mut Carry,
 ) -> Result<DomainAdvantages, Failure> {
     for response in groups.iter_mut().flatten() {
         response.grade.take_if(|grade| !(grade.score.is_finite() && grade.reward.is_finite()));
-        check(config, response).map_err(|why| Failure::fatal(format!("domain {domain}: {why}")))?;
+        check(config, objective, response)
+            .map_err(|why| Failure::fatal(format!("domain {domain}: {why}")))?;
     }
     let mut result = DomainAdvantages::default();
     let kept = mask::kept_rows(config, &groups, &mut result.metrics);
@@ -75,7 +97,7 @@ pub fn domain_advantages(
     let responses = groups.into_iter().flatten().filter(|response| response.grade.is_some());
     let mut rows: Vec<TokenRow> = responses.zip(kept).map(TokenRow::new).collect();
     tokens::reward(config, &mut rows, &rewards, &mut carry.kl_coef, &mut result.metrics);
-    tokens::estimate(config, &mut rows, &mut result);
+    tokens::estimate(config, objective, &mut rows, &mut result);
     if !rows.iter().all(TokenRow::is_finite) {
         return Err(Failure::invalid(format!(
             "domain {domain}: its advantages are not finite; a reward or a KL penalty is too large"
@@ -96,12 +118,17 @@ pub fn domain_advantages(
     Ok(result)
 }
 
-fn check(config: &Config, response: &Scored) -> Result<(), String> {
+fn check(config: &Config, objective: Objective, response: &Scored) -> Result<(), String> {
     if config.adv_estimator == AdvEstimator::Gae && response.values.is_none() {
         return Err("adv_estimator gae needs a critic's values".into());
     }
-    for (what, list) in [("log-ratios", &response.log_ratios), ("values", &response.values)] {
-        let Some(list) = list else { continue };
+    if objective == Objective::PureDistillation && response.teachers.is_empty() {
+        return Err("pure distillation needs a teacher for every response".into());
+    }
+    let lists = (response.log_ratios.iter().map(|list| ("log-ratios", list)))
+        .chain(response.values.iter().map(|list| ("values", list)))
+        .chain(response.teachers.iter().map(|teacher| ("teacher log-ratios", &teacher.log_ratios)));
+    for (what, list) in lists {
         if list.len() != response.tokens {
             return Err(format!(
                 "a response of {} tokens has {} {what}",

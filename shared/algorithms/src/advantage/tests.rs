@@ -13,7 +13,9 @@ fn response(score: Option<f64>, tokens: usize) -> Scored {
 
 fn advantages(scores: &[Option<f64>]) -> Vec<f32> {
     let group = scores.iter().map(|&score| response(score, 3)).collect();
-    let result = domain_advantages(&grpo(), "math", vec![group], &mut Carry::default()).unwrap();
+    let result =
+        domain_advantages(&grpo(), Objective::Rewards, "math", vec![group], &mut Carry::default())
+            .unwrap();
     let uniform = |row: &BatchRow| match row.advantages {
         Advantages::Uniform(advantage) => advantage,
         Advantages::PerToken(_) => panic!("GRPO gives a response one advantage"),
@@ -44,8 +46,13 @@ fn case_4_bad_scores_stay_out_of_group_statistics() {
 #[test]
 fn unusable_inputs_are_refused_by_domain() {
     let refusal = |config: Config, response: Scored| {
-        let result =
-            domain_advantages(&config, "math", vec![vec![response]], &mut Carry::default());
+        let result = domain_advantages(
+            &config,
+            Objective::Rewards,
+            "math",
+            vec![vec![response]],
+            &mut Carry::default(),
+        );
         result.unwrap_err().message
     };
     let reinforce = Config { adv_estimator: AdvEstimator::Reinforce, ..grpo() };
@@ -64,6 +71,23 @@ fn unusable_inputs_are_refused_by_domain() {
 fn the_kl_coefficient_stays_positive_when_a_batch_outlasts_the_horizon() {
     let config = Config { target_kl: Some(0.1), kl_horizon: 10, ..grpo() };
     assert_eq!(crate::kl::adapt(&config, Some(1.0), 0.0, 1000), Some(0.8));
+}
+
+#[test]
+fn teachers_add_up_and_pure_distillation_ignores_the_reward() {
+    let config = Config { adv_estimator: AdvEstimator::Reinforce, ..Config::default() };
+    let run = |objective, teachers: &[Teacher]| {
+        let taught = Scored { teachers: teachers.to_vec(), ..response(Some(1.0), 2) };
+        domain_advantages(&config, objective, "math", vec![vec![taught]], &mut Carry::default())
+            .map(|result| [0, 1].map(|token| result.rows[0].advantages.at(token)))
+    };
+    let teacher = |kl_coef, log_ratios: &[f32]| Teacher { kl_coef, log_ratios: log_ratios.into() };
+    let both = [teacher(0.5, &[1.0, -1.0]), teacher(2.0, &[0.125, 0.0])];
+    assert_eq!(run(Objective::Rewards, &both).unwrap(), [0.25, 1.5]);
+    assert_eq!(run(Objective::PureDistillation, &both).unwrap(), [-0.75, 0.5]);
+    assert!(run(Objective::PureDistillation, &[]).is_err());
+    assert!(run(Objective::Rewards, &[teacher(1.0, &[0.0])]).is_err());
+    assert!(run(Objective::Rewards, &[teacher(1.0, &[0.0, f32::NAN])]).is_err());
 }
 
 prop_compose! {
@@ -129,8 +153,8 @@ proptest! {
         with_failures[0].insert(1, failed.clone());
         with_failures.push(vec![failed; 2]);
         let (mut carry, mut other_carry) = (Carry::default(), Carry::default());
-        let clean = domain_advantages(&config, "math", groups, &mut carry).unwrap();
-        let mut other = domain_advantages(&config, "math", with_failures, &mut other_carry).unwrap();
+        let clean = domain_advantages(&config, Objective::Rewards, "math", groups, &mut carry).unwrap();
+        let mut other = domain_advantages(&config, Objective::Rewards, "math", with_failures, &mut other_carry).unwrap();
 
         let reductions = clean.summaries.values().flat_map(Summary::reductions);
         prop_assert!(reductions.map(|(_, value)| value).all(f64::is_finite));

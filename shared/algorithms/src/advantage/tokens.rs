@@ -2,7 +2,7 @@
 //! of tokens.
 
 use super::normalise::reward_bound;
-use super::{DomainAdvantages, Scored};
+use super::{DomainAdvantages, Objective, Scored, Teacher};
 use crate::kl;
 use crate::stats::{Spread, Summary, widen};
 use reroll_config::{AdvEstimator, Config};
@@ -18,7 +18,8 @@ pub(crate) struct TokenRow {
     pub signal: Vec<f32>,
     /// Empty without a critic.
     pub values: Vec<f32>,
-    /// Filled only by GAE, since only a critic needs them.
+    pub teachers: Vec<Teacher>,
+    /// Filled only with a critic, since nothing else needs them.
     pub returns: Vec<f32>,
 }
 
@@ -28,6 +29,7 @@ impl TokenRow {
             kept,
             signal: response.log_ratios.unwrap_or_else(|| vec![0.0; response.tokens]),
             values: response.values.unwrap_or_default(),
+            teachers: response.teachers,
             returns: Vec::new(),
         }
     }
@@ -68,9 +70,14 @@ pub(crate) fn reward(
 }
 
 /// Turns token rewards into advantages. Those of dropped rows are 0.
-pub(crate) fn estimate(config: &Config, rows: &mut [TokenRow], report: &mut DomainAdvantages) {
+pub(crate) fn estimate(
+    config: &Config,
+    objective: Objective,
+    rows: &mut [TokenRow],
+    report: &mut DomainAdvantages,
+) {
     rows.iter_mut().filter(|row| !row.kept).for_each(|row| row.signal.fill(0.0));
-    if config.whiten_rewards {
+    if config.whiten_rewards && objective == Objective::Rewards {
         whiten(rows);
     }
     let summaries = &mut report.summaries;
@@ -78,7 +85,17 @@ pub(crate) fn estimate(config: &Config, rows: &mut [TokenRow], report: &mut Doma
 
     let uses_critic = config.adv_estimator == AdvEstimator::Gae;
     for row in rows.iter_mut().filter(|row| row.kept) {
-        if uses_critic { gae(config, row) } else { discount(config, &mut row.signal) }
+        match objective {
+            Objective::Rewards if uses_critic => gae(config, row),
+            Objective::Rewards => discount(config, &mut row.signal),
+            Objective::PureDistillation => {
+                row.signal.fill(0.0);
+                subtract_teachers(config, row);
+                if uses_critic {
+                    row.returns = row.signal.clone();
+                }
+            }
+        }
     }
     let raw = kept_tokens(rows, |row| &row.signal).collect();
     summaries.insert("critic/raw_advantages", raw);
@@ -89,6 +106,10 @@ pub(crate) fn estimate(config: &Config, rows: &mut [TokenRow], report: &mut Doma
         summaries.insert("critic/returns", raw);
     }
 
+    // Beside rewards, the teachers' term is no part of the returns.
+    if objective == Objective::Rewards {
+        rows.iter_mut().filter(|row| row.kept).for_each(|row| subtract_teachers(config, row));
+    }
     if config.whiten_advantages {
         whiten(rows);
     }
@@ -96,6 +117,15 @@ pub(crate) fn estimate(config: &Config, rows: &mut [TokenRow], report: &mut Doma
         report.metrics.insert("critic/advantage_clip_frac".into(), clip(config, rows, bound));
     }
     summaries.insert("critic/advantages", kept_tokens(rows, |row| &row.signal).collect());
+}
+
+fn subtract_teachers(config: &Config, row: &mut TokenRow) {
+    for teacher in &row.teachers {
+        for (slot, log_ratio) in row.signal.iter_mut().zip(widen(&teacher.log_ratios)) {
+            let penalty = teacher.kl_coef * kl::penalty(config.kl_penalty, log_ratio);
+            *slot = (f64::from(*slot) - penalty) as f32;
+        }
+    }
 }
 
 fn discount(config: &Config, rewards: &mut [f32]) {

@@ -2,7 +2,8 @@ use super::{Case, Mask, cases, list, losses, number, numbers};
 use crate::advantage::normalise::{absorb, spread};
 use crate::advantage::tokens::{self, TokenRow};
 use crate::stats::Spread;
-use crate::{DomainAdvantages, Grade, Scored, domain_advantages, kl, passes_query_filter};
+use crate::{DomainAdvantages, Grade, Objective, Scored, Teacher};
+use crate::{domain_advantages, kl, passes_query_filter};
 use reroll_config::{AdvEstimator, Config, KlPenalty};
 use reroll_protocol::{BatchRow, Carry, Metrics};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ fn scored(tokens: usize, score: f64, reward: f64) -> Scored {
 
 fn run(config: &Config, domain: &str, rows: &[Scored], carry: &mut Carry) -> DomainAdvantages {
     let groups = rows.chunks(config.num_return_sequences_in_group).map(<[_]>::to_vec).collect();
-    domain_advantages(config, domain, groups, carry).unwrap()
+    domain_advantages(config, Objective::Rewards, domain, groups, carry).unwrap()
 }
 
 fn token_rows(signals: Vec<Vec<f32>>) -> Vec<TokenRow> {
@@ -26,9 +27,9 @@ fn signals(rows: &[TokenRow]) -> Vec<Vec<f32>> {
     rows.iter().map(|row| row.signal.clone()).collect()
 }
 
-fn log_ratios(case: &Case, mask: &Mask) -> Vec<Vec<f32>> {
-    let [old, reference] =
-        ["old_log_probs", "ref_log_probs"].map(|x| case.ragged(x, mask).unwrap());
+/// The old log-probs minus those of the input named `base`.
+fn log_ratios(case: &Case, base: &str, mask: &Mask) -> Vec<Vec<f32>> {
+    let [old, reference] = ["old_log_probs", base].map(|x| case.ragged(x, mask).unwrap());
     let row = |(old, reference): (&Vec<f32>, Vec<f32>)| {
         old.iter().zip(reference).map(|(old, reference)| old - reference).collect()
     };
@@ -148,7 +149,7 @@ fn parity_kl_controller() {
 fn parity_token_reward() {
     for case in cases("token_reward") {
         let (config, mask) = (case.config(), case.mask("mask"));
-        let mut rows = token_rows(log_ratios(&case, &mask));
+        let mut rows = token_rows(log_ratios(&case, "ref_log_probs", &mask));
         let (mut carried, mut metrics) = (None, Metrics::new());
         let rewards = numbers(&case.inputs["rewards"]);
         tokens::reward(&config, &mut rows, &rewards, &mut carried, &mut metrics);
@@ -173,32 +174,38 @@ fn parity_whiten() {
 #[test]
 fn parity_advantage() {
     for case in cases("advantage") {
-        if case.params["is_pure_opd"] == true || case.params["use_opd"] == true {
-            continue;
-        }
         if case.want.is_null() {
             let config = serde_json::from_value::<Config>(case.params.clone());
             assert!(config.is_err(), "{} is accepted", case.name);
             continue;
         }
         let (config, mask) = (case.config(), case.mask("final_mask"));
-        let estimate = |config: &Config| {
+        let is_pure = case.params["is_pure_opd"] == true;
+        let objective = if is_pure { Objective::PureDistillation } else { Objective::Rewards };
+        let estimate = |config: &Config, taught: bool| {
             let mut rows = token_rows(case.ragged("token_rewards", &mask).unwrap());
             let values = case.ragged("values", &mask).unwrap_or_default();
             rows.iter_mut().zip(values).for_each(|(row, values)| row.values = values);
+            if taught {
+                let kl_coef = number(&case.params["opd_kl_coef"]);
+                let lists = log_ratios(&case, "teacher_log_probs", &mask);
+                for (row, log_ratios) in rows.iter_mut().zip(lists) {
+                    row.teachers.push(Teacher { kl_coef, log_ratios });
+                }
+            }
             let mut report = DomainAdvantages::default();
-            tokens::estimate(config, &mut rows, &mut report);
+            tokens::estimate(config, objective, &mut rows, &mut report);
             (rows, report.metrics)
         };
-        let (rows, metrics) = estimate(&config);
+        let (rows, metrics) = estimate(&config, is_pure || case.params["use_opd"] == true);
         case.expect("advantages", mask.pad(signals(&rows)));
         case.expect_metrics(&metrics);
         let returns = if config.adv_estimator == AdvEstimator::Gae {
             rows.into_iter().map(|row| row.returns).collect()
         } else {
-            signals(
-                &estimate(&Config { whiten_advantages: false, advantage_clip: None, ..config }).0,
-            )
+            // Only a critic's returns are stored. Others are the advantages before the last stages.
+            let raw = Config { whiten_advantages: false, advantage_clip: None, ..config };
+            signals(&estimate(&raw, is_pure).0)
         };
         case.check("returns", json!(returns), &json!(mask.select(&case.want["returns"])));
     }
@@ -215,7 +222,8 @@ fn parity_step() {
             let values = values.as_ref().map(|values| values[index].clone());
             Scored { log_ratios: Some(log_ratios), values, ..plain }
         };
-        let mut responses = log_ratios(&case, &mask).into_iter().enumerate().map(response);
+        let mut responses =
+            log_ratios(&case, "ref_log_probs", &mask).into_iter().enumerate().map(response);
         let (mut carry, mut rows) = (Carry::default(), Vec::new());
         for domain in case.inputs["domain"].as_array().unwrap().chunk_by(|a, b| a == b) {
             let responses: Vec<_> = responses.by_ref().take(domain.len()).collect();
