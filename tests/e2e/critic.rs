@@ -44,7 +44,7 @@ fn the_value_loss_falls_and_the_policy_waits_for_the_warm_up() {
     let loss = curve(&run, "critic/loss");
     let late = loss[15..20].iter().sum::<f64>() / 5.0;
     assert!(late < 0.75 * loss[0], "{loss:?}");
-    assert_eq!(curve(&run, "critic/values/max")[0], 0.0);
+    assert!(curve(&run, "critic/values/max")[0] > curve(&run, "critic/values/min")[0]);
     for name in ["value", "vpred", "error", "lr", "grad_norm", "values/mean", "returns/mean"] {
         assert!(curve(&run, &format!("critic/{name}"))[10] > 0.0, "{name}");
     }

@@ -19,17 +19,36 @@ const WRAPPER_PREFIX: &str = "pretrained_model.";
 const SEPARATE_HEAD_FILES: [&str; 2] = ["value_head.safetensors", "value_head.bin"];
 
 impl Weights {
-    /// Reads a Hugging Face model folder as a critic. What it lacks of a value head starts at zero.
+    /// Reads a Hugging Face model folder as a critic. A missing value head gets fixed random
+    /// weights, and a missing bias starts at zero.
     pub fn read_critic(folder: &Path) -> Result<Self> {
         let architecture = Architecture::read_critic(folder)?;
         let (files, layout) = (TensorFiles::open_model(folder)?, Layout::new(&architecture));
         let head = stored_head(folder, &files)?;
         let present = |name: String| files.shape(&name).is_some().then_some(name);
-        let values = files.read_renamed(&layout, |name| match name.strip_prefix(VALUE_HEAD) {
-            Some(part) => present(format!("{}{part}", head?)),
-            None => present(format!("{WRAPPER_PREFIX}{name}")).or_else(|| Some(name.to_owned())),
-        })?;
+        let mut values =
+            files.read_renamed(&layout, |name| match name.strip_prefix(VALUE_HEAD) {
+                Some(part) => present(format!("{}{part}", head?)),
+                None => {
+                    present(format!("{WRAPPER_PREFIX}{name}")).or_else(|| Some(name.to_owned()))
+                }
+            })?;
+        if head.is_none() {
+            randomize(&mut values[layout.head.weight.clone()]);
+        }
         Ok(Self::new(architecture, Arc::new(layout), values))
+    }
+}
+
+/// Uniform, with the spread that transformers gives a new head. A head of zeros would pass no
+/// gradient to the layers below it.
+fn randomize(weights: &mut [f32]) {
+    const STANDARD_DEVIATION: f32 = 0.02;
+    let mut stream = blake3::Hasher::new().update(VALUE_HEAD.as_bytes()).finalize_xof();
+    for weight in weights {
+        let mut bytes = [0; 2];
+        stream.fill(&mut bytes);
+        *weight = f32::from(i16::from_le_bytes(bytes)) / 32768.0 * 3f32.sqrt() * STANDARD_DEVIATION;
     }
 }
 

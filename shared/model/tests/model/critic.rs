@@ -124,10 +124,14 @@ fn a_head_is_read_from_each_librarys_layout() {
 }
 
 #[test]
-fn a_language_model_gets_a_head_of_zeros() {
+fn a_language_model_always_gets_the_same_random_head() {
     let name = "qwen2-sharded-bf16";
     let (critic, policy) = (critic_in(&fixtures().join(name)), tiny(name));
-    assert_eq!(critic.values(&ROWS).unwrap().concat(), [0.0; 9]);
+    assert_eq!(critic.weights.digest(), critic_in(&fixtures().join(name)).weights.digest());
+    let (_, head) = critic.weights.tensors().find(|(name, _)| *name == "score.weight").unwrap();
+    let spread =
+        (head.iter().map(|weight| weight * weight).sum::<f32>() / head.len() as f32).sqrt();
+    assert!((0.015..0.025).contains(&spread), "{spread}");
     let in_backbone = |(name, _): &(&str, &[f32])| name.starts_with("model.");
     let backbone = policy.weights.tensors().filter(in_backbone);
     assert!(critic.weights.tensors().filter(in_backbone).eq(backbone));
