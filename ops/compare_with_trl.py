@@ -63,13 +63,13 @@ def main() -> None:
     native_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reroll", help="the binary")
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
         "--dtype", choices=["bf16", "fp32"], default="bf16" if native_bf16 else "fp32"
     )
     parser.add_argument(
-        "--micro-batches", type=int, nargs="+", default=[8, 32], help="TRL's, to try"
+        "--micro-batches", type=int, nargs="+", default=[32, 16], help="TRL's, to try"
     )
     args = parser.parse_args()
 

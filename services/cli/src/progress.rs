@@ -75,7 +75,7 @@ impl Progress {
                 }
                 let due = step.next().0.is_multiple_of(self.setup.config.logging_steps);
                 let metrics = self.history.steps.last().filter(|_| due)?;
-                format!("step {:>3}/{steps_planned}  {}", step.next().0, step_line(metrics))
+                format!("step {:>3}/{steps_planned}  {}", step.next().0, step_line(&metrics))
             }
             Event::Evaluated { step, evaluation } => format!("validation after {step} steps: {}", validation_line(evaluation)),
             Event::CheckpointSaved(saved) => format!("saved a checkpoint after {} steps", saved.policy.version),

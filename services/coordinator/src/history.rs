@@ -1,18 +1,28 @@
 //! A run's curves and status, derived from its log, so that a resume leaves no gap or repeat.
 
+use crate::curves::{Curves, Packed};
 use crate::{Folded, State, Waiting, read_log};
 use reroll_protocol::*;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
 
 #[derive(Default)]
 pub struct History {
-    /// One for each trained step.
-    pub steps: Vec<Metrics>,
+    pub steps: Curves,
     pub validations: Vec<(Step, Evaluation)>,
-    /// Steps that have begun: when, and what is known of them.
-    open: BTreeMap<Step, (u64, Metrics)>,
+    open: BTreeMap<Step, OpenStep>,
     trained_ms: u64,
+}
+
+/// What is known of a step that has begun.
+#[derive(Default)]
+struct OpenStep {
+    begun_ms: u64,
+    generate_s: f64,
+    forward_s: Option<f64>,
+    tokens: f64,
+    parts: Vec<Packed>,
 }
 
 impl History {
@@ -30,25 +40,26 @@ impl History {
         match &record.event {
             Event::PromptsSampled { round, .. } if round.split == Split::Train => {
                 let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
-                self.open.entry(round.step).or_insert((begun_ms, Metrics::new()));
+                self.open.entry(round.step).or_insert(OpenStep { begun_ms, ..OpenStep::default() });
             }
             Event::GroupsGenerated { round, .. } if round.split == Split::Train => {
-                self.add(round.step, "time/step_generate", seconds)
+                self.open.entry(round.step).or_default().generate_s += seconds;
             }
             // A step's generation queues behind its validation's, which is not the step's time.
             Event::GroupsGenerated { round, .. } => {
-                let open = self.open.get_mut(&round.step).filter(|(_, metrics)| metrics.is_empty());
-                open.into_iter().for_each(|(begun_ms, _)| *begun_ms = record.time_ms);
+                let open = self.open.get_mut(&round.step).filter(|open| open.generate_s == 0.0);
+                open.into_iter().for_each(|open| open.begun_ms = record.time_ms);
             }
             Event::LogProbsComputed { step, .. } => {
-                self.add(*step, "time/ref_log_probs_values", seconds)
+                *self.open.entry(*step).or_default().forward_s.get_or_insert(0.0) += seconds;
             }
             Event::AdvantagesComputed { step, metrics, .. } => {
-                self.open.entry(*step).or_default().1.append(&mut metrics.clone());
+                let open = self.open.entry(*step).or_default();
+                open.tokens = metrics.get("token/response_tokens").copied().unwrap_or_default();
+                open.parts.push(self.steps.pack(metrics));
             }
             Event::StepTrained { step, metrics, .. } => {
-                self.add(*step, "time/step_train", seconds);
-                self.close(*step, metrics, record.time_ms);
+                self.close(*step, metrics, seconds, record.time_ms)
             }
             Event::Evaluated { step, evaluation } => {
                 self.validations.push((*step, (**evaluation).clone()))
@@ -57,27 +68,28 @@ impl History {
         }
     }
 
-    fn add(&mut self, step: Step, name: &str, value: f64) {
-        *self.open.entry(step).or_default().1.entry(name.to_owned()).or_default() += value;
-    }
-
-    fn close(&mut self, step: Step, trained: &Metrics, time_ms: u64) {
-        let (begun_ms, mut metrics) = self.open.remove(&step).unwrap_or_default();
-        metrics.append(&mut trained.clone());
-        if let Some((_, evaluation)) = self.validations.last().filter(|(at, _)| *at == step) {
-            metrics.append(&mut evaluation.metrics.clone());
-        }
+    fn close(&mut self, step: Step, trained: &Metrics, train_s: f64, time_ms: u64) {
+        let mut open = self.open.remove(&step).unwrap_or_default();
         // Steps overlap in an asynchronous run; each is charged the time since the one before.
-        let seconds = time_ms.saturating_sub(begun_ms.max(self.trained_ms)).max(1) as f64 / 1000.0;
-        let tokens = metrics.get("token/response_tokens").copied().unwrap_or_default();
+        let total_s =
+            time_ms.saturating_sub(open.begun_ms.max(self.trained_ms)).max(1) as f64 / 1000.0;
+        self.trained_ms = time_ms;
         let own = [
             ("system/step", step.0 as f64),
-            ("time/step_total", seconds),
-            ("system/tps/tps", tokens / seconds),
+            ("system/tps/tps", open.tokens / total_s),
+            ("time/step_generate", open.generate_s),
+            ("time/step_total", total_s),
+            ("time/step_train", train_s),
         ];
-        metrics.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        self.trained_ms = time_ms;
-        self.steps.push(metrics);
+        let forward = open.forward_s.map(|seconds| ("time/ref_log_probs_values", seconds));
+        let own =
+            own.into_iter().chain(forward).map(|(name, value)| (name.to_owned(), value)).collect();
+        let validation = self.validations.last().filter(|(at, _)| *at == step);
+        for metrics in [trained, &own].into_iter().chain(validation.map(|(_, last)| &last.metrics))
+        {
+            open.parts.push(self.steps.pack(metrics));
+        }
+        self.steps.push(open.parts);
     }
 }
 
@@ -98,7 +110,7 @@ pub struct Status {
     /// The steps at which a checkpoint is kept.
     pub checkpoints: Vec<PolicyVersion>,
     pub validations: Vec<Validation>,
-    pub metrics: Vec<Metrics>,
+    pub metrics: Curves,
 }
 
 #[derive(Serialize)]
@@ -109,6 +121,14 @@ pub struct Validation {
 }
 
 impl Status {
+    /// One line. It can have millions of numbers, so it is compiled here, with full optimisation.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(b"\n")?;
+        out.flush()
+    }
+
     /// `waiting` is the coordinator's answer, if there is one.
     pub fn new(state: &State, history: History, waiting: Option<Vec<Waiting>>) -> Self {
         let unattended = || {

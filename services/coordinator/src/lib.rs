@@ -6,6 +6,7 @@
 mod command;
 mod control;
 mod copy;
+mod curves;
 mod dispatch;
 mod eval;
 mod fork;
@@ -25,6 +26,7 @@ mod waiting;
 
 pub use command::{Command, Preflight, change_settings};
 pub use control::{Answer, Control, ask_coordinator, listen, send_command};
+pub use curves::Curves;
 pub use eval::{Eval, EvalReport, Scores};
 pub use fork::Fork;
 pub use history::{History, Status};

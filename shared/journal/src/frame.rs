@@ -3,6 +3,7 @@
 
 use crate::{Head, JournalError};
 use reroll_protocol::{Digest, MESSAGE_BYTES_MAX, Record, encode};
+use std::ops::Range;
 
 /// Not valid UTF-8, so no text inside a record can pass for a frame.
 const MAGIC: &[u8; 8] = b"\xffreroll\xfe";
@@ -28,33 +29,36 @@ pub fn build(head: Head, record: &Record) -> Result<(Vec<u8>, Head), JournalErro
 pub struct Frame<'a> {
     pub format: u16,
     pub seq: u64,
+    start: usize,
     hashed: &'a [u8],
     hash: &'a [u8; HASH_BYTES],
 }
 
 impl<'a> Frame<'a> {
     pub fn find_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        memchr::memmem::find_iter(bytes, MAGIC).filter_map(|start| Self::parse(&bytes[start..]))
+        memchr::memmem::find_iter(bytes, MAGIC)
+            .filter_map(|start| Self::parse(&bytes[start..], start))
     }
 
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    fn parse(bytes: &'a [u8], start: usize) -> Option<Self> {
         let (format, rest) = bytes[MAGIC.len()..].split_first_chunk()?;
         let (seq, rest) = rest.split_first_chunk()?;
         let length = u32::from_be_bytes(*rest.first_chunk()?) as usize;
         let (hashed, rest) = bytes.split_at_checked(HEADER_BYTES + length)?;
         let (format, seq) = (u16::from_be_bytes(*format), u64::from_be_bytes(*seq));
-        Some(Self { format, seq, hashed, hash: rest.first_chunk()? })
+        Some(Self { format, seq, start, hashed, hash: rest.first_chunk()? })
     }
 
     /// The head after this frame, if it is whole and comes next.
     pub fn follows(&self, head: Head) -> Option<Head> {
         let previous = &self.hashed[HEADER_BYTES - HASH_BYTES..HEADER_BYTES];
         let next = self.seq == head.events && previous == head.hash.0;
-        let hash = Digest(*self.hash);
-        (next && Digest::of(self.hashed) == hash).then_some(Head { events: self.seq + 1, hash })
+        let whole = next && Digest::of(self.hashed).0 == *self.hash;
+        whole.then(|| Head { events: self.seq + 1, hash: Digest(*self.hash) })
     }
 
-    pub fn body(&self) -> &'a [u8] {
-        &self.hashed[HEADER_BYTES..]
+    /// Where the record lies in the bytes that were searched.
+    pub fn body(&self) -> Range<usize> {
+        self.start + HEADER_BYTES..self.start + self.hashed.len()
     }
 }

@@ -8,7 +8,7 @@ use crate::frame::{FORMAT, Frame};
 use crate::{Head, JournalError, error::failed, holds_run, log_path};
 use reroll_protocol::{Record, RunFolder, decode};
 use std::path::{Path, PathBuf};
-use std::{fs, io, thread, time::Duration};
+use std::{fs, io, io::Read, ops::Range, sync::mpsc, thread, time::Duration};
 
 pub struct Reader {
     log: PathBuf,
@@ -55,32 +55,47 @@ impl Reader {
         }
     }
 
+    /// A second thread reads and checks the next segment while this one decodes.
     fn scan<E: From<JournalError>>(
         &mut self,
         visit: &mut impl FnMut(u64, Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        for segment in segments(&self.log).map_err(failed("list", &self.log))? {
-            if segment < self.segment {
-                continue;
+        let mut numbers = segments(&self.log).map_err(failed("list", &self.log))?;
+        numbers.retain(|number| *number >= self.segment);
+        let (log, mut head) = (self.log.clone(), self.head);
+        thread::scope(|scope| {
+            let (checked, to_decode) = mpsc::sync_channel(0);
+            // Buffers go back and forth, since faulting in new ones costs more than filling them.
+            let (used, spare) = mpsc::channel();
+            scope.spawn(move || {
+                numbers.into_iter().try_for_each(|number| {
+                    let segment = Chain::read(
+                        &segment_path(&log, number),
+                        spare.try_recv().unwrap_or_default(),
+                        &mut head,
+                    );
+                    checked.send((number, segment)).ok()
+                })
+            });
+            for (number, chain) in to_decode {
+                let Chain { bytes, links } = chain?;
+                for link in links {
+                    visit(link.head.events - 1, self.decode(&link, &bytes)?)?;
+                    (self.head, self.segment) = (link.head, number);
+                }
+                let _ = used.send(bytes);
             }
-            let files = read_segment(&segment_path(&self.log, segment))?;
-            let mut frames: Vec<_> = files.iter().flat_map(|file| Frame::find_all(file)).collect();
-            frames.sort_unstable_by_key(|frame| frame.seq);
-            for frame in frames {
-                let Some(head) = frame.follows(self.head) else { continue };
-                visit(frame.seq, self.decode(&frame)?)?;
-                (self.head, self.segment) = (head, segment);
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    fn decode(&self, frame: &Frame<'_>) -> Result<Record, JournalError> {
-        let (seq, format) = (frame.seq, frame.format);
+    fn decode(&self, link: &Link, bytes: &[u8]) -> Result<Record, JournalError> {
+        let (seq, format) = (link.head.events - 1, link.format);
         if format > FORMAT {
             return Err(JournalError::NewerFormat { seq, format });
         }
-        decode(frame.body()).map_err(|error| self.damaged(format!("event {seq}: {error}")))
+        decode(&bytes[link.body.clone()])
+            .map_err(|error| self.damaged(format!("event {seq}: {error}")))
     }
 
     fn shortfall(&self, expected: io::Result<Head>) -> Option<String> {
@@ -122,15 +137,38 @@ pub(crate) fn large_pages(segment: &Path) -> Vec<PathBuf> {
     entries.map(|entry| entry.path()).collect()
 }
 
-fn read_segment(segment: &Path) -> Result<Vec<Vec<u8>>, JournalError> {
-    let mut files = Vec::new();
-    for path in large_pages(segment).into_iter().chain([segment.join("db")]) {
-        match fs::read(&path) {
-            Ok(bytes) => files.push(bytes),
-            // The chain tells whether anything is missing.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(failed("read", &path)(error)),
+/// A segment's files, end to end, and the frames in them that continue the log.
+struct Chain {
+    bytes: Vec<u8>,
+    links: Vec<Link>,
+}
+
+struct Link {
+    format: u16,
+    body: Range<usize>,
+    /// After this frame.
+    head: Head,
+}
+
+impl Chain {
+    fn read(segment: &Path, mut bytes: Vec<u8>, head: &mut Head) -> Result<Self, JournalError> {
+        bytes.clear();
+        for path in large_pages(segment).into_iter().chain([segment.join("db")]) {
+            match fs::File::open(&path).and_then(|mut file| file.read_to_end(&mut bytes)) {
+                // The chain tells whether anything is missing.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(failed("read", &path)(error));
+                }
+                _ => {}
+            }
         }
+        let mut frames: Vec<_> = Frame::find_all(&bytes).collect();
+        frames.sort_unstable_by_key(|frame| frame.seq);
+        let link = |frame: &Frame<'_>| {
+            *head = frame.follows(*head)?;
+            Some(Link { format: frame.format, body: frame.body(), head: *head })
+        };
+        let links = frames.iter().filter_map(link).collect();
+        Ok(Self { bytes, links })
     }
-    Ok(files)
 }

@@ -1,9 +1,9 @@
 use crate::progress::{step_line, validation_line};
-use crate::terminal::{notice, print, print_json};
+use crate::terminal::{notice, print};
 use anyhow::Result;
 use reroll_coordinator::{History, Status, ask_coordinator};
 use reroll_protocol::RunFolder;
-use std::io::{self, BufWriter, Write};
+use std::io;
 
 /// On a damaged log it shows the intact part, and then fails.
 pub fn status(folder: &RunFolder, json: bool) -> Result<()> {
@@ -14,9 +14,7 @@ pub fn status(folder: &RunFolder, json: bool) -> Result<()> {
     let (folded, history) = History::read(folder)?;
     let status = Status::new(&folded.state, history, waiting);
     if json {
-        let mut out = BufWriter::new(io::stdout().lock());
-        print_json(&mut out, &status)?;
-        out.flush()?;
+        status.write_json(&mut io::stdout().lock())?;
     } else {
         print(&describe(&status, folder))?;
     }
@@ -36,7 +34,7 @@ fn describe(status: &Status, folder: &RunFolder) -> String {
         ("step", format!("{} of {}", status.step, status.max_steps)),
         ("weights_digest", status.weights_digest.to_string()),
     ];
-    rows.extend(status.metrics.last().map(|metrics| ("last step", step_line(metrics))));
+    rows.extend(status.metrics.last().map(|metrics| ("last step", step_line(&metrics))));
     rows.extend(status.validations.last().map(|last| {
         ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))
     }));
