@@ -148,7 +148,10 @@ fn a_new_init_kl_coef_restarts_the_adaptive_controller() {
 #[test]
 fn a_restart_cannot_slip_in_another_reference_model() {
     let run = Run::finished(&["use_kl_loss=false", "max_steps=1"]);
-    let other =
-        ["use_kl_loss=true", "max_steps=2", "reference.model_args.model_name_or_path=other"];
+    let other = [
+        "use_kl_loss=true",
+        "max_steps=2",
+        "reference.model_args.model_name_or_path=./tests/fixtures/tiny-chat",
+    ];
     run.launch(&other).wait().says(2, "a run has one reference model");
 }

@@ -5,17 +5,11 @@ use crate::nats::Nats;
 use reroll_protocol::{Event, Split};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, sync::Arc};
+use std::{fs, path::PathBuf, process::Command, sync::Arc};
 
 const REWARDED: [&str; 4] = ["sampler", "reward", "advantage", "trainer"];
-/// At this temperature responses run to their limit, so generation can be caught in the act.
-const SLOW_ROLLOUT: [&str; 5] = [
-    "max_steps=1",
-    "response_length=400",
-    "rollout_task_size=16",
-    "actor_infer.generating_args.temperature=50",
-    "~validation",
-];
+/// One step of 16 rollouts, in one task.
+const ONE_TASK: [&str; 3] = ["max_steps=1", "rollout_task_size=16", "~validation"];
 
 #[test]
 fn case_1_each_prompt_is_trained_once_across_kills_with_generation_ahead() {
@@ -104,35 +98,54 @@ fn case_4_bad_scores_are_masked_and_counted_and_constant_failure_pauses() {
     }
 }
 
-/// Leaves the worker stopped by a signal while it holds the run's rollout task.
-fn freeze_while_holding(run: &Run, worker: &Process) {
-    let holds = || run.command("status", &[]).stdout.contains(&format!(":{}:", worker.id()));
-    wait_until("the worker holds the task", || {
-        worker.signal(libc::SIGCONT);
-        let starting = !worker.stderr().contains("is serving");
-        std::thread::sleep(std::time::Duration::from_millis(if starting { 30 } else { 5 }));
-        worker.signal(libc::SIGSTOP);
-        holds()
-    });
+/// Keeps any rollout worker busy with the run's first task, by making its prompts a named pipe.
+struct Snag(PathBuf);
+
+impl Snag {
+    fn set(run: &Run) -> Self {
+        run.wait_for("the prompts are sampled", |event| {
+            matches!(event, Event::PromptsSampled { .. })
+        });
+        let blob = run.records().iter().flat_map(|record| record.event.blobs()).next().unwrap();
+        let path = run.folder().blob(blob);
+        fs::rename(&path, path.with_extension("aside")).unwrap();
+        assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
+        Self(path)
+    }
+
+    fn catch_worker(&self, run: &Run, nats: &Nats) -> Process {
+        let worker = serve("rollout", nats);
+        let name = format!(":{}:", worker.id());
+        wait_until("the worker holds the task", || {
+            run.status()["waiting_for"].to_string().contains(&name)
+        });
+        worker
+    }
+
+    /// A worker that was stopped while it waited on the pipe finds the prompts when it wakes.
+    fn lift(self) {
+        fs::rename(self.0.with_extension("aside"), self.0).unwrap();
+    }
 }
 
 #[test]
 fn case_10_a_frozen_worker_is_named_and_its_late_answer_is_dropped() {
-    let (run, nats) = (Run::new(&SLOW_ROLLOUT), Nats::start());
-    let (grader, frozen) = (TestGrader::allowing(0, &nats), serve("rollout", &nats));
-    wait_until("the worker is up", || frozen.stderr().contains("is serving"));
-    frozen.signal(libc::SIGSTOP);
+    let (run, nats) = (Run::new(&ONE_TASK), Nats::start());
+    let grader = TestGrader::allowing(0, &nats);
     let coordinator = run.launch(&[
-        "worker_timeout_s=8",
+        "worker_timeout_s=12",
         "--nats",
         &nats.url,
         "--services",
         "sampler,advantage,trainer",
     ]);
-    freeze_while_holding(&run, &frozen);
+    let snag = Snag::set(&run);
+    let frozen = snag.catch_worker(&run, &nats);
+    frozen.signal(libc::SIGSTOP);
     run.command("status", &[]).says(0, "generate shard 0 of step 0: with rollout worker");
     wait_until("the terminal names the worker", || coordinator.stderr().contains("silent for"));
 
+    snag.lift();
     let second = serve("rollout", &nats);
     run.wait_for("the task is reissued", |event| matches!(event, Event::GroupsGenerated { .. }));
     frozen.signal(libc::SIGCONT);
@@ -154,24 +167,23 @@ fn case_10_a_frozen_worker_is_named_and_its_late_answer_is_dropped() {
             .unwrap()
             .contains(&format!(":{}:", frozen.id()))
     );
-    assert_eq!(
-        run.digest(),
-        Run::finished(&[&SLOW_ROLLOUT[..], &["max_steps=2"]].concat()).digest()
-    );
+    assert_eq!(run.digest(), Run::finished(&[&ONE_TASK[..], &["max_steps=2"]].concat()).digest());
 }
 
 #[test]
 fn a_task_that_keeps_killing_its_workers_pauses_the_run() {
-    let (run, nats) = (Run::new(&SLOW_ROLLOUT), Nats::start());
+    let (run, nats) = (Run::new(&ONE_TASK), Nats::start());
     let limits = ["worker_timeout_s=2", "max_task_attempts=2"];
     let coordinator = run
         .launch(&[&limits[..], &["--nats", &nats.url, "--services", &REWARDED.join(",")]].concat());
+    let snag = Snag::set(&run);
     for _ in 0..2 {
-        freeze_while_holding(&run, &serve("rollout", &nats));
+        drop(snag.catch_worker(&run, &nats));
     }
     run.wait_for("the run pauses", |event| matches!(event, Event::Paused { .. }));
     run.command("status", &[])
         .says(0, "the rollout service failed 2 times to generate shard 0 of step 0");
+    snag.lift();
     let _healthy = serve("rollout", &nats);
     run.command("resume", &[]).ok();
     coordinator.wait().ok();
@@ -200,7 +212,7 @@ fn a_task_past_its_deadline_is_reissued_under_a_longer_one() {
 
 #[test]
 fn a_worker_that_is_told_to_leave_hands_its_task_back() {
-    let (run, nats) = (Run::new(&SLOW_ROLLOUT), Nats::start());
+    let (run, nats) = (Run::new(&ONE_TASK), Nats::start());
     let coordinator = run.launch(&[
         "worker_timeout_s=1000",
         "--nats",
@@ -208,10 +220,11 @@ fn a_worker_that_is_told_to_leave_hands_its_task_back() {
         "--services",
         &REWARDED.join(","),
     ]);
-    let leaving = serve("rollout", &nats);
-    freeze_while_holding(&run, &leaving);
-    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| leaving.signal(signal));
+    let snag = Snag::set(&run);
+    let leaving = snag.catch_worker(&run, &nats);
+    leaving.signal(libc::SIGTERM);
     leaving.wait().ok();
+    snag.lift();
     let _successor = serve("rollout", &nats);
     coordinator.wait().ok();
     assert_eq!(run.events("TaskFailed").len(), 0);

@@ -139,7 +139,8 @@ fn stdout_gets_one_line_a_step_and_nothing_else() {
 fn an_unwritable_folder_is_refused_before_the_run_is_made() {
     for key in ["tracker_kwargs.log_dir", "rollout_dump_dir"] {
         let run = Run::new(&[&format!("{key}={TINY}/inside")]);
-        run.launch(&[]).wait().says(2, &format!("{key}: cannot write to {TINY}/inside"));
+        let folder = std::path::absolute(TINY).unwrap().join("inside");
+        run.launch(&[]).wait().says(2, &format!("{key}: cannot write to {}", folder.display()));
         assert!(!run.folder().0.exists());
     }
 }
