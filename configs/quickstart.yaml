@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# GRPO teaches a 135M-parameter model to answer small sums, on a CPU, in a few minutes.
+# GRPO teaches a 135M-parameter model to answer small sums, on a CPU, in a minute or two.
 exp_name: quickstart
 output_dir: ./output/quickstart
 seed: 42
