@@ -1,13 +1,11 @@
 use crate::{args::WorkerKind, engine::Engine, terminal::say, workers::Workers};
 use anyhow::{Context, Result};
-use metrics_exporter_prometheus::PrometheusBuilder;
+
 use reroll_bus::NatsBus;
 use reroll_protocol::Failure;
 use std::{future::pending, net::SocketAddr, sync::Arc};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-
-const DURATION_BUCKETS_S: [f64; 8] = [0.01, 0.1, 1.0, 5.0, 20.0, 60.0, 300.0, 1800.0];
 
 pub fn serve(
     kind: WorkerKind,
@@ -68,7 +66,5 @@ pub fn interrupted() -> Result<impl Future<Output = i32>> {
 
 pub fn export_metrics(address: Option<SocketAddr>) -> Result<()> {
     let Some(address) = address else { return Ok(()) };
-    let exporter =
-        PrometheusBuilder::new().with_http_listener(address).set_buckets(&DURATION_BUCKETS_S)?;
-    exporter.install().with_context(|| format!("cannot serve metrics on {address}"))
+    reroll_telemetry::serve(address).with_context(|| format!("cannot serve metrics on {address}"))
 }
