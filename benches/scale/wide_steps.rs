@@ -52,8 +52,7 @@ impl Service for Mover {
             }
             Task::Score { round, group } => {
                 job.blobs.get(group.blob)?;
-                let verdicts =
-                    vec![Verdict { score: Some(1.0), reason: Reason::Correct }; RESPONSES];
+                let verdicts = vec![Verdict::new(1.0, Reason::Correct); RESPONSES];
                 Event::GroupScored { round, group: group.index, verdicts }
             }
             Task::Advantages { step, groups, carry, .. } => {

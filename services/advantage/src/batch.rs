@@ -106,7 +106,9 @@ fn scored_responses(
     let responses = group.responses.iter().zip(&scored.verdicts).enumerate();
     let responses = responses.map(|(index, (response, verdict))| Scored {
         tokens: response.ids.len(),
-        grade: valid_score(verdict).map(|score| Grade { score, reward: score }),
+        grade: valid_score(verdict)
+            .zip(verdict.reward())
+            .map(|(score, reward)| Grade { score, reward }),
         log_ratios: reference.as_ref().map(|lists| {
             let pairs = response.log_probs.iter().zip(&lists.0[index]);
             pairs.map(|(sampler, reference)| sampler - reference).collect()

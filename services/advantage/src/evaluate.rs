@@ -30,7 +30,7 @@ pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Fa
     tags.into_iter().for_each(|(tag, tally)| report.add_if_room(scores(tag, tally)));
 
     let mut overall = scores("all", &all);
-    overall.extend(all.verdict_counts().map(|(name, count)| (format!("val_{name}"), count)));
+    overall.extend(all.verdict_metrics().map(|(name, count)| (format!("val_{name}"), count)));
     overall.extend(all.mean(CUT_OFF).map(|share| (format!("val_{CUT_OFF}"), share)));
     overall.extend(
         all.mean(RESPONSE_LENGTH).map(|mean| (format!("val_{RESPONSE_LENGTH}/mean"), mean)),

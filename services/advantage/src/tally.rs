@@ -21,11 +21,12 @@ pub struct Tally {
     means: BTreeMap<&'static str, Summary>,
     counts: BTreeMap<&'static str, usize>,
     verdicts: BTreeMap<Reason, usize>,
+    components: BTreeMap<String, Summary>,
 }
 
 /// None for a failed grader, whether it said so or gave a score that is not finite.
 pub fn valid_score(verdict: &Verdict) -> Option<f64> {
-    verdict.score.filter(|score| score.is_finite() && verdict.reason != Reason::GraderError)
+    verdict.score.filter(|_| verdict.is_usable())
 }
 
 impl Tally {
@@ -41,6 +42,9 @@ impl Tally {
             let Some(score) = score else { continue };
             graded += 1;
             correct += usize::from(score == 1.0);
+            for (name, value) in &verdict.components {
+                self.components.entry(name.clone()).or_default().add(*value);
+            }
 
             let length = response.ids.len() as f64;
             for (name, value) in [
@@ -77,6 +81,9 @@ impl Tally {
         self.add_summaries(&other.ranges);
         other.means.iter().for_each(|(name, more)| self.means.entry(name).or_default().merge(more));
         other.counts.iter().for_each(|(name, more)| *self.counts.entry(name).or_default() += more);
+        for (name, more) in &other.components {
+            self.components.entry(name.clone()).or_default().merge(more);
+        }
         for (reason, more) in &other.verdicts {
             *self.verdicts.entry(*reason).or_default() += more;
         }
@@ -92,16 +99,21 @@ impl Tally {
         self.ranges.get(name).or(self.means.get(name))?.mean()
     }
 
-    /// Every reason, so that a curve does not break off where its count is 0.
-    pub fn verdict_counts(&self) -> impl Iterator<Item = (String, f64)> {
-        REASONS.into_iter().map(|reason| {
+    /// Each component's mean, and the count of every reason, so that a curve does not break off
+    /// where it is 0.
+    pub fn verdict_metrics(&self) -> impl Iterator<Item = (String, f64)> {
+        let components = self.components.iter().filter_map(|(name, summary)| {
+            Some((format!("reward/component/{name}"), summary.mean()?))
+        });
+        let counts = REASONS.into_iter().map(|reason| {
             let count = self.verdicts.get(&reason).copied().unwrap_or(0);
             (format!("reward/verdict/{}", reason.name()), count as f64)
-        })
+        });
+        counts.chain(components)
     }
 
     pub fn step_metrics(&self) -> Metrics {
-        let mut metrics: Metrics = self.verdict_counts().collect();
+        let mut metrics: Metrics = self.verdict_metrics().collect();
         for (name, summary) in &self.ranges {
             metrics
                 .extend(summary.reductions().map(|(how, value)| (format!("{name}/{how}"), value)));

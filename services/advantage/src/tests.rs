@@ -27,8 +27,8 @@ impl Bench {
         };
         let verdict = |score: &Option<f64>| match score {
             None => Verdict::GRADER_ERROR,
-            Some(1.0) => Verdict { score: *score, reason: Reason::Correct },
-            Some(_) => Verdict { score: *score, reason: Reason::Wrong },
+            Some(1.0) => Verdict::new(1.0, Reason::Correct),
+            Some(score) => Verdict::new(*score, Reason::Wrong),
         };
         let (index, domain) = (self.groups.len() as u32, prompt.domain.clone());
         let responses = (1..=scores.len()).map(response).collect();

@@ -49,6 +49,7 @@ impl Preflight for LocalFiles {
             train,
             validation,
             templates,
+            graders: Default::default(),
         })
     }
 

@@ -32,7 +32,7 @@ impl Workers {
         }
         let cores = std::thread::available_parallelism()?.get();
         for (domain, reward) in &config.rewards {
-            for _ in 0..reward.world_size.unwrap_or(1).clamp(1, cores) {
+            for _ in 0..reroll_reward::hosted_workers(reward, cores) {
                 self.start(kind, domain)?;
             }
         }

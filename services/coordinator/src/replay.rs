@@ -162,7 +162,7 @@ impl Session {
         for (sample, (verdict, logged)) in verdicts.iter_mut().zip(logged).enumerate() {
             if logged.score.is_none() {
                 // A grader's outage is a fact of the run, not something to compute.
-                *verdict = *logged;
+                verdict.clone_from(logged);
             } else if verdict != logged {
                 self.report.changed_verdicts += 1;
                 self.differ(format!("{round}, group {group}, response {sample}: the logged verdict is {}, the replayed one {}", describe(logged), describe(verdict)));

@@ -8,12 +8,12 @@ use crate::Config;
 use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
-/// New values by dotted key. A list is one value, and so are `domain_interleave_probs` and
-/// `tag_to_template`. So is `rewards` when its domains or their order change.
+/// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
+/// `component_weights` and `tag_to_template`. So is `rewards` when its domains or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
-const WHOLE_MAPS: [&str; 2] = ["actor_train.data_args.domain_interleave_probs", "tag_to_template"];
+const WHOLE_MAPS: [&str; 3] = [".domain_interleave_probs", "tag_to_template", ".component_weights"];
 /// They say where a run is, not what it is.
 const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];
 
@@ -31,7 +31,7 @@ impl Config {
     pub(crate) fn leaves(&self) -> Changes {
         fn collect(key: String, value: Value, leaves: &mut Changes) {
             match value {
-                Value::Object(map) if !WHOLE_MAPS.contains(&key.as_str()) => {
+                Value::Object(map) if !WHOLE_MAPS.iter().any(|map| key.ends_with(map)) => {
                     map.into_iter().for_each(|(name, v)| collect(join(&key, &name), v, leaves));
                 }
                 value => drop(leaves.insert(key, value)),

@@ -26,6 +26,9 @@ pub struct Inputs {
     pub validation: Vec<FileSource>,
     /// The user's own chat template files, by the name that the config gives them.
     pub templates: BTreeMap<String, FileSource>,
+    /// Each domain's `grader_file`. Its content is a blob of the run, so the file itself may change.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub graders: BTreeMap<String, FileSource>,
 }
 
 impl Inputs {

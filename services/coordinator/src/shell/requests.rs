@@ -66,9 +66,7 @@ impl<S: Store> Coordinator<S> {
         let mut result = events.pop().expect("an answer has an event");
         match &mut result {
             Event::GroupScored { verdicts, .. } => {
-                let unusable = verdicts
-                    .iter_mut()
-                    .filter(|verdict| !verdict.score.is_some_and(f64::is_finite));
+                let unusable = verdicts.iter_mut().filter(|verdict| !verdict.is_usable());
                 unusable.for_each(|verdict| *verdict = Verdict::GRADER_ERROR);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,

@@ -3,7 +3,7 @@
 use super::Progress;
 use reroll_algorithms::passes_query_filter;
 use reroll_config::Config;
-use reroll_protocol::{Refill, ScoredGroup};
+use reroll_protocol::{Refill, ScoredGroup, Verdict};
 
 /// Each domain's quota, with its groups in sample order. The round must be scored.
 fn by_domain(progress: &Progress, config: &Config) -> Vec<(String, usize, Vec<ScoredGroup>)> {
@@ -12,10 +12,10 @@ fn by_domain(progress: &Progress, config: &Config) -> Vec<(String, usize, Vec<Sc
         let mut own: Vec<_> =
             groups.extract_if(.., |scored| scored.group.domain == domain).collect();
         for scored in &mut own {
-            let scores: Vec<_> = scored.verdicts.iter().map(|verdict| verdict.score).collect();
+            let rewards: Vec<_> = scored.verdicts.iter().map(Verdict::reward).collect();
             let reward = config.rewards.get(&domain);
             scored.rejected = reward
-                .is_some_and(|reward| !passes_query_filter(&reward.query_filter_config, &scores));
+                .is_some_and(|reward| !passes_query_filter(&reward.query_filter_config, &rewards));
         }
         (domain, quota, own)
     };

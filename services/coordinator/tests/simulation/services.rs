@@ -33,7 +33,7 @@ fn generate(config: &Config, shard: u32, prompts: Digest, policy: Policy) -> Vec
 }
 
 fn score(group: &GroupRef) -> Vec<Verdict> {
-    vec![Verdict { score: Some(group.blob.0[0].into()), reason: Reason::Wrong }]
+    vec![Verdict::new(group.blob.0[0].into(), Reason::Wrong)]
 }
 
 fn advantages(groups: &[ScoredGroup], carry: &Carry) -> (Digest, Carry) {
@@ -204,7 +204,7 @@ impl Executor for FakeService {
                 // One failure in four responses is enough to pause the run.
                 let fails = self.world.mishap() && self.world.below(4) == 0;
                 let verdicts = if fails {
-                    vec![Verdict { score: Some(f64::NAN), reason: Reason::Correct }]
+                    vec![Verdict::new(f64::NAN, Reason::Correct)]
                 } else {
                     score(&group)
                 };

@@ -3,7 +3,7 @@
 use super::rules::template_keys;
 use crate::Config;
 use crate::error::{Place, Problem};
-use crate::types::{Pipeline, RewardWorker};
+use crate::types::Pipeline;
 
 /// Says that `key` needs `what`.
 pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
@@ -17,15 +17,6 @@ pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
         return vec![("pipeline".into(), format!("the {} pipeline", name("pipeline")))];
     }
     let mut unbuilt = Vec::new();
-    // A domain that is not trained on is graded only if validation has rows of it.
-    for (domain, _) in config.domain_quotas() {
-        let Some(reward) = config.rewards.get(&domain) else { continue };
-        if reward.worker_cls != RewardWorker::Math {
-            let key = format!("rewards.{domain}.worker_cls");
-            let what = format!("the {} reward", name(&key));
-            unbuilt.push((key, what));
-        }
-    }
     for (key, template) in template_keys(config) {
         if ["base", "longCOT_qwen2.5"].contains(&template) {
             unbuilt.push((key, format!("the {template} template")));

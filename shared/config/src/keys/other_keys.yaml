@@ -31,17 +31,11 @@ groups:
       model_args: record
       data_args: record
       generating_args: record
-      use_local: bool
-      code_url: text
       judge_model_type: text
       judge_prompt: text
       judge_model_name: text
       judge_api_url: text
       judge_api_key: text
-      format_pattern: text
-      reward_type: text
-      response_length_penalty_coef: float
-      reward_manager_config: list
 
   - notice: only other pipelines read them
     keys:

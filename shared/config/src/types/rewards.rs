@@ -1,6 +1,7 @@
 //! The keys of one entry of `rewards`.
 
 use super::{choice, settings};
+use indexmap::IndexMap;
 
 settings! {
     /// How one domain is graded.
@@ -13,10 +14,78 @@ settings! {
         /// Graders that a run starts for this domain. Unset: chosen for the machine.
         #[schemars(range(min = 1, max = 4096))]
         pub world_size: Option<usize>,
-        /// For `math`: a response without a boxed answer is wrong, whatever its last number is.
-        pub require_box: bool,
         /// Replaces groups that teach nothing with new prompts (dynamic sampling).
         pub query_filter_config: QueryFilter,
+
+        /// For `math`: a response without a boxed answer is wrong, whatever its last number is.
+        pub require_box: bool,
+        /// For `math`: a response with a stray or repeated think tag has no answer.
+        pub strict_think_tags: bool,
+        /// For `math`: a regular expression that a response should match from its start. Unset: a
+        /// think block, then an answer block.
+        pub format_pattern: Option<String>,
+        /// For `math`: subtracted from the reward of a response that misses `format_pattern`.
+        #[schemars(range(min = 0))]
+        pub format_penalty_weight: f64,
+        /// For `math`: subtracted if over 100 characters follow each other without a space.
+        #[schemars(range(min = 0))]
+        pub long_block_penalty_weight: f64,
+        /// For `math`: subtracted for every 20,000 characters, in proportion.
+        #[schemars(range(min = 0))]
+        pub length_penalty_weight: f64,
+        /// Subtracted in proportion to the share of repeated word trigrams. Unset: 0.5 for `ifeval`
+        /// and `crossthinkqa`, 0 for `math`.
+        #[schemars(range(min = 0))]
+        pub repetition_penalty_weight: Option<f64>,
+        /// For `crossthinkqa`: what an unboxed or a wrong letter earns.
+        pub reward_type: LetterRewards,
+        /// For `crossthinkqa`: the weight of the penalty on responses under 400 tokens.
+        pub response_length_penalty_coef: f64,
+
+        /// For `code`: run tests in this machine's sandbox, and not at `code_url`.
+        pub use_local: bool = true,
+        /// For `code`: a sandbox server's address.
+        pub code_url: Option<String>,
+        /// For `code`: where no sandbox works, run the model's code without one. It can then do
+        /// whatever the user can.
+        pub allow_unsandboxed_code: bool,
+        /// For `code`: seconds of CPU time for one test.
+        #[schemars(range(min = 1, max = 3600))]
+        pub code_timeout: u64 = 20,
+        /// For `code`: memory for one test, in MiB.
+        #[schemars(range(min = 64, max = 1048576))]
+        pub code_memory_mib: u64 = 1024,
+        /// For `code`: processes and threads for one test.
+        #[schemars(range(min = 1, max = 4096))]
+        pub code_processes: u64 = 32,
+        /// For `code`: output of one test, in KiB.
+        #[schemars(range(min = 1, max = 1048576))]
+        pub code_output_kib: u64 = 8192,
+
+        /// For `python`: the file that defines the grader. For `command`: a script, whose path
+        /// becomes the last argument. The run stores its content.
+        pub grader_file: Option<String>,
+        /// For `python`: the function in `grader_file`.
+        pub grader_function: String = "grade".into(),
+        /// For `command`: the program and its arguments. For `python`: the interpreter; unset, it
+        /// is `python3`.
+        pub grader_command: Vec<String>,
+        /// For `remote`: the address that requests are posted to.
+        pub grader_url: Option<String>,
+        /// For `remote`: the worker's environment variable that holds a bearer token.
+        pub grader_token_env: Option<String>,
+        /// For your own grader: sent with every request, as `config`.
+        pub reward_manager_config: Vec<serde_json::Value>,
+        /// For your own grader: one call grades all responses to a prompt.
+        pub whole_group: bool,
+        /// For your own grader: what each named component adds to the reward. Unlisted: 1.
+        pub component_weights: IndexMap<String, f64>,
+        /// Seconds that a judge's API or your own grader has for one answer.
+        #[schemars(range(min = 0.01, max = 86400))]
+        pub request_timeout: f64 = 60.0,
+        /// Requests that one worker has open at a time, to a judge's API, `code_url` or `grader_url`.
+        #[schemars(range(min = 1, max = 256))]
+        pub max_open_requests: usize = 8,
     }
 }
 
@@ -39,8 +108,38 @@ choice! {
         MultipleChoice,
         /// Compares a chosen letter, for validation.
         GeneralVal,
-        /// Asks a reward server.
+        /// Your own: an HTTP endpoint.
         Remote,
+        /// Your own: a Python function in a file.
+        Python,
+        /// Your own: a command that answers in JSON Lines.
+        Command,
+    }
+}
+
+impl RewardWorker {
+    /// Whether the user wrote it.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Remote | Self::Python | Self::Command)
+    }
+
+    /// Whether a row is useless without a ground truth.
+    pub fn needs_ground_truth(self) -> bool {
+        !self.is_own() && !matches!(self, Self::Code | Self::Ifeval)
+    }
+}
+
+choice! {
+    /// The rewards of a right boxed letter, a right unboxed one, a wrong boxed one, and the rest.
+    #[derive(Default)]
+    pub enum LetterRewards {
+        /// 1, 1, -1 and -1.
+        Loose,
+        /// 1, 0.5, -0.5 and -1.
+        #[default]
+        Soft,
+        /// 1, -1, -1 and -1.
+        Strict,
     }
 }
 

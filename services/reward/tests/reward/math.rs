@@ -1,23 +1,19 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use crate::{Bench, prompt, response};
 use reroll_config::Reward;
 use reroll_math::Answer;
 use reroll_protocol::Reason::{Correct, NoAnswer, OverBudget, Wrong};
 use reroll_protocol::{Finish, Prompt, Reason, Response};
-use reroll_reward::{Grader, MathGrader};
 use serde_json::Value;
 
-fn prompt(gold: &str) -> Prompt {
-    Prompt { ground_truth: gold.to_owned(), ..Prompt::default() }
-}
-
-fn response(text: &str) -> Response {
-    Response { ids: vec![0], log_probs: vec![0.0], text: text.to_owned(), finish: Finish::EndToken }
-}
-
 fn grade(settings: &Reward, prompt: &Prompt, response: &Response) -> Option<Reason> {
-    let verdict = MathGrader.grade(settings, prompt, response).ok()?;
+    let verdict = Bench::new(settings.clone())
+        .grade(prompt, std::slice::from_ref(response))
+        .unwrap()
+        .remove(0)
+        .ok()?;
     assert_eq!(verdict.score, Some(f64::from(verdict.reason == Correct)));
     Some(verdict.reason)
 }

@@ -7,7 +7,7 @@ use reroll_protocol::{
     PolicyVersion, Prompt, Reason, Response, Round, RunFolder, Service, Setup, Step, Task, Verdict,
     encode,
 };
-use reroll_reward::{Grader, RewardService};
+use reroll_reward::{Grader, Grading, Outcome, RewardService};
 
 /// Reads each response as the scores of its successive attempts; the last one repeats.
 #[derive(Default)]
@@ -16,12 +16,18 @@ struct Scripted {
 }
 
 impl Grader for Scripted {
-    fn grade(&mut self, _: &Reward, _: &Prompt, response: &Response) -> Result<Verdict, String> {
+    fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
+        group.each(|response| self.attempt(response))
+    }
+}
+
+impl Scripted {
+    fn attempt(&mut self, response: &Response) -> Outcome {
         let attempts = self.attempts.entry(response.ids.clone()).or_default();
         *attempts += 1;
         match response.text.split(' ').take(*attempts).last().unwrap() {
             "down" => Err("the judge is down".repeat(100_000)),
-            score => Ok(Verdict { score: score.parse().ok(), reason: Reason::Wrong }),
+            score => Ok(Verdict { score: score.parse().ok(), ..Verdict::binary(Reason::Wrong) }),
         }
     }
 }
@@ -74,7 +80,7 @@ fn scripted(texts: &[&str]) -> (Vec<Option<f64>>, Option<String>) {
 #[test]
 fn a_group_gets_one_verdict_for_each_response() {
     let verdicts = [(1.0, Reason::Correct), (0.0, Reason::Wrong), (0.0, Reason::NoAnswer)];
-    let verdicts = verdicts.map(|(score, reason)| Verdict { score: Some(score), reason }).to_vec();
+    let verdicts = verdicts.map(|(score, reason)| Verdict::new(score, reason)).to_vec();
     let expected = Event::GroupScored { round: Round::train(Step(2)), group: 5, verdicts };
     assert_eq!(score(RewardService::default(), "math", &["12", "13", "no"]).unwrap(), [expected]);
     assert_eq!(

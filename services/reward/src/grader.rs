@@ -1,0 +1,90 @@
+//! What every grader implements, and the retries that they share.
+
+use reroll_config::Reward;
+use reroll_protocol::{Failure, Job, Prompt, Response, Verdict};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{panic, thread};
+
+const RETRIES: usize = 3;
+
+/// Whatever the response itself caused, such as an unreadable answer, is a verdict. An error is a
+/// fault of the grader, and never becomes a reward.
+pub type Outcome = Result<Verdict, String>;
+
+/// Grades one domain. It is kept, with its connections and children, until its settings change.
+pub trait Grader: Send {
+    /// One outcome for each response. A failure concerns the whole task: see
+    /// [`FailureKind`](reroll_protocol::FailureKind).
+    fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure>;
+}
+
+/// One prompt's responses, and the settings to grade them under.
+pub struct Grading<'a> {
+    pub job: &'a Job<'a>,
+    pub domain: &'a str,
+    pub settings: &'a Reward,
+    pub prompt: &'a Prompt,
+    pub responses: &'a [Response],
+}
+
+impl Grading<'_> {
+    /// Grades the responses in turn, and tries again after an error.
+    pub fn each(
+        &self,
+        mut grade: impl FnMut(&Response) -> Outcome,
+    ) -> Result<Vec<Outcome>, Failure> {
+        let one = |response| {
+            self.job.check_cancelled()?;
+            Ok(retried(|| grade(response).and_then(usable)))
+        };
+        self.responses.iter().map(one).collect()
+    }
+
+    /// Grades up to `max_open_requests` responses at a time. Retries are left to `grade`, since a
+    /// server needs pauses between them.
+    pub(crate) fn concurrently(
+        &self,
+        grade: impl Fn(&Response) -> Outcome + Sync,
+    ) -> Result<Vec<Outcome>, Failure> {
+        let next = AtomicUsize::new(0);
+        let take_turns = || {
+            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let open =
+                |index: &usize| *index < self.responses.len() && self.job.check_cancelled().is_ok();
+            Vec::from_iter(
+                turns.take_while(open).map(|index| (index, grade(&self.responses[index]))),
+            )
+        };
+        let mut outcomes: Vec<_> = thread::scope(|scope| {
+            let count = self.settings.max_open_requests.min(self.responses.len());
+            let threads: Vec<_> = (0..count).map(|_| scope.spawn(take_turns)).collect();
+            let ended = threads.into_iter().map(|thread| thread.join());
+            ended
+                .flat_map(|ended| ended.unwrap_or_else(|cause| panic::resume_unwind(cause)))
+                .collect()
+        });
+        self.job.check_cancelled()?;
+        outcomes.sort_by_key(|(index, _)| *index);
+        Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    }
+
+    /// The refusal of a setting that this worker cannot serve.
+    pub(crate) fn invalid(&self, key: &str, cause: impl std::fmt::Display) -> Failure {
+        Failure::invalid(format!("rewards.{}.{key}: {cause}", self.domain))
+    }
+}
+
+pub(crate) fn retried<T>(mut attempt: impl FnMut() -> Result<T, String>) -> Result<T, String> {
+    (0..RETRIES).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
+}
+
+pub(crate) fn usable(verdict: Verdict) -> Outcome {
+    match verdict.score {
+        _ if verdict.is_usable() => Ok(verdict),
+        Some(score) if !score.is_finite() => Err(format!("its score is {score}")),
+        Some(_) if verdict.reward().is_some_and(|reward| !reward.is_finite()) => {
+            Err("its reward is not finite".to_owned())
+        }
+        _ => Err("it gave no score".to_owned()),
+    }
+}

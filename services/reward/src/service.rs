@@ -1,0 +1,89 @@
+//! Serves score tasks with the grader that the config names for the group's domain.
+
+use crate::grader::usable;
+use crate::{Grader, Grading, Outcome, workers};
+use reroll_protocol::{Digest, Event, Failure, Group, Job, Service, Task, Verdict, encode};
+
+/// Graders kept warm. A worker has one domain, but may serve it for several runs.
+const OPEN_GRADERS_MAX: usize = 8;
+
+#[derive(Default)]
+pub struct RewardService {
+    /// By the digest of all that they were opened from; the last one used comes last.
+    open: Vec<(Digest, Box<dyn Grader>)>,
+    replacement: Option<Box<dyn Grader>>,
+}
+
+impl RewardService {
+    /// A service that grades every domain with `grader`.
+    pub fn with_grader(grader: impl Grader + 'static) -> Self {
+        Self { replacement: Some(Box::new(grader)), ..Self::default() }
+    }
+
+    /// One outcome for each response, under the job's settings for `domain`. Without responses it
+    /// only opens the grader, which shows whether this machine can run it.
+    pub fn grade(
+        &mut self,
+        job: &Job<'_>,
+        domain: &str,
+        group: &Group,
+    ) -> Result<Vec<Outcome>, Failure> {
+        let Some(settings) = job.assignment.config().rewards.get(domain) else {
+            return Err(Failure::invalid(format!(
+                "rewards has no entry for the domain `{domain}`"
+            )));
+        };
+        let Group { prompt, responses, .. } = group;
+        let grading = Grading { job, domain, settings, prompt, responses };
+        let grader = self.grader(&grading)?;
+        let outcomes = if responses.is_empty() { Vec::new() } else { grader.grade(&grading)? };
+        Ok(outcomes.into_iter().map(|outcome| outcome.and_then(usable)).collect())
+    }
+
+    fn grader(&mut self, grading: &Grading<'_>) -> Result<&mut dyn Grader, Failure> {
+        if let Some(grader) = &mut self.replacement {
+            return Ok(grader.as_mut());
+        }
+        let file = grading.job.assignment.inputs().graders.get(grading.domain);
+        let key = Digest::of(&encode(&(grading.settings, file)));
+        let grader = match self.open.iter().position(|(known, _)| *known == key) {
+            Some(position) => self.open.remove(position).1,
+            None => workers::open(grading)?,
+        };
+        if self.open.len() == OPEN_GRADERS_MAX {
+            self.open.remove(0);
+        }
+        Ok(self.open.push_mut((key, grader)).1.as_mut())
+    }
+}
+
+impl Service for RewardService {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        let task = &job.assignment.task;
+        let Task::Score { round, group: reference } = task else {
+            return Err(job.misrouted());
+        };
+        let (domain, group) = (&reference.domain, job.get(reference.blob)?);
+        let outcomes = self.grade(job, domain, &group)?;
+
+        let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+        let failure = errors.first().map(|first| Event::TaskFailed {
+            step: round.step,
+            task: task.to_string(),
+            // The precision keeps the event small, whatever the grader said.
+            reason: format!(
+                "the grader of `{domain}` failed on {} of {} responses to row {:.200}: {first:.1000}",
+                errors.len(),
+                outcomes.len(),
+                group.prompt.row_id
+            ),
+        });
+        let verdicts = outcomes.into_iter().map(|outcome| outcome.unwrap_or(Verdict::GRADER_ERROR));
+        let scored = Event::GroupScored {
+            round: *round,
+            group: reference.index,
+            verdicts: verdicts.collect(),
+        };
+        Ok(failure.into_iter().chain([scored]).collect())
+    }
+}
