@@ -121,6 +121,7 @@ impl Fixture {
             train,
             validation,
             templates: template_files(&self.config)?,
+            ..Inputs::default()
         })
     }
 
