@@ -92,6 +92,31 @@ install_transformers() {
   install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets psutil tensorboard
 }
 
+# conda-forge's CPU build, put on PATH. Without micromamba it returns 1, and the caller decides.
+install_llama_cpp() {
+  local target=$cache/llama.cpp
+  PATH=$PATH:$target/bin
+  ! command -v llama-server >/dev/null || return 0
+  command -v micromamba >/dev/null || {
+    echo "llama-server is missing, and so is micromamba, which would install it" >&2
+    return 1
+  }
+  echo "Installing llama.cpp into $target" >&2
+  # A conda environment cannot be moved, so it is made in place.
+  micromamba create -q -y -p "$target" --override-channels -c conda-forge 'llama.cpp=*=cpu*' >&2 ||
+    { rm -rf "$target" && return 1; }
+}
+
+# make_gguf MODEL TYPE: converts a SmolLM2 model for llama.cpp, and prints the file's path.
+make_gguf() {
+  local file=$cache/gguf/${1##*/}-$2.gguf
+  [ -f "$file" ] || (
+    install_python gguf 'gguf==0.19.*' ml_dtypes safetensors huggingface_hub &&
+      python "$root/ops/make_gguf.py" "$1" "$file" --type "$2"
+  ) >&2 || return 1
+  echo "$file"
+}
+
 build_reroll() {
   install_build_tools
   (cd "$root" && cargo build --release --locked --target-dir target)
