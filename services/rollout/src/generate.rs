@@ -1,6 +1,7 @@
-//! The decoding loop: admit, run the model, sample, retire.
+//! The decoding loop: preempt or admit, run the model, sample, retire.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -9,7 +10,7 @@ use reroll_protocol::{Digest, Failure, Finish, Prompt, Response, Round, Split};
 use reroll_text::Tokenizer;
 
 use crate::sample::Sampler;
-use crate::scheduler::{Scheduler, Slot};
+use crate::scheduler::{Limits, Scheduler, Slot, Turn};
 
 /// One task's prompts, and how to answer them.
 pub struct Generation<'a> {
@@ -21,62 +22,72 @@ pub struct Generation<'a> {
     pub round: Round,
 }
 
-/// A prompt that has been run, for all of its responses.
+/// Tokens that have been run, and what follows them.
 struct Prefilled {
     cache: KvCache,
     logits: Vec<f32>,
 }
 
+/// A response so far. It is all that is kept of a sequence that was preempted.
 struct Sequence {
     slot: Slot,
-    cache: KvCache,
     rng: ChaCha8Rng,
     ids: Vec<u32>,
     log_probs: Vec<f32>,
 }
 
+/// A sequence in the batch.
+struct Running {
+    sequence: Sequence,
+    /// Its group's prompt or, if it was preempted, that with its tokens up to then.
+    start: Arc<Prefilled>,
+    cache: KvCache,
+}
+
+/// The prompts in use, by group.
+type SharedPrompts = BTreeMap<usize, Arc<Prefilled>>;
+
 impl Generation<'_> {
     /// Each prompt's responses. `check_cancelled` is asked before every step.
     pub fn run(
         &self,
-        token_budget: usize,
+        budget_tokens: usize,
         check_cancelled: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
         let settings = self.sampler.settings;
+        let limits = Limits {
+            response_len_max: settings.max_new_tokens,
+            budget_tokens,
+            page_tokens: KvCache::PAGE_TOKENS,
+        };
         let prompt_lens = self.prompts.iter().map(|prompt| prompt.ids.len()).collect();
-        let mut scheduler = Scheduler::new(
-            prompt_lens,
-            settings.num_return_sequences,
-            settings.max_new_tokens,
-            token_budget,
-        );
-        let (mut prefilled, mut finished) = (BTreeMap::new(), BTreeMap::new());
-        let mut running = Vec::new();
+        let mut scheduler = Scheduler::new(prompt_lens, settings.num_return_sequences, limits);
+        let (mut batch, mut shared) = (Vec::<Running>::new(), SharedPrompts::new());
+        let (mut paused, mut finished) = (BTreeMap::new(), BTreeMap::new());
         while !scheduler.is_done() {
             check_cancelled()?;
-            let logits = self.decode(&prefilled, &mut running)?;
-            let admitted = scheduler.admit();
-            prefilled.extend(self.prefill(&admitted)?);
-            for slot in admitted {
-                running.push(self.start(slot)?);
-            }
-            // Those that have just joined come last, and take their first token from the prompt.
-            let endings =
-                parallel_map(running.iter_mut().enumerate(), |(row, sequence)| match &logits {
-                    Some(logits) if !sequence.ids.is_empty() => {
-                        self.extend(sequence, logits.row(row))
-                    }
-                    _ => self.extend(sequence, &prefilled[&sequence.slot.group].logits),
-                });
-            for (sequence, ending) in std::mem::take(&mut running).into_iter().zip(endings) {
-                let Some(finish) = ending? else {
-                    running.push(sequence);
+            let Turn { preempted, admitted } = scheduler.next_turn();
+            let leaving = batch.drain(batch.len() - preempted..);
+            paused.extend(leaving.map(|Running { sequence, .. }| (sequence.slot, sequence)));
+            shared.retain(|&group, _| scheduler.shares_prompt(group));
+
+            let (decoded, logits) = (batch.len(), self.decode(&mut batch)?);
+            let resume = |slot| paused.remove(&slot).unwrap_or_else(|| self.start(slot));
+            batch.extend(self.prefill(admitted.into_iter().map(resume).collect(), &mut shared)?);
+            let endings = parallel_map(batch.iter_mut().enumerate(), |(row, running)| {
+                let logits = logits.as_ref().filter(|_| row < decoded);
+                let logits = logits.map_or(&running.start.logits[..], |logits| logits.row(row));
+                self.extend(&mut running.sequence, logits)
+            });
+            let endings: Vec<_> = endings.into_iter().collect::<Result<_, _>>()?;
+
+            scheduler.advance(&endings.iter().map(Option::is_some).collect::<Vec<_>>());
+            for (running, ending) in std::mem::take(&mut batch).into_iter().zip(endings) {
+                let Some(finish) = ending else {
+                    batch.push(running);
                     continue;
                 };
-                let Sequence { slot, ids, log_probs, .. } = sequence;
-                if scheduler.finish(slot) {
-                    prefilled.remove(&slot.group);
-                }
+                let Sequence { slot, ids, log_probs, .. } = running.sequence;
                 let text = self.tokenizer.decode_response(&ids)?;
                 finished.insert(slot, Response { ids, log_probs, text, finish });
             }
@@ -86,36 +97,51 @@ impl Generation<'_> {
         Ok(groups)
     }
 
-    fn decode(
-        &self,
-        prefilled: &BTreeMap<usize, Prefilled>,
-        running: &mut [Sequence],
-    ) -> Result<Option<Logits>, Failure> {
-        if running.is_empty() {
+    fn decode(&self, batch: &mut [Running]) -> Result<Option<Logits>, Failure> {
+        if batch.is_empty() {
             return Ok(None);
         }
-        let batch = running.iter_mut().map(|Sequence { slot, cache, ids, .. }| Continuation {
-            prompt: &prefilled[&slot.group].cache,
+        let batch = batch.iter_mut().map(|Running { sequence, start, cache }| Continuation {
+            prompt: &start.cache,
             response: cache,
-            token: ids[ids.len() - 1],
+            token: sequence.ids[sequence.ids.len() - 1],
         });
         Ok(Some(self.model.decode(&mut batch.collect::<Vec<_>>())?))
     }
 
-    /// Runs the prompts whose first sequence is among `admitted`.
-    fn prefill(&self, admitted: &[Slot]) -> Result<Vec<(usize, Prefilled)>, Failure> {
-        let groups = admitted.iter().filter(|slot| slot.sample == 0).map(|slot| slot.group);
-        let prompts: Vec<_> = groups.clone().map(|group| &self.prompts[group].ids[..]).collect();
-        if prompts.is_empty() {
-            return Ok(Vec::new());
+    /// Runs, in one pass, whatever these sequences start from that is not in `shared` yet.
+    fn prefill(
+        &self,
+        joining: Vec<Sequence>,
+        shared: &mut SharedPrompts,
+    ) -> Result<Vec<Running>, Failure> {
+        let (mut texts, mut groups) = (Vec::new(), BTreeSet::from_iter(shared.keys().copied()));
+        for Sequence { slot, ids, .. } in &joining {
+            if !ids.is_empty() || groups.insert(slot.group) {
+                texts.push([&self.prompts[slot.group].ids[..], ids].concat());
+            }
         }
-        let (caches, logits) = self.model.prefill(&prompts)?;
-        let prefilled = |(row, cache)| Prefilled { cache, logits: logits.row(row).to_vec() };
-        Ok(groups.zip(caches.into_iter().enumerate().map(prefilled)).collect())
+        let mut starts = Vec::new();
+        if !texts.is_empty() {
+            let texts: Vec<_> = texts.iter().map(Vec::as_slice).collect();
+            let (caches, logits) = self.model.prefill(&texts)?;
+            let prefilled = |(row, cache)| Prefilled { cache, logits: logits.row(row).to_vec() };
+            starts.extend(caches.into_iter().enumerate().map(prefilled).map(Arc::new));
+        }
+        let mut starts = starts.into_iter();
+        let mut next_start = || starts.next().expect("one for each text");
+        let join = |sequence: Sequence| {
+            let start = match sequence.ids[..] {
+                [] => Arc::clone(shared.entry(sequence.slot.group).or_insert_with(&mut next_start)),
+                _ => next_start(),
+            };
+            let cache = KvCache::new(self.model.weights.architecture(), 0)?;
+            Ok(Running { sequence, start, cache })
+        };
+        joining.into_iter().map(join).collect()
     }
 
-    fn start(&self, slot: Slot) -> Result<Sequence, Failure> {
-        let capacity = self.sampler.settings.max_new_tokens;
+    fn start(&self, slot: Slot) -> Sequence {
         let key = [
             self.seed,
             self.round.step.0,
@@ -123,13 +149,8 @@ impl Generation<'_> {
             u64::from(self.prompts[slot.group].index),
             slot.sample as u64,
         ];
-        Ok(Sequence {
-            slot,
-            cache: KvCache::new(self.model.weights.architecture(), capacity)?,
-            rng: ChaCha8Rng::from_seed(Digest::of(key.map(u64::to_le_bytes).as_flattened()).0),
-            ids: Vec::with_capacity(capacity),
-            log_probs: Vec::with_capacity(capacity),
-        })
+        let rng = ChaCha8Rng::from_seed(Digest::of(key.map(u64::to_le_bytes).as_flattened()).0);
+        Sequence { slot, rng, ids: Vec::new(), log_probs: Vec::new() }
     }
 
     /// Adds a token, and says why the sequence ends with it, if it does.

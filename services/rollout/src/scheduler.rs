@@ -1,6 +1,12 @@
 //! Which sequences are in the batch. It depends only on lengths and on when sequences finish, so a
 //! task always forms the same batches.
 
+use std::collections::VecDeque;
+
+/// A sequence joins only if the whole batch can then grow by this many tokens, or by a quarter of
+/// the longest response if that is less. So whoever joins gets some way before it can be put out.
+const HEADROOM_TOKENS_MAX: usize = 128;
+
 /// One response to one of the task's prompts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
@@ -8,117 +14,179 @@ pub struct Slot {
     pub sample: usize,
 }
 
-/// Admits sequences in order while their caches fit in a budget of tokens. A prompt is charged
-/// once, from its first sequence's admission until its last one finishes.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub response_len_max: usize,
+    /// What all caches may hold together, in whole pages.
+    pub budget_tokens: usize,
+    pub page_tokens: usize,
+}
+
+/// How the batch changes before a step.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Turn {
+    /// So many leave from the end of the batch. They lose their caches and keep their tokens.
+    pub preempted: usize,
+    /// These join at its end. One that has tokens runs them again behind its prompt, in a cache of
+    /// its own; the others share their group's.
+    pub admitted: Vec<Slot>,
+}
+
+struct Entry {
+    slot: Slot,
+    generated: usize,
+    /// The tokens it had when it last joined.
+    resumed_at: usize,
+}
+
+/// Runs as many of the earliest unfinished sequences as fit in a budget of pages, which they take
+/// as they grow. The earliest always runs, even beyond the budget, so every task ends.
 pub struct Scheduler {
     prompt_lens: Vec<usize>,
-    group_size: usize,
-    response_len_max: usize,
-    budget: usize,
-    admitted: usize,
+    limits: Limits,
+    /// In order. The first `running` are the batch.
+    unfinished: VecDeque<Entry>,
     running: usize,
-    tokens_held: usize,
-    unfinished: Vec<usize>,
 }
 
 impl Scheduler {
-    pub fn new(
-        prompt_lens: Vec<usize>,
-        group_size: usize,
-        response_len_max: usize,
-        budget: usize,
-    ) -> Self {
-        let unfinished = vec![group_size; prompt_lens.len()];
-        Self {
-            prompt_lens,
-            group_size,
-            response_len_max,
-            budget,
-            admitted: 0,
-            running: 0,
-            tokens_held: 0,
-            unfinished,
-        }
-    }
-
-    fn has_waiting(&self) -> bool {
-        self.admitted < self.prompt_lens.len() * self.group_size
+    pub fn new(prompt_lens: Vec<usize>, group_size: usize, limits: Limits) -> Self {
+        let entry = |index| Entry {
+            slot: Slot { group: index / group_size, sample: index % group_size },
+            generated: 0,
+            resumed_at: 0,
+        };
+        let unfinished = (0..prompt_lens.len() * group_size).map(entry).collect();
+        Self { prompt_lens, limits, unfinished, running: 0 }
     }
 
     pub fn is_done(&self) -> bool {
-        self.running == 0 && !self.has_waiting()
+        self.unfinished.is_empty()
     }
 
-    /// The sequences that join the batch now. One that exceeds the budget by itself runs alone.
-    pub fn admit(&mut self) -> Vec<Slot> {
-        let mut slots = Vec::new();
-        while self.has_waiting() {
-            let slot = Slot {
-                group: self.admitted / self.group_size,
-                sample: self.admitted % self.group_size,
-            };
-            let prompt_len = if slot.sample == 0 { self.prompt_lens[slot.group] } else { 0 };
-            let tokens_held = self.tokens_held + prompt_len + self.response_len_max;
-            if tokens_held > self.budget && self.running > 0 {
-                break;
-            }
-            self.tokens_held = tokens_held;
-            self.admitted += 1;
-            self.running += 1;
-            slots.push(slot);
+    /// Makes room for the next step, or fills the room that there is.
+    pub fn next_turn(&mut self) -> Turn {
+        let before = self.running;
+        let staying = self.fitting(0).min(before);
+        for entry in self.unfinished.range_mut(staying..before) {
+            entry.resumed_at = entry.generated;
         }
-        slots
+        let headroom = HEADROOM_TOKENS_MAX.min(self.limits.response_len_max.div_ceil(4));
+        self.running = if staying < before { staying } else { self.fitting(headroom).max(before) };
+        let admitted = self.unfinished.range(staying..self.running).map(|entry| entry.slot);
+        Turn { preempted: before - staying, admitted: admitted.collect() }
     }
 
-    /// Takes a sequence out of the batch. Returns whether its prompt is no longer needed.
-    pub fn finish(&mut self, slot: Slot) -> bool {
-        self.running -= 1;
-        self.unfinished[slot.group] -= 1;
-        let was_last = self.unfinished[slot.group] == 0;
-        self.tokens_held -=
-            self.response_len_max + if was_last { self.prompt_lens[slot.group] } else { 0 };
-        was_last
+    /// Gives each sequence of the batch a token, and takes out those that `ended` with it.
+    pub fn advance(&mut self, ended: &[bool]) {
+        assert_eq!(ended.len(), self.running, "one answer for each sequence of the batch");
+        for (index, &ended) in ended.iter().enumerate().rev() {
+            self.unfinished[index].generated += 1;
+            if ended {
+                self.unfinished.remove(index);
+                self.running -= 1;
+            }
+        }
+    }
+
+    /// Whether a sequence of the batch reads the shared cache of this group's prompt.
+    pub fn shares_prompt(&self, group: usize) -> bool {
+        let mut batch = self.unfinished.range(..self.running);
+        batch.any(|entry| entry.slot.group == group && entry.resumed_at == 0)
+    }
+
+    /// How many of the earliest sequences fit, `headroom` steps after the next one.
+    fn fitting(&self, headroom: usize) -> usize {
+        let Limits { response_len_max, budget_tokens, page_tokens } = self.limits;
+        let (mut pages, mut charged_group) = (0, None);
+        let fits = |entry: &&Entry| {
+            let group = entry.slot.group;
+            if entry.resumed_at > 0 || charged_group.replace(group) != Some(group) {
+                pages += (self.prompt_lens[group] + entry.resumed_at).div_ceil(page_tokens);
+            }
+            // A response's last token is never run.
+            let cached = (entry.generated + headroom).min(response_len_max.saturating_sub(1));
+            pages += (cached - entry.resumed_at).div_ceil(page_tokens);
+            pages <= budget_tokens / page_tokens
+        };
+        self.unfinished.iter().take_while(fits).count().max(1).min(self.unfinished.len())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
     use rand::{RngExt, SeedableRng};
 
     use super::*;
 
     #[test]
-    fn a_finished_sequence_makes_room_for_the_next() {
-        let slot = |group, sample| Slot { group, sample };
-        let mut scheduler = Scheduler::new(vec![5, 7], 2, 10, 35);
-        assert_eq!(scheduler.admit(), [slot(0, 0), slot(0, 1)]);
-        assert!(!scheduler.finish(slot(0, 1)));
-        assert_eq!(scheduler.admit(), [slot(1, 0)]);
-        assert!(scheduler.finish(slot(0, 0)));
-        assert_eq!(scheduler.admit(), [slot(1, 1)]);
+    fn a_high_length_limit_does_not_shrink_the_batch() {
+        let limits = Limits { response_len_max: 16_384, budget_tokens: 32_768, page_tokens: 16 };
+        assert_eq!(Scheduler::new(vec![200; 8], 8, limits).next_turn().admitted.len(), 64);
     }
 
     #[test]
-    fn every_sequence_runs_once_in_order_and_within_the_budget() {
-        for seed in 0..300 {
+    fn the_latest_sequence_gives_way_and_comes_back() {
+        let slot = |sample| Slot { group: 0, sample };
+        let limits = Limits { response_len_max: 4, budget_tokens: 7, page_tokens: 1 };
+        let mut scheduler = Scheduler::new(vec![4], 2, limits);
+        assert_eq!(scheduler.next_turn().admitted, [slot(0), slot(1)]);
+        scheduler.advance(&[false, false]);
+        assert_eq!(scheduler.next_turn(), Turn::default());
+        scheduler.advance(&[false, false]);
+        assert_eq!(scheduler.next_turn(), Turn { preempted: 1, admitted: vec![] });
+        scheduler.advance(&[true]);
+        assert_eq!(scheduler.next_turn().admitted, [slot(1)]);
+        assert!(!scheduler.shares_prompt(0));
+    }
+
+    #[test]
+    fn every_sequence_ends_and_the_pages_stay_within_the_budget() {
+        let mut preemptions = 0;
+        for seed in 0..500 {
             let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
-            let prompt_lens: Vec<_> =
+            let prompt_lens: Vec<usize> =
                 (0..rng.random_range(0..6)).map(|_| rng.random_range(1..30)).collect();
-            let (group_size, budget) = (rng.random_range(1..5), rng.random_range(1..150));
-            let mut scheduler = Scheduler::new(prompt_lens.clone(), group_size, 10, budget);
-            let (mut order, mut running) = (Vec::new(), Vec::new());
+            let (group_size, budget_tokens) = (rng.random_range(1..5), rng.random_range(1..250));
+            let limits = Limits { response_len_max: 40, budget_tokens, page_tokens: 4 };
+            let mut scheduler = Scheduler::new(prompt_lens.clone(), group_size, limits);
+            // The batch, with each one's tokens when it joined; and everyone's tokens now.
+            let (mut batch, mut lens) = (Vec::new(), BTreeMap::<Slot, usize>::new());
+            let mut finished = BTreeSet::new();
             while !scheduler.is_done() {
-                let admitted = scheduler.admit();
-                order.extend(admitted.clone());
-                running.extend(admitted);
-                let groups = running.chunk_by(|a: &Slot, b| a.group == b.group);
-                let held: usize =
-                    groups.map(|slots| prompt_lens[slots[0].group] + 10 * slots.len()).sum();
-                assert!(held <= budget || running.len() == 1, "seed {seed}");
-                scheduler.finish(running.remove(rng.random_range(0..running.len())));
+                let Turn { preempted, admitted } = scheduler.next_turn();
+                preemptions += preempted;
+                batch.truncate(batch.len() - preempted);
+                batch.extend(admitted.iter().map(|&slot| (slot, *lens.entry(slot).or_default())));
+                assert!(!batch.is_empty() && batch.is_sorted(), "seed {seed}");
+
+                let (mut caches, mut shared) = (Vec::new(), BTreeSet::new());
+                for &(slot, joined_at) in &batch {
+                    if joined_at > 0 || shared.insert(slot.group) {
+                        caches.push(prompt_lens[slot.group] + joined_at);
+                    }
+                    caches.push(lens[&slot] - joined_at);
+                }
+                let held: usize = caches.iter().map(|len| len.next_multiple_of(4)).sum();
+                assert!(held <= budget_tokens || batch.len() == 1, "seed {seed}");
+                for group in 0..prompt_lens.len() {
+                    assert_eq!(scheduler.shares_prompt(group), shared.contains(&group));
+                }
+
+                let mut ended = Vec::new();
+                batch.retain(|(slot, _)| {
+                    let len = *lens.entry(*slot).and_modify(|len| *len += 1).or_default();
+                    let ends = len == 40 || rng.random_bool(0.03);
+                    assert!(!ends || finished.insert(*slot), "seed {seed}");
+                    ended.push(ends);
+                    !ends
+                });
+                scheduler.advance(&ended);
             }
-            assert!(order.is_sorted_by(|a, b| a < b), "seed {seed}");
-            assert_eq!((order.len(), scheduler.tokens_held), (prompt_lens.len() * group_size, 0));
+            assert_eq!(finished.len(), prompt_lens.len() * group_size, "seed {seed}");
         }
+        assert!(preemptions > 100);
     }
 }

@@ -123,7 +123,8 @@ fn a_response_depends_on_its_place_in_the_run_and_not_on_its_batch() {
     let together = bench.ids();
     assert_ne!(together[0], together[1]);
     assert_ne!(together[12..18], together[18..], "equal prompts have streams of their own");
-    for budget in [1, 100] {
+    // Some of these preempt sequences, which then run their tokens again.
+    for budget in [1, 100, 200, 300] {
         bench.setup.config.rollout_token_budget = budget;
         assert_eq!(bench.ids(), together);
     }

@@ -6,31 +6,36 @@ use reroll_config::Config;
 use reroll_model::{Model, Row};
 use reroll_protocol::Failure;
 
-/// Enough rows to keep matrix products efficient. The split can change the last bits of a
-/// gradient, so it must never depend on the machine.
-pub const DEFAULT_TOKENS: usize = 2048;
+/// Enough rows to keep matrix products efficient; more would only take memory. The split can change
+/// the last bits of a gradient, so it must never depend on the machine.
+pub const DEFAULT_TOKENS: usize = 1536;
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
 pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
-/// it once, and a row beyond the budget runs alone.
+/// it once, so they are parted only if no run could hold them. A row beyond the budget runs alone.
 pub fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
     let budget = match config.actor_train.max_tokens_per_microbatch_in_train {
         0 => DEFAULT_TOKENS,
         tokens => tokens,
     };
     let mut runs: Vec<Range<usize>> = Vec::new();
-    let mut tokens = 0;
-    for (index, row) in rows.iter().enumerate() {
-        let alone = row.prompt.len() + row.response.len();
-        let shares_prompt = index > 0 && rows[index - 1].prompt == row.prompt;
-        tokens += if shares_prompt { row.response.len() } else { alone };
-        match runs.last_mut() {
-            Some(run) if tokens <= budget => run.end += 1,
-            _ => {
-                runs.push(index..index + 1);
-                tokens = alone;
+    let (mut tokens, mut next) = (0, 0);
+    for group in rows.chunk_by(|a, b| a.prompt == b.prompt) {
+        let prompt = group[0].prompt.len();
+        let whole = prompt + group.iter().map(|row| row.response.len()).sum::<usize>();
+        let starts_afresh = whole <= budget && tokens + whole > budget;
+        for (index, row) in group.iter().enumerate() {
+            let is_first = index == 0;
+            tokens += row.response.len() + if is_first { prompt } else { 0 };
+            match runs.last_mut() {
+                Some(run) if tokens <= budget && !(is_first && starts_afresh) => run.end += 1,
+                _ => {
+                    runs.push(next..next + 1);
+                    tokens = prompt + row.response.len();
+                }
             }
+            next += 1;
         }
     }
     runs
@@ -65,5 +70,7 @@ mod tests {
         assert_eq!(split(&config, &rows).len(), 1);
         config.actor_train.max_tokens_per_microbatch_in_train = 10;
         assert_eq!(split(&config, &rows), [0..2, 2..4, 4..5, 5..6, 6..7]);
+        config.actor_train.max_tokens_per_microbatch_in_train = 16;
+        assert_eq!(split(&config, &rows[..5]), [0..3, 3..5], "a group that fits stays whole");
     }
 }

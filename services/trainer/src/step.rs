@@ -1,5 +1,7 @@
 //! One step of training: the updates that a logged batch gives.
 
+use std::collections::BTreeSet;
+
 use reroll_algorithms::{self as algorithms, LossMetrics, Minibatch, RowIndex};
 use reroll_config::{Config, TrainingArgs};
 use reroll_model::{AdamW, AdamWSettings, Gradients, Model, Row, TokenValues};
@@ -180,13 +182,14 @@ impl Learner<'_> {
         let config = self.config;
         let loss_rows = rows.iter().map(|&at| data.loss_row(config, at, old));
         let mut minibatch = Minibatch::new(config, loss_rows.collect::<Result<_, _>>()?)?;
-        let tokens: Vec<_> = rows.iter().map(|&at| data.tokens(at)).collect();
+        let needed = rows_to_compute(config, &minibatch, rows);
+        let tokens: Vec<_> = needed.iter().map(|&index| data.tokens(rows[index])).collect();
         let temperature = config.log_prob_temperature() as f32;
         for run in microbatch::split(config, &tokens) {
             let pass =
                 self.model.forward(&tokens[run.clone()], temperature, KEPT_ACTIVATION_BYTES_MAX)?;
             let mut gradients = Vec::with_capacity(run.len());
-            for (index, output) in run.zip(pass.outputs()) {
+            for (&index, output) in needed[run].iter().zip(pass.outputs()) {
                 let loss = minibatch.row_loss(index, &output.log_probs, Some(&output.entropies))?;
                 let entropies =
                     loss.entropy_gradient.unwrap_or_else(|| vec![0.0; output.entropies.len()]);
@@ -205,6 +208,15 @@ impl Learner<'_> {
         self.model.weights = update.weights;
         Ok(update.grad_norm)
     }
+}
+
+/// Indices into `rows`, but for the groups whose gradient is zero whatever the model says.
+fn rows_to_compute(config: &Config, minibatch: &Minibatch, rows: &[RowIndex]) -> Vec<usize> {
+    let is_needed =
+        |&index: &usize| !config.skip_zero_gradient_groups || minibatch.needs_row(index);
+    let groups: BTreeSet<_> =
+        (0..rows.len()).filter(is_needed).map(|index| rows[index].group).collect();
+    (0..rows.len()).filter(|&index| groups.contains(&rows[index].group)).collect()
 }
 
 pub fn adamw_settings(config: &Config, args: &TrainingArgs, learning_rate: f64) -> AdamWSettings {

@@ -2,55 +2,35 @@
 
 use std::collections::HashMap;
 
-use crate::architecture::Heads;
-use crate::cpu::attention::{self, Memory};
-use crate::cpu::buffer::{Buffer, Element};
+use crate::cpu::buffer::Element;
 use crate::cpu::matrix::Matrix;
+use crate::cpu::paged::{self, Context, Pages, Span};
 use crate::cpu::parallel;
 use crate::model::{check_prompt, with_network};
 use crate::network::Network;
 use crate::pack::Pack;
-use crate::{Architecture, Error, Model, Result};
+use crate::{Architecture, Model, Result};
 
-/// The keys and values of a run of tokens in every layer. It never grows past its first allocation.
+/// The keys and values of a run of tokens in every layer. It takes a page at a time as it grows.
 pub struct KvCache {
-    storage: Buffer<f32>,
-    heads: Heads,
-    capacity: usize,
+    pages: Pages,
     tokens: Vec<u32>,
 }
 
 impl KvCache {
-    /// An empty cache with room for `capacity` tokens.
+    /// A cache's memory is a whole number of pages of this many tokens.
+    pub const PAGE_TOKENS: usize = paged::PAGE_TOKENS;
+
+    /// An empty cache that starts with room for `capacity` tokens.
     pub fn new(model: &Architecture, capacity: usize) -> Result<Self> {
-        let heads = model.heads;
-        let len = model.layers * heads.key_value * attention::storage_len(heads, capacity);
-        Ok(Self {
-            storage: Buffer::zeros(len)?,
-            heads,
-            capacity,
-            tokens: Vec::with_capacity(capacity),
-        })
+        let mut pages = Pages::new(model);
+        pages.grow(capacity)?;
+        Ok(Self { pages, tokens: Vec::new() })
     }
 
-    #[inline(always)]
-    fn range(&self, layer: usize, head: usize) -> std::ops::Range<usize> {
-        let size = attention::storage_len(self.heads, self.capacity);
-        let start = (layer * self.heads.key_value + head) * size;
-        start..start + size
-    }
-
-    #[inline(always)]
-    fn remember(&mut self, layer: usize, index: usize, qkv: &[f32]) {
-        for head in 0..self.heads.key_value {
-            let range = self.range(layer, head);
-            attention::remember(&mut self.storage[range], index, self.heads, head, qkv);
-        }
-    }
-
-    #[inline(always)]
-    fn memory(&self, layer: usize, head: usize, len: usize) -> Memory<'_> {
-        Memory { storage: &self.storage[self.range(layer, head)], len }
+    /// Its tokens, and `more` that a step under way has stored.
+    fn span(&self, more: usize) -> Span<'_> {
+        Span { pages: &self.pages, len: self.tokens.len() + more }
     }
 }
 
@@ -102,7 +82,7 @@ impl<E: Element> Network<'_, E> {
         let stream = self.infer(&pack.tokens, &pack.positions, |layer, qkv| {
             parallel::for_each(caches.iter_mut().zip(&paths), |(cache, path)| {
                 for (index, &row) in path.iter().enumerate() {
-                    cache.remember(layer, index, qkv.row(row));
+                    cache.pages.remember(layer, index, qkv.row(row));
                 }
             });
             self.attend(&pack, qkv)
@@ -114,11 +94,8 @@ impl<E: Element> Network<'_, E> {
     }
 
     fn decode(&self, batch: &mut [Continuation]) -> Result<Logits> {
-        if batch
-            .iter()
-            .any(|Continuation { response, .. }| response.tokens.len() == response.capacity)
-        {
-            return Err(Error::Input("a response has outgrown its cache".into()));
+        for Continuation { response, .. } in &mut *batch {
+            response.pages.grow(response.tokens.len() + 1)?;
         }
         let (rows, mut twins) = group_twins(batch);
         let heads = self.architecture.heads;
@@ -127,25 +104,16 @@ impl<E: Element> Network<'_, E> {
             |first: &Continuation| first.prompt.tokens.len() + first.response.tokens.len();
         let positions: Vec<_> = twins.iter().map(|same| position(same[0])).collect();
         let stream = self.infer(&tokens, &positions, |layer, qkv| {
-            let mut output = Matrix::new(qkv.rows, heads.query_width())?;
-            parallel::for_each(
-                twins.iter_mut().zip(output.chunks_mut(heads.query_width())).enumerate(),
-                #[inline(always)]
-                |(row, (same, output))| {
-                    for Continuation { response, .. } in same.iter_mut() {
-                        response.remember(layer, response.tokens.len(), qkv.row(row));
-                    }
-                    let Continuation { prompt, response, .. } = &*same[0];
-                    for head in 0..heads.key_value {
-                        let memories = [
-                            prompt.memory(layer, head, prompt.tokens.len()),
-                            response.memory(layer, head, response.tokens.len() + 1),
-                        ];
-                        attention::attend((qkv, row..row + 1), &memories, (heads, head), output);
-                    }
-                },
-            );
-            Ok(output)
+            parallel::for_each(twins.iter_mut().enumerate(), |(row, same)| {
+                for Continuation { response, .. } in same.iter_mut() {
+                    response.pages.remember(layer, response.tokens.len(), qkv.row(row));
+                }
+            });
+            let contexts = twins.iter().map(|same| Context {
+                prompt: same[0].prompt.span(0),
+                response: same[0].response.span(1),
+            });
+            paged::attend(qkv, &contexts.collect::<Vec<_>>(), (heads, layer))
         })?;
         batch.iter_mut().for_each(|sequence| sequence.response.tokens.push(sequence.token));
         Ok(Logits { values: self.logits(&stream)?.converted()?, rows })

@@ -4,7 +4,7 @@
 
 use super::{Hosted, has_critic};
 use reroll_config::{Config, Dtype, Sampling};
-use reroll_model::{Architecture, Precision, Sizes};
+use reroll_model::{Architecture, KvCache, Precision, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::path::Path;
 
@@ -84,10 +84,15 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
     let (group, prompt) = (sampling.num_return_sequences as f64, prompt_length as f64);
     let response = sampling.max_new_tokens as f64;
     let groups = (config.rollout_task_size as f64 / group).floor().max(1.0);
-    let task = groups * (prompt + group * response);
-    let tokens = task.min(config.rollout_token_budget as f64).max(prompt + response);
-    let running = tokens / task * groups;
+    let page = KvCache::PAGE_TOKENS as f64;
+    let paged = |tokens: f64| (tokens / page).ceil() * page;
+    let task = groups * (paged(prompt) + group * paged(response));
+    let alone = paged(prompt + response) + page;
+    let tokens = task.min(config.rollout_token_budget as f64).max(alone);
+    // Only a task beyond the budget is preempted, and runs responses again behind their prompts.
+    let prefilled = if task > tokens { tokens } else { groups * prompt };
+    let running = (groups * group).min(tokens / page);
     tokens * sizes.cache_per_token as f64
-        + running.ceil() * prompt * 2.0 * sizes.layer_per_token as f64
-        + running * group * 2.0 * sizes.logits_per_token as f64
+        + prefilled * 2.0 * sizes.layer_per_token as f64
+        + running * 2.0 * sizes.logits_per_token as f64
 }

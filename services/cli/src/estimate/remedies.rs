@@ -8,7 +8,7 @@ use std::iter::successors;
 /// No count of tokens is suggested below this.
 const TOKENS_MIN: usize = 128;
 /// Where halving starts if the config leaves the micro-batch to the engine.
-const MICROBATCH_TOKENS: usize = 2048;
+const MICROBATCH_TOKENS: usize = 1536;
 
 /// One way to save memory, in ever stronger doses. The first changes nothing.
 type Remedy = Vec<Changes>;

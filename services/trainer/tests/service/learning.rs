@@ -76,6 +76,48 @@ fn a_batch_with_every_row_dropped_leaves_the_weights() {
     assert_eq!(run.lineage.steps[1].weights, run.lineage.steps[0].weights);
 }
 
+/// A step in which the first group's responses are all alike, with its metrics and weights.
+fn step_with_a_uniform_group(skips: bool, change: fn(&mut Config)) -> (Metrics, Weights) {
+    let (mut run, mut trainer) = (Run::new(), trainer());
+    run.step(&mut trainer);
+    run.setup.config.skip_zero_gradient_groups = skips;
+    change(&mut run.setup.config);
+    let groups = run.groups(Step(1));
+    let mut batch: Batch = get_blob(&run.blobs, run.batch(&groups, true)).unwrap();
+    batch.groups[0].rows.iter_mut().for_each(|row| row.advantages = Advantages::Uniform(0.0));
+    for (entry, group) in batch.groups.iter_mut().zip(groups) {
+        let initial = group.responses.into_iter().map(|response| response.log_probs).collect();
+        entry.reference = Some(run.blobs.put(&encode(&LogProbs(initial))).unwrap());
+    }
+    let task = run.train_task(run.blobs.put(&encode(&batch)).unwrap());
+    let metrics = run.complete(&mut trainer, task);
+    (metrics, run.head_weights())
+}
+
+#[test]
+fn only_groups_without_a_gradient_are_skipped_and_the_weights_do_not_show_it() {
+    let cases: [(fn(&mut Config), f64); 5] = [
+        (|_| (), 0.5),
+        (|config| config.async_generation_ratio = 1.0, 0.5),
+        (|config| config.actor_train.training_args.per_device_train_batch_size = 4, 0.5),
+        (|config| config.entropy_loss_coef = 0.1, 0.0),
+        (|config| (config.use_kl_loss, config.kl_loss_coef) = (true, 0.1), 0.0),
+    ];
+    for (change, skipped) in cases {
+        let [(all, expected), (some, found)] =
+            [false, true].map(|skips| step_with_a_uniform_group(skips, change));
+        assert_eq!(all["actor/skipped_rows_ratio"], 0.0);
+        assert_eq!(some["actor/skipped_rows_ratio"], skipped);
+        for name in ["actor/total_loss", "actor_train/grad_norm", "actor/backward_steps"] {
+            assert!((some[name] - all[name]).abs() <= 1e-5 * all[name].abs(), "{name}");
+        }
+        for ((name, found), (_, expected)) in found.tensors().zip(expected.tensors()) {
+            // An update moves a weight by about 1e-3.
+            assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{name}");
+        }
+    }
+}
+
 /// A model of two tokens whose layer adds nothing, so that its logits are always [2, 0].
 fn constant_model() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();

@@ -40,6 +40,12 @@ impl LossMetrics {
         *self.sums.entry(name).or_default() += share;
     }
 
+    /// Turns sums over a `share` of the update into averages over that share, if there is any.
+    pub(super) fn extrapolate(&mut self, names: &[&str], share: f64) {
+        let sums = self.sums.iter_mut().filter(|(name, _)| share > 0.0 && names.contains(name));
+        sums.for_each(|(_, sum)| *sum /= share);
+    }
+
     pub(super) fn observe(&mut self, name: &'static str, tokens: &Summary) {
         self.summaries.entry(name).or_default().merge(tokens);
     }

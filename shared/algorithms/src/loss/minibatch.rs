@@ -129,12 +129,32 @@ impl<'a> Minibatch<'a> {
     }
 
     /// Adds this update to the step's metrics. Fails if a row that was needed was left out.
-    pub fn finish(self, step: &mut LossMetrics) -> Result<(), Failure> {
+    pub fn finish(mut self, step: &mut LossMetrics) -> Result<(), Failure> {
         if let Some(index) = (0..self.rows.len()).find(|&i| !self.seen[i] && self.needs_row(i)) {
             return Err(Failure::fatal(format!("row {index} of a mini-batch was never trained")));
         }
+        self.account_for_skipped_rows();
         step.add_update(&self.metrics);
         Ok(())
+    }
+
+    /// A skipped row's loss is known to be 0, but its ratios are unknown. So their averages are
+    /// taken over the rows that were computed.
+    fn account_for_skipped_rows(&mut self) {
+        let seen_share = |weight: &dyn Fn(&Row<'_>) -> f64| {
+            let seen = self.rows.iter().zip(&self.seen).filter(|(_, seen)| **seen);
+            seen.map(|(row, _)| weight(row)).sum::<f64>()
+                / self.rows.iter().map(weight).sum::<f64>()
+        };
+        let graded = seen_share(&|row| {
+            let token_weight = self.graded.token_weight(self.config, row.tokens());
+            indicator(row.is_graded()) * token_weight * row.tokens() as f64
+        });
+        let kept =
+            seen_share(&|row| indicator(row.is_graded() && row.outcome.kept) * row.tokens() as f64);
+        self.metrics.add("skipped_rows_ratio", 1.0 - seen_share(&|_| 1.0));
+        self.metrics.extrapolate(&["approxkl", "policykl"], graded);
+        self.metrics.extrapolate(&CLIP_METRICS[1..], kept);
     }
 
     fn take_row(

@@ -219,6 +219,9 @@ settings! {
         /// Responses per rollout task.
         #[schemars(range(min = 1, max = 4096))]
         pub rollout_task_size: usize = 64,
+        /// Leaves a group out of the trainer's passes when its gradient is provably zero, as when
+        /// all its advantages are 0 and there is no KL loss or entropy bonus.
+        pub skip_zero_gradient_groups: bool = true,
         /// Tokens that the KV cache holds at once.
         #[schemars(range(min = 1, max = 1u64 << 30))]
         pub rollout_token_budget: usize = 32_768,

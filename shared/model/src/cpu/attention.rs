@@ -1,4 +1,4 @@
-//! Causal grouped-query attention, over a token tree or over caches.
+//! Causal grouped-query attention, over a token tree.
 //!
 //! The query heads that share a key/value head are stacked as rows of one small matrix. Head
 //! vectors are padded with zeros to a whole number of lanes.
@@ -26,7 +26,7 @@ pub(crate) struct Memory<'a> {
 }
 
 #[inline(always)]
-fn padded(count: usize) -> usize {
+pub(super) fn padded(count: usize) -> usize {
     count.next_multiple_of(LANES)
 }
 
@@ -69,7 +69,7 @@ fn store(storage: &mut [f32], index: usize, transposed: &[f32], plain: &[f32]) {
 impl Memory<'_> {
     /// Adds the dot product of each of `vectors` with each transposed vector to `output`.
     #[inline(always)]
-    fn add_dots(self, vectors: Strided, output: &mut [f32], output_step: usize) {
+    pub(super) fn add_dots(self, vectors: Strided, output: &mut [f32], output_step: usize) {
         for first in (0..self.len).step_by(LANES) {
             let block = &self.storage[first * vectors.columns..];
             add_product((&mut output[first..], output_step), vectors, (block, LANES));
@@ -77,14 +77,14 @@ impl Memory<'_> {
     }
 
     #[inline(always)]
-    fn rows(&self) -> &[f32] {
+    pub(super) fn rows(&self) -> &[f32] {
         &self.storage[self.storage.len() / 2..]
     }
 }
 
 /// `output` += `weights` · `rows`, where both have rows of `width`.
 #[inline(always)]
-fn add_mixtures(output: &mut [f32], weights: Strided, rows: &[f32], width: usize) {
+pub(super) fn add_mixtures(output: &mut [f32], weights: Strided, rows: &[f32], width: usize) {
     for first in (0..width).step_by(LANES) {
         add_product((&mut output[first..], width), weights, (&rows[first..], width));
     }
@@ -92,7 +92,7 @@ fn add_mixtures(output: &mut [f32], weights: Strided, rows: &[f32], width: usize
 
 /// Stacks the query heads of key/value head `head` from some rows, times `scale`.
 #[inline(always)]
-fn stack<E: Element>(
+pub(super) fn stack<E: Element>(
     from: &Matrix<E>,
     rows: Range<usize>,
     heads: Heads,
@@ -114,7 +114,13 @@ fn stack<E: Element>(
 
 /// The inverse of [`stack`], into rows of `row_width`.
 #[inline(always)]
-fn unstack<E: Element>(stacked: &[f32], to: &mut [E], row_width: usize, heads: Heads, head: usize) {
+pub(super) fn unstack<E: Element>(
+    stacked: &[f32],
+    to: &mut [E],
+    row_width: usize,
+    heads: Heads,
+    head: usize,
+) {
     let (width, span) = (padded(heads.size), heads.group() * heads.size);
     for (from, row) in stacked.chunks(heads.group() * width).zip(to.chunks_mut(row_width)) {
         for (from, to) in from.chunks(width).zip(row[head * span..][..span].chunks_mut(heads.size))
@@ -125,57 +131,50 @@ fn unstack<E: Element>(stacked: &[f32], to: &mut [E], row_width: usize, heads: H
 }
 
 #[inline(always)]
-fn score_scale(heads: Heads) -> f32 {
+pub(super) fn score_scale(heads: Heads) -> f32 {
     (heads.size as f32).sqrt().recip()
 }
 
-/// Attention weights of `queries`, whose tokens are the last ones of the last memory. Each memory
-/// takes a padded run of columns; the total is returned too.
+/// Turns a padded row of scores into weights.
 #[inline(always)]
-fn weights(queries: &[f32], memories: &[Memory], heads: Heads) -> (Vec<f32>, usize) {
-    let queries = Strided::new(queries, padded(heads.size));
-    let columns: usize = memories.iter().map(|memory| padded(memory.len)).sum();
-    let mut scores = vec![0.0; queries.rows * columns];
-    let mut start = 0;
-    for (number, memory) in memories.iter().enumerate() {
-        memory.add_dots(queries, &mut scores[start..], columns);
-        for (index, row) in scores.chunks_mut(columns).enumerate() {
-            let is_last = number + 1 == memories.len();
-            let future = if is_last { (queries.rows - 1 - index) / heads.group() } else { 0 };
-            row[start..][memory.len - future..padded(memory.len)].fill(f32::NEG_INFINITY);
-        }
-        start += padded(memory.len);
+pub(super) fn normalise(scores: &mut [f32]) {
+    let max = simd::max(scores);
+    for score in scores.iter_mut() {
+        *score = simd::exp(*score - max);
     }
-    for row in scores.chunks_mut(columns) {
-        let max = simd::max(row);
-        for score in row.iter_mut() {
-            *score = simd::exp(*score - max);
-        }
-        let share = simd::sum(row).recip();
-        for score in row {
-            *score *= share;
-        }
+    let share = simd::sum(scores).recip();
+    for score in scores {
+        *score *= share;
+    }
+}
+
+/// Attention weights of `queries`, whose tokens are the memory's last ones, in padded rows.
+#[inline(always)]
+fn weights(queries: &[f32], memory: Memory, heads: Heads) -> (Vec<f32>, usize) {
+    let (queries, columns) = (Strided::new(queries, padded(heads.size)), padded(memory.len));
+    let mut scores = vec![0.0; queries.rows * columns];
+    memory.add_dots(queries, &mut scores, columns);
+    for (index, row) in scores.chunks_mut(columns).enumerate() {
+        let future = (queries.rows - 1 - index) / heads.group();
+        row[memory.len - future..].fill(f32::NEG_INFINITY);
+        normalise(row);
     }
     (scores, columns)
 }
 
-/// Attends from some `rows` of `fused` to the memories of one head, which end with those rows.
+/// Attends from some `rows` of `fused` to the memory of one head, which ends with those rows.
 #[inline(always)]
-pub(crate) fn attend<E: Element>(
+fn attend<E: Element>(
     (fused, rows): (&Matrix<f32>, Range<usize>),
-    memories: &[Memory],
+    memory: Memory,
     (heads, head): (Heads, usize),
     output: &mut [E],
 ) {
     let queries = stack(fused, rows, heads, head, score_scale(heads));
-    let (weights, columns) = weights(&queries, memories, heads);
+    let (weights, columns) = weights(&queries, memory, heads);
     let mut mixed = vec![0.0; queries.len()];
-    let mut start = 0;
-    for memory in memories {
-        let weights = Strided::new(&weights, columns).columns(start, memory.len);
-        add_mixtures(&mut mixed, weights, memory.rows(), padded(heads.size));
-        start += padded(memory.len);
-    }
+    let weights = Strided::new(&weights, columns).columns(0, memory.len);
+    add_mixtures(&mut mixed, weights, memory.rows(), padded(heads.size));
     unstack(&mixed, output, heads.query_width(), heads, head);
 }
 
@@ -220,12 +219,7 @@ pub(crate) fn forward<E: Element>(
                 }
                 let outputs = output.chunks_mut(QUERY_TOKENS * width);
                 for ((rows, len), output) in query_blocks(segment).zip(outputs) {
-                    attend(
-                        (fused, rows),
-                        &[Memory { storage: &storage, len }],
-                        (heads, head),
-                        output,
-                    );
+                    attend((fused, rows), Memory { storage: &storage, len }, (heads, head), output);
                 }
             }
         },
@@ -303,7 +297,7 @@ fn head_backward<E: Element>(
         let swapped = Memory { storage: &swapped, len };
         let queries = stack(fused, block.clone(), heads, head, scale);
         let incoming = stack(output_gradient, block, heads, head, 1.0);
-        let (weights, columns) = weights(&queries, &[Memory { storage: &storage, len }], heads);
+        let (weights, columns) = weights(&queries, Memory { storage: &storage, len }, heads);
         let mut slopes = vec![0.0; weights.len()];
         swapped.add_dots(Strided::new(&incoming, width), &mut slopes, columns);
         for (slopes, weights) in slopes.chunks_mut(columns).zip(weights.chunks(columns)) {

@@ -9,6 +9,7 @@ pub(crate) mod buffer;
 pub(crate) mod elementwise;
 pub(crate) mod matrix;
 pub(crate) mod norm;
+pub(crate) mod paged;
 mod panel;
 pub(crate) mod parallel;
 pub(crate) mod rope;

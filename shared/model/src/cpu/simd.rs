@@ -105,6 +105,18 @@ pub(crate) fn add(totals: &mut [f32], values: &[f32]) {
     }
 }
 
+/// Asks for `values` to be brought near, where the hardware cannot guess that they come next.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch(values: &[f32]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.as_chunks::<LANES>().0 {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has the instruction, which changes no value.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
