@@ -1,9 +1,9 @@
 //! A network that gives each response token a value.
 
-use crate::cpu::buffer::{Element, convert};
+use crate::cpu::buffer::Element;
 use crate::cpu::matrix::Matrix;
 use crate::cpu::simd;
-use crate::head::{Sites, gather};
+use crate::head::Sites;
 use crate::model::with_network;
 use crate::network::Network;
 use crate::{Pass, Precision, Result, Row, Weights};
@@ -32,22 +32,16 @@ impl Critic {
 impl<'a, E: Element> Network<'a, E> {
     fn values(self, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
         let (pack, sites) = self.pack(rows)?;
-        let stream = self.infer(&pack.tokens, &pack.positions, |_, qkv| self.attend(&pack, qkv))?;
-        self.appraise(&gather(&stream, &sites)?, &sites, rows)
+        self.appraise(&self.infer_sites(&pack, &sites)?, &sites, rows)
     }
 
     fn forward_values(self, rows: &[Row], mut bytes_left: usize) -> Result<Pass<'a, Vec<f32>>> {
         let (pack, sites) = self.pack(rows)?;
-        let (stream, tape) = self.record(&pack, &mut bytes_left)?;
-        let input = gather(&stream, &sites)?;
+        let (input, tape) = self.record((&pack, &sites), &mut bytes_left)?;
         let outputs = self.appraise(&input, &sites, rows)?;
         let backward = move |gradients: &[Vec<f32>], totals: &mut [f32]| {
             let gradient = self.appraise_backward(&input, &sites, gradients, totals)?;
-            let mut stream_gradient = Matrix::zeros(pack.tokens.len(), input.width)?;
-            for ((row, _), gradient) in sites.iter().zip(gradient.chunks(input.width)) {
-                convert(gradient, &mut stream_gradient[row * input.width..]);
-            }
-            self.backward(&pack, tape, stream_gradient, totals)
+            self.backward((&pack, &sites), tape, gradient, totals)
         };
         Ok(Pass { outputs, same_shape: |a, b| a.len() == b.len(), backward: Box::new(backward) })
     }

@@ -79,7 +79,8 @@ impl<E: Element> Network<'_, E> {
                 ..KvCache::new(self.architecture, prompt.len())?
             });
         }
-        let stream = self.infer(&pack.tokens, &pack.positions, |layer, qkv| {
+        let ends: Vec<_> = paths.iter().map(|path| path[path.len() - 1]).collect();
+        let stream = self.infer((&pack.tokens, &pack.positions), &ends, |layer, qkv| {
             parallel::for_each(caches.iter_mut().zip(&paths), |(cache, path)| {
                 for (index, &row) in path.iter().enumerate() {
                     cache.pages.remember(layer, index, qkv.row(row));
@@ -87,9 +88,7 @@ impl<E: Element> Network<'_, E> {
             });
             self.attend(&pack, qkv)
         })?;
-        let ends =
-            Matrix::gather(&stream, stream.width, paths.iter().map(|path| path[path.len() - 1]))?;
-        let values = self.logits(&ends)?.converted()?;
+        let values = self.logits(&stream)?.converted()?;
         Ok((caches, Logits { values, rows: (0..prompts.len()).collect() }))
     }
 
@@ -103,7 +102,8 @@ impl<E: Element> Network<'_, E> {
         let position =
             |first: &Continuation| first.prompt.tokens.len() + first.response.tokens.len();
         let positions: Vec<_> = twins.iter().map(|same| position(same[0])).collect();
-        let stream = self.infer(&tokens, &positions, |layer, qkv| {
+        let all: Vec<_> = (0..tokens.len()).collect();
+        let stream = self.infer((&tokens, &positions), &all, |layer, qkv| {
             parallel::for_each(twins.iter_mut().enumerate(), |(row, same)| {
                 for Continuation { response, .. } in same.iter_mut() {
                     response.pages.remember(layer, response.tokens.len(), qkv.row(row));

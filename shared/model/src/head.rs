@@ -30,13 +30,16 @@ pub(crate) struct Chunk<E> {
     logits: Option<Matrix<E>>,
 }
 
-fn chunks(sites: &Sites) -> impl Iterator<Item = &Sites> {
+/// Nearly equal runs of sites, each with its rows of `stream`, which has one for every site.
+fn chunks<'a>(
+    stream: &Matrix<f32>,
+    sites: &'a Sites,
+) -> impl Iterator<Item = (Result<Matrix<f32>>, &'a Sites)> {
     let count = sites.len().div_ceil(CHUNK_ROWS_MAX).max(1);
-    sites.chunks(sites.len().div_ceil(count).max(1))
-}
-
-pub(crate) fn gather(stream: &Matrix<f32>, sites: &Sites) -> Result<Matrix<f32>> {
-    Matrix::gather(stream, stream.width, sites.iter().map(|(row, _)| *row))
+    let len = sites.len().div_ceil(count).max(1);
+    (0..).step_by(len).zip(sites.chunks(len)).map(|(first, sites)| {
+        (Matrix::gather(stream, stream.width, first..first + sites.len()), sites)
+    })
 }
 
 impl<E: Element> Network<'_, E> {
@@ -52,8 +55,8 @@ impl<E: Element> Network<'_, E> {
         bytes_left: &mut usize,
         outputs: &mut [TokenValues],
     ) -> Result<Vec<Chunk<E>>> {
-        let predict_chunk = |sites: &Sites| {
-            let logits = self.logits(&gather(stream, sites)?)?;
+        let predict_chunk = |(input, sites): (Result<Matrix<f32>>, &Sites)| {
+            let logits = self.logits(&input?)?;
             let distributions = parallel::map(
                 logits.chunks(logits.width),
                 #[inline(always)]
@@ -69,7 +72,7 @@ impl<E: Element> Network<'_, E> {
             let logits = spend(bytes_left, size_of_val(&*logits)).then_some(logits);
             Ok(Chunk { distributions, logits })
         };
-        chunks(sites).map(predict_chunk).collect()
+        chunks(stream, sites).map(predict_chunk).collect()
     }
 
     /// The gradient of `stream`, from those of the outputs.
@@ -81,9 +84,10 @@ impl<E: Element> Network<'_, E> {
         totals: &mut [f32],
     ) -> Result<Matrix<f32>> {
         let (norm, head) = (self.norm(&self.layout.final_norm), &self.layout.head);
-        let mut stream_gradient = Matrix::zeros(stream.rows, stream.width)?;
-        for (sites, Chunk { distributions, logits }) in chunks(sites).zip(saved) {
-            let input = gather(stream, sites)?;
+        let mut stream_gradient = Matrix::new(stream.rows, stream.width)?;
+        let mut filled = 0;
+        for ((input, sites), Chunk { distributions, logits }) in chunks(stream, sites).zip(saved) {
+            let input = input?;
             let normed = norm.forward(&input)?;
             let mut logits = logits.map_or_else(|| self.linear(head, &normed), Ok)?;
             logits.for_each_row(
@@ -97,9 +101,8 @@ impl<E: Element> Network<'_, E> {
             let mut input_gradient = Matrix::zeros(input.rows, input.width)?;
             let norm_totals = &mut totals[self.layout.final_norm.clone()];
             norm.backward(&input, &gradient, &mut input_gradient, norm_totals);
-            for ((row, _), gradient) in sites.iter().zip(input_gradient.chunks(input.width)) {
-                convert(gradient, &mut stream_gradient[row * input.width..]);
-            }
+            convert(&input_gradient, &mut stream_gradient[filled..]);
+            filled += input_gradient.len();
         }
         Ok(stream_gradient)
     }

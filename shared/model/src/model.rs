@@ -134,7 +134,7 @@ impl<'a, E: Element> Network<'a, E> {
 
     fn score(self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
         let (pack, sites) = self.pack(rows)?;
-        let stream = self.infer(&pack.tokens, &pack.positions, |_, qkv| self.attend(&pack, qkv))?;
+        let stream = self.infer_sites(&pack, &sites)?;
         let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
         self.predict((&stream, &sites), temperature, &mut 0, &mut outputs)?;
         Ok(outputs)
@@ -142,12 +142,12 @@ impl<'a, E: Element> Network<'a, E> {
 
     fn forward(self, rows: &[Row], temperature: f32, mut bytes_left: usize) -> Result<Pass<'a>> {
         let (pack, sites) = self.pack(rows)?;
-        let (stream, tape) = self.record(&pack, &mut bytes_left)?;
+        let (stream, tape) = self.record((&pack, &sites), &mut bytes_left)?;
         let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
         let chunks = self.predict((&stream, &sites), temperature, &mut bytes_left, &mut outputs)?;
         let backward = move |gradients: &[TokenValues], totals: &mut [f32]| {
             let gradient = self.predict_backward((&stream, &sites), chunks, gradients, totals)?;
-            self.backward(&pack, tape, gradient, totals)
+            self.backward((&pack, &sites), tape, gradient, totals)
         };
         Ok(Pass { outputs, same_shape: TokenValues::same_shape, backward: Box::new(backward) })
     }

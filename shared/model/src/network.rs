@@ -10,6 +10,7 @@ use crate::cpu::matrix::Matrix;
 use crate::cpu::norm::Norm;
 use crate::cpu::rope::Rope;
 use crate::cpu::{attention, elementwise, simd};
+use crate::head::Sites;
 use crate::layout::{Layer, Layout, Linear};
 use crate::pack::Pack;
 use crate::{Architecture, Error, Result, Weights};
@@ -24,17 +25,15 @@ pub(crate) struct Network<'a, E> {
     matrices: &'a [E],
 }
 
-/// What a layer's backward pass needs from its forward pass, besides the input.
+/// What a layer's backward pass needs from its forward pass, besides the input. The results of
+/// norms and gates are left out: computing them again costs about as much as reading them back.
 pub(crate) struct Activations<E> {
-    attention_input: Matrix<E>,
     /// Before the heads' norm, for models that have one.
     raw_qkv: Option<Matrix<E>>,
     qkv: Matrix<f32>,
     attended: Matrix<E>,
     middle: Matrix<f32>,
-    mlp_input: Matrix<E>,
     gate_up: Matrix<E>,
-    gated: Matrix<E>,
 }
 
 /// Each layer's input, and its activations unless they are to be recomputed.
@@ -109,31 +108,53 @@ impl<'a, E: Element> Network<'a, E> {
         )
     }
 
-    /// Runs all layers and keeps nothing. `attend` gets each layer's index and its rotated queries,
-    /// keys and values, so one set of formulas serves both token trees and caches.
+    /// Each layer, with the rows that it must go on with after attention if not all of them.
+    fn layers<'b>(
+        &self,
+        wanted: &'b [usize],
+    ) -> impl DoubleEndedIterator<Item = (&'a Layer, Option<&'b [usize]>)> + ExactSizeIterator {
+        let layers = &self.layout.layers;
+        let rows = move |index: usize| (index + 1 == layers.len()).then_some(wanted);
+        layers.iter().enumerate().map(move |(index, layer)| (layer, rows(index)))
+    }
+
+    /// The last layer's output for the `wanted` rows, keeping nothing. `attend` gets each layer's
+    /// index and its rotated queries, keys and values, so one set of formulas serves both token
+    /// trees and caches.
     pub fn infer(
         &self,
-        tokens: &[u32],
-        positions: &[usize],
+        (tokens, positions): (&[u32], &[usize]),
+        wanted: &[usize],
         mut attend: impl FnMut(usize, &Matrix<f32>) -> Result<Matrix<E>>,
     ) -> Result<Matrix<f32>> {
         let rope = Rope::new(self.architecture, positions)?;
         let mut stream = self.embed(tokens)?;
-        for (index, layer) in self.layout.layers.iter().enumerate() {
-            let activations = self.activations(layer, &stream, &rope, |qkv| attend(index, qkv))?;
+        for (index, (layer, rows)) in self.layers(wanted).enumerate() {
+            let activations =
+                self.activations((layer, rows), &stream, &rope, |qkv| attend(index, qkv))?;
             stream = self.output(layer, &activations)?;
         }
         Ok(stream)
     }
 
-    /// Runs all layers, keeping activations while they fit in `bytes_left`.
-    pub fn record(&self, pack: &Pack, bytes_left: &mut usize) -> Result<(Matrix<f32>, Tape<E>)> {
+    /// The last layer's output at each of a pack's sites, keeping nothing.
+    pub fn infer_sites(&self, pack: &Pack, sites: &Sites) -> Result<Matrix<f32>> {
+        let inputs = (&pack.tokens[..], &pack.positions[..]);
+        self.infer(inputs, &rows_of(sites), |_, qkv| self.attend(pack, qkv))
+    }
+
+    /// Like [`Self::infer_sites`], keeping activations while they fit in `bytes_left`.
+    pub fn record(
+        &self,
+        (pack, sites): (&Pack, &Sites),
+        bytes_left: &mut usize,
+    ) -> Result<(Matrix<f32>, Tape<E>)> {
         let rope = Rope::new(self.architecture, &pack.positions)?;
         let mut stream = self.embed(&pack.tokens)?;
         let mut tape = Vec::new();
-        for layer in &self.layout.layers {
+        for (layer, rows) in self.layers(&rows_of(sites)) {
             let activations =
-                self.activations(layer, &stream, &rope, |qkv| self.attend(pack, qkv))?;
+                self.activations((layer, rows), &stream, &rope, |qkv| self.attend(pack, qkv))?;
             let output = self.output(layer, &activations)?;
             let kept = spend(bytes_left, activations.bytes()).then_some(activations);
             tape.push((std::mem::replace(&mut stream, output), kept));
@@ -148,7 +169,7 @@ impl<'a, E: Element> Network<'a, E> {
     /// All of a layer but its last projection, which recomputation does not need.
     fn activations(
         &self,
-        layer: &Layer,
+        (layer, rows): (&Layer, Option<&[usize]>),
         input: &Matrix<f32>,
         rope: &Rope,
         attend: impl FnOnce(&Matrix<f32>) -> Result<Matrix<E>>,
@@ -158,65 +179,59 @@ impl<'a, E: Element> Network<'a, E> {
         let qkv = rope.forward(&raw_qkv, self.qk_norm(layer))?;
         let raw_qkv = layer.qk_norm.is_some().then_some(raw_qkv);
         let attended = attend(&qkv)?;
-        let middle = elementwise::add(input, &self.linear(&layer.output, &attended)?)?;
-        let mlp_input = self.norm(&layer.mlp_norm).forward(&middle)?;
-        let gate_up = self.linear(&layer.gate_up, &mlp_input)?;
-        let gated = elementwise::swiglu(&gate_up)?;
-        Ok(Activations {
-            attention_input,
-            raw_qkv,
-            qkv,
-            attended,
-            middle,
-            mlp_input,
-            gate_up,
-            gated,
-        })
+        let (attended, picked) = match rows {
+            Some(rows) => (attended.pick(rows)?, Some(input.pick(rows)?)),
+            None => (attended, None),
+        };
+        let update = self.linear(&layer.output, &attended)?;
+        let middle = elementwise::add(picked.as_ref().unwrap_or(input), &update)?;
+        let gate_up = self.linear(&layer.gate_up, &self.norm(&layer.mlp_norm).forward(&middle)?)?;
+        Ok(Activations { raw_qkv, qkv, attended, middle, gate_up })
     }
 
     fn output(&self, layer: &Layer, activations: &Activations<E>) -> Result<Matrix<f32>> {
-        elementwise::add(&activations.middle, &self.linear(&layer.down, &activations.gated)?)
+        let gated = elementwise::swiglu(&activations.gate_up)?;
+        elementwise::add(&activations.middle, &self.linear(&layer.down, &gated)?)
     }
 
-    /// Carries the gradient of the last layer's output down to the embeddings.
+    /// Carries the gradient of [`Self::record`]'s output down to the embeddings.
     pub fn backward(
         &self,
-        pack: &Pack,
+        (pack, sites): (&Pack, &Sites),
         tape: Tape<E>,
         mut stream_gradient: Matrix<f32>,
         totals: &mut [f32],
     ) -> Result<()> {
         let rope = Rope::new(self.architecture, &pack.positions)?;
-        for (layer, (input, kept)) in self.layout.layers.iter().zip(tape).rev() {
-            let saved = match kept {
-                Some(activations) => activations,
-                None => self.activations(layer, &input, &rope, |qkv| self.attend(pack, qkv))?,
-            };
+        for ((layer, rows), (input, kept)) in self.layers(&rows_of(sites)).zip(tape).rev() {
+            let recompute =
+                || self.activations((layer, rows), &input, &rope, |qkv| self.attend(pack, qkv));
+            let saved = kept.map_or_else(recompute, Ok)?;
             let stream = &mut stream_gradient;
 
+            let (norm, gated) = (self.norm(&layer.mlp_norm), elementwise::swiglu(&saved.gate_up)?);
             let gradient =
-                self.linear_backward(&layer.down, &saved.gated, &stream.converted()?, totals)?;
+                self.linear_backward(&layer.down, &gated, &stream.converted()?, totals)?;
             let gradient = elementwise::swiglu_backward(saved.gate_up, &gradient);
-            let gradient =
-                self.linear_backward(&layer.gate_up, &saved.mlp_input, &gradient, totals)?;
-            let norm_totals = &mut totals[layer.mlp_norm.clone()];
-            self.norm(&layer.mlp_norm).backward(&saved.middle, &gradient, stream, norm_totals);
+            let normed = norm.forward(&saved.middle)?;
+            let gradient = self.linear_backward(&layer.gate_up, &normed, &gradient, totals)?;
+            norm.backward(&saved.middle, &gradient, stream, &mut totals[layer.mlp_norm.clone()]);
 
-            let gradient =
+            let mut gradient =
                 self.linear_backward(&layer.output, &saved.attended, &stream.converted()?, totals)?;
-            let gradient = attention::backward(
-                &saved.qkv,
-                &gradient,
-                &pack.segments,
-                self.architecture.heads,
-            )?;
+            if let Some(rows) = rows {
+                gradient = gradient.spread(rows, input.rows)?;
+                *stream = stream.spread(rows, input.rows)?;
+            }
+            let heads = self.architecture.heads;
+            let gradient = attention::backward(&saved.qkv, &gradient, &pack.segments, heads)?;
             let normed = self.qk_norm(layer).zip(saved.raw_qkv.as_ref());
             let norm_totals = &mut totals[layer.qk_norm.clone().unwrap_or_default()];
             let gradient = rope.backward(gradient, normed, norm_totals)?;
-            let gradient =
-                self.linear_backward(&layer.qkv, &saved.attention_input, &gradient, totals)?;
-            let norm_totals = &mut totals[layer.attention_norm.clone()];
-            self.norm(&layer.attention_norm).backward(&input, &gradient, stream, norm_totals);
+            let norm = self.norm(&layer.attention_norm);
+            let normed = norm.forward(&input)?;
+            let gradient = self.linear_backward(&layer.qkv, &normed, &gradient, totals)?;
+            norm.backward(&input, &gradient, stream, &mut totals[layer.attention_norm.clone()]);
         }
         let embeddings = &mut totals[self.layout.embedding.clone()];
         for (&token, row) in pack.tokens.iter().zip(stream_gradient.chunks(stream_gradient.width)) {
@@ -228,12 +243,14 @@ impl<'a, E: Element> Network<'a, E> {
 
 impl<E: Element> Activations<E> {
     fn bytes(&self) -> usize {
-        let narrow =
-            [&self.attention_input, &self.attended, &self.mlp_input, &self.gate_up, &self.gated];
-        let narrow: usize =
-            narrow.into_iter().chain(&self.raw_qkv).map(|matrix| matrix.len()).sum();
+        let narrow = [&self.attended, &self.gate_up].into_iter().chain(&self.raw_qkv);
+        let narrow: usize = narrow.map(|matrix| matrix.len()).sum();
         narrow * size_of::<E>() + (self.qkv.len() + self.middle.len()) * size_of::<f32>()
     }
+}
+
+fn rows_of(sites: &Sites) -> Vec<usize> {
+    sites.iter().map(|(row, _)| *row).collect()
 }
 
 /// Takes `bytes` out of a budget, if they fit.

@@ -23,7 +23,7 @@ impl Gradients {
     /// Zeros in the shape of `weights`.
     pub fn new(weights: &Weights) -> Result<Self> {
         let layout = Arc::clone(weights.layout());
-        Ok(Self { values: Buffer::zeros(layout.len)?, layout })
+        Ok(Self { values: Buffer::mapped_zeros(layout.len)?, layout })
     }
 
     /// Each tensor's Hugging Face name and gradient.
@@ -73,7 +73,8 @@ pub struct AdamW {
 impl AdamW {
     pub fn new(weights: &Weights) -> Result<Self> {
         let layout = Arc::clone(weights.layout());
-        let (means, squares) = (Buffer::zeros(layout.len)?, Buffer::zeros(layout.len)?);
+        let (means, squares) =
+            (Buffer::mapped_zeros(layout.len)?, Buffer::mapped_zeros(layout.len)?);
         Ok(Self { layout, means, squares, updates: 0 })
     }
 
@@ -120,17 +121,16 @@ impl AdamW {
             gradients.values.clear();
             return Ok(Update { weights: weights.clone(), grad_norm });
         }
-        let mut values = Buffer::new(len)?;
+        // The new weights take the gradients' place. The next gradients need no memory until a
+        // backward pass, by when the old weights are usually gone.
+        let mut values = std::mem::replace(&mut gradients.values, Buffer::mapped_zeros(len)?);
         self.updates += 1;
         let rule = Rule::new(settings, self.updates, grad_norm);
         let moments = self.means.chunks_mut(CHUNK).zip(self.squares.chunks_mut(CHUNK));
-        let old_and_new = weights.values().chunks(CHUNK).zip(values.chunks_mut(CHUNK));
         parallel::for_each(
-            gradients.values.chunks_mut(CHUNK).zip(moments).zip(old_and_new),
+            values.chunks_mut(CHUNK).zip(moments).zip(weights.values().chunks(CHUNK)),
             #[inline(always)]
-            |((gradients, (means, squares)), (old, new))| {
-                rule.apply(gradients, means, squares, old, new)
-            },
+            |((values, (means, squares)), old)| rule.apply(values, means, squares, old),
         );
         Ok(Update { weights: weights.with_values(values), grad_norm })
     }
@@ -162,24 +162,16 @@ impl Rule {
         }
     }
 
+    /// Turns the gradients in `values` into the new weights.
     #[inline(always)]
-    fn apply(
-        self,
-        gradients: &mut [f32],
-        means: &mut [f32],
-        squares: &mut [f32],
-        old: &[f32],
-        new: &mut [f32],
-    ) {
-        let (moments, weights) = (means.iter_mut().zip(squares), old.iter().zip(new));
-        for ((gradient, (mean, square)), (old, new)) in
-            gradients.iter_mut().zip(moments).zip(weights)
-        {
-            let clipped = std::mem::take(gradient) * self.clip;
+    fn apply(self, values: &mut [f32], means: &mut [f32], squares: &mut [f32], old: &[f32]) {
+        let moments = means.iter_mut().zip(squares);
+        for ((value, (mean, square)), old) in values.iter_mut().zip(moments).zip(old) {
+            let clipped = *value * self.clip;
             *mean += (clipped - *mean) * self.mean_rate;
             *square += (clipped * clipped - *square) * self.square_rate;
             let spread = square.sqrt() * self.root_correction + self.epsilon;
-            *new = old * self.decay - self.step_size * (*mean / spread);
+            *value = old * self.decay - self.step_size * (*mean / spread);
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Sizes {
     pub inputs_per_token: usize,
     /// One token's activations in one layer.
     pub layer_per_token: usize,
-    /// Those in all layers.
+    /// Those that a training pass keeps, in all layers.
     pub activations_per_token: usize,
     pub logits_per_token: usize,
 }
@@ -30,8 +30,9 @@ impl Architecture {
         let (heads, hidden, parameters) = (self.heads, self.hidden_size, self.parameter_count());
         let qkv = heads.query_width() + 2 * heads.key_width();
         let raw_qkv = if self.qk_norm { qkv } else { 0 };
-        let narrow_values = 2 * hidden + raw_qkv + heads.query_width() + 3 * self.intermediate_size;
-        let layer_per_token = narrow_values * narrow + (qkv + hidden) * WIDE;
+        let kept = (raw_qkv + heads.query_width() + 2 * self.intermediate_size) * narrow
+            + (qkv + hidden) * WIDE;
+        let layer_per_token = kept + (2 * hidden + self.intermediate_size) * narrow;
         // A count of tokens that needs no padding.
         let tokens = 1024;
         let cached = attention::storage_len(heads, tokens) / tokens;
@@ -41,7 +42,7 @@ impl Architecture {
             cache_per_token: self.layers * heads.key_value * cached * WIDE,
             inputs_per_token: self.layers * hidden * WIDE,
             layer_per_token,
-            activations_per_token: self.layers * layer_per_token,
+            activations_per_token: self.layers * kept,
             logits_per_token: self.vocab_size * narrow,
         }
     }

@@ -1,6 +1,6 @@
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use reroll_protocol::{Digest, Failure, ModelSource};
 
@@ -29,10 +29,20 @@ impl Weights {
         Self::from_files(&TensorFiles::open_model(folder)?, architecture)
     }
 
-    /// Reads a run's initial or reference model, if its files are still the logged ones.
+    /// Reads a run's initial or reference model, if its files are still the logged ones. While
+    /// one copy is in use, every reader in the process gets that one.
     pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
+        static IN_USE: Mutex<Vec<(Digest, Weak<Shared>)>> = Mutex::new(Vec::new());
         source.verify(|_| true)?;
-        Ok(Self::read(&source.folder)?)
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|(_, shared)| shared.strong_count() > 0);
+        let mut same = in_use.iter().filter(|(digest, _)| *digest == source.digest());
+        if let Some(shared) = same.find_map(|(_, shared)| shared.upgrade()) {
+            return Ok(Self(shared));
+        }
+        let weights = Self::read(&source.folder)?;
+        in_use.push((source.digest(), Arc::downgrade(&weights.0)));
+        Ok(weights)
     }
 
     /// Reads a file written by [`Weights::save`], for a caller that has verified it.

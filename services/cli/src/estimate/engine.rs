@@ -44,11 +44,10 @@ impl Models {
             if config.reference_model().is_some() {
                 held += sizes(&self.reference, config.reference.model_args.dtype).weights as f64;
             }
-            // An update writes new weights beside the old, once the activations are gone.
-            training = training_pass(config, &trained).max(array);
+            training = training_pass(config, &trained);
         }
         if hosted.rollout {
-            // It reads the initial policy by itself, and holds a policy until it needs the next.
+            // It holds a policy until it needs the next, so through the trainer's later updates.
             held += sampled.weights as f64;
             generating = generation(config, &sampled, &config.sampling(), config.prompt_length);
             if !config.validation.data_args.file_name.is_empty() {

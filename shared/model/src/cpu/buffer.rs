@@ -64,9 +64,14 @@ pub(crate) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
 /// It aligns a plain `malloc` itself. glibc's aligned allocation asks for more than it later frees,
 /// so a freed block is too small for the next one of its size, and the heap grows with every step.
 pub(crate) struct Buffer<E> {
-    block: *mut libc::c_void,
+    block: Block,
     start: *mut E,
     len: usize,
+}
+
+enum Block {
+    Allocated(*mut libc::c_void),
+    Mapped { bytes: usize },
 }
 
 // SAFETY: the buffer owns its memory as a `Vec` does.
@@ -87,13 +92,28 @@ impl<E: Element> Buffer<E> {
         let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         prefer_huge_pages(start.addr(), bytes);
         // Hidden, so that the compiler assumes nothing about what fresh memory holds.
-        Ok(Self { block, start: std::hint::black_box(start).cast(), len })
+        Ok(Self { block: Block::Allocated(block), start: std::hint::black_box(start).cast(), len })
     }
 
     pub fn zeros(len: usize) -> Result<Self> {
         let mut buffer = Self::new(len)?;
         buffer.clear();
         Ok(buffer)
+    }
+
+    /// Zeros that take no memory until they are written, and give it back to the system when they
+    /// are dropped. Arrays of a model's size would otherwise leave holes in the heap.
+    pub fn mapped_zeros(len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(size_of::<E>()).max(1);
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(Error::Memory { bytes });
+        }
+        prefer_huge_pages(start.addr(), bytes);
+        Ok(Self { block: Block::Mapped { bytes }, start: start.cast(), len })
     }
 
     pub fn converted<A: Element>(values: &[A]) -> Result<Self> {
@@ -113,8 +133,13 @@ impl<E: Element> Buffer<E> {
 
 impl<E> Drop for Buffer<E> {
     fn drop(&mut self) {
-        // SAFETY: the block came from `malloc`, and no slice of it outlives the buffer.
-        unsafe { libc::free(self.block) }
+        // SAFETY: the block goes back where it came from, and no slice of it outlives the buffer.
+        unsafe {
+            match self.block {
+                Block::Allocated(block) => libc::free(block),
+                Block::Mapped { bytes } => _ = libc::munmap(self.start.cast(), bytes),
+            }
+        }
     }
 }
 

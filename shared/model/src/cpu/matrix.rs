@@ -41,6 +41,19 @@ impl<E: Element> Matrix<E> {
         Ok(matrix)
     }
 
+    pub fn pick(&self, rows: &[usize]) -> Result<Self> {
+        Self::gather(self, self.width, rows.iter().copied())
+    }
+
+    /// Undoes [`Self::pick`] of distinct `rows` out of `count`, with zeros for the others.
+    pub fn spread(&self, rows: &[usize], count: usize) -> Result<Self> {
+        let mut all = Self::zeros(count, self.width)?;
+        for (row, values) in rows.iter().zip(self.chunks(self.width)) {
+            convert(values, &mut all[row * self.width..]);
+        }
+        Ok(all)
+    }
+
     pub fn converted<B: Element>(&self) -> Result<Matrix<B>> {
         Ok(Matrix { values: Buffer::converted(self)?, rows: self.rows, width: self.width })
     }

@@ -20,6 +20,8 @@ const INPUT_BYTES_MAX: usize = 400 << 10;
 const COLUMNS: usize = 4;
 /// Input values that every instruction set takes in whole steps.
 const STEP_BYTES: usize = 64;
+/// How far the prefetch runs beyond the weights of the next tile.
+const LEAD_BYTES: usize = 2 << 10;
 
 /// libtorch drives these matrix units, which no vector code can match.
 static HAS_AMX: LazyLock<bool> = LazyLock::new(|| __cpuid_count(7, 0).edx & (1 << 22) != 0);
@@ -75,6 +77,12 @@ unsafe fn avx2<E: Element>(product: &Product<E>, columns: Range<usize>) {
     unsafe { product.fill::<Avx2, 3>(columns) }
 }
 
+/// The next address to prefetch, and how far it moves with each step of a tile.
+struct Ahead {
+    address: *const u8,
+    pace: usize,
+}
+
 struct Product<'a, E> {
     input: &'a Matrix<E>,
     weight: &'a [E],
@@ -91,43 +99,57 @@ impl<E: Element> Product<'_, E> {
     /// no other thread touches.
     #[inline(always)]
     unsafe fn fill<V: Vector, const ROWS: usize>(&self, columns: Range<usize>) {
+        let stride = self.input.width * size_of::<E>();
+        let run = stride.div_ceil(stride.div_ceil(V::RUN_BYTES_MAX)).next_multiple_of(STEP_BYTES);
+        // The weights are one stream, and each tile of a column fetches an equal share of it.
+        let pace = (COLUMNS * size_of::<V>()).div_ceil(self.input.rows.div_ceil(ROWS).max(1));
         for column in columns.step_by(COLUMNS) {
-            for (turn, row) in (0..self.input.rows).step_by(ROWS).enumerate() {
-                let ahead = column + COLUMNS + turn % (2 * COLUMNS);
-                // SAFETY: passed on from the caller; no tile passes the last row.
-                unsafe {
-                    match (self.input.rows - row).min(ROWS) {
-                        1 => self.tile::<V, 1>(row, column, ahead),
-                        2 => self.tile::<V, 2>(row, column, ahead),
-                        3 => self.tile::<V, 3>(row, column, ahead),
-                        4 => self.tile::<V, 4>(row, column, ahead),
-                        5 => self.tile::<V, 5>(row, column, ahead),
-                        _ => self.tile::<V, ROWS>(row, column, ahead),
+            let next = self.weight.as_ptr().wrapping_add((column + COLUMNS) * self.input.width);
+            let mut ahead = Ahead { address: next.cast::<u8>().wrapping_add(LEAD_BYTES), pace };
+            for start in (0..stride).step_by(run) {
+                for row in (0..self.input.rows).step_by(ROWS) {
+                    let (at, bytes) = ((row, column), start..stride.min(start + run));
+                    // SAFETY: passed on from the caller; no tile passes the last row.
+                    unsafe {
+                        match (self.input.rows - row).min(ROWS) {
+                            1 => self.tile::<V, 1>(at, bytes, &mut ahead),
+                            2 => self.tile::<V, 2>(at, bytes, &mut ahead),
+                            3 => self.tile::<V, 3>(at, bytes, &mut ahead),
+                            4 => self.tile::<V, 4>(at, bytes, &mut ahead),
+                            5 => self.tile::<V, 5>(at, bytes, &mut ahead),
+                            _ => self.tile::<V, ROWS>(at, bytes, &mut ahead),
+                        }
                     }
                 }
             }
         }
     }
 
-    /// Computes `ROWS` x `COLUMNS` outputs, and meanwhile fetches weight row `ahead`.
+    /// Computes `ROWS` x `COLUMNS` outputs over these `bytes` of each row. The first run of bytes
+    /// sets them, and later ones add to them.
     ///
     /// # Safety
     /// As for `fill`, and the tile lies within the output.
     #[inline(always)]
-    unsafe fn tile<V: Vector, const ROWS: usize>(&self, row: usize, column: usize, ahead: usize) {
+    unsafe fn tile<V: Vector, const ROWS: usize>(
+        &self,
+        (row, column): (usize, usize),
+        bytes: Range<usize>,
+        ahead: &mut Ahead,
+    ) {
         let stride = self.input.width * size_of::<E>();
         let start = |values: &[E], row: usize| {
             values.as_ptr().cast::<u8>().wrapping_add(row.wrapping_mul(stride))
         };
         let inputs: [_; ROWS] = std::array::from_fn(|i| start(self.input, row + i));
         let weights: [_; COLUMNS] = std::array::from_fn(|j| start(self.weight, column + j));
-        let ahead = start(self.weight, ahead);
         // SAFETY: every load lies within a row of the tile, as rows are whole vectors long. A
         // prefetch may name any address.
         unsafe {
             let mut sums = [[V::zero(); COLUMNS]; ROWS];
-            for offset in (0..stride).step_by(size_of::<V>()) {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(offset).cast());
+            for offset in bytes.clone().step_by(size_of::<V>()) {
+                _mm_prefetch::<_MM_HINT_T1>(ahead.address.cast());
+                ahead.address = ahead.address.wrapping_add(ahead.pace);
                 let mut values = [V::zero(); ROWS];
                 for i in 0..ROWS {
                     values[i] = inputs[i].add(offset).cast::<V>().read_unaligned();
@@ -147,9 +169,12 @@ impl<E: Element> Product<'_, E> {
                     _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves));
                 let totals = std::mem::transmute::<__m128, [f32; COLUMNS]>(totals);
                 let output = self.output.add((row + i) * self.columns + column);
-                for (j, total) in totals.into_iter().enumerate() {
-                    output.add(j).write(E::narrow(total));
-                }
+                let output = output.cast::<[E; COLUMNS]>();
+                let totals = match bytes.start {
+                    0 => totals,
+                    _ => std::array::from_fn(|j| (*output)[j].widen() + totals[j]),
+                };
+                output.write(totals.map(E::narrow));
             }
         }
     }
@@ -157,6 +182,9 @@ impl<E: Element> Product<'_, E> {
 
 /// A register of operands or of f32 sums. The methods need the type's CPU features.
 trait Vector: Copy {
+    /// Longer rows are taken in several runs, so that a tile's weights stay in the nearest cache.
+    const RUN_BYTES_MAX: usize = usize::MAX;
+
     unsafe fn zero() -> Self;
     unsafe fn add_products(self, a: Self, b: Self) -> Self;
     /// Eight sums with the same total.
@@ -168,6 +196,8 @@ trait Vector: Copy {
 struct Avx2(__m256);
 
 impl Vector for Avx2 {
+    const RUN_BYTES_MAX: usize = 2560;
+
     #[inline(always)]
     unsafe fn zero() -> Self {
         // SAFETY: the caller has the features.
@@ -234,8 +264,10 @@ mod tests {
     }
 
     fn check<E: Element>(kernel: Kernel<E>) {
-        for rows in 1..=14 {
-            let (input, weight) = (matrix::<E>(rows, 96, 1), matrix::<E>(12, 96, 7));
+        // The wider rows take several runs. bf16 could not hold their sums exactly.
+        let widths = if E::KIND == Kind::Float { &[96, 1424][..] } else { &[96] };
+        for (rows, &width) in (1..=14).flat_map(|rows| widths.iter().map(move |w| (rows, w))) {
+            let (input, weight) = (matrix::<E>(rows, width, 1), matrix::<E>(12, width, 7));
             let mut output = Matrix::<E>::zeros(rows, 12).unwrap();
             let product = Product {
                 input: &input,
