@@ -49,6 +49,7 @@ impl Preflight for LocalFiles {
             train,
             validation,
             templates,
+            judges: Default::default(),
             graders: Default::default(),
         })
     }

@@ -51,7 +51,7 @@ fn composition_parity_with_hydra() {
             assert!(composed(&path).is_err(), "{} composes", path.display());
             continue;
         }
-        let ours = composed(&path).unwrap_or_else(|error| panic!("{error}")).root.to_json();
+        let ours = composed(&path).unwrap_or_else(|error| panic!("{error}")).json;
         let theirs = read_json(&path.with_extension("resolved.json"));
         // As text, so that the order of keys counts.
         let (ours, theirs) = (format!("{ours:#}"), format!("{theirs:#}"));

@@ -12,6 +12,7 @@ mod error;
 #[cfg(test)]
 mod examples;
 mod fixed;
+mod judge_key;
 mod keys;
 mod load;
 mod node;

@@ -10,7 +10,7 @@ use crate::error::{ConfigError, Problem};
 use crate::keys::{self, Fate, KEYS, Reading, Use};
 use crate::node::{Data, Node};
 use crate::types::Pipeline;
-use crate::{Config, SystemEnvs, checks};
+use crate::{Config, SystemEnvs, checks, judge_key};
 
 /// Top-level keys that only one of the other pipelines has.
 const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
@@ -43,11 +43,11 @@ pub fn load(path: impl AsRef<Path>, overrides: &[String]) -> Result<Loaded, Conf
 
 /// [`Loaded::composed`] alone, without a look at the keys: fragments have one too.
 pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, ConfigError> {
-    Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.root.to_json())
+    Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.json)
 }
 
 pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
-    let json = composed.root.to_json();
+    let json = composed.json.clone();
     let pipeline = pipeline(&composed.root);
     if pipeline != Pipeline::Rlvr {
         let config = Config { pipeline, ..Config::default() };
@@ -58,7 +58,9 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
 
     let (mut tree, mut notices) = without_helper_keys(composed);
     notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
-    let Reading { config, not_honoured, mut problems } = keys::read(&tree);
+    judge_key::move_literals(&mut tree);
+    let Reading { config, mut not_honoured, mut problems } = keys::read(&tree);
+    not_honoured.extend(checks::idle_judge_keys(&config, &tree));
     problems.extend(checks::rewards_without_grader(&tree));
     problems.extend(checks::broken_rules(&config, &tree, &problems));
     let (system_envs, unfit) = SystemEnvs::read(&config, &tree);
@@ -86,7 +88,7 @@ fn pipeline(root: &Node) -> Pipeline {
 
 /// Removes the unknown top-level keys that exist for other keys or other files to use.
 fn without_helper_keys(composed: Composed) -> (Node, Vec<String>) {
-    let Composed { mut root, sources, from_fragments, mut notices } = composed;
+    let Composed { mut root, sources, from_fragments, mut notices, .. } = composed;
     if let Data::Map(entries) = &mut root.data {
         entries.retain(|name, node| {
             if KEYS.named.contains_key(name) {

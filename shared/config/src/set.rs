@@ -5,7 +5,7 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::keys::{self, Fate, Reading, Use};
 use crate::load::grouped_notices;
 use crate::node::{Node, is_within, overlaps};
-use crate::{Changes, Config, checks};
+use crate::{Changes, Config, checks, judge_key};
 
 impl Config {
     /// The changes that `key=value` arguments ask of this config, and notices about them.
@@ -26,10 +26,12 @@ impl Config {
         }
         let mut tree = Node::from_json(&self.to_json());
         let mut notices = Override::apply_all(&overrides, &mut tree)?;
+        judge_key::keep_references(&mut tree);
         let tree = compose::resolve(&tree, &Outside::of_this_process())?;
-        let Reading { config: new, not_honoured, mut problems } = keys::read(&tree);
+        let Reading { config: new, mut not_honoured, mut problems } = keys::read(&tree);
         problems.extend(checks::rewards_without_grader(&tree));
         problems.extend(not_honoured.iter().filter_map(refusal));
+        problems.extend(checks::stored_credentials(&new, &tree));
         for problem in &mut problems {
             problem.place = Place::CommandLine;
         }
@@ -38,6 +40,8 @@ impl Config {
         let named: Vec<_> = overrides.iter().flat_map(Override::named_keys).collect();
         let is_named = |key: &str| named.iter().any(|named| overlaps(named, key));
         ConfigError::unless_empty(self.pointless_changes(&new, is_named))?;
+        let idle = checks::idle_judge_keys(&new, &tree);
+        not_honoured.extend(idle.into_iter().filter(|used| is_named(&used.key)));
         notices.extend(grouped_notices(&not_honoured));
         for (key, why) in checks::idle_keys(&new) {
             let idle = named.iter().filter(|named| is_within(named, &key));

@@ -1,7 +1,7 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
 use crate::{Digest, PolicyVersion};
-use reroll_config::Config;
+use reroll_config::{Config, DataArgs};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -26,19 +26,25 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// What a validation row asks, without the template around it where that can be told.
+    /// What the row asks, without the template around it where that can be told.
     pub fn question(&self, config: &Config) -> String {
-        let columns = config.val_data_args();
-        let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
-        let last_user_message = || {
-            let messages = match self.columns.get(columns.messages.as_ref()?)? {
-                Value::String(json) => serde_json::from_str(json).ok()?,
-                list => list.clone(),
-            };
-            let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
-            last["content"].as_str().map(String::from)
+        let in_columns = |columns: &DataArgs| {
+            let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
+            asked().or_else(|| self.last_user_message(columns.messages.as_ref()?))
         };
-        asked().or_else(last_user_message).unwrap_or_else(|| self.text.clone())
+        in_columns(&config.val_data_args())
+            .or_else(|| in_columns(&config.actor_train.data_args))
+            .or_else(|| self.last_user_message("messages").filter(|_| self.text.is_empty()))
+            .unwrap_or_else(|| self.text.clone())
+    }
+
+    fn last_user_message(&self, column: &str) -> Option<String> {
+        let messages = match self.columns.get(column)? {
+            Value::String(json) => serde_json::from_str(json).ok()?,
+            list => list.clone(),
+        };
+        let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
+        last["content"].as_str().map(String::from)
     }
 }
 

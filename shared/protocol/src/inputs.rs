@@ -29,11 +29,18 @@ pub struct Inputs {
     /// Each domain's `grader_file`. Its content is a blob of the run, so the file itself may change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub graders: BTreeMap<String, FileSource>,
+    /// The model of each domain that has a local judge and rows to grade.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub judges: BTreeMap<String, ModelSource>,
 }
 
 impl Inputs {
     pub fn models(&self) -> impl Iterator<Item = &ModelSource> {
-        [&self.model].into_iter().chain(&self.reference).chain(&self.critic)
+        [&self.model]
+            .into_iter()
+            .chain(&self.reference)
+            .chain(&self.critic)
+            .chain(self.judges.values())
     }
 
     pub fn files(&self) -> impl Iterator<Item = &FileSource> {

@@ -3,6 +3,7 @@
 //! `#[serde(default)]`, and never rename or remove one.
 
 mod blob;
+mod chat;
 mod codec;
 mod digest;
 mod event;
@@ -14,6 +15,7 @@ mod service;
 mod task;
 
 pub use blob::*;
+pub use chat::*;
 pub use codec::*;
 pub use digest::*;
 pub use event::*;

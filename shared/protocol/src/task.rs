@@ -171,6 +171,16 @@ impl Task {
         }
     }
 
+    /// Where the task waits under `config`: a local judge's groups go to the rollout service.
+    pub fn queue_under(&self, config: &Config) -> Queue {
+        match self {
+            Self::Score { group, .. } if config.local_judge(&group.domain).is_some() => {
+                Queue::Rollout
+            }
+            _ => self.queue(),
+        }
+    }
+
     pub fn round(&self) -> Round {
         match self {
             Self::Sample { round, .. }

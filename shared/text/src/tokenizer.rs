@@ -97,6 +97,14 @@ impl Tokenizer {
         Ok(encoding.get_ids().to_vec())
     }
 
+    /// As [`Tokenizer::encode`], but what spells a special token stays ordinary text.
+    pub fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
+        self.inner.set_encode_special_tokens(true);
+        let ids = self.encode(text);
+        self.inner.set_encode_special_tokens(false);
+        ids
+    }
+
     /// The ids of a prompt, plain or rendered from a chat. The tokenizer's begin token comes first
     /// exactly once, whether or not the text spells it out; an end token is never added.
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {

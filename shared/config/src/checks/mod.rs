@@ -1,10 +1,12 @@
 //! What can be said about a config only by looking at several of its keys.
 
 mod idle;
+mod judge;
 mod rules;
 mod unbuilt;
 
 pub(crate) use idle::idle_keys;
+pub(crate) use judge::{idle_judge_keys, stored_credentials};
 pub(crate) use rules::{broken_rules, rewards_without_grader};
 pub(crate) use unbuilt::{needs, unbuilt_keys};
 

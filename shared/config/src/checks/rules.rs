@@ -31,6 +31,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     rules.quotas();
     rules.algorithm();
     rules.size();
+    rules.broken.extend(super::judge::broken_judge_rules(config, tree, known));
     rules.broken
 }
 

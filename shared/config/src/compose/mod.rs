@@ -11,16 +11,22 @@ mod yaml;
 use std::collections::HashSet;
 use std::path::Path;
 
+use serde_json::Value;
+
 pub(crate) use interpolate::{Outside, resolve};
 pub(crate) use overrides::{Action, Override};
 pub(crate) use yaml::parse as parse_yaml;
 
 use crate::error::ConfigError;
+use crate::judge_key;
 use crate::node::Node;
 
 /// A file after composition, before any default.
 pub(crate) struct Composed {
+    /// A `judge_api_key` that names an environment variable is left for the worker to resolve.
     pub root: Node,
+    /// With those keys resolved too, as Hydra does, if their variables are set here.
+    pub json: Value,
     /// Top-level keys whose values are used elsewhere, by interpolation or by a YAML alias.
     pub sources: HashSet<String>,
     /// Top-level keys that an included file sets.
@@ -40,5 +46,9 @@ pub(crate) fn compose(
     let notices = Override::apply_all(&Override::parse_all(overrides)?, &mut root)?;
     root.remove("hydra");
     interpolate::collect_sources(&root, &mut sources);
-    Ok(Composed { root: resolve(&root, outside)?, sources, from_fragments, notices })
+    let whole = resolve(&root, outside);
+    judge_key::keep_references(&mut root);
+    let root = resolve(&root, outside)?;
+    let json = whole.as_ref().unwrap_or(&root).to_json();
+    Ok(Composed { root, json, sources, from_fragments, notices })
 }

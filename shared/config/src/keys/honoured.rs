@@ -47,6 +47,7 @@ fn shape(schema: &Value) -> Shape {
         Some("string") => Shape::Text { may_be_empty: schema.get("minLength").is_none() },
         Some("array") => Shape::List(Box::new(shape(&schema["items"]))),
         Some("object") => Shape::Record(record(schema)),
+        None if *schema == true => Shape::Any,
         _ => unreachable!("no key has this type: {schema}"),
     }
 }

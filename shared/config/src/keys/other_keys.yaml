@@ -23,19 +23,20 @@ groups:
     keys:
       critic.model_args.model_type: [auto_sequence_classification, auto_token_classification, trl]
 
-  - notice: only judge, code, letter-choice and remote rewards read them
-    keys: {reward_model: record}
-  - notice: only judge, code, letter-choice and remote rewards read them
-    under: ["rewards.*"]
+  - notice: a judge gives one greedy reply, so that its verdicts repeat
+    under: ["rewards.*", reward_model]
     keys:
-      model_args: record
-      data_args: record
-      generating_args: record
-      judge_model_type: text
-      judge_prompt: text
-      judge_model_name: text
-      judge_api_url: text
-      judge_api_key: text
+      generating_args.temperature: float
+      generating_args.top_p: float
+      generating_args.top_k: int
+      generating_args.do_sample: bool
+      generating_args.num_beams: int
+      generating_args.num_return_sequences: int
+    neutral:
+      generating_args.temperature: 0
+      generating_args.do_sample: false
+      generating_args.num_beams: 1
+      generating_args.num_return_sequences: 1
 
   - notice: only other pipelines read them
     keys:
@@ -61,7 +62,7 @@ groups:
       reward.worker_cls: text
       reward_model.worker_cls: text
   - notice: *unread
-    under: [actor_infer, reference, validation, "rewards.*"]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model]
     keys: {training_args: record}
 
   - follows: response_length
@@ -175,7 +176,7 @@ groups:
   - notice: &stand_in the built-in engine stands in for ROLL's engines and GPUs
     keys: {num_nodes: int, num_gpus_per_node: int}
   - notice: *stand_in
-    under: [actor_infer, reference, validation, "rewards.*"]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model]
     keys: {strategy_args: record}
   - notice: *stand_in
     under: *roles

@@ -71,7 +71,11 @@ impl Reader {
         let note = |fate| Use { key: path.into(), place: node.place.clone(), fate };
         if key.fate == Fate::Honoured {
             if path.ends_with(".model_args.dtype") && node.text() == Some("fp16") {
-                self.not_honoured.push(note(Fate::Unbuilt("fp16 (bf16 and fp32 are)".into())));
+                self.not_honoured.push(note(if path.starts_with("reward") {
+                    Fate::Notice("a judge computes in bf16 in place of fp16".into())
+                } else {
+                    Fate::Unbuilt("fp16 (bf16 and fp32 are)".into())
+                }));
                 return None;
             }
             return self.value(&key.shape, node, path);

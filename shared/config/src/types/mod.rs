@@ -2,6 +2,7 @@
 
 mod algorithm;
 mod derived;
+mod judge;
 mod rewards;
 mod roles;
 mod root;
@@ -10,6 +11,7 @@ mod tracking;
 pub use algorithm::*;
 pub use derived::Sampling;
 pub(crate) use derived::TrainedRole;
+pub use judge::*;
 pub use rewards::*;
 pub use roles::*;
 pub use root::*;

@@ -1,6 +1,6 @@
 //! The keys of one entry of `rewards`.
 
-use super::{choice, settings};
+use super::{JudgeKind, JudgeModel, JudgeParser, choice, settings};
 use indexmap::IndexMap;
 
 settings! {
@@ -61,6 +61,24 @@ settings! {
         /// For `code`: output of one test, in KiB.
         #[schemars(range(min = 1, max = 1048576))]
         pub code_output_kib: u64 = 8192,
+
+        /// For `judge`: where its model runs. Required.
+        pub judge_model_type: Option<JudgeKind>,
+        /// For `judge`: `yes_no` (ROLL's `Qwen2.5-7B-Instruct-RLVR-prompt`), `score`, or your own
+        /// text with `{question}`, `{reference}` and `{response}`. Unset: `score`.
+        pub judge_prompt: Option<String>,
+        /// For `judge`: how replies are read. Your own `judge_prompt` requires it.
+        pub judge_parser: Option<JudgeParser>,
+        /// For an `api` judge: the base address, such as `https://HOST/v1`.
+        pub judge_api_url: Option<String>,
+        /// For an `api` judge: `${oc.env:NAME}`, which the worker resolves, or the key itself,
+        /// which the run never stores.
+        pub judge_api_key: Option<String>,
+        /// For an `api` judge: the model's name at the server.
+        pub judge_model_name: Option<String>,
+        /// For `judge`: the keys that `reward_model` has too.
+        #[serde(flatten)]
+        pub judge_model: JudgeModel,
 
         /// For `python`: the file that defines the grader. For `command`: a script, whose path
         /// becomes the last argument. The run stores its content.
@@ -125,7 +143,7 @@ impl RewardWorker {
 
     /// Whether a row is useless without a ground truth.
     pub fn needs_ground_truth(self) -> bool {
-        !self.is_own() && !matches!(self, Self::Code | Self::Ifeval)
+        !self.is_own() && !matches!(self, Self::Code | Self::Ifeval | Self::Judge)
     }
 }
 

@@ -110,6 +110,8 @@ settings! {
         pub validation: Validation,
         /// How each domain is graded, by the domain's name.
         pub rewards: IndexMap<String, Reward>,
+        /// The model that all judges of the type `cluster` share.
+        pub reward_model: JudgeModel,
 
         /// How rewards become advantages.
         pub adv_estimator: AdvEstimator,

@@ -4,6 +4,7 @@ mod changes;
 mod checks;
 mod composition;
 mod generated;
+mod judge;
 mod parity;
 mod properties;
 mod system_envs;

@@ -1,0 +1,24 @@
+//! How a grader reaches a language model in its own process.
+
+use crate::{Failure, Job};
+
+/// A domain's local judge, as the job's config and inputs name it.
+pub trait Chat: Send + Sync {
+    /// The greedy reply to each request, which is one user message. `None` stands for a request
+    /// that leaves no room for a reply in the model's context.
+    fn replies(
+        &self,
+        job: &Job<'_>,
+        domain: &str,
+        requests: &[String],
+    ) -> Result<Vec<Option<ChatReply>>, Failure>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChatReply {
+    pub text: String,
+    /// The prompt opened a reasoning block, so the text starts inside it.
+    pub starts_in_reasoning: bool,
+    /// It reached its limit of tokens.
+    pub is_cut_off: bool,
+}
