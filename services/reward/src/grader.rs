@@ -1,7 +1,7 @@
 //! What every grader implements, and the retries that they share.
 
 use reroll_config::Reward;
-use reroll_protocol::{Failure, Job, Prompt, Response, Verdict};
+use reroll_protocol::{Chat, Failure, Job, Prompt, Response, Verdict};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
@@ -25,6 +25,8 @@ pub struct Grading<'a> {
     pub settings: &'a Reward,
     pub prompt: &'a Prompt,
     pub responses: &'a [Response],
+    /// Present where local judges can run.
+    pub chat: Option<&'a dyn Chat>,
 }
 
 impl Grading<'_> {
@@ -42,10 +44,10 @@ impl Grading<'_> {
 
     /// Grades up to `max_open_requests` responses at a time. Retries are left to `grade`, since a
     /// server needs pauses between them.
-    pub(crate) fn concurrently(
+    pub(crate) fn concurrently<T: Send>(
         &self,
-        grade: impl Fn(&Response) -> Outcome + Sync,
-    ) -> Result<Vec<Outcome>, Failure> {
+        grade: impl Fn(&Response) -> T + Sync,
+    ) -> Result<Vec<T>, Failure> {
         let next = AtomicUsize::new(0);
         let take_turns = || {
             let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

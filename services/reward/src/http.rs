@@ -14,6 +14,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PAUSE_MAX: Duration = Duration::from_secs(60);
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 const REPLY_BYTES_MAX: u64 = 16 << 20;
+/// A placeholder such as `1` or `EMPTY` is no secret, and a reply may hold it for other reasons. So
+/// a token this short is left in the replies that are read, and a still shorter one in errors.
+const READ_TOKEN_BYTES_MAX: usize = 7;
+const SHOWN_TOKEN_BYTES_MAX: usize = 3;
 
 pub struct Endpoint {
     agent: Agent,
@@ -23,15 +27,17 @@ pub struct Endpoint {
 }
 
 /// Why one attempt failed.
-struct Setback {
-    cause: String,
+pub struct Setback {
+    pub cause: String,
+    /// Of a reply that was not a success.
+    pub status: Option<u16>,
     is_final: bool,
     retry_after: Option<Duration>,
 }
 
 impl From<String> for Setback {
     fn from(cause: String) -> Self {
-        Self { cause, is_final: false, retry_after: None }
+        Self { cause, status: None, is_final: false, retry_after: None }
     }
 }
 
@@ -57,6 +63,16 @@ impl Endpoint {
         body: &Value,
         read: impl Fn(Value) -> Result<T, String>,
     ) -> Result<T, String> {
+        self.try_post(job, body, read).map_err(|setback| setback.cause)
+    }
+
+    /// As [`Endpoint::post`], with all that is known of the last attempt.
+    pub fn try_post<T>(
+        &self,
+        job: &Job<'_>,
+        body: &Value,
+        read: impl Fn(Value) -> Result<T, String>,
+    ) -> Result<T, Setback> {
         let mut attempt = 0;
         loop {
             let setback = match self.send(body).and_then(|reply| Ok(read(reply)?)) {
@@ -69,7 +85,8 @@ impl Endpoint {
             let pause = setback.retry_after.unwrap_or_default().clamp(backoff, PAUSE_MAX);
             attempt += 1;
             if setback.is_final || attempt == ATTEMPTS || !sleep_unless_cancelled(job, pause) {
-                return Err(self.without_token(&setback.cause));
+                let cause = self.without_token(&setback.cause, SHOWN_TOKEN_BYTES_MAX);
+                return Err(Setback { cause, ..setback });
             }
         }
     }
@@ -82,7 +99,7 @@ impl Endpoint {
         let mut reply = request.send_json(body).map_err(|error| self.describe(error))?;
         let bytes = reply.body_mut().with_config().limit(REPLY_BYTES_MAX).read_to_vec();
         let bytes = bytes.map_err(|error| self.describe(error))?;
-        let text = self.without_token(&String::from_utf8_lossy(&bytes));
+        let text = self.without_token(&String::from_utf8_lossy(&bytes), READ_TOKEN_BYTES_MAX);
         let status = reply.status();
         if status.is_success() {
             return serde_json::from_str(&text)
@@ -91,6 +108,7 @@ impl Endpoint {
         let retry_after = reply.headers().get("Retry-After").and_then(|value| value.to_str().ok());
         Err(Setback {
             cause: format!("the server answered {status}: {text:.300}"),
+            status: Some(status.as_u16()),
             is_final: !status.is_server_error() && ![408, 409, 429].contains(&status.as_u16()),
             retry_after: retry_after.and_then(asked_pause),
         })
@@ -105,10 +123,14 @@ impl Endpoint {
         }
     }
 
-    fn without_token(&self, text: &str) -> String {
-        // A placeholder such as `1` or `EMPTY` is no secret, and replies may hold it for other reasons.
-        let secret = self.token.as_ref().filter(|token| token.len() >= 8);
-        secret.map_or_else(|| text.to_owned(), |token| text.replace(token, "[token]"))
+    fn without_token(&self, text: &str, spared_bytes_max: usize) -> String {
+        match self.token.as_ref().filter(|token| token.len() > spared_bytes_max) {
+            // Some JSON writers escape a slash.
+            Some(token) => {
+                text.replace(token, "[token]").replace(&token.replace('/', "\\/"), "[token]")
+            }
+            None => text.to_owned(),
+        }
     }
 }
 

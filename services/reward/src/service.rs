@@ -2,7 +2,8 @@
 
 use crate::grader::usable;
 use crate::{Grader, Grading, Outcome, workers};
-use reroll_protocol::{Digest, Event, Failure, Group, Job, Service, Task, Verdict, encode};
+use reroll_protocol::{Chat, Digest, Event, Failure, Group, Job, Service, Task, Verdict, encode};
+use std::sync::Arc;
 
 /// Graders kept warm. A worker has one domain, but may serve it for several runs.
 const OPEN_GRADERS_MAX: usize = 8;
@@ -12,12 +13,18 @@ pub struct RewardService {
     /// By the digest of all that they were opened from; the last one used comes last.
     open: Vec<(Digest, Box<dyn Grader>)>,
     replacement: Option<Box<dyn Grader>>,
+    chat: Option<Arc<dyn Chat>>,
 }
 
 impl RewardService {
     /// A service that grades every domain with `grader`.
     pub fn with_grader(grader: impl Grader + 'static) -> Self {
         Self { replacement: Some(Box::new(grader)), ..Self::default() }
+    }
+
+    /// A service that can also grade with local judges.
+    pub fn with_chat(chat: impl Chat + 'static) -> Self {
+        Self { chat: Some(Arc::new(chat)), ..Self::default() }
     }
 
     /// One outcome for each response, under the job's settings for `domain`. Without responses it
@@ -34,7 +41,8 @@ impl RewardService {
             )));
         };
         let Group { prompt, responses, .. } = group;
-        let grading = Grading { job, domain, settings, prompt, responses };
+        let chat = self.chat.clone();
+        let grading = Grading { job, domain, settings, prompt, responses, chat: chat.as_deref() };
         let grader = self.grader(&grading)?;
         let outcomes = if responses.is_empty() { Vec::new() } else { grader.grade(&grading)? };
         Ok(outcomes.into_iter().map(|outcome| outcome.and_then(usable)).collect())

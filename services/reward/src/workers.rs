@@ -38,6 +38,9 @@ pub fn check_row(settings: &Reward, prompt: &Prompt) -> RowCheck {
 
 /// How many workers to start for a domain: its `world_size`, within the means of `cores`.
 pub fn hosted_workers(settings: &Reward, cores: usize) -> usize {
+    if settings.has_local_judge() {
+        return 0;
+    }
     let runs_code = settings.worker_cls == RewardWorker::Code && settings.use_local;
     let waits = settings.worker_cls.is_own()
         || matches!(settings.worker_cls, RewardWorker::Judge | RewardWorker::Code) && !runs_code;

@@ -1,0 +1,94 @@
+//! A judge behind an OpenAI-compatible chat completions API.
+
+use super::{Answer, Read};
+use crate::Grading;
+use crate::http::{Endpoint, Setback};
+use regex::Regex;
+use reroll_protocol::{ChatReply, Failure};
+use serde_json::{Value, json};
+use std::{borrow::Cow, sync::LazyLock, time::Duration};
+
+const ROUTE: &str = "/chat/completions";
+
+/// How servers word a refusal for length or for content. Their statuses and codes differ.
+static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
+    let length = "context.(length|size|window)|too (long|large|many tokens)|max(imum)?.model.len\
+                  |(input|prompt).{0,40}(tokens|length)";
+    Regex::new(&format!("(?i){length}|content.(filter|policy|management)")).expect("it is valid")
+});
+
+/// The control tokens of the common model families, after their first character.
+static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let angled = r"[|｜][^\s<>]{1,64}[|｜]>|(?:start|end)_of_turn>|/?s>|[be]os>";
+    Regex::new(&format!(r"(<)({angled})|(\[)(/?INST\])")).expect("it is valid")
+});
+
+pub struct Api(Endpoint);
+
+impl Api {
+    pub fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
+        let settings = grading.settings;
+        let key = settings.judge_key_variable().map(|name| {
+            let advice = format!(
+                "this worker's environment has no {name}. A run never stores the key: set {name}, \
+                 or give the worker a file that holds the key (`run FILE`, `serve --config FILE`)"
+            );
+            let key = std::env::var(name).map_err(|_| grading.invalid("judge_api_key", advice))?;
+            Ok::<_, Failure>(key.trim().to_owned())
+        });
+        let url = completions_url(settings.judge_api_url.as_deref().unwrap_or_default());
+        let timeout = Duration::from_secs_f64(settings.request_timeout);
+        Ok(Self(Endpoint::new(&url, key.transpose()?, timeout)))
+    }
+
+    pub fn ask(&self, group: &Grading<'_>, request: &str, read: Read<'_>) -> Answer {
+        let mut body = json!({
+            "model": group.settings.judge_model_name,
+            "messages": [{"role": "user", "content": without_control_tokens(request)}],
+            "temperature": 0,
+        });
+        if let Some(tokens) = group.settings.judge_model.generating_args.max_new_tokens {
+            body["max_tokens"] = tokens.into();
+        }
+        match self.0.try_post(group.job, &body, |completion| read(&chat_reply(&completion)?)) {
+            Ok(verdict) => Answer::Given(Ok(verdict)),
+            Err(setback) if is_refusal(&setback) => Answer::Refused(setback.cause),
+            Err(setback) => Answer::Given(Err(setback.cause)),
+        }
+    }
+}
+
+fn completions_url(address: &str) -> String {
+    let (base, query) = address.split_at(address.find('?').unwrap_or(address.len()));
+    format!("{}{ROUTE}{query}", base.trim_end_matches('/').trim_end_matches(ROUTE))
+}
+
+/// Servers such as llama.cpp's and vLLM turn the spelling of a control token into the token, with
+/// which a response could end the user's turn and write the judge's. A zero-width space prevents it.
+fn without_control_tokens(text: &str) -> Cow<'_, str> {
+    CONTROL_TOKEN.replace_all(text, "${1}${3}\u{200b}${2}${4}")
+}
+
+fn chat_reply(completion: &Value) -> Result<ChatReply, String> {
+    let choice = &completion["choices"][0];
+    let text = match &choice["message"]["content"] {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        // A reasoning model that ran out of tokens, for one.
+        Value::Null if choice["message"].is_object() => String::new(),
+        _ => {
+            let shown = completion.to_string();
+            return Err(format!("the server's reply is not a chat completion: `{shown:.200}`"));
+        }
+    };
+    let is_cut_off = choice["finish_reason"] == "length";
+    Ok(ChatReply { text, starts_in_reasoning: false, is_cut_off })
+}
+
+fn is_refusal(setback: &Setback) -> bool {
+    match setback.status {
+        Some(413) => true,
+        Some(400 | 422 | 500) => REFUSAL.is_match(&setback.cause),
+        _ => false,
+    }
+}
