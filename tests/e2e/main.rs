@@ -14,6 +14,7 @@ mod export;
 mod fork;
 mod harness;
 mod housekeeping;
+mod judge;
 #[path = "../support/nats.rs"]
 mod nats;
 mod recipes;

@@ -1,5 +1,5 @@
 use crate::harness::*;
-use reroll_config::RewardWorker;
+use reroll_config::{JudgeKind, RewardWorker};
 use reroll_protocol::{Digest, Event, Reason, Round, Step};
 
 #[test]
@@ -70,7 +70,12 @@ fn a_rebuild_that_ends_on_other_weights_is_logged_as_rebased() {
 fn a_judges_verdicts_come_from_the_log_unless_it_is_asked_again() {
     let run = Run::finished(&[]);
     run.tamper(|event| match event {
-        Event::RunStarted { setup, .. } => setup.config.rewards[0].worker_cls = RewardWorker::Judge,
+        Event::RunStarted { setup, .. } => {
+            let reward = &mut setup.config.rewards[0];
+            reward.worker_cls = RewardWorker::Judge;
+            reward.judge_model_type = Some(JudgeKind::Inference);
+            reward.judge_model.model_args.model_name_or_path = Some("absent".into());
+        }
         Event::GroupScored { verdicts, .. } => verdicts[0].reason = Reason::OverBudget,
         _ => {}
     });

@@ -5,8 +5,9 @@ use anyhow::Result;
 use reroll_config::{Config, Dtype};
 use reroll_journal::FileBlobs;
 use reroll_model::{Architecture, WeightStore};
-use reroll_protocol::{Assignment, Digest, Failure, Job, ModelSource};
-use reroll_rollout::RolloutService;
+use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
+use reroll_reward::RewardService;
+use reroll_rollout::{LocalChat, RolloutService};
 use reroll_trainer::TrainerService;
 use std::{path::Path, sync::atomic::AtomicBool};
 
@@ -24,14 +25,33 @@ impl Engine {
         Ok(())
     }
 
+    /// The reward service for a command that grades by itself, local judges included.
+    pub fn reward() -> RewardService {
+        RewardService::with_chat(LocalChat::default())
+    }
+
     pub fn rollout(&self) -> Result<Build> {
         let store = self.0.clone();
-        Ok(Box::new(move || Box::new(RolloutService::new(store.clone()))))
+        Ok(Box::new(move || {
+            Box::new(RolloutWorker(RolloutService::new(store.clone()), Self::reward()))
+        }))
     }
 
     pub fn trainer(&self) -> Result<Build> {
         let store = self.0.clone();
         Ok(Box::new(move || Box::new(TrainerService::new(store.clone()))))
+    }
+}
+
+/// Besides generating, a rollout worker grades the domains that have a local judge.
+struct RolloutWorker(RolloutService, RewardService);
+
+impl Service for RolloutWorker {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        match job.assignment.task {
+            Task::Score { .. } => self.1.handle(job),
+            _ => self.0.handle(job),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod commands;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
 mod engine;
 mod estimate;
+mod judges;
 mod preflight;
 mod progress;
 mod system_envs;

@@ -4,6 +4,7 @@ use crate::workers::Build;
 use anyhow::Result;
 use reroll_config::Config;
 use reroll_protocol::{Assignment, Digest, Failure, ModelSource};
+use reroll_reward::RewardService;
 use std::path::Path;
 
 pub struct Engine;
@@ -22,6 +23,11 @@ impl Engine {
 
     pub fn prepare() -> Result<()> {
         absent("run the rollout and trainer services; leave them to another process")
+    }
+
+    /// It refuses local judges.
+    pub fn reward() -> RewardService {
+        RewardService::default()
     }
 
     pub fn rollout(&self) -> Result<Build> {

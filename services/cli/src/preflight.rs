@@ -1,6 +1,6 @@
 //! Finds a config's model and data through the crates that will read them.
 
-use crate::{engine, terminal::notice};
+use crate::{engine, judges::find_judges, terminal::notice};
 use anyhow::Result;
 use reroll_config::{Changes, Config};
 use reroll_coordinator::Preflight;
@@ -8,7 +8,7 @@ use reroll_protocol::{Failure, Inputs, ModelSource, Setup};
 
 pub struct LocalFiles;
 
-fn find_model(name: &str) -> Result<ModelSource, Failure> {
+pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
     reroll_text::resolve_model_with(name, engine::check_architecture)?;
     Ok(reroll_text::model_source(name)?)
 }
@@ -42,7 +42,7 @@ impl Preflight for LocalFiles {
             (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
         let templates = reroll_sampler::template_files(config)?;
         let model = find_model(config.policy_model())?;
-        Ok(Inputs {
+        let inputs = Inputs {
             reference: find_reference(config, [&model])?,
             critic: find_critic(config, &model)?,
             model,
@@ -51,7 +51,8 @@ impl Preflight for LocalFiles {
             templates,
             judges: Default::default(),
             graders: Default::default(),
-        })
+        };
+        Ok(Inputs { judges: find_judges(config, &inputs, &Changes::new())?, ..inputs })
     }
 
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
@@ -75,6 +76,7 @@ impl Preflight for LocalFiles {
                 ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
             inputs.reference = find_reference(config, [&policy])?;
         }
+        inputs.judges = find_judges(config, &inputs, changes)?;
         Ok(inputs)
     }
 

@@ -51,6 +51,7 @@ struct Activity {
 /// A failed attempt at a task, which is now waiting for its next.
 pub struct Setback {
     pub task: Task,
+    pub service: &'static str,
     pub reason: String,
     pub attempts: u32,
 }
@@ -70,7 +71,7 @@ impl Entry {
     fn set_back(&mut self, reason: String, not_before: Instant) -> Setback {
         self.place = Place::Unpublished { not_before };
         let attempts = self.failures + self.lost.len() as u32;
-        Setback { task: self.pending.task.clone(), reason, attempts }
+        Setback { task: self.pending.task.clone(), service: self.queue.service(), reason, attempts }
     }
 }
 
@@ -81,7 +82,7 @@ impl Dispatcher {
         for (rank, pending) in pending.into_iter().enumerate() {
             let id = pending.task.id(run, pending.config);
             let entry = known.remove(&id).unwrap_or_else(|| Entry {
-                queue: pending.task.queue(),
+                queue: pending.queue.clone(),
                 pending,
                 rank,
                 since: now,
@@ -258,11 +259,8 @@ fn by_queue<'a, E>(
 
 fn describe(entry: &Entry, workers: usize, now: Instant) -> Waiting {
     let seconds = |since: Instant| (now - since).as_secs_f64();
-    let waiting = Waiting {
-        workers,
-        waited_s: seconds(entry.since),
-        ..Waiting::unclaimed(&entry.pending.task)
-    };
+    let waiting =
+        Waiting { workers, waited_s: seconds(entry.since), ..Waiting::unclaimed(&entry.pending) };
     match &entry.place {
         Place::Held { worker, since, heard } => Waiting {
             worker: Some(worker.clone()),

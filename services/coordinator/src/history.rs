@@ -133,10 +133,9 @@ impl Status {
     pub fn new(state: &State, history: History, waiting: Option<Vec<Waiting>>) -> Self {
         let unattended = || {
             let pending = state.pending();
-            let first = pending.first().map(|first| Waiting {
-                more: pending.len() - 1,
-                ..Waiting::unclaimed(&first.task)
-            });
+            let first = pending
+                .first()
+                .map(|first| Waiting { more: pending.len() - 1, ..Waiting::unclaimed(first) });
             Vec::from_iter(first)
         };
         Self {

@@ -13,7 +13,9 @@ pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
         "pretrain" | "actor_train.model_args.model_name_or_path" => true,
         "reference.model_args.model_name_or_path" => inputs.reference.is_some(),
         "reward_pretrain" | "critic.model_args.model_name_or_path" => inputs.critic.is_some(),
-        _ => false,
+        "reward_model.model_args.model_name_or_path" => !inputs.judges.is_empty(),
+        _ => (inputs.judges.keys())
+            .any(|domain| key == format!("rewards.{domain}.model_args.model_name_or_path")),
     }
 }
 
@@ -55,7 +57,7 @@ pub fn relaunch(
 
 /// Files may move, but not change.
 fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
-    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 6] {
+    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 7] {
         let model = |model: &ModelSource| {
             Vec::from_iter(
                 model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
@@ -66,6 +68,7 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
             model(&inputs.model),
             inputs.reference.iter().flat_map(model).collect(),
             inputs.critic.iter().flat_map(model).collect(),
+            inputs.judges.values().flat_map(model).collect(),
             inputs.train.iter().map(file).collect(),
             inputs.validation.iter().map(file).collect(),
             inputs.templates.values().map(file).collect(),

@@ -1,6 +1,7 @@
 //! What a run waits for, in a form for people and for scripts.
 
-use reroll_protocol::{Task, WorkerId};
+use crate::state::Pending;
+use reroll_protocol::WorkerId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -25,8 +26,7 @@ impl Waiting {
     /// Heartbeats come more often than this.
     const SILENCE_WORTH_TELLING_S: f64 = 4.0;
 
-    pub(crate) fn unclaimed(task: &Task) -> Self {
-        let queue = task.queue();
+    pub(crate) fn unclaimed(Pending { task, queue, .. }: &Pending) -> Self {
         Self {
             task: task.to_string(),
             service: queue.service().to_owned(),

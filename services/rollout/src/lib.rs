@@ -1,5 +1,6 @@
 //! Prompts to responses, with the built-in engine.
 
+mod chat;
 mod generate;
 mod sample;
 mod scheduler;
@@ -10,6 +11,7 @@ use reroll_protocol::{Assignment, Digest, Event, Failure, Group, GroupRef, Job, 
 use reroll_protocol::{Prompts, Service, Split, Task};
 use reroll_text::Tokenizer;
 
+pub use crate::chat::LocalChat;
 use crate::generate::Generation;
 use crate::sample::Sampler;
 

@@ -52,6 +52,12 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
     Ok(notices)
 }
 
+/// Whether some validation row belongs to `domain`.
+pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bool, Failure> {
+    let source = Source::new(config, inputs, Split::Validation, 0);
+    Ok(!inputs.validation.is_empty() && Dataset::load(&source)?.domains.contains_key(domain))
+}
+
 fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure> {
     let train = ("prompt_length plus response_length", config.sequence_length());
     let validation = (

@@ -17,7 +17,7 @@ use reroll_protocol::{
 
 use dataset::{Dataset, Source};
 pub use files::{template_files, train_files, validation_files};
-pub use inspect::inspect;
+pub use inspect::{inspect, validates_on};
 
 /// Both splits of two runs, since runs may share a worker.
 const CACHED_DATASETS: usize = 4;

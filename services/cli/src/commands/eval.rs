@@ -7,7 +7,6 @@ use reroll_algorithms::Estimate;
 use reroll_coordinator::{Eval, EvalReport, Scores, load_state};
 use reroll_journal::holds_run;
 use reroll_protocol::{Failure, RunFolder, Step};
-use reroll_reward::RewardService;
 use reroll_sampler::SamplerService;
 use std::{io, path::PathBuf};
 
@@ -21,8 +20,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         unsafe { system_envs::export(&loaded.system_envs, &kinds, None) };
     }
     let engine = Engine::new(true);
-    let (sampler, reward) =
-        (Box::new(SamplerService::default()), Box::new(RewardService::default()));
+    let (sampler, reward) = (Box::new(SamplerService::default()), Box::new(Engine::reward()));
     let bar = ProgressBar::no_length();
     let shards_done = |done, all| {
         bar.set_length(all as u64);

@@ -4,7 +4,6 @@ use anyhow::{Result, bail};
 use reroll_advantage::AdvantageService;
 use reroll_coordinator::{Replay, load_state};
 use reroll_protocol::{RunFolder, Step};
-use reroll_reward::RewardService;
 use std::ops::Range;
 
 pub fn replay(
@@ -17,8 +16,7 @@ pub fn replay(
     let changes = parse_overrides(&load_state(&folder)?.state, steps.start, overrides)?;
     let supposing = !changes.is_empty();
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
-    let (reward, advantage) =
-        (Box::new(RewardService::default()), Box::new(AdvantageService::default()));
+    let (reward, advantage) = (Box::new(Engine::reward()), Box::new(AdvantageService::default()));
     let report = Replay { folder, steps, changes, regrade, reward, advantage, trainer }.run()?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {

@@ -6,7 +6,8 @@ use super::{Hosted, has_critic};
 use reroll_config::{Config, Dtype, Sampling};
 use reroll_model::{Architecture, KvCache, Precision, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 /// libtorch's code, a tokenizer and the log.
 const BASE_BYTES: f64 = 300e6;
@@ -17,12 +18,25 @@ const HEAD_TOKENS: f64 = 512.0;
 pub struct Models {
     policy: Architecture,
     reference: Architecture,
+    /// Each local judge's model, with one of the domains that it grades.
+    judges: Vec<(String, Architecture)>,
 }
 
 impl Models {
     pub fn read(policy: &Path, reference: Option<&Path>) -> Result<Self, String> {
         let read = |folder| Architecture::read(folder).map_err(|error| error.to_string());
-        Ok(Self { policy: read(policy)?, reference: read(reference.unwrap_or(policy))? })
+        Ok(Self {
+            policy: read(policy)?,
+            reference: read(reference.unwrap_or(policy))?,
+            judges: Vec::new(),
+        })
+    }
+
+    /// `judges` gives a domain for each folder.
+    pub fn with_judges(self, judges: BTreeMap<PathBuf, String>) -> Self {
+        let read =
+            |(folder, domain): (PathBuf, _)| Some((domain, Architecture::read(&folder).ok()?));
+        Self { judges: judges.into_iter().filter_map(read).collect(), ..self }
     }
 
     /// The weights and AdamW's two moments, the same for a critic, and the earlier policies.
@@ -54,6 +68,12 @@ impl Models {
                 let (sampling, prompt) = (config.val_sampling(), config.val_prompt_length());
                 generating = generating.max(generation(config, &sampled, &sampling, prompt));
             }
+            for (domain, architecture) in &self.judges {
+                let Some((_, judge)) = config.local_judge(domain) else { continue };
+                let judging = sizes(architecture, judge.model_args.dtype);
+                held += judging.weights as f64;
+                generating = generating.max(judgement(config, &judging, judge.reply_tokens()));
+            }
         }
         let take_turns = config.staleness() == 0;
         held + if take_turns { f64::max(training, generating) } else { training + generating }
@@ -62,6 +82,14 @@ impl Models {
 
 fn sizes(architecture: &Architecture, dtype: Dtype) -> Sizes {
     architecture.sizes(Precision::choose(dtype == Dtype::Bf16))
+}
+
+/// One group's requests to a local judge, each of which holds a prompt and a response.
+fn judgement(config: &Config, sizes: &Sizes, reply_tokens: usize) -> f64 {
+    let request = (config.sequence_length() + reply_tokens) as f64;
+    let group = config.num_return_sequences_in_group as f64 * request;
+    let tokens = group.min(config.rollout_token_budget as f64).max(request);
+    tokens * (sizes.cache_per_token as f64 + 2.0 * sizes.layer_per_token as f64)
 }
 
 /// One micro-batch, forward and backward.

@@ -9,6 +9,7 @@ use crate::args::WorkerKind;
 use engine::Models;
 use reroll_config::{AdvEstimator, Config};
 use reroll_protocol::{Failure, Inputs};
+use std::collections::BTreeMap;
 
 const GIB: f64 = (1u64 << 30) as f64;
 /// A response token's id, log-prob and text, as they are encoded.
@@ -41,7 +42,13 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
         return Ok(Err(format!("{name} is neither a model folder nor in the hub cache")));
     };
     let reference = config.reference_model().map(find).transpose()?.flatten();
-    Ok(Models::read(&policy, reference.as_deref()))
+    let mut judges = BTreeMap::new();
+    for (domain, _) in config.domain_quotas() {
+        if let Some((_, judge)) = config.local_judge(&domain) {
+            judges.extend(find(judge.name())?.map(|folder| (folder, domain.clone())));
+        }
+    }
+    Ok(Models::read(&policy, reference.as_deref()).map(|models| models.with_judges(judges)))
 }
 
 /// Refuses a run that is estimated to outgrow this process's memory. It may download a model's
@@ -56,7 +63,9 @@ pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
 /// As [`admit`], for a run whose models have been found.
 pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(), Failure> {
     let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
-    refuse_misfit(Models::read(&inputs.model.folder, reference), config, hosted)
+    let judges = inputs.judges.iter().map(|(domain, model)| (model.folder.clone(), domain.clone()));
+    let models = Models::read(&inputs.model.folder, reference);
+    refuse_misfit(models.map(|models| models.with_judges(judges.collect())), config, hosted)
 }
 
 fn refuse_misfit(
@@ -78,8 +87,12 @@ fn misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<String> {
         Some(overrides) => format!("these overrides would fit: {}", overrides.join(" ")),
         None => "no setting makes up for that: only a smaller model would fit".to_owned(),
     };
+    let quotas = config.domain_quotas();
+    let judges = quotas.iter().filter_map(|(domain, _)| config.local_judge(domain));
+    let judges =
+        String::from_iter(judges.map(|(_, judge)| format!(" and the judge {}", judge.name())));
     Some(format!(
-        "the built-in engine needs about {} of memory for {}, and {whose} {}\n{advice}\n\
+        "the built-in engine needs about {} of memory for {}{judges}, and {whose} {}\n{advice}\n\
          to overrule this estimate, set memory_limit_gib={}",
         size(peak),
         config.policy_model(),

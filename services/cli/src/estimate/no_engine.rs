@@ -2,13 +2,18 @@
 
 use super::Hosted;
 use reroll_config::Config;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 pub enum Models {}
 
 impl Models {
     pub fn read(_policy: &Path, _reference: Option<&Path>) -> Result<Self, String> {
         Err("this reroll was built without its engine".to_owned())
+    }
+
+    pub fn with_judges(self, _judges: BTreeMap<PathBuf, String>) -> Self {
+        match self {}
     }
 
     pub fn checkpoint_bytes(&self, _config: &Config) -> f64 {

@@ -39,7 +39,8 @@ impl<S: Store> Coordinator<S> {
 
     async fn on_claim(&mut self, id: &TaskId, worker: &WorkerId) -> Result<Reply> {
         let granted = self.dispatcher.claim(id, worker, Instant::now());
-        let Some(Pending { task, config }) = self.dispatcher.get(id).filter(|_| granted).cloned()
+        let Some(Pending { task, config, .. }) =
+            self.dispatcher.get(id).filter(|_| granted).cloned()
         else {
             return Ok(Reply::Dropped);
         };
@@ -127,8 +128,9 @@ impl<S: Store> Coordinator<S> {
         Ok(())
     }
 
-    pub(super) fn on_setback(&mut self, Setback { task, reason, attempts }: Setback) -> Result<()> {
-        let (step, service) = (task.round().step, task.queue().service());
+    pub(super) fn on_setback(&mut self, setback: Setback) -> Result<()> {
+        let Setback { task, service, reason, attempts } = setback;
+        let step = task.round().step;
         metrics::counter!("reroll_task_failures_total", "service" => service).increment(1);
         self.stage(
             Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() },

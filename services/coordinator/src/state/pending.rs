@@ -9,6 +9,7 @@ const DIVERGED_STEPS_MAX: u32 = 3;
 pub struct Pending {
     pub task: Task,
     pub config: ConfigVersion,
+    pub queue: Queue,
 }
 
 impl State {
@@ -17,12 +18,17 @@ impl State {
         if self.finished || self.is_stopped() {
             return Vec::new();
         }
+        let under = |config, task: Task| Pending {
+            queue: task.queue_under(&self.schedule.get(config).config),
+            task,
+            config,
+        };
         let config = self.schedule.version_at(self.steps_done());
-        let mut pending = Vec::from_iter(self.trainer_task().map(|task| Pending { task, config }));
+        let mut pending = Vec::from_iter(self.trainer_task().map(|task| under(config, task)));
         if self.stop.is_none() {
             for (round, progress) in &self.rounds {
                 let tasks = self.round_tasks(*round, progress).into_iter();
-                pending.extend(tasks.map(|task| Pending { task, config: progress.config }));
+                pending.extend(tasks.map(|task| under(progress.config, task)));
             }
         }
         pending

@@ -65,9 +65,11 @@ impl Schedule {
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
         for setup in &mut self.setups {
-            let Inputs { model, reference, critic, train, validation, templates, .. } =
+            let Inputs { model, reference, critic, train, validation, templates, judges, .. } =
                 &mut Arc::make_mut(setup).inputs;
-            for model in [model].into_iter().chain(reference).chain(critic) {
+            for model in
+                [model].into_iter().chain(reference).chain(critic).chain(judges.values_mut())
+            {
                 if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
                     *model = same.clone();
                 }
