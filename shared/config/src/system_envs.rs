@@ -15,7 +15,7 @@ const KEY: &str = "system_envs";
 const IDLE: [(&str, &[&str]); 2] = [
     (
         "only absent engines and hubs read them",
-        &["CUBLAS_", "CUDA_", "NCCL_", "NVTE_", "RAY_", "SGLANG_", "USE_MODELSCOPE", "VLLM_"],
+        &["NCCL_", "NVTE_", "RAY_", "SGLANG_", "USE_MODELSCOPE", "VLLM_"],
     ),
     (
         "they are read before the file is; set them in the shell",

@@ -3,6 +3,7 @@
 mod algorithm;
 mod derived;
 mod judge;
+mod placement;
 mod rewards;
 mod roles;
 mod root;
@@ -12,6 +13,7 @@ pub use algorithm::*;
 pub use derived::Sampling;
 pub(crate) use derived::TrainedRole;
 pub use judge::*;
+pub use placement::{ModelRole, Placement};
 pub use rewards::*;
 pub use roles::*;
 pub use root::*;

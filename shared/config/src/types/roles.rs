@@ -50,7 +50,8 @@ settings! {
         #[schemars(range(max = MAX_TOKENS))]
         pub max_tokens_per_microbatch_in_train: usize,
         /// The GPUs that the file is written for, as a list or as `list(range(A,B))`. Their number
-        /// sets the rows per update, on any machine.
+        /// sets the rows per update, on any machine. The built-in engine trains on the first, or on
+        /// the CPU of a machine without GPUs.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
         /// How the file splits the model over those GPUs.
@@ -65,6 +66,9 @@ settings! {
         pub model_args: InferModelArgs,
         /// Sampling for training.
         pub generating_args: GeneratingArgs,
+        /// The built-in engine generates on the first of these GPUs. Unset: `actor_train`'s.
+        #[schemars(inner(range(max = MAX_DEVICES)))]
+        pub device_mapping: Vec<u32>,
     }
 }
 
@@ -73,6 +77,9 @@ settings! {
     pub struct Reference {
         /// The model.
         pub model_args: ReferenceModelArgs,
+        /// The built-in engine runs the reference on the first of these GPUs. Unset: `actor_train`'s.
+        #[schemars(inner(range(max = MAX_DEVICES)))]
+        pub device_mapping: Vec<u32>,
     }
 }
 
@@ -84,6 +91,7 @@ settings! {
         /// The optimizer and its schedule. The critic makes one pass over each step's rows.
         pub training_args: TrainingArgs,
         /// The GPUs that the file is written for. Their number sets the critic's rows per update.
+        /// The built-in engine trains it on the first. Unset: on `actor_train`'s, as one rank.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
         /// How the file splits the model over those GPUs.

@@ -213,7 +213,7 @@ settings! {
         pub temperature_scaled_log_probs: bool = true,
 
         /// Makes the final weights independent of kills and of the number of workers. Unset: on
-        /// for the built-in engine on a CPU.
+        /// for the built-in engine on a CPU. A GPU is never exact.
         pub exact: Option<bool>,
         /// Compute threads per model. Unset: the machine's cores at the first launch.
         #[schemars(range(min = 1, max = 1024))]

@@ -1,0 +1,66 @@
+//! Where each model is asked to compute.
+
+use super::{Config, Dtype};
+
+/// A role that holds a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModelRole {
+    /// The policy as it is trained.
+    ActorTrain,
+    /// The policy as it is sampled from.
+    ActorInfer,
+    /// The frozen model of the KL terms.
+    Reference,
+    /// The value model.
+    Critic,
+}
+
+/// What a role asks for. The machine decides what it gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement<'a> {
+    /// The role's key.
+    pub name: &'static str,
+    /// Its `device_mapping`, or else that of `actor_train`. Empty asks for the CPU.
+    pub gpus: &'a [u32],
+    /// The type to compute in.
+    pub dtype: Dtype,
+}
+
+impl Config {
+    /// The roles that this run uses.
+    pub fn model_roles(&self) -> Vec<ModelRole> {
+        let mut roles = vec![ModelRole::ActorTrain, ModelRole::ActorInfer];
+        roles.extend(self.reference_model().map(|_| ModelRole::Reference));
+        roles.extend(self.has_critic().then_some(ModelRole::Critic));
+        roles
+    }
+
+    /// The GPUs and the number type that `role` asks for.
+    pub fn placement(&self, role: ModelRole) -> Placement<'_> {
+        let Self { actor_train: train, actor_infer: infer, reference, critic, .. } = self;
+        let (name, own, dtype) = match role {
+            ModelRole::ActorTrain => ("actor_train", &train.device_mapping, train.model_args.dtype),
+            ModelRole::ActorInfer => ("actor_infer", &infer.device_mapping, infer.model_args.dtype),
+            ModelRole::Reference => {
+                ("reference", &reference.device_mapping, reference.model_args.dtype)
+            }
+            ModelRole::Critic => ("critic", &critic.device_mapping, critic.model_args.dtype),
+        };
+        Placement { name, gpus: if own.is_empty() { &train.device_mapping } else { own }, dtype }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_without_gpus_of_its_own_follows_the_trainer() {
+        let mut config = Config::default();
+        config.actor_infer.device_mapping = vec![4];
+        assert!(config.placement(ModelRole::Reference).gpus.is_empty());
+        config.actor_train.device_mapping = vec![2, 3];
+        assert_eq!(config.placement(ModelRole::Reference).gpus, [2, 3]);
+        assert_eq!(config.placement(ModelRole::ActorInfer).gpus, [4]);
+    }
+}
