@@ -146,6 +146,29 @@ pub enum Command {
         step: Option<u64>,
         dir: PathBuf,
     },
+    /// Show a run's curves and rollouts in a browser, and print the page's URL
+    View(View),
+}
+
+#[derive(clap::Args)]
+pub struct View {
+    #[command(flatten)]
+    pub run: Run,
+    /// Serve on this port of 127.0.0.1, or on IP:PORT [default: the first free port from 8420]
+    #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
+    pub listen: Option<SocketAddr>,
+    /// Answer to this host name too, besides localhost and IP addresses
+    #[arg(long, value_name = "NAME", value_parser = host_name)]
+    pub allow_host: Vec<String>,
+    /// Draw this run's curves beneath RUN's [default: a fork's parent, if it can be found]
+    #[arg(long, value_name = "FOLDER")]
+    pub parent: Option<PathBuf>,
+    /// Start even if the folder holds no run yet
+    #[arg(long)]
+    pub wait: bool,
+    /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
+    #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(clap::Args)]
@@ -225,6 +248,14 @@ fn hosted_service(name: &str) -> Result<Option<WorkerKind>, String> {
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let loopback = text.parse().map(|port: u16| SocketAddr::from(([127, 0, 0, 1], port)));
     loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or IP:PORT".to_owned())
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if text.is_empty() || !text.chars().all(is_plain) {
+        return Err("expected a host name, without scheme, port or wildcard".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
 fn step_range(text: &str) -> Result<Range<Step>, String> {

@@ -9,6 +9,7 @@ mod run;
 mod serve;
 mod status;
 mod steer;
+mod view;
 
 use crate::args::Command;
 use crate::system_envs;
@@ -70,6 +71,7 @@ pub fn dispatch(command: Command) -> Result<()> {
             eval::eval(source, step.map(Step), &overrides.settings, json)
         }
         Command::Export { run, step, dir } => export::export(&run.folder(), step.map(Step), &dir),
+        Command::View(args) => view::view(args),
     }
 }
 

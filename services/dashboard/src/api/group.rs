@@ -1,0 +1,103 @@
+//! One group in full, and one prompt's scores across the steps.
+
+use super::{App, NotFound};
+use crate::tokens::pieces;
+use anyhow::Result;
+use reroll_protocol::{Advantages, Batch, BatchRow, Group, Response, Round, Split, Step, get_blob};
+use reroll_text::Tokenizer;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::ops::Range;
+
+#[derive(Deserialize)]
+pub struct GroupQuery {
+    split: Split,
+    step: Step,
+    index: u32,
+}
+
+pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result<Value> {
+    let round = Round { step, split };
+    let found = app.with_index(|known| {
+        let entry = known.groups.get(round, index)?.clone();
+        Some((entry, known.groups.rounds[&round].batch, known.latest_setup().clone()))
+    })?;
+    let (entry, batch, setup) =
+        found.ok_or_else(|| NotFound(format!("{round} has no group {index}")))?;
+    let blobs = app.blobs();
+    let Group { prompt, policy, responses } = get_blob(&blobs, entry.blob)?;
+
+    // The texts are worth showing even without advantages or a tokenizer.
+    let mut notes = Vec::new();
+    let batch = batch.and_then(|batch| {
+        let read = get_blob::<Batch>(&blobs, batch);
+        read.inspect_err(|error| notes.push(format!("Advantages are not shown: {error}"))).ok()
+    });
+    let trained = batch.as_ref().map(|it| it.groups.iter().find(|it| it.group == entry.blob));
+    let tokenizer = app.tokenizers.get(&setup.inputs.model).inspect_err(|error| {
+        notes.push(format!("Tokens are not shaded, for want of the tokenizer: {error}"))
+    });
+
+    let describe = |(sample, response): (usize, &Response)| {
+        let row = trained.flatten().and_then(|trained| trained.rows.get(sample));
+        json!({
+            "text": response.text,
+            "pieces": tokenizer.as_ref().ok().and_then(|it| shaded(it, response, row)),
+            "tokens": response.ids.len(),
+            "log_prob": response.log_probs.iter().sum::<f32>(),
+            "finish": response.finish,
+            "grade": entry.grades.get(sample),
+            "advantage": row.map(|row| row.advantages.mean()),
+            "kept": row.map(|row| row.kept),
+        })
+    };
+    Ok(json!({
+        "row": prompt.row_id,
+        "domain": prompt.domain,
+        "tag": prompt.tag,
+        "question": prompt.question(&setup.config),
+        "prompt": prompt.text,
+        "prompt_tokens": prompt.ids.len(),
+        "ground_truth": prompt.ground_truth,
+        "policy": policy,
+        "score": entry.mean_score(),
+        "in_batch": trained.map(|trained| trained.is_some()),
+        "responses": Vec::from_iter(responses.iter().enumerate().map(describe)),
+        "notes": notes,
+    }))
+}
+
+/// For each piece: its text, log-prob, number of tokens and, if that varies, mean advantage.
+fn shaded(tokenizer: &Tokenizer, response: &Response, row: Option<&BatchRow>) -> Option<Value> {
+    let sum = |values: &[f32], tokens: &Range<usize>| -> Option<f32> {
+        Some(values.get(tokens.clone())?.iter().sum())
+    };
+    let advantages = match row.map(|row| &row.advantages) {
+        Some(Advantages::PerToken(advantages)) => advantages.as_slice(),
+        _ => &[],
+    };
+    let piece = |(tokens, text): (Range<usize>, String)| {
+        let advantage = sum(advantages, &tokens).map(|sum| sum / tokens.len() as f32);
+        json!([text, sum(&response.log_probs, &tokens), tokens.len(), advantage])
+    };
+    Some(pieces(tokenizer, &response.ids).ok()?.into_iter().map(piece).collect())
+}
+
+#[derive(Deserialize)]
+pub struct PromptQuery {
+    split: Split,
+    row: String,
+}
+
+pub fn prompt(app: &App, PromptQuery { split, row }: PromptQuery) -> Result<Value> {
+    app.with_index(|known| {
+        let scored = |&(step, index): &(Step, u32)| {
+            let score = known.groups.get(Round { step, split }, index)?.mean_score()?;
+            Some(json!({"step": step, "index": index, "score": score}))
+        };
+        json!({
+            "draws": Vec::from_iter(known.rows.draws(split, &row).iter().filter_map(scored)),
+            "unreadable_blobs": known.rows.unreadable,
+        })
+    })
+}

@@ -1,0 +1,154 @@
+//! Keeps an [`Index`] up to date with a folder, from a thread of its own.
+
+use crate::{Interpret, index::Index};
+use anyhow::{Context, Result};
+use reroll_journal::{FileBlobs, Reader, holds_run};
+use reroll_protocol::{Prompts, Record, RunFolder, get_blob};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io, thread};
+
+const POLL_PERIOD: Duration = Duration::from_millis(400);
+/// Requests wait while this many records are indexed.
+const RECORDS_PER_LOCK: usize = 1024;
+
+pub struct Followed {
+    pub folder: RunFolder,
+    known: RwLock<Known>,
+}
+
+#[derive(Default)]
+pub struct Known {
+    /// None until the log's first record is read.
+    pub index: Option<Index>,
+    /// Whether the folder has been read to its end once.
+    pub loaded: bool,
+    /// What keeps the rest of the log from being read.
+    pub damage: Option<String>,
+}
+
+/// How much of a run to index.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Log,
+    LogAndPrompts,
+}
+
+impl Followed {
+    /// The thread ends when the result is dropped.
+    pub fn start(folder: RunFolder, interpret: Interpret, depth: Depth) -> io::Result<Arc<Self>> {
+        let followed = Arc::new(Self { folder, known: RwLock::default() });
+        let watched = Arc::downgrade(&followed);
+        thread::Builder::new()
+            .name("follow".into())
+            .spawn(move || follow(&watched, interpret, depth))?;
+        Ok(followed)
+    }
+
+    pub fn known(&self) -> RwLockReadGuard<'_, Known> {
+        self.known.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self) -> RwLockWriteGuard<'_, Known> {
+        self.known.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Learns which data rows were drawn when. Returns at the deadline, or when there are no more.
+    fn index_prompts(&self, deadline: Instant) {
+        let blobs = FileBlobs(self.folder.clone());
+        while Instant::now() < deadline {
+            let next = self.known().index.as_ref().and_then(|index| index.rows.next_unread());
+            let Some(digest) = next else { return };
+            let prompts = get_blob::<Prompts>(&blobs, digest).ok();
+            if let Some(index) = &mut self.update().index {
+                index.rows.mark_read(prompts);
+            }
+        }
+    }
+}
+
+fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
+    let mut log: Option<OpenLog> = None;
+    while let Some(followed) = watched.upgrade() {
+        let identity = Identity::of(&followed.folder);
+        if log.as_ref().is_some_and(|log| log.identity != identity) {
+            log = None;
+            *followed.update() = Known::default();
+        }
+        if log.is_none() && holds_run(&followed.folder) {
+            followed.update().loaded = false;
+            log = Reader::open(&followed.folder).ok().map(|reader| OpenLog {
+                reader,
+                identity,
+                interpret,
+                contradicted: false,
+            });
+        }
+        if let Some(log) = &mut log {
+            log.catch_up(&followed);
+        }
+        followed.update().loaded = true;
+        let next_poll = Instant::now() + POLL_PERIOD;
+        if depth == Depth::LogAndPrompts {
+            followed.index_prompts(next_poll);
+        }
+        thread::sleep(next_poll.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// Tells a log from one that was made in its place, as when a run is deleted and started afresh.
+#[derive(PartialEq)]
+struct Identity(Option<(u64, Option<SystemTime>)>);
+
+impl Identity {
+    fn of(folder: &RunFolder) -> Self {
+        Self(fs::metadata(folder.0.join("log")).ok().map(|log| (log.ino(), log.created().ok())))
+    }
+}
+
+struct OpenLog {
+    reader: Reader,
+    identity: Identity,
+    interpret: Interpret,
+    /// Unlike a failed read, an event that contradicts the others cannot mend.
+    contradicted: bool,
+}
+
+impl OpenLog {
+    fn catch_up(&mut self, followed: &Followed) {
+        let unsettled = {
+            let known = followed.known();
+            !known.loaded || known.damage.is_some()
+        };
+        if self.contradicted || !(unsettled || self.reader.is_behind()) {
+            return;
+        }
+        let mut records = Vec::new();
+        let mut absorb = |records: &mut Vec<Record>| {
+            let absorbed = followed.update().absorb(records, self.interpret);
+            records.clear();
+            absorbed.inspect_err(|_| self.contradicted = true)
+        };
+        let read = self.reader.read(|_, record| {
+            records.push(record);
+            if records.len() < RECORDS_PER_LOCK { Ok(()) } else { absorb(&mut records) }
+        });
+        let end = absorb(&mut records).and(read);
+        followed.update().damage = end.err().map(|error| format!("{error:#}"));
+    }
+}
+
+impl Known {
+    fn absorb(&mut self, records: &[Record], interpret: Interpret) -> Result<()> {
+        for record in records {
+            match &mut self.index {
+                None => self.index = Some(Index::start(record, interpret)?),
+                Some(index) => index.absorb(record).with_context(|| {
+                    format!("event {} contradicts those before it", index.events)
+                })?,
+            }
+        }
+        Ok(())
+    }
+}
