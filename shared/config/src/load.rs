@@ -9,7 +9,8 @@ use crate::compose::{self, Composed, Outside};
 use crate::error::{ConfigError, Problem};
 use crate::keys::{self, Fate, KEYS, Reading, Use};
 use crate::node::{Data, Node};
-use crate::types::Pipeline;
+use crate::system_envs::TRACKER_SECRET;
+use crate::types::{Pipeline, Tracker};
 use crate::{Config, SystemEnvs, checks, judge_key};
 
 /// Top-level keys that only one of the other pipelines has.
@@ -72,6 +73,7 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     notices.extend(system_envs.idle_notices());
     notices.extend(follower_notices(&config, &tree, &not_honoured));
     notices.extend(idle_notices(&config, &tree));
+    notices.extend(idle_tracker_secret(&config, &tree));
     let unbuilt = unbuilt(&config, &tree, &not_honoured);
     Ok(Loaded { config, composed: json, system_envs, notices, unbuilt })
 }
@@ -157,6 +159,12 @@ fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
         .map(|(key, why)| Problem::new(tree.place_of(&key), &key, format!("has no effect: {why}")))
         .map(|notice| notice.to_string())
         .collect()
+}
+
+fn idle_tracker_secret(config: &Config, tree: &Node) -> Option<String> {
+    let node = tree.get(TRACKER_SECRET).filter(|_| config.track_with != Tracker::Wandb)?;
+    let message = "has no effect: the tracker is not `wandb`";
+    node.text().map(|_| Problem::new(&node.place, TRACKER_SECRET, message).to_string())
 }
 
 fn unbuilt(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<String> {

@@ -7,9 +7,10 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::error::Problem;
 use crate::node::{Node, join};
-use crate::{AdvEstimator, Config};
+use crate::{AdvEstimator, Config, Tracker};
 
 const KEY: &str = "system_envs";
+pub(crate) const TRACKER_SECRET: &str = "tracker_kwargs.api_key";
 
 /// Why some variables change nothing, and how their names begin.
 const IDLE: [(&str, &[&str]); 2] = [
@@ -66,7 +67,17 @@ impl SystemEnvs {
         let models = models.into_iter().filter(|&(_, used)| used).map(|(role, _)| role.to_owned());
         let roles = models.chain(config.rewards.keys().map(|domain| join("rewards", domain)));
         let roles = roles.map(|role| (role.clone(), read(&role))).collect();
-        (Self { global: read(""), roles }, problems)
+        let mut global = read("");
+        if config.track_with == Tracker::Wandb
+            && let Some(node) = tree.get(TRACKER_SECRET)
+            && let Some(secret) = node.text().filter(|secret| !secret.is_empty())
+        {
+            if secret.contains('\0') {
+                problems.push(Problem::new(&node.place, TRACKER_SECRET, "can hold no NUL"));
+            }
+            global.insert("WANDB_API_KEY".to_owned(), secret.to_owned());
+        }
+        (Self { global, roles }, problems)
     }
 
     fn names(&self) -> IndexSet<&str> {

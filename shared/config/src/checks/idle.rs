@@ -95,13 +95,26 @@ fn tracking(config: &Config) -> Vec<Condition> {
     vec![
         (
             &["track_with"],
-            !matches!(config.track_with, Tracker::Tensorboard | Tracker::Stdout),
-            "only `tensorboard` and `stdout` are built, so metrics stay in the run's log",
+            matches!(config.track_with, Tracker::Swanlab | Tracker::Trackio),
+            "only `tensorboard`, `stdout` and `wandb` are built, so metrics stay in the run's log",
         ),
         (
             &["tracker_kwargs.log_dir"],
-            config.track_with != Tracker::Tensorboard,
-            "the tracker is not `tensorboard`",
+            !matches!(config.track_with, Tracker::Tensorboard | Tracker::Wandb),
+            "the tracker is not `tensorboard` or `wandb`",
+        ),
+        (
+            &[
+                "tracker_kwargs.project",
+                "tracker_kwargs.entity",
+                "tracker_kwargs.name",
+                "tracker_kwargs.notes",
+                "tracker_kwargs.tags",
+                "tracker_kwargs.mode",
+                "tracker_kwargs.settings",
+            ],
+            config.track_with != Tracker::Wandb,
+            "the tracker is not `wandb`",
         ),
     ]
 }

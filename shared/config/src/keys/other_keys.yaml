@@ -155,6 +155,10 @@ groups:
 
   - notice: the built-in trackers do not read them
     keys: {"tracker_kwargs.*": any}
+  - notice: W&B's client takes its other settings from `WANDB_*` variables
+    keys: {"tracker_kwargs.settings.*": any}
+  - unstored: "`run FILE`, which hands it to W&B's client as `WANDB_API_KEY`"
+    keys: {tracker_kwargs.api_key: text}
 
   - unstored: &launchers "`run FILE`, `eval FILE` and `serve --config FILE`"
     keys: {system_envs: texts}

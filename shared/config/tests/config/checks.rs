@@ -93,8 +93,11 @@ fn sizes_that_would_not_fit_a_message_are_refused() {
 #[test]
 fn settings_without_effect_get_a_notice() {
     let cases = [
-        ("track_with=wandb", "track_with: has no effect: only `tensorboard` and `stdout`"),
-        ("tracker_kwargs.project=x", "do not read them): tracker_kwargs.project"),
+        ("track_with=swanlab", "track_with: has no effect: only `tensorboard`, `stdout` and"),
+        ("tracker_kwargs.workspace=x", "do not read them): tracker_kwargs.workspace"),
+        ("tracker_kwargs.project=x", "project: has no effect: the tracker is not `wandb`"),
+        ("tracker_kwargs.api_key=x", "api_key: has no effect: the tracker is not `wandb`"),
+        ("tracker_kwargs.settings.console=wrap", "variables): tracker_kwargs.settings.console"),
         ("reward_norm=batch", "ROLL does not read them either): reward_norm"),
         ("actor_infer.strategy_args.strategy_name=vllm", "built-in engine stands in"),
         ("actor_infer.generating_args.max_new_tokens=9", "`response_length`, which makes it 32"),
@@ -146,6 +149,7 @@ fn top_level_keys_that_something_uses_are_accepted() {
 #[test]
 fn secrets_reach_neither_the_config_nor_a_message() {
     let overrides = [
+        "track_with=wandb",
         "tracker_kwargs.api_key=s3cret",
         "rewards.other.judge_api_key=s3cret",
         "system_envs.TOKEN=s3cret",
