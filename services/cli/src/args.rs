@@ -31,18 +31,24 @@ pub enum Command {
     /// Run one worker, which serves every run on a NATS server
     Serve {
         service: WorkerKind,
-        /// The server, such as nats://127.0.0.1:4222
+        /// The server, such as nats://127.0.0.1:4222 [default: $REROLL_NATS_URL]
         #[arg(long, value_name = "URL")]
-        nats: String,
+        nats: Option<String>,
         /// For a reward worker: serve only this domain
         #[arg(long)]
         domain: Option<String>,
         /// Export this file's system_envs for the service's roles; other settings come with each task
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
-        /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
+        /// Serve /metrics and /health on this port of 127.0.0.1, or on IP:PORT
         #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
         metrics: Option<SocketAddr>,
+    },
+    /// Exit with 0 if the process whose --metrics is ADDRESS is healthy
+    #[command(hide = true)]
+    Health {
+        #[arg(value_parser = listen_address)]
+        address: SocketAddr,
     },
     /// Validate a config without its model or data
     Check {
@@ -205,7 +211,7 @@ pub struct Hosting {
     /// Run only these in this process: coordinator, sampler, rollout, reward, advantage, trainer
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = hosted_service)]
     pub services: Option<Vec<Option<WorkerKind>>>,
-    /// Serve Prometheus metrics on this port of 127.0.0.1, or on IP:PORT
+    /// Serve /metrics and /health on this port of 127.0.0.1, or on IP:PORT
     #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
     pub metrics: Option<SocketAddr>,
 }

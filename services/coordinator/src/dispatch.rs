@@ -4,6 +4,7 @@
 use crate::{Waiting, state::Pending};
 use reroll_config::Config;
 use reroll_protocol::{Presence, Queue, RunId, Task, TaskId, WorkerId};
+use reroll_telemetry::names;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -27,6 +28,7 @@ struct Entry {
     rank: usize,
     since: Instant,
     place: Place,
+    was_claimed: bool,
     failures: u32,
     /// Workers that fell silent on it. One that comes back is struck off: the fault was the bus's.
     lost: BTreeSet<WorkerId>,
@@ -54,6 +56,15 @@ pub struct Setback {
     pub service: &'static str,
     pub reason: String,
     pub attempts: u32,
+}
+
+#[derive(Default)]
+pub struct Load {
+    pub waiting: u32,
+    pub held: u32,
+    pub workers: u32,
+    /// How long the oldest task has been pending.
+    pub oldest: Duration,
 }
 
 fn backoff(tries: u32) -> Duration {
@@ -87,6 +98,7 @@ impl Dispatcher {
                 rank,
                 since: now,
                 place: Place::Unpublished { not_before: now },
+                was_claimed: false,
                 failures: 0,
                 lost: BTreeSet::new(),
                 overran: None,
@@ -116,7 +128,13 @@ impl Dispatcher {
         let since = match &entry.place {
             Place::Held { worker: holder, since, .. } if holder == worker => *since,
             Place::Held { .. } => return false,
-            _ => now,
+            _ => {
+                if std::mem::replace(&mut entry.was_claimed, true) {
+                    metrics::counter!(names::TASK_RETRIES, "service" => entry.queue.service())
+                        .increment(1);
+                }
+                now
+            }
         };
         entry.place = Place::Held { worker: worker.clone(), since, heard: now };
         entry.lost.remove(worker);
@@ -237,11 +255,19 @@ impl Dispatcher {
         all
     }
 
-    /// How many tasks are pending in each queue that has been seen.
-    pub fn depths(&self) -> BTreeMap<&Queue, usize> {
-        let mut depths: BTreeMap<_, _> = self.queues.keys().map(|queue| (queue, 0)).collect();
-        self.entries.values().for_each(|entry| *depths.entry(&entry.queue).or_default() += 1);
-        depths
+    /// For each queue that has tasks or has been seen.
+    pub fn loads(&self, now: Instant) -> BTreeMap<&Queue, Load> {
+        let mut loads = BTreeMap::<_, Load>::new();
+        for (queue, activity) in &self.queues {
+            loads.entry(queue).or_default().workers = activity.workers.len() as u32;
+        }
+        for entry in self.entries.values() {
+            let load = loads.entry(&entry.queue).or_default();
+            load.held += u32::from(entry.holder().is_some());
+            load.waiting += u32::from(entry.holder().is_none());
+            load.oldest = load.oldest.max(now - entry.since);
+        }
+        loads
     }
 }
 

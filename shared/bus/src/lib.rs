@@ -1,5 +1,6 @@
 //! Work queues over NATS or in process, and the one worker loop.
 
+mod access;
 mod blobs;
 mod compute;
 mod local;
@@ -51,6 +52,7 @@ pub struct Incoming {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
+    /// Also credentials or certificates that will not do: trying again cannot help.
     #[error("{0}")]
     BadAddress(String),
     #[error("{0}")]

@@ -1,13 +1,15 @@
 //! The bus over a NATS server: JetStream for the queues, core NATS for the rest.
 
-use crate::{Bus, BusError, DEQUEUE_WAIT, Incoming, check_size};
+use crate::{Bus, BusError, DEQUEUE_WAIT, Incoming, access::Access, check_size};
+use async_nats::connection::State;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::stream::{self, RetentionPolicy, StorageType};
-use async_nats::{Client, ConnectOptions, Request, RequestErrorKind, ServerAddr, jetstream};
+use async_nats::{Client, ConnectOptions, Request, RequestErrorKind, jetstream};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use reroll_protocol::Queue;
+use reroll_telemetry::Watch;
 use std::{collections::HashMap, fmt::Display, time::Duration};
 use tokio::{sync::Mutex, time::timeout};
 
@@ -22,28 +24,25 @@ pub struct NatsBus {
     client: Client,
     jetstream: jetstream::Context,
     consumers: Mutex<HashMap<Queue, PullConsumer>>,
+    _health: Watch,
 }
 
 impl NatsBus {
     /// Fails if the server cannot be reached now. Later, it reconnects for as long as it takes.
+    /// Credentials and certificates come from the URL or from the `NATS_*` variables.
     pub async fn connect(url: &str) -> Result<Self, BusError> {
-        // Messages name only host and port, since the URL may hold a password.
-        let address: ServerAddr = url.parse().map_err(|error| {
-            BusError::BadAddress(format!("--nats takes a URL like nats://127.0.0.1:4222: {error}"))
-        })?;
-        let place = format!("{}:{}", address.host(), address.port());
-        let mut options = ConnectOptions::new()
+        let access = Access::new(url)?;
+        let options = ConnectOptions::new()
             .ping_interval(Duration::from_secs(5))
             .reconnect_delay_callback(|tries| RECONNECT_PAUSE * u32::from(tries > 1));
-        if let (Some(user), Some(password)) = (address.username(), address.password()) {
-            options = options.user_and_password(user.to_owned(), password.to_owned());
-        }
-        let client = options.connect(address).await;
-        let client =
-            client.map_err(|error| broker(format!("cannot reach NATS at {place}: {error}")))?;
+        let (client, place) = (access.connect(options).await?, access.place());
+        let (watched, objection) = (client.clone(), format!("not connected to NATS at {place}"));
+        let health = Watch::new(move || {
+            (watched.connection_state() != State::Connected).then(|| objection.clone())
+        });
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(BROKER_TIMEOUT);
-        let bus = Self { client, jetstream, consumers: Mutex::default() };
+        let bus = Self { client, jetstream, consumers: Mutex::default(), _health: health };
         bus.stream().await.map_err(|error| {
             broker(format!("NATS at {place} has no usable JetStream; start it with -js ({error})"))
         })?;

@@ -2,8 +2,10 @@
 
 use crate::{Bus, BusError, Patience, RETRY_PAUSE, RemoteBlobs, ask, message};
 use async_trait::async_trait;
+use metrics::{Histogram, Label};
 use reroll_protocol::{Action, Assignment, Delivery, Event, Failure, PRESENCE_SUBJECT, Presence};
 use reroll_protocol::{Queue, Reply, Request, Ticket, WorkerId, decode};
+use reroll_telemetry::{Pulse, names};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,6 +15,9 @@ use tokio_util::sync::CancellationToken;
 const PRESENCE_PERIOD: Duration = Duration::from_millis(500);
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(3);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A worker that cannot take tasks for this long is unhealthy.
+const SILENCE_MAX: Duration = Duration::from_secs(30);
 
 pub type Outcome = Result<Vec<Event>, Failure>;
 
@@ -28,11 +33,26 @@ pub struct Worker {
     bus: Arc<dyn Bus>,
     /// Set while a cancelled task still runs. The worker may be stuck, so it does not count as there.
     winding_down: AtomicBool,
+    /// Whether the broker failed the last draw.
+    cut_off: AtomicBool,
+    durations: Histogram,
+}
+
+/// Tells the compute thread to stop when nobody waits for its task any more.
+struct CancelOnDrop(Arc<AtomicBool>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Worker {
     pub fn new(id: WorkerId, queue: Queue, bus: Arc<dyn Bus>) -> Self {
-        Self { id, queue, bus, winding_down: AtomicBool::new(false) }
+        let domain = queue.domain().map(|domain| Label::new("domain", domain.to_owned()));
+        let labels = [Label::new("service", queue.service())].into_iter().chain(domain);
+        let durations = metrics::histogram!(names::TASK_DURATION, Vec::from_iter(labels));
+        Self { id, queue, bus, winding_down: false.into(), cut_off: false.into(), durations }
     }
 
     /// Serves the queue until `leave`, and then hands back the task it holds.
@@ -54,9 +74,17 @@ impl Worker {
 
     async fn announce(&self) {
         let presence = message(&Presence { worker: self.id.clone(), queue: self.queue.clone() });
+        let pulse = Pulse::new(format!("the {} worker", self.queue), SILENCE_MAX);
         loop {
-            if !self.winding_down.load(Ordering::Relaxed) {
+            if self.winding_down.load(Ordering::Relaxed) {
+                pulse.skip("has been stuck in a cancelled task");
+            } else {
                 let _ = self.bus.publish(PRESENCE_SUBJECT.to_owned(), presence.clone()).await;
+                if self.cut_off.load(Ordering::Relaxed) {
+                    pulse.skip("has been unable to draw from its queue");
+                } else {
+                    pulse.beat();
+                }
             }
             sleep(PRESENCE_PERIOD).await;
         }
@@ -64,7 +92,9 @@ impl Worker {
 
     async fn draw(&self) -> Ticket {
         loop {
-            match self.bus.dequeue(&self.queue).await {
+            let drawn = self.bus.dequeue(&self.queue).await;
+            self.cut_off.store(drawn.is_err(), Ordering::Relaxed);
+            match drawn {
                 Ok(drawn) => {
                     if let Some(ticket) = drawn.and_then(|bytes| decode(&bytes).ok()) {
                         return ticket;
@@ -81,6 +111,7 @@ impl Worker {
         let Ok(Reply::Assigned { assignment, heartbeat_ms }) = claim else { return };
         let started = Instant::now();
         let cancelled = Arc::new(AtomicBool::new(false));
+        let _on_leaving = CancelOnDrop(cancelled.clone());
         let mut work = Box::pin(async {
             executor.execute(self.receive(ticket, assignment).await?, cancelled.clone()).await
         });
@@ -96,8 +127,7 @@ impl Worker {
             }
         };
         let seconds = started.elapsed().as_secs_f64();
-        metrics::histogram!("reroll_task_duration_seconds", "service" => self.queue.service())
-            .record(seconds);
+        self.durations.record(seconds);
         let report = |outcome| {
             self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART)
         };

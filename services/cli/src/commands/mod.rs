@@ -40,8 +40,9 @@ pub fn dispatch(command: Command) -> Result<()> {
                 // SAFETY: the first threads are those that `serve` starts.
                 unsafe { system_envs::export(&loaded.system_envs, &[service], domain.as_deref()) };
             }
-            serve::serve(service, &nats, domain, metrics)
+            serve::serve(service, nats, domain, metrics)
         }
+        Command::Health { address } => serve::health(address),
         Command::Check { config, overrides, json } => {
             check::check(&config, &overrides.settings, json)
         }

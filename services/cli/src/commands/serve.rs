@@ -3,16 +3,20 @@ use anyhow::{Context, Result};
 
 use reroll_bus::NatsBus;
 use reroll_protocol::Failure;
-use std::{future::pending, net::SocketAddr, sync::Arc};
+use reroll_telemetry::Watch;
+use std::{env, future::pending, net::SocketAddr, sync::Arc};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub fn serve(
     kind: WorkerKind,
-    url: &str,
+    url: Option<String>,
     domain: Option<String>,
     metrics: Option<SocketAddr>,
 ) -> Result<()> {
+    let url = url.or_else(|| env::var("REROLL_NATS_URL").ok().filter(|url| !url.is_empty()));
+    let url =
+        url.ok_or_else(|| Failure::invalid("a worker needs --nats URL, or REROLL_NATS_URL"))?;
     let is_name = |domain: &str| {
         !domain.is_empty() && domain.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     };
@@ -25,11 +29,13 @@ pub fn serve(
     if kind.runs_a_model() {
         Engine::prepare()?;
     }
+    let connecting = Watch::new(|| Some("not connected to NATS yet".to_owned()));
     export_metrics(metrics)?;
     let runtime = Runtime::new()?;
     let served = runtime.block_on(async {
         let interrupted = interrupted()?;
-        let mut workers = Workers::new(Arc::new(NatsBus::connect(url).await?), Engine::new(false));
+        let mut workers = Workers::new(Arc::new(NatsBus::connect(&url).await?), Engine::new(false));
+        drop(connecting);
         let work = async {
             if kind == WorkerKind::Reward && domain.is_none() {
                 say("this worker is serving every domain that a run asks for");
@@ -62,6 +68,10 @@ pub fn interrupted() -> Result<impl Future<Output = i32>> {
             _ = terminate.recv() => libc::SIGTERM,
         }
     })
+}
+
+pub fn health(address: SocketAddr) -> Result<()> {
+    reroll_telemetry::probe(address).map_err(anyhow::Error::msg)
 }
 
 pub fn export_metrics(address: Option<SocketAddr>) -> Result<()> {

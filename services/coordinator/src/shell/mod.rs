@@ -2,6 +2,7 @@
 //! flush, and only then answers and hands out what is pending.
 
 mod answers;
+mod report;
 mod requests;
 
 use crate::dispatch::Dispatcher;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt};
 use reroll_bus::{Bus, Incoming, message};
 use reroll_protocol::*;
+use reroll_telemetry::Pulse;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -17,6 +19,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_REPORT: u64 = 5;
 const REQUESTS_PER_FLUSH_MAX: usize = 1024;
+/// No turn takes this long unless the disk hangs.
+const TURN_MAX: Duration = Duration::from_secs(60);
 
 /// For the terminal.
 #[derive(Debug)]
@@ -105,6 +109,7 @@ impl<S: Store> Coordinator<S> {
             ending = self.serve(controls, &outbox) => ending?,
             () = publish => unreachable!("the outbox outlives this select"),
         };
+        report::ended(&self.state, &self.dispatcher, self.store.now_ms());
         self.store.close().await?;
         Ok(ending)
     }
@@ -119,7 +124,10 @@ impl<S: Store> Coordinator<S> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut tick_count = 0;
+        let pulse = Pulse::new("the coordinator's loop".to_owned(), TURN_MAX);
+        report::launched(&self.state, self.store.now_ms());
         loop {
+            pulse.beat();
             if let Some(ending) = self.commit(outbox).await? {
                 return Ok(ending);
             }
@@ -167,6 +175,7 @@ impl<S: Store> Coordinator<S> {
             self.store.append(&records, &self.state).await?;
         }
         for record in records {
+            report::logged(&record);
             let (setup, steps_planned) = (self.state.latest().clone(), self.state.steps_planned());
             let _ = self.updates.send(Update::Logged {
                 record: Box::new(record),
@@ -231,10 +240,7 @@ impl<S: Store> Coordinator<S> {
                 .map(|domain| outbox.send((Queue::Reward(domain), Vec::new())));
         }
         let _ = self.updates.send(Update::Waiting(waiting));
-        for (queue, depth) in self.dispatcher.depths() {
-            metrics::gauge!("reroll_pending_tasks", "queue" => queue.to_string()).set(depth as f64);
-        }
-        metrics::gauge!("reroll_steps_done").set(self.state.steps_done().0 as f64);
+        report::standing(&self.state, &self.dispatcher);
         Ok(())
     }
 

@@ -1,11 +1,12 @@
 //! Claims, heartbeats and reports from workers.
 
-use super::{Coordinator, answers::is_answer};
+use super::{Coordinator, answers::is_answer, report};
 use crate::dispatch::Setback;
 use crate::{Store, state::Pending};
 use anyhow::Result;
 use reroll_bus::Incoming;
 use reroll_protocol::*;
+use reroll_telemetry::names;
 use tokio::time::Instant;
 
 const HEARTBEATS_PER_TIMEOUT: f64 = 5.0;
@@ -63,12 +64,14 @@ impl<S: Store> Coordinator<S> {
             let failure = Failure::transient("its result does not answer the task");
             return self.on_failure(&work.task, &work.worker, failure);
         }
+        let queue = pending.task.queue();
         self.dispatcher.finish(&work.task, Instant::now());
         let mut result = events.pop().expect("an answer has an event");
         match &mut result {
             Event::GroupScored { verdicts, .. } => {
                 let unusable = verdicts.iter_mut().filter(|verdict| !verdict.is_usable());
                 unusable.for_each(|verdict| *verdict = Verdict::GRADER_ERROR);
+                report::graded(queue.domain().unwrap_or_default(), verdicts);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,
             _ => {}
@@ -131,7 +134,7 @@ impl<S: Store> Coordinator<S> {
     pub(super) fn on_setback(&mut self, setback: Setback) -> Result<()> {
         let Setback { task, service, reason, attempts } = setback;
         let step = task.round().step;
-        metrics::counter!("reroll_task_failures_total", "service" => service).increment(1);
+        metrics::counter!(names::TASK_FAILURES, "service" => service).increment(1);
         self.stage(
             Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() },
             None,

@@ -1,4 +1,5 @@
-//! What a run writes for other tools: TensorBoard's file, lines on stdout and rollout dumps.
+//! What a run writes for other tools: TensorBoard's file, lines on stdout, rollout dumps, the
+//! curves that Prometheus scrapes, and rows for W&B.
 //!
 //! All are derived from the log, on a thread of their own. Each launch first brings the files up to
 //! the log's end, so a kill or a fork leaves no gap or repeat in them.
@@ -6,6 +7,7 @@
 mod dumps;
 mod event_file;
 mod files;
+mod gauges;
 mod points;
 
 pub use files::check_tracking_folders;
@@ -14,6 +16,7 @@ use crate::{State, Store};
 use anyhow::Result;
 use async_trait::async_trait;
 use files::{Files, Places};
+use gauges::{Gauges, publish_disk_space};
 use points::{Lines, Points};
 use reroll_config::{Config, Tracker};
 use reroll_journal::Head;
@@ -25,6 +28,8 @@ use tokio::sync::oneshot;
 
 /// Catching up after a failure reads the whole log, so it is not tried at every step.
 const RETRY_PERIOD: Duration = Duration::from_secs(60);
+
+const DISK_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 /// A store that also tracks what is appended to it.
 pub struct Tracked<S> {
@@ -52,6 +57,7 @@ impl<S: Store> Tracked<S> {
             failed: None,
             points: Points::default(),
             lines: Lines::default(),
+            gauges: Gauges::default(),
             stdout: Some(Box::new(stdout)),
             warn: Box::new(warn),
         };
@@ -90,7 +96,8 @@ impl<S: Store> Store for Tracked<S> {
             drop(records);
             let _ = ended.await;
         }
-        self.store.close().await
+        let (closed, ()) = tokio::join!(self.store.close(), reroll_telemetry::await_last_scrape());
+        closed
     }
 }
 
@@ -110,6 +117,7 @@ struct Follower {
     failed: Option<Instant>,
     points: Points,
     lines: Lines,
+    gauges: Gauges,
     /// `None` once it has failed.
     stdout: Option<Box<dyn Write + Send>>,
     warn: Box<dyn Fn(String) + Send>,
@@ -118,7 +126,17 @@ struct Follower {
 impl Follower {
     fn run(mut self, inbox: mpsc::Receiver<Record>) {
         self.catch_up();
-        for record in inbox {
+        let mut disk_check = Instant::now();
+        loop {
+            if Instant::now() >= disk_check {
+                publish_disk_space(&self.folder);
+                disk_check = Instant::now() + DISK_CHECK_PERIOD;
+            }
+            let record = match inbox.recv_timeout(DISK_CHECK_PERIOD) {
+                Ok(record) => record,
+                Err(mpsc::RecvTimeoutError::Timeout) => continue,
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            };
             if let Err(error) = self.follow(&record) {
                 return (self.warn)(format!("tracking has stopped: {error:#}"));
             }
@@ -132,6 +150,10 @@ impl Follower {
         let point = self.points.absorb(record);
         if let Some(files) = &mut self.files {
             files.add(&self.state, record, point.as_ref());
+        }
+        if let Some(point) = &point {
+            self.gauges.absorb(point, newest_config(&self.state));
+            self.gauges.publish();
         }
         self.note_failures();
         self.state.apply(record)?;
@@ -150,12 +172,14 @@ impl Follower {
     fn catch_up(&mut self) {
         let mut files = Files::open(&self.places, &self.folder);
         let (mut points, mut lines, mut left) = (Points::default(), Lines::default(), self.events);
+        let mut gauges = Gauges::default();
         let read = crate::read_log(&self.folder, |state, record| {
             if left > 0 {
                 left -= 1;
                 let point = points.absorb(record);
                 if let Some(state) = state {
                     files.add(state, record, point.as_ref());
+                    point.iter().for_each(|point| gauges.absorb(point, newest_config(state)));
                     // An earlier launch has printed these, but a validation may still await its step.
                     lines.due(point, state);
                 }
@@ -166,6 +190,8 @@ impl Follower {
         match read.and_then(|folded| if left > 0 { folded.whole().map(drop) } else { Ok(()) }) {
             Ok(()) => {
                 files.caught_up();
+                gauges.publish();
+                self.gauges = gauges;
                 (self.files, self.points, self.lines) = (Some(files), points, lines);
                 self.note_failures();
             }
