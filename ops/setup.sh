@@ -58,20 +58,36 @@ install_build_tools() {
   install_libtorch
 }
 
-# Debian's package, unpacked and not installed: that needs no root, and starts no service.
-install_nats_server() {
-  PATH=$PATH:/usr/sbin:$cache/nats-server/usr/sbin
-  ! command -v nats-server >/dev/null || return 0
+# unpack PACKAGE PROGRAM: puts a program of Debian's PACKAGE on PATH. The package is unpacked and not
+# installed: that needs no root, and starts no service.
+unpack() {
+  PATH=$PATH:/usr/sbin:$cache/$1/usr/sbin:$cache/$1/usr/bin
+  ! command -v "$2" >/dev/null || return 0
   mkdir -p "$cache"
   local draft
   draft=$(mktemp -d "$cache/.tmp-XXXXXX")
   ! is_root_on_debian || apt-get update -qq >&2
-  (cd "$draft" && apt-get download -qq nats-server && dpkg -x nats-server_*.deb files) >&2 || {
+  (cd "$draft" && apt-get download -qq "$1" && dpkg -x "$1"_*.deb files) >&2 || {
     rm -rf "$draft"
-    fail "nats-server is missing. On Debian or Ubuntu, install it with: sudo apt-get install nats-server"
+    fail "$2 is missing. On Debian or Ubuntu, install it with: sudo apt-get install $1"
   }
-  mv "$draft/files" "$cache/nats-server"
+  mv "$draft/files" "$cache/$1"
   rm -rf "$draft"
+}
+
+install_nats_server() {
+  unpack nats-server nats-server
+}
+
+install_prometheus() {
+  unpack prometheus prometheus
+  # Newer releases give promtool a package of its own.
+  unpack promtool promtool
+}
+
+# The tests name this Python by its path, so it stays off PATH.
+install_wandb() {
+  (install_python wandb 'wandb==0.32.*')
 }
 
 # install_python NAME REQUIREMENT...: puts an environment with these packages first on PATH.

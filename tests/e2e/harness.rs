@@ -39,10 +39,15 @@ pub struct Ended {
 }
 
 pub fn spawn<S: AsRef<str>>(args: &[S]) -> Process {
+    spawn_with(args, &[])
+}
+
+pub fn spawn_with<S: AsRef<str>>(args: &[S], variables: &[(&str, &str)]) -> Process {
     let output = TempDir::new().unwrap();
     let file = |name| fs::File::create(output.path().join(name)).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_reroll"));
     command.args(args.iter().map(S::as_ref)).env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH");
+    command.envs(variables.iter().copied());
     let child = command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).spawn();
     Process { child: child.unwrap(), output }
 }

@@ -13,23 +13,25 @@ pub struct Nats {
 
 impl Nats {
     pub fn start() -> Self {
-        Self::on_port("-1")
+        Self::with(&[])
     }
 
-    fn on_port(port: &str) -> Self {
+    /// With more arguments, of which a `-p` wins.
+    pub fn with(more: &[&str]) -> Self {
         let store = TempDir::new().unwrap();
         let child = Command::new("nats-server")
-            .args(["-js", "-a", "127.0.0.1", "-p", port, "-sd"])
+            .args(["-js", "-a", "127.0.0.1", "-p", "-1", "-sd"])
             .arg(store.path())
             .arg("--ports_file_dir")
             .arg(store.path())
+            .args(more)
             .stderr(Stdio::null())
             .spawn()
             .expect("nats-server is on PATH; ops/test installs it");
         let mut nats = Self { child, store, url: String::new() };
         for _ in 0..3000 {
             let listening =
-                |url: &String| TcpStream::connect(url.trim_start_matches("nats://")).is_ok();
+                |url: &String| TcpStream::connect(url.rsplit('/').next().unwrap()).is_ok();
             if let Some(url) = nats.announced_url().filter(listening) {
                 nats.url = url;
                 return nats;
@@ -53,7 +55,7 @@ impl Nats {
     pub fn crash(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
-        *self = Self::on_port(self.url.rsplit(':').next().unwrap());
+        *self = Self::with(&["-p", self.url.rsplit(':').next().unwrap()]);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where the tracked files go, and keeping one that fails from harming the other.
 
-use super::{dumps::Dumps, event_file::EventFile, newest_config, points::Point};
+use super::{dumps::Dumps, event_file::EventFile, newest_config, points::Point, wandb::Target};
 use crate::State;
 use anyhow::{Error, Result};
 use reroll_config::{Config, Tracker};
@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub struct Places {
     events: Option<PathBuf>,
     dumps: Option<PathBuf>,
+    pub wandb: Option<Target>,
 }
 
 impl Places {
@@ -27,16 +28,20 @@ impl Places {
         Self {
             events,
             dumps: config.rollout_dump_dir.as_ref().map(|root| Path::new(root).join(run)),
+            wandb: Target::of(state, folder),
         }
     }
 }
 
 /// Refuses a config that names an output folder which cannot be written. It leaves nothing behind.
 pub fn check_tracking_folders(config: &Config) -> Result<(), Failure> {
-    let events = config.tracker_kwargs.log_dir.as_ref();
-    let events = events.filter(|_| config.track_with == Tracker::Tensorboard);
+    let tracked = config.tracker_kwargs.log_dir.as_ref().and_then(|root| match config.track_with {
+        Tracker::Tensorboard => Some(Path::new(root).join(&config.exp_name)),
+        Tracker::Wandb => Some(Path::new(root).join("wandb")),
+        _ => None,
+    });
     let folders = [
-        ("tracker_kwargs.log_dir", events.map(|root| Path::new(root).join(&config.exp_name))),
+        ("tracker_kwargs.log_dir", tracked),
         (
             "logging_dir",
             config.logging_dir.as_ref().map(|root| Path::new(root).join(&config.exp_name)),

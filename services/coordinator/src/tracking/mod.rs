@@ -9,6 +9,7 @@ mod event_file;
 mod files;
 mod gauges;
 mod points;
+mod wandb;
 
 pub use files::check_tracking_folders;
 
@@ -20,16 +21,20 @@ use gauges::{Gauges, publish_disk_space};
 use points::{Lines, Points};
 use reroll_config::{Config, Tracker};
 use reroll_journal::Head;
-use reroll_protocol::{Digest, Record, RunFolder};
+use reroll_protocol::{Digest, Event, Record, RunFolder};
 use std::io::Write;
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{sync::mpsc, thread};
 use tokio::sync::oneshot;
+use wandb::Wandb;
 
 /// Catching up after a failure reads the whole log, so it is not tried at every step.
 const RETRY_PERIOD: Duration = Duration::from_secs(60);
 
 const DISK_CHECK_PERIOD: Duration = Duration::from_secs(5);
+
+type Warn = Arc<dyn Fn(String) + Send + Sync>;
 
 /// A store that also tracks what is appended to it.
 pub struct Tracked<S> {
@@ -44,7 +49,7 @@ impl<S: Store> Tracked<S> {
         store: S,
         (state, head): (&State, Head),
         stdout: impl Write + Send + 'static,
-        warn: impl Fn(String) + Send + 'static,
+        warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self> {
         let (records, inbox) = mpsc::channel();
         let (done, ended) = oneshot::channel();
@@ -59,7 +64,8 @@ impl<S: Store> Tracked<S> {
             lines: Lines::default(),
             gauges: Gauges::default(),
             stdout: Some(Box::new(stdout)),
-            warn: Box::new(warn),
+            wandb: None,
+            warn: Arc::new(warn),
         };
         thread::Builder::new().name("tracking".to_owned()).spawn(move || {
             follower.run(inbox);
@@ -120,7 +126,9 @@ struct Follower {
     gauges: Gauges,
     /// `None` once it has failed.
     stdout: Option<Box<dyn Write + Send>>,
-    warn: Box<dyn Fn(String) + Send>,
+    /// `None` if it is not wanted, or has failed.
+    wandb: Option<Wandb>,
+    warn: Warn,
 }
 
 impl Follower {
@@ -144,6 +152,7 @@ impl Follower {
         if self.failed.is_some() {
             self.catch_up();
         }
+        self.wandb.into_iter().for_each(Wandb::finish);
     }
 
     fn follow(&mut self, record: &Record) -> Result<()> {
@@ -160,20 +169,27 @@ impl Follower {
         self.events += 1;
         for line in self.lines.due(point, &self.state) {
             self.print(&line);
+            self.tell_wandb(|wandb, _| wandb.add_row(&line));
         }
-        let places = Places::of(&self.state, &self.folder);
-        if places != self.places || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
-            self.places = places;
+        if matches!(record.event, Event::ConfigChanged { .. }) {
+            self.tell_wandb(Wandb::set_config);
+        }
+        let moved = matches!(record.event, Event::ConfigChanged { .. })
+            && Places::of(&self.state, &self.folder) != self.places;
+        if moved || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
+            self.places = Places::of(&self.state, &self.folder);
             self.catch_up();
         }
         Ok(())
     }
 
     fn catch_up(&mut self) {
+        (self.files, self.failed) = (None, None);
+        self.rewind_wandb();
         let mut files = Files::open(&self.places, &self.folder);
         let (mut points, mut lines, mut left) = (Points::default(), Lines::default(), self.events);
         let mut gauges = Gauges::default();
-        let read = crate::read_log(&self.folder, |state, record| {
+        let read = crate::read_log(&self.folder.clone(), |state, record| {
             if left > 0 {
                 left -= 1;
                 let point = points.absorb(record);
@@ -181,12 +197,13 @@ impl Follower {
                     files.add(state, record, point.as_ref());
                     point.iter().for_each(|point| gauges.absorb(point, newest_config(state)));
                     // An earlier launch has printed these, but a validation may still await its step.
-                    lines.due(point, state);
+                    for line in lines.due(point, state) {
+                        self.tell_wandb(|wandb, _| wandb.add_row(&line));
+                    }
                 }
             }
             Ok(())
         });
-        (self.files, self.failed) = (None, None);
         match read.and_then(|folded| if left > 0 { folded.whole().map(drop) } else { Ok(()) }) {
             Ok(()) => {
                 files.caught_up();
@@ -195,7 +212,33 @@ impl Follower {
                 (self.files, self.points, self.lines) = (Some(files), points, lines);
                 self.note_failures();
             }
-            Err(error) => self.fail(&error),
+            Err(error) => {
+                // It has lost its place among the rows.
+                self.wandb = None;
+                self.fail(&error);
+            }
+        }
+    }
+
+    /// Readies W&B for the log from its start. A client that has the right target goes on.
+    fn rewind_wandb(&mut self) {
+        self.wandb.take_if(|wandb| Some(&wandb.target) != self.places.wandb.as_ref());
+        match (&mut self.wandb, self.places.wandb.clone()) {
+            (Some(wandb), _) => wandb.rewind(),
+            (None, Some(target)) => match Wandb::start(target, &self.folder, self.warn.clone()) {
+                Ok(wandb) => self.wandb = Some(wandb),
+                Err(error) => self.fail(&error),
+            },
+            (None, None) => {}
+        }
+        self.tell_wandb(Wandb::set_config);
+    }
+
+    fn tell_wandb(&mut self, tell: impl FnOnce(&mut Wandb, &Config) -> Result<()>) {
+        let config = newest_config(&self.state);
+        if let Some(Err(error)) = self.wandb.as_mut().map(|wandb| tell(wandb, config)) {
+            self.wandb = None;
+            self.fail(&error);
         }
     }
 
