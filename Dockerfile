@@ -35,8 +35,8 @@ RUN XDG_CACHE_HOME=/tmp bash -euc 'source /src/ops/setup.sh; install_libtorch; \
 
 # The workspace with empty sources: it changes only when a manifest does.
 FROM tools AS skeleton
-COPY . /src
-WORKDIR /src
+WORKDIR /context
+COPY . .
 RUN find . -name Cargo.toml -exec install -D -m 644 {} /skeleton/{} \; \
     && cp Cargo.lock /skeleton \
     && echo 'fn main() {}' >/tmp/main.rs \
