@@ -20,8 +20,10 @@ mod monitoring;
 mod monitoring_control;
 #[path = "../support/nats.rs"]
 mod nats;
+mod own_reward;
 mod recipes;
 mod replay;
+mod score;
 mod steering;
 mod stored_run;
 mod survival;

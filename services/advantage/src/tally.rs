@@ -103,7 +103,7 @@ impl Tally {
     /// where it is 0.
     pub fn verdict_metrics(&self) -> impl Iterator<Item = (String, f64)> {
         let components = self.components.iter().filter_map(|(name, summary)| {
-            Some((format!("reward/component/{name}"), summary.mean()?))
+            Some((format!("reward/component/{name}/mean"), summary.mean()?))
         });
         let counts = REASONS.into_iter().map(|reason| {
             let count = self.verdicts.get(&reason).copied().unwrap_or(0);

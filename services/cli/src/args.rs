@@ -143,6 +143,17 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Grade a file of responses, and print one JSON line for each row
+    Score {
+        /// math, code, judge, ifeval, crossthinkqa, multiple_choice, general_val, python, command or
+        /// remote; or a Python file that defines `grade`
+        worker: String,
+        /// Rows with `response` and that grader's columns; `-` reads standard input
+        file: PathBuf,
+        /// Keys of the reward, such as require_box=true
+        #[arg(value_name = "KEY=VALUE")]
+        settings: Vec<String>,
+    },
     /// Write a run's weights as a Hugging Face model folder
     Export {
         #[command(flatten)]

@@ -5,6 +5,7 @@ mod commands;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
 mod engine;
 mod estimate;
+mod graders;
 mod judges;
 mod preflight;
 mod progress;

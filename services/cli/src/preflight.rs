@@ -1,12 +1,16 @@
 //! Finds a config's model and data through the crates that will read them.
 
-use crate::{engine, judges::find_judges, terminal::notice};
+use crate::{engine, graders, judges::find_judges, terminal::notice};
 use anyhow::Result;
 use reroll_config::{Changes, Config};
 use reroll_coordinator::Preflight;
-use reroll_protocol::{Failure, Inputs, ModelSource, Setup};
+use reroll_protocol::{Failure, Inputs, ModelSource, Prompt, Setup};
 
-pub struct LocalFiles;
+#[derive(Default)]
+pub struct LocalFiles {
+    /// Whether this process will run the graders, which must then be able to start here.
+    pub grades: bool,
+}
 
 pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
     reroll_text::resolve_model_with(name, engine::check_architecture)?;
@@ -81,7 +85,13 @@ impl Preflight for LocalFiles {
     }
 
     fn inspect(&self, setup: &Setup) -> Result<()> {
-        reroll_sampler::inspect(&setup.config, &setup.inputs)?.into_iter().for_each(notice);
+        if self.grades {
+            graders::try_out(setup)?;
+        }
+        let Setup { config, inputs } = setup;
+        let check =
+            |prompt: &Prompt| reroll_reward::check_row(&config.rewards[&prompt.domain], prompt);
+        reroll_sampler::inspect(config, inputs, &check)?.into_iter().for_each(notice);
         Ok(())
     }
 }

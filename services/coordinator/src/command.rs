@@ -1,6 +1,6 @@
 //! What a user may ask of a run, and the event that each request comes to.
 
-use crate::{Answer, State};
+use crate::{Answer, State, pin_graders};
 use anyhow::Result;
 use reroll_config::{Changes, Config, Scope, why_fixed};
 use reroll_protocol::{ChangeSource, Event, Failure, Inputs, Setup, Step};
@@ -34,10 +34,11 @@ pub fn change_settings(
     let known = state.latest();
     refuse_fixed(&known.config, &changes, Scope::Live)?;
     let config = changed_config(&known.config, &changes, state.next_step())?;
-    let setup = Setup { inputs: preflight.update(&config, &known.inputs, &changes)?, config };
+    let setup = changed_setup(config, &known.inputs, &changes, preflight)?;
     let data_use = |config: &Config| {
         (
             config.domain_quotas(),
+            Vec::from_iter(config.rewards.values().map(|reward| reward.worker_cls)),
             config.exclude_rows.clone(),
             config.sequence_length(),
             config.val_sequence_length,
@@ -48,6 +49,16 @@ pub fn change_settings(
     }
     let inputs = (setup.inputs != known.inputs).then(|| Box::new(setup.inputs));
     Ok(Command::Set { source, changes, inputs })
+}
+
+/// `config`, which has the changes, with the files that they name.
+pub(crate) fn changed_setup(
+    config: Config,
+    known: &Inputs,
+    changes: &Changes,
+    preflight: &dyn Preflight,
+) -> Result<Setup> {
+    Ok(pin_graders(Setup { inputs: preflight.update(&config, known, changes)?, config }, changes)?)
 }
 
 pub(crate) fn refuse_fixed(
@@ -96,7 +107,7 @@ impl Command {
         let done = |event, message: &str| (event, Answer::Done(message.to_owned()));
         match self {
             Self::Set { source, changes, inputs } => {
-                let first_step = state.next_step();
+                let first_step = state.first_step_for(&changes);
                 let mut setups = state.setups_from(first_step);
                 if let Some(failure) = setups.find_map(|(_, setup)| {
                     changed_config(&setup.config, &changes, first_step).err()
@@ -104,6 +115,9 @@ impl Command {
                     return (None, Answer::Refused(failure.message));
                 }
                 let mut message = format!("the change holds from step {first_step}");
+                if first_step < state.next_step() {
+                    message += ", which `resume` grades again";
+                }
                 if first_step >= state.steps_planned() && !changes.contains_key("max_steps") {
                     message +=
                         ", which lies past max_steps: it has no effect until the run is extended";

@@ -1,8 +1,8 @@
 //! Validation alone, of a model or of any step of a run. Nothing is logged.
 
-use crate::command::{changed_config, refuse_fixed};
+use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::launch::started;
-use crate::{Preflight, State, overlay::Overlay};
+use crate::{Preflight, State, overlay::Overlay, store_graders};
 use anyhow::{Result, bail};
 use reroll_algorithms::{Estimate, pass_at_k};
 use reroll_config::{Changes, Config, Scope};
@@ -70,11 +70,8 @@ impl Eval<'_> {
     ) -> Result<EvalReport> {
         let known = state.setup_at(step);
         refuse_fixed(&known.config, changes, Scope::Fork)?;
-        let inputs = self.preflight.update(
-            &changed_config(&known.config, changes, Step(0))?,
-            &known.inputs,
-            changes,
-        )?;
+        let config = changed_config(&known.config, changes, Step(0))?;
+        let inputs = changed_setup(config, &known.inputs, changes, self.preflight)?.inputs;
         state.suppose(step, changes, Some(&inputs))?;
         self.evaluate(&state, folder, step)
     }
@@ -87,6 +84,7 @@ impl Eval<'_> {
             .into());
         }
         let (blobs, round) = (Overlay::new(folder), Round::validation(step));
+        store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
         let compute = |service: &mut Box<dyn Service>, task| {
             blobs.compute(
                 &mut **service,

@@ -1,13 +1,14 @@
 //! A new run that begins with copies of another's first steps, and owes it nothing afterwards.
 
-use crate::command::{changed_config, refuse_fixed};
+use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
-use crate::launch::{Opened, canonical, new_run_id, record_now};
+use crate::launch::{Opened, canonical, new_run_id, record_now, store_graders_of};
 use crate::{Preflight, State, continue_run, load_state, read_log};
 use anyhow::{Context, Result};
 use reroll_config::{Changes, Scope};
 use reroll_journal::{Lease, holds_run};
 use reroll_protocol::*;
+use std::collections::BTreeMap;
 
 pub struct Fork {
     pub parent: RunFolder,
@@ -31,9 +32,20 @@ impl Fork {
         notify: &dyn Fn(String),
     ) -> Result<Opened> {
         self.target = canonical(&self.target)?;
-        let mut history = Vec::new();
+        let (mut history, mut scored_at) = (Vec::new(), BTreeMap::new());
         let folded = read_log(&self.parent, |_, record| {
-            history.extend(self.inherit(record));
+            let Some(record) = self.inherit(record) else { return Ok(()) };
+            let position = match record.event {
+                // A second grading takes the place of the first, since the pause is left out.
+                Event::GroupScored { round, group, .. } => {
+                    *scored_at.entry((round, group)).or_insert(history.len())
+                }
+                _ => history.len(),
+            };
+            match history.get_mut(position) {
+                Some(first) => *first = record,
+                None => history.push(record),
+            }
             Ok(())
         })?;
         let (mut parent, step) = (folded.state, self.step);
@@ -63,6 +75,9 @@ impl Fork {
         let mut records = self.opening(&parent, &history[0], preflight)?;
         let base = self.base_checkpoint(&parent, notify);
         let lease = Lease::acquire(&self.target)?;
+        for record in &records {
+            store_graders_of(&record.event, &self.parent, &self.target)?;
+        }
         for record in history.drain(1..) {
             if matches!(&record.event, Event::CheckpointSaved(saved) if Some(saved) != base.as_ref())
             {
@@ -123,8 +138,7 @@ impl Fork {
         let mut spans: Vec<_> = earlier.map(|(step, setup)| (step, setup.clone())).collect();
         for (step, setup) in parent.setups_from(self.step) {
             let config = changed_config(&setup.config, &self.changes, self.step)?;
-            let setup =
-                Setup { inputs: preflight.update(&config, &setup.inputs, &self.changes)?, config };
+            let setup = changed_setup(config, &setup.inputs, &self.changes, preflight)?;
             if step == self.step {
                 setup.inputs.model.verify(|_| true)?;
                 preflight.inspect(&setup)?;

@@ -1,10 +1,11 @@
 //! Opens a run for its coordinator: creates it, or resumes it.
 
+use crate::graders::{pin_graders, store_graders};
 use crate::origin::{Origin, check_origin};
 use crate::{Command, Preflight, State, load_state, relaunch::relaunch, store::now_ms};
 use anyhow::{Context, Result};
-use reroll_config::Config;
-use reroll_journal::{JournalError, Lease, Writer, holds_run};
+use reroll_config::{Changes, Config};
+use reroll_journal::{FileBlobs, JournalError, Lease, Writer, holds_run};
 use reroll_protocol::*;
 use std::path::PathBuf;
 
@@ -26,6 +27,17 @@ pub(crate) fn new_run_id() -> RunId {
 
 pub(crate) fn record_now(event: Event) -> Record {
     Record { time_ms: now_ms(), event, work: None }
+}
+
+/// Makes the event's grader files durable in `target`, as they must be before it is logged there.
+pub(crate) fn store_graders_of(
+    event: &Event,
+    source: &RunFolder,
+    target: &RunFolder,
+) -> Result<()> {
+    let Some(inputs) = event.inputs() else { return Ok(()) };
+    std::fs::create_dir_all(target.blobs())?;
+    Ok(store_graders(inputs, &FileBlobs(source.clone()), &FileBlobs(target.clone()))?)
 }
 
 impl Opened {
@@ -53,6 +65,8 @@ impl Opened {
     }
 
     pub(crate) fn log(&mut self, event: Event) -> Result<()> {
+        let folder = self.writer.folder();
+        store_graders_of(&event, folder, folder)?;
         let record = record_now(event);
         self.state.apply(&record)?;
         Ok(self.writer.append(&[record])?)
@@ -89,12 +103,15 @@ pub fn launch(
         return origin.resume_in(folder, &config, preflight, notify);
     }
     let started = started(config, preflight)?;
-    Opened::create(Lease::acquire(&folder)?, &[started])
+    let lease = Lease::acquire(&folder)?;
+    store_graders_of(&started.event, &folder, &folder)?;
+    Opened::create(lease, &[started])
 }
 
 /// The first record of a new run.
 pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Record> {
-    let setup = Box::new(Setup { inputs: preflight.resolve(&config)?, config });
+    let found = Setup { inputs: preflight.resolve(&config)?, config };
+    let setup = Box::new(pin_graders(found, &Changes::new())?);
     preflight.inspect(&setup)?;
     let threads = std::thread::available_parallelism()?.get();
     Ok(record_now(Event::RunStarted { run: new_run_id(), setup, threads }))

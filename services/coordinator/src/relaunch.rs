@@ -43,6 +43,7 @@ pub fn relaunch(
 
     let mut found = preflight.resolve(&logged.config.with_changes(&paths)?)?;
     found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
+    found.graders = logged.inputs.graders.clone();
     compare_inputs(&logged.inputs, &found).map_err(refuse)?;
     if found != logged.inputs {
         run.log(Event::InputsMoved { inputs: Box::new(found) })?;

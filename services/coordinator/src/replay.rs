@@ -1,10 +1,10 @@
 //! Computes a run again from its logged rollouts, through the services that computed it the first
 //! time, and compares. Nothing is generated, and nothing is written.
 
-use crate::command::{changed_config, refuse_fixed};
-use crate::{State, load_state, overlay::Overlay, read_log};
+use crate::command::{changed_config, changed_setup, refuse_fixed};
+use crate::{Preflight, State, load_state, overlay::Overlay, read_log, store_graders};
 use anyhow::{Context, Result, bail};
-use reroll_config::{Changes, Config, RewardWorker, Scope};
+use reroll_config::{Changes, RewardWorker, Scope, graded_domain};
 use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
@@ -29,6 +29,7 @@ pub struct Replay {
     pub changes: Changes,
     /// Whether to ask judges, sandboxes and servers again, whose answers cost money or may vary.
     pub regrade: bool,
+    pub on_changed_verdict: fn(&str) -> std::io::Result<()>,
     pub reward: Box<dyn Service>,
     pub advantage: Box<dyn Service>,
     /// Present to rebuild the weights too.
@@ -63,7 +64,7 @@ struct Session {
 
 impl Replay {
     /// Without overrides it ends at the first difference.
-    pub fn run(self) -> Result<ReplayReport> {
+    pub fn run(self, preflight: &dyn Preflight) -> Result<ReplayReport> {
         let mut last = load_state(&self.folder)?.state;
         let first = self.steps.start;
         if first > Step(0) && first >= last.steps_done() {
@@ -74,9 +75,20 @@ impl Replay {
             .into());
         }
         self.check_changes(&last)?;
+        let blobs = Overlay::new(&self.folder);
         last.suppose(first, &self.changes, None)?;
+        // Each span keeps its own files, but for the graders and judges that the overrides name.
+        let spans =
+            Vec::from_iter(last.setups_from(first).map(|(step, setup)| (step, setup.clone())));
+        for (step, Setup { config, inputs }) in
+            spans.into_iter().filter(|_| !self.changes.is_empty())
+        {
+            let inputs = changed_setup(config, &inputs, &self.changes, preflight)?.inputs;
+            store_graders(&inputs, &blobs.stored, &blobs.fresh)?;
+            last.suppose(step, &Changes::new(), Some(&inputs))?;
+        }
         let mut session = Session {
-            blobs: Overlay::new(&self.folder),
+            blobs,
             verdicts: BTreeMap::new(),
             values: BTreeMap::new(),
             carry: None,
@@ -127,9 +139,6 @@ impl Session {
         let mut check = || {
             event.blobs().into_iter().try_for_each(|blob| self.blobs.stored.get(blob).map(drop))?;
             match event {
-                Event::GroupScored { round, group, verdicts } if round.split == Split::Train => {
-                    self.score(state, *round, *group, verdicts)
-                }
                 Event::LogProbsComputed { shard, role: Role::Critic, blobs, .. }
                     if self.replay.trainer.is_some() =>
                 {
@@ -143,34 +152,49 @@ impl Session {
         check().with_context(|| format!("cannot replay step {step}"))
     }
 
-    fn score(&mut self, state: &State, round: Round, group: u32, logged: &[Verdict]) -> Result<()> {
-        let task = state.score_task(round, group).context("a score has no group")?;
-        let mut verdicts = logged.to_vec();
-        if self.replay.regrade || is_rule(&state.setup_at(round.step).config, &task) {
+    /// A group may be graded twice, so its verdicts are taken when they enter a batch.
+    fn score(&mut self, round: Round, scored: ScoredGroup) -> Result<()> {
+        let ScoredGroup { group, verdicts: logged, .. } = scored;
+        let mut verdicts = logged.clone();
+        if self.grades_again(round.step, &group.domain) {
+            let task = Task::Score { round, group: group.clone() };
             let Event::GroupScored { verdicts: again, .. } = self.compute(task)? else {
                 bail!("the reward service gave no scores")
             };
             verdicts = again;
         }
+        let index = group.index;
         if verdicts.len() != logged.len() {
-            bail!(
-                "group {group} has {} responses, but {} logged verdicts",
-                verdicts.len(),
-                logged.len()
-            );
+            let (responses, logged) = (verdicts.len(), logged.len());
+            bail!("group {index} has {responses} responses, but {logged} logged verdicts");
         }
-        for (sample, (verdict, logged)) in verdicts.iter_mut().zip(logged).enumerate() {
+        for (sample, (verdict, logged)) in verdicts.iter_mut().zip(&logged).enumerate() {
             if logged.score.is_none() {
                 // A grader's outage is a fact of the run, not something to compute.
                 verdict.clone_from(logged);
             } else if verdict != logged {
+                let row = get_blob::<Group>(&self.blobs, group.blob)?.prompt.row_id;
+                let (logged, replayed) = (describe(logged), describe(verdict));
+                let change = format!(
+                    "{round}, group {index}, response {sample}: the logged verdict is {logged}, the replayed one {replayed} (row {row})"
+                );
                 self.report.changed_verdicts += 1;
-                self.differ(format!("{round}, group {group}, response {sample}: the logged verdict is {}, the replayed one {}", describe(logged), describe(verdict)));
+                (self.replay.on_changed_verdict)(&change)?;
+                self.differ(change);
             }
         }
         self.report.responses += verdicts.len() as u64;
-        self.verdicts.insert((round.step, group), verdicts);
+        self.verdicts.insert((round.step, index), verdicts);
         Ok(())
+    }
+
+    /// Judges, sandboxes and servers are asked only on request, or under other settings.
+    fn grades_again(&self, step: Step, domain: &str) -> bool {
+        use RewardWorker::*;
+        let settings = self.last.setup_at(step).config.rewards.get(domain);
+        self.replay.regrade
+            || self.replay.changes.keys().any(|key| graded_domain(key) == Some(domain))
+            || !matches!(settings.map(|reward| reward.worker_cls), Some(Judge | Code | Remote))
     }
 
     fn values(&mut self, state: &State, step: Step, shard: u32, logged: &[Digest]) -> Result<()> {
@@ -196,6 +220,9 @@ impl Session {
         else {
             bail!("its batch is out of turn")
         };
+        for scored in state.scored_groups(Round::train(step)) {
+            self.score(Round::train(step), scored)?;
+        }
         let values = std::mem::take(&mut self.values);
         for scored in &mut groups {
             scored.values = scored.values.map(|logged| *values.get(&logged).unwrap_or(&logged));
@@ -279,18 +306,13 @@ impl Session {
     }
 }
 
-/// Whether the task's grader is a fixed rule, which is cheap and always repeats its verdict.
-fn is_rule(config: &Config, task: &Task) -> bool {
-    let queue = task.queue();
-    let grader = queue
-        .domain()
-        .and_then(|domain| config.rewards.get(domain))
-        .map(|reward| reward.worker_cls);
-    !matches!(grader, Some(RewardWorker::Judge | RewardWorker::Code | RewardWorker::Remote))
-}
-
 fn describe(verdict: &Verdict) -> String {
-    verdict.score.map_or(verdict.reason.name().to_owned(), |score| {
-        format!("{} ({score})", verdict.reason.name())
-    })
+    let score = verdict.score.map(|score| score.to_string());
+    let reward = verdict.shaped.map(|reward| format!("reward {reward}"));
+    let components = verdict.components.iter().map(|(name, value)| format!("{name} {value}"));
+    let numbers = Vec::from_iter(score.into_iter().chain(reward).chain(components));
+    match &numbers[..] {
+        [] => verdict.reason.name().to_owned(),
+        _ => format!("{} ({})", verdict.reason.name(), numbers.join(", ")),
+    }
 }

@@ -6,7 +6,7 @@ use reroll_journal::FileBlobs;
 use reroll_protocol::*;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 #[derive(Serialize)]
 pub struct Rollout<'a> {
@@ -23,6 +23,9 @@ pub struct Rollout<'a> {
     pub ground_truth: &'a str,
     pub score: Option<f64>,
     pub verdict: Reason,
+    /// What training maximised: the score with its penalties and weights.
+    pub reward: Option<f64>,
+    pub components: &'a BTreeMap<String, f64>,
     /// The mean over the response's tokens.
     pub advantage: f32,
     /// False when a mask drops the row from the policy loss.
@@ -81,6 +84,8 @@ pub(crate) fn visit_batch(
                 ground_truth: &prompt.ground_truth,
                 score: verdict.score,
                 verdict: verdict.reason,
+                reward: verdict.reward(),
+                components: &verdict.components,
                 advantage: row.advantages.mean(),
                 kept: row.kept,
                 prompt_ids: &prompt.ids,

@@ -2,6 +2,7 @@
 
 use crate::grader::usable;
 use crate::{Grader, Grading, Outcome, workers};
+use reroll_protocol::FailureKind;
 use reroll_protocol::{Chat, Digest, Event, Failure, Group, Job, Service, Task, Verdict, encode};
 use std::sync::Arc;
 
@@ -71,8 +72,21 @@ impl Service for RewardService {
         let Task::Score { round, group: reference } = task else {
             return Err(job.misrouted());
         };
-        let (domain, group) = (&reference.domain, job.get(reference.blob)?);
-        let outcomes = self.grade(job, domain, &group)?;
+        let (domain, group) = (&reference.domain, job.get::<Group>(reference.blob)?);
+        let is_own = job
+            .assignment
+            .config()
+            .rewards
+            .get(domain)
+            .is_some_and(|reward| reward.worker_cls.is_own());
+        let outcomes = match self.grade(job, domain, &group) {
+            // A logged file that cannot start would end every restart. This pauses the run
+            // instead, so that `set` can replace it.
+            Err(Failure { kind: FailureKind::Invalid, message }) if is_own => {
+                vec![Err(message); group.responses.len()]
+            }
+            other => other?,
+        };
 
         let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
         let failure = errors.first().map(|first| Event::TaskFailed {

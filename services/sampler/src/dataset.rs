@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use reroll_config::Config;
-use reroll_math::Answer;
+
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
 use crate::files::file_name;
+use crate::inspect::RowCheck;
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
 use crate::rows::DataFile;
@@ -62,11 +63,10 @@ impl<'a> Source<'a> {
 
 pub(crate) struct Row {
     pub id: String,
-    /// 0 in a row that cannot be graded, whose prompt is not read.
     pub tokens: usize,
     pub domain: String,
-    /// Whether the math reward cannot parse its ground truth.
-    pub is_text_only: bool,
+    /// What its grader has to say about it.
+    pub remark: Option<&'static str>,
     file: usize,
     index: usize,
 }
@@ -77,14 +77,13 @@ pub(crate) struct Dataset {
     /// Those that pass the length filter, in file order.
     pub rows: Vec<Row>,
     pub dropped: Vec<Row>,
-    /// Those of a domain whose reward is not built.
-    pub ungraded: Vec<Row>,
+
     /// Positions in `rows`.
     pub domains: BTreeMap<String, Vec<usize>>,
 }
 
 impl Dataset {
-    pub fn load(source: &Source<'_>) -> Result<Self, Failure> {
+    pub fn load(source: &Source<'_>, check: RowCheck<'_>) -> Result<Self, Failure> {
         let read = |file| DataFile::read(file, source.settings.wanted());
         let files: Vec<_> = source.files.par_iter().map(read).collect();
         let mut dataset = Self {
@@ -92,7 +91,7 @@ impl Dataset {
             recipe: Recipe::new(source.settings.clone(), source.inputs, source.now_ms)?,
             rows: Vec::new(),
             dropped: Vec::new(),
-            ungraded: Vec::new(),
+
             domains: BTreeMap::new(),
         };
         let counts: Vec<_> = dataset.files.iter().map(DataFile::row_count).collect();
@@ -101,7 +100,7 @@ impl Dataset {
             for start in (0..count).step_by(CHUNK_ROWS) {
                 let chunk = (start..count.min(start + CHUNK_ROWS)).into_par_iter();
                 // Collected whole, so that the error is that of the first bad row.
-                let rows: Vec<_> = chunk.map(|index| dataset.check(file, index)).collect();
+                let rows: Vec<_> = chunk.map(|index| dataset.check(file, index, check)).collect();
                 progress.advance(rows.len());
                 for row in rows {
                     dataset.add(row?, source.tokens_max);
@@ -117,20 +116,17 @@ impl Dataset {
     fn why_empty(&self, source: &Source<'_>) -> String {
         let Source { name, limit_key, tokens_max, .. } = source;
         let lengths = self.dropped.iter().map(|row| row.tokens).filter(|tokens| *tokens > 0);
-        match (lengths.min(), self.ungraded.first()) {
-            (Some(shortest), _) => format!(
+        match lengths.min() {
+            Some(shortest) => format!(
                 "no {name} row is left: {limit_key} is {tokens_max}, and the shortest prompt has {shortest} tokens"
             ),
-            (None, Some(Row { domain, .. })) => {
-                format!("no {name} row is left: the reward of `{domain}` is not built yet")
-            }
-            (None, None) => format!("no {name} row has a prompt"),
+            None => format!("no {name} row has a prompt"),
         }
     }
 
     /// Every row of the files, used or not.
     pub fn all_rows(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().chain(&self.dropped).chain(&self.ungraded)
+        self.rows.iter().chain(&self.dropped)
     }
 
     pub fn place(&self, row: &Row) -> String {
@@ -151,24 +147,18 @@ impl Dataset {
         rows.par_iter().enumerate().map(numbered).collect()
     }
 
-    fn check(&self, file: usize, index: usize) -> Result<Row, Failure> {
+    fn check(&self, file: usize, index: usize, check: RowCheck<'_>) -> Result<Row, Failure> {
         self.files[file].with_row(index, |columns, default_id| {
             let label = self.recipe.settings.label(&columns, default_id)?;
-            if !self.recipe.settings.can_grade(&label.domain) {
-                let (id, domain) = (label.id, label.domain);
-                return Ok(Row { id, tokens: 0, domain, is_text_only: false, file, index });
-            }
-            let Prompt { row_id, domain, ids, ground_truth, .. } =
-                self.recipe.prompt(columns, label)?;
-            let is_text_only = !Answer::read(&ground_truth).is_parsed();
-            Ok(Row { id: row_id, tokens: ids.len(), domain, is_text_only, file, index })
+            let prompt = self.recipe.prompt(columns, label)?;
+            let remark = check(&prompt)?;
+            let Prompt { row_id, domain, ids, .. } = prompt;
+            Ok(Row { id: row_id, tokens: ids.len(), domain, remark, file, index })
         })
     }
 
     fn add(&mut self, row: Row, tokens_max: usize) {
-        if !self.recipe.settings.can_grade(&row.domain) {
-            self.ungraded.push(row);
-        } else if (1..=tokens_max).contains(&row.tokens) {
+        if (1..=tokens_max).contains(&row.tokens) {
             self.domains.entry(row.domain.clone()).or_default().push(self.rows.len());
             self.rows.push(row);
         } else {

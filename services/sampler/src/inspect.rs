@@ -4,23 +4,30 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use reroll_config::Config;
-use reroll_protocol::{Cursors, Failure, Inputs, Split};
+use reroll_protocol::{Cursors, Failure, Inputs, Prompt, Split};
 
 use crate::dataset::{Dataset, Source};
 use crate::order;
 
 const PLACES_SHOWN: usize = 3;
 
+/// Refuses a row that its grader cannot use, or gives a remark that completes "3 of 100 rows …".
+pub type RowCheck<'a> = &'a (dyn Fn(&Prompt) -> Result<Option<&'static str>, String> + Sync);
+
 /// Loads all data as a run would and refuses what cannot run. The notices tell the user about
 /// rows that are not used, or not used as they might expect.
-pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure> {
+pub fn inspect(
+    config: &Config,
+    inputs: &Inputs,
+    check: RowCheck<'_>,
+) -> Result<Vec<String>, Failure> {
     check_context_length(config, inputs)?;
     // A date in a template adds only a few tokens, so today's can stand in for the run's.
     let now_ms =
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() * 1000);
 
     let source = Source::new(config, inputs, Split::Train, now_ms);
-    let train = Dataset::load(&source)?;
+    let train = Dataset::load(&source, check)?;
     let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
     if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
         let example = &train.rows[0].id;
@@ -47,7 +54,7 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
 
     if !inputs.validation.is_empty() {
         let source = Source::new(config, inputs, Split::Validation, now_ms);
-        notices.extend(row_notices(&source, &Dataset::load(&source)?));
+        notices.extend(row_notices(&source, &Dataset::load(&source, check)?));
     }
     Ok(notices)
 }
@@ -55,7 +62,8 @@ pub fn inspect(config: &Config, inputs: &Inputs) -> Result<Vec<String>, Failure>
 /// Whether some validation row belongs to `domain`.
 pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bool, Failure> {
     let source = Source::new(config, inputs, Split::Validation, 0);
-    Ok(!inputs.validation.is_empty() && Dataset::load(&source)?.domains.contains_key(domain))
+    Ok(!inputs.validation.is_empty()
+        && Dataset::load(&source, &|_| Ok(None))?.domains.contains_key(domain))
 }
 
 fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure> {
@@ -99,24 +107,13 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
             first.id
         ));
     }
-    let text_only: Vec<_> = dataset.rows.iter().filter(|row| row.is_text_only).collect();
-    if !text_only.is_empty() {
-        let places: Vec<_> =
-            text_only.iter().take(PLACES_SHOWN).map(|row| dataset.place(row)).collect();
-        notices.push(format!(
-            "{} of {total} {name} rows have a ground truth that cannot be parsed as math and is compared as text; first at {}",
-            text_only.len(),
-            places.join(", ")
-        ));
+    let mut remarked = BTreeMap::<_, Vec<_>>::new();
+    for row in &dataset.rows {
+        row.remark.into_iter().for_each(|remark| remarked.entry(remark).or_default().push(row));
     }
-    let mut ungraded = BTreeMap::<_, usize>::new();
-    for row in &dataset.ungraded {
-        *ungraded.entry(&row.domain).or_default() += 1;
-    }
-    notices.extend(ungraded.into_iter().map(|(domain, count)| {
-        format!(
-            "left out {count} of {total} {name} rows: the reward of `{domain}` is not built yet"
-        )
+    notices.extend(remarked.into_iter().map(|(remark, rows)| {
+        let places: Vec<_> = rows.iter().take(PLACES_SHOWN).map(|row| dataset.place(row)).collect();
+        format!("{} of {total} {name} rows {remark}; first at {}", rows.len(), places.join(", "))
     }));
     notices
 }

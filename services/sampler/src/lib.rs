@@ -4,6 +4,7 @@ mod dataset;
 mod files;
 mod formats;
 mod inspect;
+mod loose;
 mod order;
 mod progress;
 mod recipe;
@@ -17,7 +18,8 @@ use reroll_protocol::{
 
 use dataset::{Dataset, Source};
 pub use files::{template_files, train_files, validation_files};
-pub use inspect::{inspect, validates_on};
+pub use inspect::{RowCheck, inspect, validates_on};
+pub use loose::read_responses;
 
 /// Both splits of two runs, since runs may share a worker.
 const CACHED_DATASETS: usize = 4;
@@ -37,7 +39,7 @@ impl SamplerService {
         let position = self.datasets.iter().position(|(cached, _)| *cached == key);
         let entry = match position.and_then(|position| self.datasets.remove(position)) {
             Some(entry) => entry,
-            None => (key, Dataset::load(&source)?),
+            None => (key, Dataset::load(&source, &|_| Ok(None))?),
         };
         self.datasets.push_front(entry);
         self.datasets.truncate(CACHED_DATASETS);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reroll_config::{Config, DataArgs, RewardWorker};
-use reroll_math::Answer;
+
 use reroll_protocol::{Failure, Inputs, Prompt};
 use reroll_text::{ChatTemplate, Tokenizer};
 use serde::Serialize;
@@ -81,11 +81,6 @@ impl Settings {
         }
     }
 
-    /// Whether the domain's reward is built.
-    pub fn can_grade(&self, domain: &str) -> bool {
-        self.workers[domain] == RewardWorker::Math
-    }
-
     /// What names and routes a row.
     pub fn label(&self, columns: &Columns, default_id: String) -> Result<Label, String> {
         let tag = scalar(columns, &self.tag)?.unwrap_or_default();
@@ -132,10 +127,14 @@ impl Settings {
         }
     }
 
-    fn ground_truth(&self, columns: &Columns) -> Result<String, String> {
-        let name = &self.ground_truth;
-        let gold = self.answer(columns)?;
-        gold.filter(|gold| !Answer::read(gold).is_empty()).ok_or_else(|| missing(columns, name))
+    fn ground_truth(&self, columns: &Columns, domain: &str) -> Result<String, String> {
+        let (name, worker) = (&self.ground_truth, self.workers[domain]);
+        if worker.needs_ground_truth() {
+            return self.answer(columns)?.ok_or_else(|| missing(columns, name));
+        }
+        let text = reference_text(columns, name).unwrap_or_default();
+        let cut = worker.is_own() && self.ground_truth_after.is_some() && !text.is_empty();
+        if cut { self.answer(columns).map(Option::unwrap_or_default) } else { Ok(text) }
     }
 
     /// The text of a `question` or `prompt` column, without the answer if it holds that too.
@@ -189,7 +188,7 @@ impl Recipe {
     pub fn prompt(&self, columns: Columns, label: Label) -> Result<Prompt, String> {
         let Label { id: row_id, tag, domain } = label;
         let text = self.text(&columns, &tag)?;
-        let ground_truth = self.settings.ground_truth(&columns)?;
+        let ground_truth = self.settings.ground_truth(&columns, &domain)?;
         // A begin token must not carry an empty prompt past the length filter.
         let ids = match text.is_empty() {
             true => Vec::new(),
@@ -255,7 +254,13 @@ fn present<'a>(columns: &'a Columns, name: &str) -> Option<&'a Value> {
     })
 }
 
-fn scalar(columns: &Columns, name: &str) -> Result<Option<String>, String> {
+/// Whatever the column holds, as text: JSON unless it is a string.
+pub(crate) fn reference_text(columns: &Columns, name: &str) -> Option<String> {
+    let value = present(columns, name)?;
+    Some(value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned()))
+}
+
+pub(crate) fn scalar(columns: &Columns, name: &str) -> Result<Option<String>, String> {
     match present(columns, name) {
         None => Ok(None),
         Some(Value::String(text)) => Ok(Some(text.trim().to_owned())),
@@ -271,7 +276,7 @@ fn scalar(columns: &Columns, name: &str) -> Result<Option<String>, String> {
     }
 }
 
-fn missing(columns: &Columns, name: &str) -> String {
+pub(crate) fn missing(columns: &Columns, name: &str) -> String {
     if columns.contains_key(name) {
         return format!("column `{name}` is empty");
     }

@@ -19,9 +19,18 @@ pub(crate) fn read_text(source: &FileSource) -> Result<String, Failure> {
 
 impl DataFile {
     pub fn read(source: &FileSource, wanted: Wanted<'_>) -> Result<Self, Failure> {
-        let path = source.path.clone();
-        let format = Format::of(&path).map_err(Failure::invalid)?;
-        let table = format.read(source.read()?, wanted).map_err(|fault| refuse(&path, fault))?;
+        let format = Format::of(&source.path).map_err(Failure::invalid)?;
+        Self::parse(&source.path, format, source.read()?, wanted)
+    }
+
+    pub fn parse(
+        path: &Path,
+        format: Format,
+        bytes: Vec<u8>,
+        wanted: Wanted<'_>,
+    ) -> Result<Self, Failure> {
+        let path = path.to_owned();
+        let table = format.read(bytes, wanted).map_err(|fault| refuse(&path, fault))?;
         if table.row_count() == 0 {
             return Err(Failure::invalid(format!("{} has no rows", path.display())));
         }

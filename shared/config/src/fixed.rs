@@ -97,3 +97,12 @@ pub fn why_fixed(key: &str, scope: Scope) -> Option<&'static str> {
         Scope::Live => reason_in(&ALWAYS_FIXED).or(reason_in(&FIXED_WHILE_LIVE)).or(routing),
     }
 }
+
+/// The domain whose verdicts, and nothing else, the dotted `key` bears on.
+pub fn graded_domain(key: &str) -> Option<&str> {
+    match key.split('.').collect::<Vec<_>>()[..] {
+        [_, _, "tag_included" | "query_filter_config" | "world_size", ..] => None,
+        ["rewards", domain, _, ..] => Some(domain),
+        _ => None,
+    }
+}

@@ -15,6 +15,7 @@ mod fixed;
 mod judge_key;
 mod keys;
 mod load;
+mod lone_reward;
 mod node;
 mod reference;
 mod set;
@@ -23,8 +24,9 @@ mod types;
 
 pub use changes::Changes;
 pub use error::ConfigError;
-pub use fixed::{Scope, why_fixed};
+pub use fixed::{Scope, graded_domain, why_fixed};
 pub use load::{Loaded, compose, load};
+pub use lone_reward::{LONE_DOMAIN, load_reward};
 pub use reference::{json_schema, key_reference};
 pub use system_envs::{Exports, SystemEnvs};
 pub use types::*;

@@ -336,7 +336,18 @@ impl Event {
             }
             Self::GroupsGenerated { groups, .. } => groups.iter().map(|group| group.blob).collect(),
             Self::AdvantagesComputed { batch, .. } => vec![*batch],
-            _ => Vec::new(),
+            _ => Vec::from_iter(
+                self.inputs().iter().flat_map(|new| new.graders.values()).map(|file| file.digest),
+            ),
+        }
+    }
+
+    /// The files that the event brings into the run.
+    pub fn inputs(&self) -> Option<&Inputs> {
+        match self {
+            Self::RunStarted { setup, .. } => Some(&setup.inputs),
+            Self::ConfigChanged { inputs, .. } => inputs.as_deref(),
+            _ => None,
         }
     }
 }

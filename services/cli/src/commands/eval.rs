@@ -32,7 +32,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         rollout,
         reward,
         trainer,
-        preflight: &LocalFiles,
+        preflight: &LocalFiles { grades: true },
         notify: &notice,
         progress: &shards_done,
     };

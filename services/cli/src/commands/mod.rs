@@ -6,6 +6,7 @@ mod export;
 mod log;
 mod replay;
 mod run;
+mod score;
 mod serve;
 mod status;
 mod steer;
@@ -71,6 +72,7 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Eval { source, step, overrides, json } => {
             eval::eval(source, step.map(Step), &overrides.settings, json)
         }
+        Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
         Command::Export { run, step, dir } => export::export(&run.folder(), step.map(Step), &dir),
         Command::View(args) => view::view(args),
     }

@@ -1,8 +1,9 @@
 use super::parse_overrides;
-use crate::{engine::Engine, terminal::print};
+use crate::terminal::{notice, print};
+use crate::{engine::Engine, preflight::LocalFiles};
 use anyhow::{Result, bail};
 use reroll_advantage::AdvantageService;
-use reroll_coordinator::{Replay, load_state};
+use reroll_coordinator::{Replay, edited_graders, load_state};
 use reroll_protocol::{RunFolder, Step};
 use std::ops::Range;
 
@@ -13,11 +14,17 @@ pub fn replay(
     regrade: bool,
     steps: Range<Step>,
 ) -> Result<()> {
-    let changes = parse_overrides(&load_state(&folder)?.state, steps.start, overrides)?;
+    let state = load_state(&folder)?.state;
+    let changes = parse_overrides(&state, steps.start, overrides)?;
+    edited_graders(&state.latest().inputs, &changes).into_iter().for_each(notice);
     let supposing = !changes.is_empty();
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
     let (reward, advantage) = (Box::new(Engine::reward()), Box::new(AdvantageService::default()));
-    let report = Replay { folder, steps, changes, regrade, reward, advantage, trainer }.run()?;
+
+    let on_changed_verdict = if supposing { print } else { |_: &str| Ok(()) };
+    let replay =
+        Replay { folder, steps, changes, regrade, on_changed_verdict, reward, advantage, trainer };
+    let report = replay.run(&LocalFiles::default())?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
         print(&format!("first difference: {difference}"))?;

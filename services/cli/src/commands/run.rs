@@ -11,6 +11,7 @@ use crate::{preflight::LocalFiles, system_envs, workers::Workers};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
+use reroll_config::Changes;
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
 use reroll_protocol::{Failure, RunFolder, Step};
@@ -19,7 +20,7 @@ use tokio::{runtime::Runtime, sync::mpsc};
 
 pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     let folder = RunFolder(path.to_owned());
-    let hosted = Hosted::new(&hosting.workers());
+    let (hosted, files) = (Hosted::new(&hosting.workers()), local_files(&hosting));
     if holds_run(&folder) {
         if !overrides.is_empty() {
             return Err(Failure::invalid(
@@ -42,7 +43,7 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
         loaded.notices.into_iter().for_each(notice);
         check_tracking_folders(&loaded.config)?;
         estimate::admit(&loaded.config, hosted)?;
-        launch(loaded.config, &LocalFiles, &notice)
+        launch(loaded.config, &files, &notice)
     })
 }
 
@@ -56,8 +57,13 @@ pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hostin
     let config = setup.config.with_changes(&changes)?;
     check_tracking_folders(&config)?;
     estimate::admit_found(&config, &setup.inputs, Hosted::new(&hosting.workers()))?;
-    let fork = Fork { parent, step, target: RunFolder(target.into()), changes };
-    host(hosting, || fork.open(&LocalFiles, &notice))
+    let (fork, files) =
+        (Fork { parent, step, target: RunFolder(target.into()), changes }, local_files(&hosting));
+    host(hosting, || fork.open(&files, &notice))
+}
+
+fn local_files(hosting: &Hosting) -> LocalFiles {
+    LocalFiles { grades: hosting.workers().contains(&WorkerKind::Reward) }
 }
 
 /// Everything that can be refused at once is checked before `open` creates or changes the run.
@@ -82,6 +88,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     export_metrics(hosting.metrics)?;
     let run = open()?;
     let folder = run.writer.folder().clone();
+    edited_graders(&run.state.latest().inputs, &Changes::new()).into_iter().for_each(notice);
     engine::compute_notice(run.state.config()).filter(|_| computes).into_iter().for_each(notice);
 
     let ending = runtime.block_on(async {

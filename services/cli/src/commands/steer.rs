@@ -1,11 +1,14 @@
 //! `set`, `pause`, `resume` and `stop`.
 
 use super::parse_overrides;
-use crate::preflight::LocalFiles;
 use crate::terminal::{notice, print, say};
+use crate::{graders, preflight::LocalFiles};
 use anyhow::{Result, bail};
-use reroll_coordinator::{Command, ask_coordinator, change_settings, load_state, send_command};
-use reroll_protocol::{ChangeSource, Failure, RunFolder};
+use reroll_config::graded_domain;
+use reroll_coordinator::{Command, ask_coordinator, change_settings, load_state};
+use reroll_coordinator::{send_command, store_graders};
+use reroll_journal::FileBlobs;
+use reroll_protocol::{ChangeSource, Failure, RunFolder, Setup};
 use std::{thread, time::Duration};
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -20,7 +23,19 @@ pub fn set(folder: &RunFolder, overrides: &[String]) -> Result<()> {
             Failure::invalid("none of these settings has an effect, so nothing is logged").into()
         );
     }
-    order(folder, &change_settings(&state, ChangeSource::Set, changes, &LocalFiles)?)
+    let command = change_settings(&state, ChangeSource::Set, changes, &LocalFiles::default())?;
+    if let Command::Set { inputs: Some(inputs), changes, .. } = &command {
+        let blobs = FileBlobs(folder.clone());
+        store_graders(inputs, &blobs, &blobs)?;
+        if changes.keys().any(|key| graded_domain(key).is_some()) {
+            let config = state.latest().config.with_changes(changes)?;
+            // Not a refusal, since the workers may be on machines that have what this one lacks.
+            if let Err(failure) = graders::try_out(&Setup { config, inputs: (**inputs).clone() }) {
+                notice(format!("the grader does not start on this machine: {failure}"));
+            }
+        }
+    }
+    order(folder, &command)
 }
 
 pub fn order(folder: &RunFolder, command: &Command) -> Result<()> {

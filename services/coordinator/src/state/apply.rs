@@ -48,7 +48,7 @@ impl State {
             Event::RunStarted { .. } => bail!("the run has started before"),
             Event::ConfigChanged { first_step, source, changes, inputs } => {
                 ensure!(
-                    *first_step >= self.next_step || *source == ChangeSource::Fork,
+                    *first_step >= self.first_step_for(changes) || *source == ChangeSource::Fork,
                     "its first step has begun"
                 );
                 self.schedule.change(*first_step, changes, inputs.as_deref())?;
@@ -168,10 +168,7 @@ impl State {
 
     fn resumed(&mut self) {
         (self.paused, self.stop, self.diverged_steps) = (None, None, 0);
-        for progress in self.rounds.values_mut().filter(|progress| progress.overmasked().is_some())
-        {
-            progress.reopen_failed_groups();
-        }
+        self.reopen_gradings();
     }
 
     /// Opening a round fixes its config, so none opens while the user may be changing settings.

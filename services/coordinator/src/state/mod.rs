@@ -4,6 +4,7 @@
 mod apply;
 mod load;
 mod pending;
+mod regrade;
 mod round;
 mod schedule;
 mod selection;

@@ -189,10 +189,8 @@ impl State {
         awaiting.find(|(index, _)| *index == shard).map(|(_, groups)| groups)
     }
 
-    pub(crate) fn score_task(&self, round: Round, group: u32) -> Option<Task> {
-        Some(Task::Score {
-            round,
-            group: self.rounds.get(&round)?.groups.get(&group)?.group.clone(),
-        })
+    /// Those that the query filter rejected too.
+    pub(crate) fn scored_groups(&self, round: Round) -> Vec<ScoredGroup> {
+        self.rounds.get(&round).map(Progress::scored_groups).unwrap_or_default()
     }
 }

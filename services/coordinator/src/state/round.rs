@@ -34,7 +34,7 @@ pub struct GroupProgress {
 }
 
 impl GroupProgress {
-    fn errors(&self) -> usize {
+    pub fn errors(&self) -> usize {
         self.verdicts.iter().flatten().filter(|verdict| verdict.score.is_none()).count()
     }
 }
@@ -80,7 +80,7 @@ impl Progress {
         let group = self.groups.get_mut(&index).context("that group was never generated")?;
         match group.verdicts {
             None => self.unscored -= 1,
-            // A fork's log holds the second grading without the pause that led to it.
+            // A fork's log may hold a second grading without the pause that led to it.
             Some(_) => ensure!(group.errors() > 0, "group {index} was scored before"),
         }
         group.verdicts = Some(verdicts.to_vec());
@@ -138,10 +138,9 @@ impl Progress {
         (errors * 100 > all * MASKED_PERCENT_MAX).then_some((errors, all))
     }
 
-    pub fn reopen_failed_groups(&mut self) {
-        for group in self.groups.values_mut().filter(|group| group.errors() > 0) {
-            group.verdicts = None;
-            self.unscored += 1;
+    pub fn reopen(&mut self, wanted: impl Fn(&GroupProgress) -> bool) {
+        for group in self.groups.values_mut().filter(|group| wanted(group)) {
+            self.unscored += usize::from(group.verdicts.take().is_some());
         }
     }
 

@@ -1,6 +1,166 @@
-use crate::{Grader, Grading};
+//! The user's own grader: a Python function, a command or an HTTP endpoint.
+
+mod child;
+mod contract;
+
+use crate::grader::retried;
+use crate::http::Endpoint;
+use crate::{Grader, Grading, Outcome};
+use child::{Child, Trouble};
+use reroll_config::RewardWorker;
 use reroll_protocol::Failure;
+use serde_json::Value;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use tempfile::TempDir;
+
+const PYTHON_HOST: &str = include_str!("host.py");
+/// A grader may load a model before it answers.
+const PYTHON_START_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
-    Err(grading.invalid("worker_cls", "not built yet"))
+    Ok(match grading.settings.worker_cls {
+        RewardWorker::Remote => Box::new(Server::open(grading)?),
+        _ => Box::new(Program::open(grading)?),
+    })
+}
+
+fn timeout(grading: &Grading<'_>) -> Duration {
+    Duration::from_secs_f64(grading.settings.request_timeout)
+}
+
+/// One outcome for each response, also when the call for all of them failed.
+fn spread(group: &Grading<'_>, outcomes: Result<Vec<Outcome>, String>) -> Vec<Outcome> {
+    outcomes.unwrap_or_else(|error| vec![Err(error); group.responses.len()])
+}
+
+struct Server(Endpoint);
+
+impl Server {
+    fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
+        let settings = grading.settings;
+        let url = settings.grader_url.as_ref();
+        let url = url.ok_or_else(|| grading.invalid("grader_url", "is required"))?;
+        let read_token = |name: &String| {
+            let unset = format!("this worker has no environment variable {name}");
+            env::var(name).map_err(|_| grading.invalid("grader_token_env", unset))
+        };
+        let token = settings.grader_token_env.as_ref().map(read_token).transpose()?;
+        Ok(Self(Endpoint::new(url, token, timeout(grading))))
+    }
+}
+
+impl Grader for Server {
+    fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
+        if group.settings.whole_group {
+            let read = |reply| contract::group_outcomes(group, reply);
+            let outcomes = self.0.post(group.job, &contract::group_request(group), read);
+            group.job.check_cancelled()?;
+            return Ok(spread(group, outcomes));
+        }
+        group.concurrently(|response| {
+            let request = contract::request(group, response);
+            self.0.post(group.job, &request, |reply| contract::outcome(group, reply))
+        })
+    }
+}
+
+/// A child process that stays between calls, and is replaced when it misbehaves.
+struct Program {
+    command: Command,
+    is_python: bool,
+    whole_group: bool,
+    child: Option<Child>,
+    /// Holds the logged `grader_file`.
+    _folder: TempDir,
+}
+
+impl Program {
+    fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
+        let settings = grading.settings;
+        let is_python = settings.worker_cls == RewardWorker::Python;
+        let folder = TempDir::new().map_err(unwritable)?;
+        let file = unpack_file(grading, &folder)?;
+
+        let mut words = Vec::from_iter(settings.grader_command.iter().map(PathBuf::from));
+        if is_python {
+            words.extend(words.is_empty().then(|| "python3".into()));
+            words.extend(["-B", "-c", PYTHON_HOST, &settings.grader_function].map(PathBuf::from));
+        }
+        words.extend(file);
+        let Some((program, arguments)) = words.split_first() else {
+            return Err(grading.invalid("grader_command", "is required"));
+        };
+        let mut command = Command::new(program);
+        command.args(arguments);
+
+        let whole_group = settings.whole_group;
+        let mut program = Self { command, is_python, whole_group, child: None, _folder: folder };
+        let started = program.start(grading);
+        grading.job.check_cancelled()?;
+        let key = if is_python { "grader_file" } else { "grader_command" };
+        program.child = Some(started.map_err(|trouble| grading.invalid(key, trouble))?);
+        Ok(program)
+    }
+
+    fn start(&mut self, grading: &Grading<'_>) -> Result<Child, Trouble> {
+        let mut child = Child::spawn(&mut self.command)?;
+        if self.is_python {
+            let hello = child.call(grading.job, Value::Null, PYTHON_START_TIMEOUT)?;
+            self.whole_group = contract::result(hello).map_err(Trouble::Broken)? == true;
+        }
+        Ok(child)
+    }
+
+    /// A call that ran out of time is not made again: it would only hold up the step.
+    fn ask<T>(
+        &mut self,
+        group: &Grading<'_>,
+        request: &Value,
+        read: impl Fn(Value) -> Result<T, String>,
+    ) -> Result<T, String> {
+        retried(|| match self.call(group, request) {
+            Ok(reply) => read(reply).map(Ok),
+            Err(Trouble::Broken(cause)) => Err(cause),
+            Err(trouble) => Ok(Err(trouble.to_string())),
+        })?
+    }
+
+    fn call(&mut self, group: &Grading<'_>, request: &Value) -> Result<Value, Trouble> {
+        let mut child = self.child.take().map_or_else(|| self.start(group), Ok)?;
+        let reply = child.call(group.job, request.clone(), timeout(group))?;
+        self.child = Some(child);
+        Ok(reply)
+    }
+}
+
+impl Grader for Program {
+    fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
+        let outcomes = if self.whole_group {
+            let read = |reply| contract::group_outcomes(group, reply);
+            spread(group, self.ask(group, &contract::group_request(group), read))
+        } else {
+            let requests = group.responses.iter().map(|one| contract::request(group, one));
+            let read = |reply| contract::outcome(group, reply);
+            requests.map(|request| self.ask(group, &request, read)).collect()
+        };
+        group.job.check_cancelled()?;
+        Ok(outcomes)
+    }
+}
+
+/// Writes out the logged content, so that it does not matter what the user's file holds by now.
+fn unpack_file(grading: &Grading<'_>, folder: &TempDir) -> Result<Option<PathBuf>, Failure> {
+    let Some(file) = grading.job.assignment.inputs().graders.get(grading.domain) else {
+        return Ok(None);
+    };
+    let path = folder.path().join(file.path.file_name().unwrap_or("grader".as_ref()));
+    fs::write(&path, grading.job.blobs.get(file.digest)?).map_err(unwritable)?;
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(unwritable)?;
+    Ok(Some(path))
+}
+
+fn unwritable(error: std::io::Error) -> Failure {
+    Failure::transient(format!("cannot write in {}: {error}", env::temp_dir().display()))
 }

@@ -49,22 +49,17 @@ fn validation_has_its_own_columns() {
 }
 
 #[test]
-fn rows_that_no_built_reward_grades_are_left_out_and_counted() {
-    let code = json!({"tag": "code", "ground_truth": ["assert f()"]});
-    let routed = with(row("2"), "domain", json!("sandbox"));
-    let mut fixture = Fixture::with_rows(&[code.clone(), row("1"), routed]);
+fn only_some_graders_need_a_ground_truth() {
+    let code = with(row("2"), "tag", json!("code"));
+    let golds = [json!({"N": 2}), Value::Null, json!(" x ")];
+    let mut rows = golds.map(|gold| with(code.clone(), "ground_truth", gold)).to_vec();
+    rows.push(row("1"));
+    let mut fixture = Fixture::with_rows(&rows);
     let (worker_cls, tag_included) = (RewardWorker::Code, vec!["code".to_owned()]);
     let rewards = &mut fixture.config.rewards;
     rewards["math"].tag_included = vec!["sum".to_owned()];
     rewards.insert("sandbox".to_owned(), Reward { worker_cls, tag_included, ..Reward::default() });
-    assert_eq!(fixture.each(|prompt| prompt.row_id), ["data.jsonl:2"]);
-    let notices = ["training", "validation"].map(|split| {
-        format!("left out 2 of 3 {split} rows: the reward of `sandbox` is not built yet")
-    });
-    assert_eq!(fixture.inspect().unwrap(), notices);
-
-    fixture.config.validation.data_args.file_name = vec![fixture.write("b.jsonl", lines(&[code]))];
-    fixture.assert_refused("no validation row is left: the reward of `sandbox` is not built yet");
+    assert_eq!(fixture.each(|prompt| prompt.ground_truth), [r#"{"N":2}"#, "", "x", "1"]);
 }
 
 #[test]

@@ -126,7 +126,10 @@ impl Fixture {
     }
 
     fn inspect(&self) -> Result<Vec<String>, Failure> {
-        inspect(&self.config, &self.inputs()?)
+        inspect(&self.config, &self.inputs()?, &|prompt| match &*prompt.ground_truth {
+            "unusable" => Err("column `ground_truth` cannot be graded".to_owned()),
+            gold => Ok(gold.ends_with('+').then_some("are odd")),
+        })
     }
 
     #[track_caller]

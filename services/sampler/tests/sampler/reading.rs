@@ -95,7 +95,7 @@ fn a_bad_row_is_refused_with_its_line_and_column() {
         ("messages", json!([{"role": "human", "content": "1"}]), ": message 1 needs a `role`"),
         ("messages", json!([{"role": "user"}]), ": message 1 needs a string"),
         ("messages", Value::Null, " is empty"),
-        ("ground_truth", json!(r"$\text{ }$"), " is empty"),
+        ("ground_truth", json!("unusable"), " cannot be graded"),
         ("ground_truth", json!(1e20), ": the number is too large"),
         ("ground_truth", json!(["1"]), " has to be a string or a number"),
         ("ground_truth", json!(" "), " is empty"),
@@ -107,15 +107,14 @@ fn a_bad_row_is_refused_with_its_line_and_column() {
 }
 
 #[test]
-fn ground_truths_that_are_not_math_are_kept_and_counted() {
-    let golds = [r"\sqrt{2}", r"G \cong H", "Yes", r"\frac{1}", "1 +", r"\int f"];
+fn rows_that_the_grader_remarks_on_are_kept_and_counted() {
+    let golds = [r"\sqrt{2}", "G +", "Yes", "2 +", "1 +", "f +"];
     let mut fixture =
         Fixture::with_rows(&golds.map(|gold| with(row("1"), "ground_truth", json!(gold))));
     assert_eq!(fixture.each(|prompt| prompt.ground_truth), golds);
     let path = &fixture.config.actor_train.data_args.file_name[0];
-    let notices = ["training", "validation"].map(|split| {
-        format!("4 of 6 {split} rows have a ground truth that cannot be parsed as math and is compared as text; first at {path}:2, {path}:4, {path}:5")
-    });
+    let notices = ["training", "validation"]
+        .map(|split| format!("4 of 6 {split} rows are odd; first at {path}:2, {path}:4, {path}:5"));
     assert_eq!(fixture.inspect().unwrap(), notices);
 }
 

@@ -22,6 +22,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
     let mut keys: Vec<_> = idle
         .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
         .collect();
+    keys.extend(super::rewards::idle_keys(config));
     if config.validation.data_args.file_name.is_empty() {
         let quotas = config.domain_quotas();
         let unused =

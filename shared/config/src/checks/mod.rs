@@ -2,6 +2,7 @@
 
 mod idle;
 mod judge;
+mod rewards;
 mod rules;
 mod unbuilt;
 

@@ -32,6 +32,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     rules.algorithm();
     rules.size();
     rules.broken.extend(super::judge::broken_judge_rules(config, tree, known));
+    rules.broken.extend(super::rewards::missing_keys(config, tree, known));
     rules.broken
 }
 

@@ -39,8 +39,24 @@ pub(crate) fn compose(
     overrides: &[String],
     outside: &Outside,
 ) -> Result<Composed, ConfigError> {
-    let defaults::Merged { mut root, anchored: mut sources, from_fragments } =
-        defaults::read(path)?;
+    finish(defaults::read(path)?, overrides, outside)
+}
+
+/// As [`compose`], from a tree in place of a file.
+pub(crate) fn compose_tree(
+    root: Node,
+    overrides: &[String],
+    outside: &Outside,
+) -> Result<Composed, ConfigError> {
+    finish(defaults::Merged { root, ..Default::default() }, overrides, outside)
+}
+
+fn finish(
+    merged: defaults::Merged,
+    overrides: &[String],
+    outside: &Outside,
+) -> Result<Composed, ConfigError> {
+    let defaults::Merged { mut root, anchored: mut sources, from_fragments } = merged;
     // An override may replace a key's only use, which does not make the key a mistake.
     interpolate::collect_sources(&root, &mut sources);
     let notices = Override::apply_all(&Override::parse_all(overrides)?, &mut root)?;

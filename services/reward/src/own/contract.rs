@@ -1,0 +1,120 @@
+//! The JSON that the user's grader reads and writes. `docs/own-reward.md` describes it.
+
+use crate::{Grading, Outcome};
+use reroll_protocol::{Reason, Response, Verdict};
+use serde_json::{Map, Value, json};
+
+/// Components are metrics, and each is stored with every verdict.
+const COMPONENTS_MAX: usize = 16;
+const COMPONENT_NAME_BYTES_MAX: usize = 32;
+const SCORE: &str = "score";
+
+pub fn request(group: &Grading<'_>, response: &Response) -> Value {
+    let mut request = about_row(group);
+    request["response"] = json!(response.text);
+    request["finish_reason"] = json!(response.finish);
+    request["token_count"] = json!(response.ids.len());
+    request
+}
+
+pub fn group_request(group: &Grading<'_>) -> Value {
+    let each = |part: fn(&Response) -> Value| group.responses.iter().map(part).collect();
+    let mut request = about_row(group);
+    request["responses"] = each(|response| json!(response.text));
+    request["finish_reasons"] = each(|response| json!(response.finish));
+    request["token_counts"] = each(|response| json!(response.ids.len()));
+    request
+}
+
+fn about_row(Grading { domain, settings, prompt, .. }: &Grading<'_>) -> Value {
+    json!({
+        "row": prompt.columns,
+        "row_id": prompt.row_id,
+        "domain": domain,
+        "prompt": prompt.text,
+        "ground_truth": prompt.ground_truth,
+        "config": settings.reward_manager_config,
+    })
+}
+
+pub fn result(mut reply: Value) -> Result<Value, String> {
+    if !reply["error"].is_null() {
+        return Err(reply["error"]
+            .as_str()
+            .map_or_else(|| reply["error"].to_string(), String::from));
+    }
+    let result = reply.get_mut("result").map(Value::take);
+    result.ok_or_else(|| format!("its reply has no `result`: {:.200}", reply.to_string()))
+}
+
+pub fn outcome(group: &Grading<'_>, reply: Value) -> Outcome {
+    verdict(group, result(reply)?)
+}
+
+pub fn group_outcomes(group: &Grading<'_>, reply: Value) -> Result<Vec<Outcome>, String> {
+    let wanted = group.responses.len();
+    match result(reply)? {
+        Value::Array(results) if results.len() == wanted => {
+            Ok(results.into_iter().map(|result| verdict(group, result)).collect())
+        }
+        other => Err(format!("it gave {:.200}, not a list of {wanted} results", other.to_string())),
+    }
+}
+
+fn verdict(group: &Grading<'_>, result: Value) -> Outcome {
+    let mut fields = match result {
+        Value::Object(fields) => fields,
+        score => Map::from_iter([(SCORE.to_owned(), score)]),
+    };
+    let reason =
+        fields.remove("reason").filter(|reason| !reason.is_null()).map(reason).transpose()?;
+    let weights = &group.settings.component_weights;
+    if let Some(name) = weights.keys().find(|name| !fields.contains_key(*name)) {
+        return Err(format!("its result lacks `{name}`, which component_weights names"));
+    }
+    if fields.is_empty() {
+        return Err("it gave no score".to_owned());
+    }
+
+    let (mut verdict, mut reward) = (Verdict::GRADER_ERROR, 0.0);
+    for (name, value) in fields {
+        let value = number(&name, &value)?;
+        reward += weights.get(&name).unwrap_or(&1.0) * value;
+        if name == SCORE {
+            verdict.score = Some(value);
+        } else {
+            verdict.components.insert(component_name(name)?, value);
+        }
+    }
+    if verdict.components.len() > COMPONENTS_MAX {
+        return Err(format!("it gave more than {COMPONENTS_MAX} components"));
+    }
+    let score = *verdict.score.get_or_insert(reward);
+    verdict.reason = reason.unwrap_or(if score >= 1.0 { Reason::Correct } else { Reason::Wrong });
+    Ok(verdict.with_reward(reward))
+}
+
+fn reason(name: Value) -> Result<Reason, String> {
+    let known = serde_json::from_value(name.clone()).ok();
+    known.filter(|reason| *reason != Reason::GraderError).ok_or_else(|| {
+        format!(
+            "its reason is {:.80}, not correct, wrong, no_answer or over_budget",
+            name.to_string()
+        )
+    })
+}
+
+fn number(name: &str, value: &Value) -> Result<f64, String> {
+    let number = value.as_f64().or(value.as_bool().map(f64::from));
+    number.ok_or_else(|| format!("its `{name:.80}` is {:.80}, not a number", value.to_string()))
+}
+
+fn component_name(name: String) -> Result<String, String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if is_plain && (1..=COMPONENT_NAME_BYTES_MAX).contains(&name.len()) {
+        return Ok(name);
+    }
+    Err(format!(
+        "`{name:.80}` cannot name a component: use up to {COMPONENT_NAME_BYTES_MAX} letters, digits, `_` and `-`"
+    ))
+}
