@@ -29,4 +29,5 @@ mod stored_run;
 mod survival;
 mod system_envs;
 mod tracking;
+mod view;
 mod wandb;

@@ -13,13 +13,13 @@ export const getCurves = (names) => get("curves", names.map((name) => ["name", n
 
 /**
  * Returns `load(key, request)`, which makes the request only if the key has changed or the last one
- * failed. An answer that a newer one has overtaken is dropped.
+ * failed. An answer that a newer one has overtaken is dropped, and so are all after `load.forget()`.
  */
 export function loader(show, fail) {
   let lastKey;
   let asked = 0;
   let shown = 0;
-  return async (key, request) => {
+  const load = async (key, request) => {
     if (lastKey === (lastKey = JSON.stringify(key))) return;
     const turn = ++asked;
     let answer;
@@ -37,4 +37,6 @@ export function loader(show, fail) {
       show(answer);
     }
   };
+  load.forget = () => ([lastKey, shown] = [undefined, ++asked]);
+  return load;
 }

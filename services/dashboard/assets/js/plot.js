@@ -6,6 +6,8 @@ import { count, number, setting, ticks } from "./format.js";
 const MARGIN = { top: 20, right: 12, bottom: 22 };
 const CHARACTER_PX = 6.3;
 const DRAG_PX_MIN = 6;
+// On smaller charts the marks' labels would only repeat those of the large ones.
+const LABELLED_PX_MIN = 420;
 const CHANGES_SHOWN_MAX = 6;
 
 const nearest = (steps, wanted) =>
@@ -24,7 +26,7 @@ function drawMarks(marks, { x, left, right, bottom }) {
     const label = [...new Set(notes.map((note) => note.kind))].sort().join(" + ");
     const [at, half] = [x(step), (label.length * CHARACTER_PX) / 2];
     const middle = Math.max(left + half, Math.min(at, right + MARGIN.right - half));
-    const fits = middle - half >= freeFrom;
+    const fits = right > LABELLED_PX_MIN && middle - half >= freeFrom;
     if (fits) freeFrom = middle + half + 4;
     return svg("g", { class: "mark" },
       svg("line", { x1: at, x2: at, y1: MARGIN.top - 5, y2: bottom }),
@@ -73,8 +75,8 @@ export function plot(label) {
       ticks(first, last, Math.max(2, width / 80), 1).filter((step) => step >= 0 && isShown(step))
         .map((step) => svg("text", { class: "step", x: x(step), y: height - 5 }, count(step))),
       drawMarks(marks, frame),
+      isShown(spec.selected) && svg("path", { class: "selected", d: `M${x(spec.selected)} ${MARGIN.top - 2}V${bottom + 1}l4 5h-8l4-5` }),
       spec.paint(frame),
-      isShown(spec.selected) && svg("path", { class: "selected", d: `M${x(spec.selected)} ${MARGIN.top - 2}V${bottom}l4 5h-8l4-5` }),
       cursor);
     drawCursor(pointed);
   }

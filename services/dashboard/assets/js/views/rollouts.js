@@ -66,7 +66,7 @@ export function rollouts(root) {
   const detail = h("div", { class: "card detail" });
   const list = groupList({
     href: (group) => link("rollouts", { ...params, step: group.step, group: group.index }),
-    loaded: () => root.isConnected && current().view === "rollouts" && showDetail(),
+    loaded: () => isCurrent() && showDetail(),
   });
   const parts = [bar.bar, h("section", { class: "card strip" }, stripTitle, strip.element), h("div", { class: "panes" }, list.element, detail)];
   const [detailChanged, isOtherGroup, followingChanged] = [changes(), changes(), changes()];
@@ -75,6 +75,8 @@ export function rollouts(root) {
   const lastStep = () => (place.split === "train" ? summary.run.latest_step : summary.run.validation_steps.at(-1));
   // A step's groups, verdicts and advantages change until it is trained.
   const versionOf = (step) => (step >= summary.run.standing.step ? summary.run.events : null);
+  // The URL changes a moment before this view hears of it.
+  const isCurrent = () => root.isConnected && current().view === "rollouts" && link("", current().params) === link("", params);
   const leavePrompt = () => link("rollouts", { split: params.split, step: place.step, group: place.index });
 
   function stepBeside(by) {
@@ -171,11 +173,11 @@ export function rollouts(root) {
     if (open) {
       const at = { split, step: open.step, index: open.index };
       // Once it is in the URL, the open group stays open whatever the run adds before it.
-      if (place.index == null && current().params.group == null && location.hash === link("rollouts", params)) adjust({ step: at.step, group: at.index });
+      if (place.index == null && isCurrent()) adjust({ step: at.step, group: at.index });
       loadDetail([at, filter, versionOf(at.step)], async () => ({ group: await get("group", at), at, filter }));
-    } else if (list.isComplete() && detailChanged(null)) {
-      loadDetail(null, async () => ({ at: {} }));
-      fill(detail, empty("No group is open"));
+    } else if (detailChanged(list.isComplete())) {
+      loadDetail.forget();
+      fill(detail, list.isComplete() && empty("No group is open"));
     }
   }
 
