@@ -133,6 +133,13 @@ make_gguf() {
   echo "$file"
 }
 
+# Debian's Chromium, and Playwright to drive it. That environment stays off PATH.
+install_browser() {
+  need chromium command -v chromium
+  (install_python browser 'playwright==1.*')
+  export REROLL_BROWSER_PYTHON=$cache/python-browser/bin/python
+}
+
 build_reroll() {
   install_build_tools
   (cd "$root" && cargo build --release --locked --target-dir target)
