@@ -1,1 +1,70 @@
 //! Runs untrusted programs in bubblewrap.
+//!
+//! A program sees the system's programs and libraries, an empty `/tmp`, and nothing else: no
+//! network, no other process, none of the caller's files or environment. The kernel bounds each
+//! process, and the caller, while it waits for output, bounds all of them together.
+
+mod launch;
+mod running;
+mod seccomp;
+mod usage;
+
+pub use running::{Ending, Limit, Output, Running};
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The system's interpreter. One in a home folder is out of the sandbox's sight.
+pub const PYTHON: &str = "/usr/bin/python3";
+
+/// What a program and all its children may use together.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub cpu_time: Duration,
+    /// Ends a program that sleeps. Keep it generous, so that load changes no result.
+    pub wall_time: Duration,
+    /// Files may take a quarter as much again.
+    pub memory_bytes: u64,
+    /// Threads count too.
+    pub processes: u64,
+    /// Of standard output and standard error.
+    pub output_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    bubblewrap: Option<PathBuf>,
+}
+
+impl Sandbox {
+    /// Runs a program to see that the sandbox works here. The error says why it does not.
+    pub fn new() -> Result<Self, String> {
+        let sandbox = Self { bubblewrap: Some(launch::find_bubblewrap()?) };
+        let limits = Limits {
+            cpu_time: Duration::from_secs(10),
+            wall_time: Duration::from_secs(60),
+            memory_bytes: 64 << 20,
+            processes: 4,
+            output_bytes: 1 << 16,
+        };
+        // It forks, because before Linux 5.14 the limit counts the user's processes outside too.
+        let trial = sandbox.start(&["/bin/sh", "-c", "(:) && :"], Vec::new(), limits);
+        let output = trial.map_err(|error| error.to_string())?.finish(|| false);
+        if output.ending == Ending::Exited(0) { Ok(sandbox) } else { Err(output.complaint()) }
+    }
+
+    /// Limits without isolation: the program can do whatever the user can, and so evade them.
+    pub fn unconfined() -> Self {
+        Self { bubblewrap: None }
+    }
+
+    /// `command` begins with an absolute path. The program dies with the calling thread.
+    pub fn start(&self, command: &[&str], input: Vec<u8>, limits: Limits) -> io::Result<Running> {
+        let launch = match &self.bubblewrap {
+            Some(bubblewrap) => launch::confined(bubblewrap, command, &limits)?,
+            None => launch::unconfined(command, &limits)?,
+        };
+        Running::start(launch, input, limits)
+    }
+}
