@@ -1,0 +1,68 @@
+//! The Python program that runs tests, what it is given and what it reports. The protocol is
+//! described in `harness/supervisor.py`.
+
+use super::extract::Solution;
+use super::output;
+use super::suite::{Suite, Test};
+use reroll_config::Reward;
+use reroll_protocol::Reason;
+use serde_json::{Value, json};
+
+pub const BOOT: &str = include_str!("harness/boot.py");
+pub const PRELUDE: &str = include_str!("harness/prelude.py");
+/// The first line, printed before any code of the response runs.
+pub const READY: &str = "ready";
+
+/// Their sources by name, as JSON that is also a Python literal.
+pub fn modules() -> String {
+    let modules = json!({
+        "candidate": include_str!("harness/candidate.py"),
+        "examiner": include_str!("harness/examiner.py"),
+        "link": include_str!("harness/link.py"),
+        "prelude": PRELUDE,
+        "pytest": include_str!("harness/pytest_subset.py"),
+        "supervisor": include_str!("harness/supervisor.py"),
+        "wire": include_str!("harness/wire.py"),
+    });
+    modules.to_string()
+}
+
+pub fn input(settings: &Reward, suite: &Suite, solution: &Solution<'_>, tests: &[Test]) -> String {
+    let solution = json!({
+        "code": solution.code,
+        "response": solution.text,
+        "prefix": suite.prefix,
+        "cpu_seconds": settings.code_timeout,
+        "output_bytes": settings.code_output_kib << 10,
+    });
+    let tests = tests.iter().map(|test| match test {
+        Test::Script { source, entry_point } => {
+            json!({ "script": source, "entry_point": entry_point })
+        }
+        Test::Call { function, arguments, expected } => {
+            json!({ "function": function, "arguments": arguments, "expected": expected })
+        }
+        Test::Program { stdin, .. } => json!({ "stdin": stdin }),
+    });
+    let record = |value: Value| {
+        let json = value.to_string();
+        format!("{:010}{json}", json.len())
+    };
+    [solution].into_iter().chain(tests).map(record).collect()
+}
+
+/// What the harness's line about one test means.
+pub fn read_report(line: &str, test: &Test, solution: &Solution<'_>) -> Result<Reason, String> {
+    Ok(match (line.split_once(' ').unwrap_or((line, "")), test) {
+        (("printed", printed), Test::Program { expected, .. }) => compare(printed, expected),
+        (("passed", ""), Test::Script { .. } | Test::Call { .. }) => Reason::Correct,
+        (("broken", cause), _) => return Err(format!("a test is not valid Python: {cause:.300}")),
+        (("unparsable", ""), _) if !solution.is_fenced => Reason::NoAnswer,
+        (("over_budget", ""), _) => Reason::OverBudget,
+        _ => Reason::Wrong,
+    })
+}
+
+pub fn compare(printed: &str, expected: &str) -> Reason {
+    if output::matches(printed, expected) { Reason::Correct } else { Reason::Wrong }
+}

@@ -1,0 +1,81 @@
+"""The process that runs a response's code. Nothing that it says is trusted."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import os
+import sys
+from types import CodeType, ModuleType
+from typing import Any
+
+import prelude
+from link import Link, Printed
+
+PRELUDE = {name: value for name, value in vars(prelude).items() if not name.startswith("__")}
+
+
+class CandidateLink(Link):
+    printed: Printed
+
+    def take_printed(self) -> str:
+        return self.printed.take()
+
+
+def new_module(name: str) -> dict[str, Any]:
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(PRELUDE)
+    return vars(module)
+
+
+def run(link: CandidateLink) -> None:
+    source, prefix, stdin, output_bytes = link.receive()
+    try:
+        code = compile(source, "solution.py", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        link.send(False)
+        return
+    link.send(True)
+    if stdin is not None:
+        os.dup2(link.outgoing.fileno(), 1)
+        run_program(code, stdin)
+        return
+    link.printed = sys.stdout = Printed(output_bytes)
+    names = new_module("solution")
+    exec(prefix, names)
+    exec(code, names)
+    link.printed.take()
+    own = [name for name in names if name in code.co_names or name not in PRELUDE]
+    link.send(link.export(lambda name: names[name]), own)
+    while True:
+        link.answer(*link.receive()[1:])
+
+
+def run_program(code: CodeType, stdin: str) -> None:
+    # A file and not a pipe, because programs ask for its size.
+    path = f".stdin-{os.getpid()}"
+    with open(path, "w+b") as file:
+        os.unlink(path)
+        file.write(stdin.encode())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+
+    def open_without_proc(file: Any, *arguments: Any, **keywords: Any) -> Any:
+        return builtins.open(os.dup(0) if file == "/dev/stdin" else file, *arguments, **keywords)
+
+    names = new_module("__main__")
+    names["open"] = open_without_proc
+    try:
+        exec(code, names)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    # What the interpreter does at its end.
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+    outputs = (sys.stdout, PRELUDE["stdout"])
+    names.clear()
+    for output in outputs:
+        if not getattr(output, "closed", False):
+            output.flush()
