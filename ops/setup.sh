@@ -90,6 +90,12 @@ install_wandb() {
   (install_python wandb 'wandb==0.32.*')
 }
 
+# What the code reward runs responses in.
+install_sandbox() {
+  need bubblewrap command -v bwrap
+  need python3 test -x /usr/bin/python3
+}
+
 # install_python NAME REQUIREMENT...: puts an environment with these packages first on PATH.
 install_python() {
   local venv=$cache/python-$1
