@@ -31,7 +31,9 @@ impl Answer {
         let as_list = text.contains(',').then(|| syntax::tokens(text, Commas::SeparateItems));
         let second =
             as_list.filter(|list| *list != tokens).and_then(|list| syntax::parse(&list).ok());
-        let readings = first.into_iter().chain(second).collect();
+        let from_sympy = with_sympy_constants(text, &tokens);
+        let third = from_sympy.and_then(|tokens| syntax::parse(&tokens).ok());
+        let readings = first.into_iter().chain(second).chain(third).collect();
         Self { text: normalised(&tokens), tokens, readings, is_over_budget }
     }
 
@@ -46,7 +48,11 @@ impl Answer {
     }
 
     pub fn compare(&self, other: &Self) -> Outcome {
-        if self.same_text(other) || self.same_choice(other) {
+        if self.same_text(other)
+            || self.same_choice(other)
+            || self.omits_base_of(other)
+            || other.omits_base_of(self)
+        {
             return Outcome::Equal;
         }
         let mut is_over_budget = self.is_over_budget || other.is_over_budget;
@@ -71,6 +77,11 @@ impl Answer {
                 || has_words && self.text.to_lowercase() == other.text.to_lowercase())
     }
 
+    /// `2B4` is `2B4_{16}`, whose letters are digits.
+    fn omits_base_of(&self, other: &Self) -> bool {
+        matches!(other.tokens.split_last(), Some((Base(_), digits)) if self.tokens == digits)
+    }
+
     /// `(C)` is also `c`, `C)` and `(C) 12`.
     fn same_choice(&self, other: &Self) -> bool {
         let (Some((a, a_rest)), Some((b, b_rest))) = (choice(&self.tokens), choice(&other.tokens))
@@ -83,6 +94,16 @@ impl Answer {
     }
 }
 
+/// SymPy prints `2*I` and `E/2`. `None` unless the text may be such a formula.
+fn with_sympy_constants(text: &str, tokens: &[Token]) -> Option<Vec<Token>> {
+    let lowered = |token: &Token| match token {
+        Letter(name) if name == "I" || name == "E" => Letter(name.to_lowercase()),
+        _ => token.clone(),
+    };
+    let may_be = text.contains(['I', 'E']) && text.contains(['*', '/']) && !text.contains('\\');
+    may_be.then(|| tokens.iter().map(lowered).collect())
+}
+
 /// The letter of a multiple-choice option, and the option's text if it follows.
 fn choice(tokens: &[Token]) -> Option<(&str, &[Token])> {
     let is_option = |letter: &str| matches!(letter.as_bytes(), [b'A'..=b'H']);
@@ -90,7 +111,9 @@ fn choice(tokens: &[Token]) -> Option<(&str, &[Token])> {
         [Mark('('), Letter(letter), Mark(')'), rest @ ..]
         | [Letter(letter), Mark(')' | '.' | ':'), rest @ ..] => (letter, rest),
         [Letter(letter)] => (letter, &[][..]),
-        [Word(word), Letter(letter) | Word(letter)] if word.eq_ignore_ascii_case("option") => {
+        [Word(word), Letter(letter) | Word(letter)]
+            if ["option", "choice"].contains(&word.to_lowercase().as_str()) =>
+        {
             (letter, &[][..])
         }
         _ => return None,

@@ -17,18 +17,35 @@ static FORMULAS: LazyLock<Regex> =
 /// After a formula, these show that it was not the whole answer.
 static MORE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9$\\]|^\W*or "));
 
+/// The last `\boxed` or `\fbox` of a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastBox<'a> {
+    Absent,
+    Unclosed,
+    Closed(&'a str),
+}
+
+impl<'a> LastBox<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let ends = BOX_COMMANDS.iter().filter_map(|name| Some(text.rfind(name)? + name.len()));
+        match ends.max() {
+            Some(end) => box_content(&text[end..]).map_or(Self::Unclosed, Self::Closed),
+            None => Self::Absent,
+        }
+    }
+}
+
 /// Compares the final answer in `text` with `gold`. `None` if `text` gives no answer.
 ///
 /// The answer is the last box. Without one, and unless `require_box` is set, it is the formula
 /// after "the answer is"; failing that the last number if `gold` is a number, or else what the
 /// text ends on. An answer that only repeats the arithmetic of `question` is `Different`.
 pub fn grade(question: &str, text: &str, gold: &str, require_box: bool) -> Option<Outcome> {
-    let last_box =
-        BOX_COMMANDS.iter().filter_map(|command| Some(text.rfind(command)? + command.len())).max();
+    let last_box = LastBox::of(text);
     let tail = &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..];
-    let written = if let Some(start) = last_box {
-        box_content(&text[start..])?
-    } else if require_box {
+    let written = if let LastBox::Closed(content) = last_box {
+        content
+    } else if require_box || last_box == LastBox::Unclosed {
         return None;
     } else if let Some(formula) = announced(tail).and_then(sole_formula) {
         formula

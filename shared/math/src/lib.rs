@@ -13,7 +13,7 @@ mod syntax;
 mod unit;
 
 pub use answer::Answer;
-pub use extract::grade;
+pub use extract::{LastBox, grade};
 pub use numeric::Number;
 
 /// How an answer compares with another.

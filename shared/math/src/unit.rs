@@ -53,6 +53,16 @@ const SPELLINGS: [&[&str]; 33] = [
     &["€", "euro"],
 ];
 
+/// Whole units, as `parse` spells them, that have a shorter name.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("mi / h", "mph"),
+    ("kph", "km / h"),
+    ("° celsius", "° c"),
+    ("celsius", "° c"),
+    ("° fahrenheit", "° f"),
+    ("fahrenheit", "° f"),
+];
+
 /// Words that hedge, or that make the value something other than the number before them.
 const NOT_UNITS: [&str; 37] = [
     "and",
@@ -135,7 +145,9 @@ pub(crate) fn parse(mut text: &str) -> Option<Option<String>> {
     {
         return Some(Some(format!("{length}^{}", power.1)));
     }
-    Some((!words.is_empty()).then(|| words.join(" ")))
+    let unit = words.join(" ");
+    let synonym = SYNONYMS.iter().find(|(written, _)| *written == unit);
+    Some((!words.is_empty()).then(|| synonym.map_or(unit, |found| found.1.to_owned())))
 }
 
 /// The unit at the start of running text, where only known units can be told from the next word.
@@ -183,7 +195,8 @@ fn leading_word(text: &str) -> Option<(String, &str)> {
     let canonical = |word: &str| {
         SPELLINGS.iter().find(|spellings| spellings.contains(&word)).map(|found| found[0])
     };
-    let keeps_its_s = written.len() <= 2 || NOT_UNITS.contains(&written.as_str());
+    let keeps_its_s =
+        written.len() <= 2 || written == "celsius" || NOT_UNITS.contains(&written.as_str());
     let singular = written.strip_suffix('s').filter(|_| !keeps_its_s).unwrap_or(&written);
     let word = canonical(&written).or_else(|| canonical(singular)).unwrap_or(singular);
     let power = parts.get(3).map(|power| format!("^{}", power.as_str())).unwrap_or_default();

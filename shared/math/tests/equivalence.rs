@@ -64,6 +64,8 @@ fn expressions() {
         2f(x+1) ~ f(1+x) + f{\left(x+1\right)}
         a_{n+1} ~ a_{1+n}
         e^{inx} ~ \cos nx + i\sin nx
+        e^{(\pi+x)n^2} ~ \cosh((\pi+x)n^2) + \sinh((\pi+x)n^2)
+        e^{\sin(2x\sqrt x)} ~ \cosh(\sin(2x\sqrt x)) + \sinh(\sin(2x\sqrt x))
         xyz ~ z y x
         2m ~ 2 m ~ m+m",
     );

@@ -3,7 +3,7 @@
 use super::float::{Float, PI};
 use crate::{Result, Stop};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Complex {
     pub(super) re: Float,
     pub(super) im: Float,

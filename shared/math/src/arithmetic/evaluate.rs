@@ -1,8 +1,10 @@
 //! Evaluates expressions at seeded points, and counts the work.
 
+use std::collections::HashMap;
+
 use num_bigint::BigInt;
 use num_rational::BigRational;
-use num_traits::{Signed, ToPrimitive};
+use num_traits::{Signed, ToPrimitive, Zero};
 
 use super::Value;
 use super::complex::Complex;
@@ -19,9 +21,11 @@ pub(super) const FUNCTION_STEPS: u64 = 150;
 
 /// The ranges that variables are drawn from, for real ones and for counts. Each gives two points
 /// that mirror each other, so any two variables occur in both orders, and a count in both parities.
-const RANGES: [((i64, i64), (i64, i64)); 3] =
-    [((0, 1), (2, 9)), ((1, 9), (3, 24)), ((-7, 7), (5, 40))];
+const RANGES: [((i64, i64), (i64, i64)); 4] =
+    [((0, 1), (2, 9)), ((1, 9), (3, 24)), ((-7, 7), (5, 40)), ((0, 1), (1, 2))];
 pub(crate) const POINTS: usize = 2 * RANGES.len();
+/// Those before the last range, whose small values only settle what the others leave in doubt.
+pub(crate) const USUAL_POINTS: usize = POINTS - 2;
 /// By custom these are whole numbers, as in `(-1)^n`.
 const COUNTS: [&str; 4] = ["k", "m", "n", "N"];
 
@@ -34,6 +38,8 @@ pub(crate) struct Evaluator {
     /// that sums of such may cancel more bits than there are to spare.
     pub(crate) is_doubtful: bool,
     bound: Vec<(String, Value)>,
+    /// By function and argument. Equal answers tend to share their costly parts.
+    known: HashMap<(&'static str, Complex), Complex>,
 }
 
 impl Evaluator {
@@ -148,6 +154,17 @@ impl Evaluator {
     }
 
     pub(crate) fn mul(&mut self, a: &Value, b: &Value) -> Result<Value> {
+        // A division without remainder, as in `2018!/2018`, needs no reduction.
+        if let (Value::Exact(whole), Value::Exact(fraction)) = (a, b)
+            && whole.is_integer()
+            && !fraction.is_integer()
+        {
+            self.spend(1 + bits(whole) * (64 + bits(fraction)) / (1 << 17))?;
+            if (whole.numer() % fraction.denom()).is_zero() {
+                let quotient = Value::from(whole.numer() / fraction.denom());
+                return self.mul(&quotient, &fraction.numer().clone().into());
+            }
+        }
         self.afford(a, b)?;
         within_limits(a.times(b))
     }
@@ -164,16 +181,32 @@ impl Evaluator {
     }
 
     pub(super) fn exp(&mut self, value: &Value) -> Result<Value> {
-        self.spend(FUNCTION_STEPS)?;
         let exponent = value.rounded();
         self.is_doubtful |= exponent.re.magnitude() > 5;
-        within_limits(Value::Rounded(exponent.exp()?))
+        within_limits(self.once("exp", exponent, FUNCTION_STEPS, Complex::exp)?)
     }
 
     pub(super) fn ln(&mut self, value: &Value) -> Result<Value> {
-        self.spend(2 * FUNCTION_STEPS)?;
         self.is_doubtful |= is_negative(value);
-        Ok(Value::Rounded(value.rounded().ln()?))
+        self.once("ln", value.rounded(), 2 * FUNCTION_STEPS, Complex::ln)
+    }
+
+    /// Pays `steps` only the first time that a function meets an argument.
+    fn once(
+        &mut self,
+        name: &'static str,
+        argument: Complex,
+        steps: u64,
+        function: fn(&Complex) -> Result<Complex>,
+    ) -> Result<Value> {
+        let key = (name, argument);
+        if let Some(known) = self.known.get(&key).cloned() {
+            return self.spend(4).map(|()| Value::Rounded(known));
+        }
+        self.spend(steps)?;
+        let result = function(&key.1)?;
+        self.known.insert(key, result.clone());
+        Ok(Value::Rounded(result))
     }
 
     pub(super) fn power(&mut self, base: &Value, exponent: &Value) -> Result<Value> {

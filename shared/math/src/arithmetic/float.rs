@@ -20,7 +20,7 @@ static LN_2: LazyLock<Float> =
     LazyLock::new(|| odd_series(&(&Float::from(1) / &Float::from(3)), 1).doubled(1));
 
 /// `mantissa * 2^exponent`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Float {
     mantissa: BigInt,
     exponent: i64,

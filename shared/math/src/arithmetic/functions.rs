@@ -22,8 +22,15 @@ impl Evaluator {
                 self.div(&x, &base)
             }
             ("sin" | "cos" | "tan" | "cot" | "sec" | "csc", [x]) => self.circular(name, x, true),
-            ("sinh" | "cosh" | "tanh" | "coth", [x]) => self.circular(&name[..3], x, false),
+            ("sinh" | "cosh" | "tanh" | "coth" | "sech" | "csch", [x]) => {
+                self.circular(&name[..3], x, false)
+            }
             ("arctan" | "arcsin" | "arccos", [x]) => self.inverse_circular(name, x),
+            ("arccot", [x]) => self.inverse_circular("arctan", &x.reciprocal()?),
+            ("arcsec", [x]) => self.inverse_circular("arccos", &x.reciprocal()?),
+            ("arccsc", [x]) => self.inverse_circular("arcsin", &x.reciprocal()?),
+            ("arcsinh" | "arccosh" | "arctanh", [x]) => self.inverse_hyperbolic(name, x),
+            ("cis", [x]) => self.exp(&x.times(&Value::i())),
             ("!" | "factorial", [x]) => self.factorial(x),
             ("!!", [x]) => self.double_factorial(x),
             ("Γ", [x]) => self.sub(x, &1.into()).and_then(|x| self.factorial(&x)),
@@ -68,6 +75,20 @@ impl Evaluator {
         let arcsin = (&x / &(&one + &cos_squared.sqrt())).atan().doubled(1);
         let right_angle = Value::pi().real()?.doubled(-1);
         Ok(if name == "arcsin" { arcsin } else { &right_angle - &arcsin }.into())
+    }
+
+    fn inverse_hyperbolic(&mut self, name: &str, x: &Value) -> Result<Value> {
+        let (one, half) = (Value::from(1), Value::ratio(1, 2));
+        if name == "arctanh" {
+            let (top, bottom) = (self.add(&one, x)?, self.sub(&one, x)?);
+            let ratio = self.div(&top, &bottom)?;
+            return Ok(self.ln(&ratio)?.times(&half));
+        }
+        let square = self.mul(x, x)?;
+        let radicand = self.add(&square, &if name == "arcsinh" { one } else { one.negated() })?;
+        let root = self.power(&radicand, &half)?;
+        let sum = self.add(x, &root)?;
+        self.ln(&sum)
     }
 
     /// `x (x - step) (x - 2 step) …`, with `count` factors.

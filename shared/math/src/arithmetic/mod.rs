@@ -6,5 +6,5 @@ mod float;
 mod functions;
 mod value;
 
-pub(crate) use evaluate::{Evaluator, POINTS};
+pub(crate) use evaluate::{Evaluator, POINTS, USUAL_POINTS};
 pub(crate) use value::Value;

@@ -3,14 +3,14 @@
 mod region;
 mod relation;
 
-use crate::arithmetic::{Evaluator, POINTS};
+use crate::arithmetic::{Evaluator, POINTS, USUAL_POINTS};
 use crate::syntax::Expr;
 use crate::unit::PERCENT;
 use crate::{Result, Stop};
 
 pub(crate) use relation::assignment;
 
-/// A factor before a larger matrix is not multiplied in.
+/// A factor before a larger matrix or tuple is not multiplied in.
 const MAX_SCALED_ENTRIES: usize = 36;
 
 impl Evaluator {
@@ -48,6 +48,8 @@ impl Evaluator {
             (SetOperation(a, '∪', b), SetOperation(c, '∪', d)) => {
                 Ok(self.same(a, c)? && self.same(b, d)? || self.same(a, d)? && self.same(b, c)?)
             }
+            _ if let Some(a) = scaled_tuple(a) => self.same(&a, b),
+            _ if let Some(b) = scaled_tuple(b) => self.same(a, &b),
             _ => match (matrix(a), matrix(b), a, b) {
                 (Some((a_width, a)), Some((b_width, b)), ..) => {
                     Ok(a_width == b_width && self.same_in_order(&a, &b)?)
@@ -146,7 +148,12 @@ impl Evaluator {
             expr.contains(|part| matches!(part, Expr::Call(name, _) if name == "abs"))
         };
         let (mut passed, mut passed_surely, mut failed) = (false, false, false);
+        let mut overflowed = false;
         for point in 0..if varies(a) || varies(b) { POINTS } else { 1 } {
+            let is_in_doubt = passed && failed && !passed_surely;
+            if point == USUAL_POINTS && !is_in_doubt {
+                break;
+            }
             (self.point, self.is_doubtful) = (point, false);
             match test(self) {
                 Ok(true) => {
@@ -156,11 +163,26 @@ impl Evaluator {
                 Ok(false) if self.is_doubtful && has_abs(a) == has_abs(b) => failed = true,
                 Ok(false) => return Ok(false),
                 Err(Stop::Undefined) => {}
-                Err(Stop::OverBudget) => return Err(Stop::OverBudget),
+                // With steps left, it was a value that grew too large at this point.
+                Err(Stop::OverBudget) => overflowed = self.spend(0).map(|()| true)?,
             }
+        }
+        if overflowed && !passed_surely {
+            return Err(Stop::OverBudget);
         }
         Ok(passed_surely || passed && !failed)
     }
+}
+
+/// `2(1, 3)` as `(2, 6)`.
+fn scaled_tuple(expr: &Expr) -> Option<Expr> {
+    let Expr::Product(factors) = expr else { return None };
+    let (tuples, scale): (Vec<_>, Vec<_>) =
+        factors.iter().partition(|factor| matches!(factor, Expr::Ordered(..)));
+    let [Expr::Ordered(open @ ('(' | '⟨'), items, close)] = tuples[..] else { return None };
+    let scaled = |item| Expr::Product(scale.iter().copied().chain([item]).cloned().collect());
+    (items.len() <= MAX_SCALED_ENTRIES)
+        .then(|| Expr::Ordered(*open, items.iter().map(scaled).collect(), *close))
 }
 
 /// The width and the entries of a matrix, with any factors beside it multiplied in.

@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::spelling::respelled;
 use super::vocabulary::{
-    self, ALIASES, DECORATIONS, FUNCTIONS, LAYOUT, MATRICES, MATRIX_CLOSE, MATRIX_OPEN,
-    OTHER_FONTS, SET_CLOSE, SET_OPEN, UPRIGHT_FONTS, is_in, is_word,
+    self, DECORATIONS, FUNCTIONS, LAYOUT, MATRICES, MATRIX_CLOSE, MATRIX_OPEN, OTHER_FONTS,
+    SET_CLOSE, SET_OPEN, UPRIGHT_FONTS, is_in, is_word,
 };
 use crate::{pattern, unit};
 
@@ -60,22 +61,29 @@ struct Lexer<'a> {
 }
 
 pub(crate) fn tokens(text: &str, commas: Commas) -> Vec<Token> {
-    let mut text = text.trim().to_owned();
-    if let Some(bold) = text.strip_prefix("**").and_then(|text| text.strip_suffix("**")) {
-        text = bold.to_owned();
-    }
-    for (alias, latex) in ALIASES.into_iter().chain([("**", "^")]) {
-        if text.contains(alias) {
-            text = text.replace(alias, latex);
-        }
-    }
+    let text = respelled(text);
     let mut lexer =
         Lexer { rest: &text, commas, tokens: Vec::new(), braces: Vec::new(), open_brackets: 0 };
     while let Some(next) = lexer.rest.chars().next() {
         lexer.read(next);
     }
     lexer.tokens.pop_if(|last| *last == Token::Mark('.'));
-    lexer.tokens
+    // Words may have an article and an exclamation mark.
+    match &lexer.tokens[..] {
+        [words @ .., Token::Mark('!')] if are_words(words) => words.to_vec(),
+        [Token::Letter(article) | Token::Word(article), words @ ..]
+            if is_in("a an the An The", article)
+                && are_words(words)
+                && text.starts_with(r"\text{") =>
+        {
+            words.to_vec()
+        }
+        _ => lexer.tokens,
+    }
+}
+
+fn are_words(tokens: &[Token]) -> bool {
+    !tokens.is_empty() && tokens.iter().all(|token| matches!(token, Token::Word(_)))
 }
 
 impl<'a> Lexer<'a> {
@@ -227,6 +235,13 @@ impl<'a> Lexer<'a> {
                 Token::Mark('∪')
             }
             "e" | "i" => Token::Letter(letters.to_owned()),
+            _ if is_upright
+                && follows_amount
+                && !matches!(self.tokens.last(), Some(Token::Word(_)))
+                && let Some(unit) = vocabulary::unit_of_symbol(letters) =>
+            {
+                Token::Word(unit.to_owned())
+            }
             _ if letters.len() == 1 && is_upright && follows_amount => {
                 Token::Word(letters.to_owned())
             }
@@ -236,7 +251,9 @@ impl<'a> Lexer<'a> {
                 Token::Command(letters.to_owned())
             }
             "Abs" => Token::Command("abs".to_owned()),
-            "asin" | "acos" | "atan" => Token::Command(format!("arc{}", &letters[1..])),
+            "asin" | "acos" | "atan" | "acot" | "asinh" | "acosh" | "atanh" => {
+                Token::Command(format!("arc{}", &letters[1..]))
+            }
             _ if let Some(letter) = vocabulary::letter(letters).filter(|letter| *letter != "T") => {
                 Token::Letter(letter.to_owned())
             }
@@ -264,8 +281,9 @@ impl<'a> Lexer<'a> {
         if let Some(mark) = vocabulary::mark_of_command(name) {
             return self.mark(mark);
         }
+        let name = if name == "overline" { "bar" } else { name };
         let token = match name {
-            "dfrac" | "tfrac" | "cfrac" => Token::Command("frac".to_owned()),
+            "dfrac" | "tfrac" | "cfrac" | "nicefrac" | "sfrac" => Token::Command("frac".to_owned()),
             "dbinom" | "tbinom" => Token::Command("binom".to_owned()),
             "begin" | "end" => self.environment(name),
             "mathbb" => match self.take_argument(&ARGUMENT) {
@@ -297,12 +315,8 @@ impl<'a> Lexer<'a> {
 
     fn environment(&mut self, end: &str) -> Token {
         let name = self.take_argument(&ARGUMENT).unwrap_or_default();
-        if !is_in(MATRICES, name) {
+        if !is_in(MATRICES, name) && (end, name) != ("end", "cases") {
             return Token::Command(format!("{end} {name}"));
-        }
-        if (end, name) == ("begin", "array") {
-            // The alignment of the columns.
-            self.take_argument(&ARGUMENT);
         }
         Token::Mark(if end == "begin" { MATRIX_OPEN } else { MATRIX_CLOSE })
     }

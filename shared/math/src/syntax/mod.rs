@@ -2,6 +2,7 @@
 
 mod lexer;
 mod scalar;
+mod spelling;
 mod structure;
 mod tree;
 mod vocabulary;

@@ -100,7 +100,11 @@ impl Parser<'_> {
         let extended = if self.eat('!') {
             Expr::Call(if self.eat('!') { "!!" } else { "!" }.to_owned(), vec![base])
         } else if self.eat('^') {
-            base.power(self.nested(Self::exponent)?)
+            match (base, self.nested(Self::exponent)?) {
+                // A tuple already equals both its row and its column.
+                (vector @ Expr::Ordered('(', ..), Expr::Symbol(name)) if name == "T" => vector,
+                (base, exponent) => base.power(exponent),
+            }
         } else {
             return Ok(base);
         };
@@ -161,6 +165,9 @@ impl Parser<'_> {
                 let (items, close) = self.items(")]⟩")?;
                 let is_pair = matches!((open, close), ('(', ')') | ('[', ']'));
                 let ordered = |items| Expr::Ordered(*open, items, close);
+                if let Some(rows) = rows_of(&items).filter(|_| (*open, close) == ('[', ']')) {
+                    return Ok(Expr::Matrix(rows));
+                }
                 Ok(if is_pair { single_or(items, ordered) } else { ordered(items) })
             }
             Mark('|') => self.enclosed("abs", '|'),
@@ -175,13 +182,18 @@ impl Parser<'_> {
         }
     }
 
-    /// After its opening brace. With commas it is a set, as ASCII writes one; `⫶` is `\choose`.
+    /// After its opening brace. With commas it is a set, as ASCII writes one. `⫶` is `\choose`
+    /// and `⁄` is `\over`.
     fn group(&mut self) -> Result<Expr> {
-        let (items, close) = self.items("}⫶")?;
+        let (items, close) = self.items("}⫶⁄")?;
         if close == '}' {
             return Ok(single_or(items, |items| Expr::Unordered { items, joined_by_or: false }));
         }
         let (bottom, _) = self.items("}")?;
+        if close == '⁄' {
+            let ([top], [bottom]) = (&items[..], &bottom[..]) else { return Err(Stop::Undefined) };
+            return Ok(Expr::Product(vec![top.clone(), bottom.clone().reciprocal()]));
+        }
         Ok(Expr::Call("binom".to_owned(), [items, bottom].concat()))
     }
 
@@ -193,6 +205,12 @@ impl Parser<'_> {
     }
 
     fn symbol(&mut self, mut name: String) -> Result<Expr> {
+        if let [Mark('^'), Number(_), Mark('('), ..]
+        | [Mark('^'), Mark('{'), Number(_), Mark('}'), Mark('('), ..] = self.rest
+            && name == "Γ"
+        {
+            return self.function(&name);
+        }
         if self.eat('_') {
             let index = match self.rest {
                 [Word(word), rest @ ..] => {
@@ -243,6 +261,7 @@ impl Parser<'_> {
                 };
                 Ok(self.argument()?.power(degree.reciprocal()))
             }
+            "begin cases" => self.system(),
             "sum" | "prod" => self.series(name == "prod"),
             _ if is_in(FUNCTIONS, name) => self.function(name),
             _ => Err(Stop::Undefined),
@@ -297,6 +316,16 @@ impl Parser<'_> {
         let (last, term) = (self.argument()?, self.product()?);
         Ok(Expr::Series(Box::new(Series { is_product, index: index.clone(), first, last, term })))
     }
+}
+
+/// The rows of `[[1, 2], [3, 4]]`, as programs write a matrix.
+fn rows_of(items: &[Expr]) -> Option<Vec<Vec<Expr>>> {
+    let [Expr::Ordered('[', first, ']'), _, ..] = items else { return None };
+    let row = |item: &Expr| match item {
+        Expr::Ordered('[', row, ']') if row.len() == first.len() => Some(row.clone()),
+        _ => None,
+    };
+    items.iter().map(row).collect()
 }
 
 fn literal(written: &str) -> Result<Expr> {

@@ -224,6 +224,19 @@ impl<'a> Parser<'a> {
         self.expect(SET_CLOSE).map(|()| set)
     }
 
+    /// Equations on the lines of a `cases`, after its `\begin`.
+    pub(super) fn system(&mut self) -> Result<Expr> {
+        let mut items = Vec::new();
+        loop {
+            items.push(self.relation()?);
+            self.eat_any(",;");
+            self.eat(ROW_END);
+            if self.eat(MATRIX_CLOSE) {
+                return Ok(Expr::Unordered { items, joined_by_or: false });
+            }
+        }
+    }
+
     /// After its `\begin`.
     pub(super) fn matrix(&mut self) -> Result<Expr> {
         let mut rows: Vec<Vec<Expr>> = Vec::new();

@@ -7,7 +7,8 @@ pub(super) const ROW_END: char = '⏎';
 pub(super) const MATRIX_OPEN: char = '⟦';
 pub(super) const MATRIX_CLOSE: char = '⟧';
 
-pub(super) const FUNCTIONS: &str = "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan \
+pub(super) const FUNCTIONS: &str = "sin cos tan cot sec csc sinh cosh tanh coth sech csch \
+    arcsin arccos arctan arccot arcsec arccsc arcsinh arccosh arctanh cis \
     ln log lg exp sqrt cbrt abs floor ceil min max gcd lcm det dim factorial";
 pub(super) const UPRIGHT_FONTS: &str = "text textrm textnormal textup mbox mathrm operatorname";
 pub(super) const OTHER_FONTS: &str =
@@ -64,6 +65,8 @@ pub(super) fn mark_of_command(name: &str) -> Option<char> {
         "prime" => '\'',
         "colon" => ':',
         "choose" => '⫶',
+        "over" => '⁄',
+        "|" | "Vert" | "lVert" | "rVert" => '‖',
         "{" | "lbrace" => SET_OPEN,
         "}" | "rbrace" => SET_CLOSE,
         "\\" => ROW_END,
@@ -73,36 +76,23 @@ pub(super) fn mark_of_command(name: &str) -> Option<char> {
     })
 }
 
-/// Other spellings, and the LaTeX that is read in their place.
-pub(super) const ALIASES: [(&str, &str); 27] = [
-    ("<=", "≤"),
-    (">=", "≥"),
-    (" !=", "≠"),
-    ("+/-", "±"),
-    ("−", "-"),
-    ("–", "-"),
-    ("×", "*"),
-    ("·", "*"),
-    ("⋅", "*"),
-    ("÷", "/"),
-    ("，", ", "),
-    ("。", "."),
-    ("²", "^2"),
-    ("³", "^3"),
-    ("√", r"\sqrt "),
-    ("½", r"\frac12"),
-    ("¼", r"\frac14"),
-    ("¾", r"\frac34"),
-    ("⅓", r"\frac13"),
-    ("⅔", r"\frac23"),
-    ("ℝ", r"\mathbb R"),
-    ("ℤ", r"\mathbb Z"),
-    ("ℕ", r"\mathbb N"),
-    ("ℚ", r"\mathbb Q"),
-    ("ℂ", r"\mathbb C"),
-    (r"\left.", " "),
-    (r"\right.", " "),
-];
+/// The name of a unit whose symbol would be a variable outside `\text`.
+pub(super) fn unit_of_symbol(symbol: &str) -> Option<&'static str> {
+    Some(match symbol {
+        "N" => "newton",
+        "kN" => "kilonewton",
+        "J" => "joule",
+        "kJ" => "kilojoule",
+        "eV" => "electronvolt",
+        "W" => "watt",
+        "V" => "volt",
+        "K" => "kelvin",
+        "Pa" => "pascal",
+        "kPa" => "kilopascal",
+        "mol" => "mole",
+        _ => return None,
+    })
+}
 
 /// Whether letters outside `\text` spell a word. If not, they are variables to be multiplied.
 pub(super) fn is_word(letters: &str) -> bool {
