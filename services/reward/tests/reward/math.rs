@@ -1,11 +1,10 @@
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use crate::{Bench, prompt, response};
 use reroll_config::Reward;
 use reroll_math::Answer;
 use reroll_protocol::Reason::{Correct, NoAnswer, OverBudget, Wrong};
-use reroll_protocol::{Finish, Prompt, Reason, Response};
+use reroll_protocol::{Finish, Prompt, Reason, Response, Verdict};
 use serde_json::Value;
 
 fn grade(settings: &Reward, prompt: &Prompt, response: &Response) -> Option<Reason> {
@@ -120,8 +119,77 @@ fn a_stated_answer_needs_no_box() {
     }
 }
 
+#[test]
+fn think_tags_can_be_held_to_one_pair_at_the_start() {
+    let strict = Reward { strict_think_tags: true, ..Reward::default() };
+    let table = [
+        ("", "12", Correct),
+        ("", "\n <think>a</think>12", Correct),
+        ("", "Well. <think>a</think>12", NoAnswer),
+        ("", "<think>a<think>b</think>12", NoAnswer),
+        ("", "<think>a</think>b</think>12", NoAnswer),
+        ("<think>\n", "a</think>12", Correct),
+        ("<think>\n", "<think>a</think>12", NoAnswer),
+    ];
+    for (template, text, expected) in table {
+        let prompt = Prompt { text: template.to_owned(), ..prompt("12") };
+        assert_eq!(grade(&strict, &prompt, &response(text)), Some(expected), "{text}");
+        assert_eq!(grade(&Reward::default(), &prompt, &response(text)), Some(Correct), "{text}");
+    }
+}
+
+#[test]
+fn penalties_change_the_reward_but_not_the_score() {
+    // 119 characters without a space, 4 distinct trigrams of 5, and 140 characters in all.
+    let text = format!(r"{} a b A B a \boxed{{12}}", "é".repeat(119));
+    let unweighted = Bench::new(Reward::default()).one(&prompt("12"), &text);
+    assert_eq!(unweighted, Ok(Verdict::binary(Correct)));
+
+    let settings = Reward {
+        repetition_penalty_weight: Some(0.1),
+        format_penalty_weight: 0.5,
+        long_block_penalty_weight: 0.25,
+        length_penalty_weight: 2.0,
+        ..Reward::default()
+    };
+    let verdict = Bench::new(settings).one(&prompt("12"), &text).unwrap();
+    assert_eq!(verdict.score, Some(1.0));
+    let expected = 1.0 - 0.1 * 0.2 - 0.5 - 0.25 - 2.0 * 140.0 / 20_000.0;
+    assert!((verdict.reward().unwrap() - expected).abs() < 1e-12, "{verdict:?}");
+    assert_eq!(
+        Vec::from_iter(verdict.components.keys()),
+        ["format_penalty", "length_penalty", "long_block_penalty", "repetition_penalty"]
+    );
+}
+
+#[test]
+fn the_format_is_matched_from_the_start() {
+    let table = [
+        (None, "", "<think>a\nb</think>\n<answer>12</answer><|im_end|>", 0.0),
+        (None, "<think>\n", "a</think><answer>12</answer>", 0.0),
+        (None, "", "So\n<think>a</think><answer>12</answer>", -1.0),
+        (None, "", "<think>a</think>12", -1.0),
+        (Some("Plan|Step"), "", "Step 1", 0.0),
+        (Some("Plan|Step"), "", "A Step", -1.0),
+    ];
+    for (pattern, template, text, expected) in table {
+        let format_pattern = pattern.map(String::from);
+        let settings = Reward { format_pattern, format_penalty_weight: 1.0, ..Reward::default() };
+        let prompt = Prompt { text: template.to_owned(), ..prompt("12") };
+        let verdict = Bench::new(settings).one(&prompt, text).unwrap();
+        assert_eq!(verdict.components["format_penalty"], expected, "{text}");
+    }
+}
+
+#[test]
+fn an_invalid_format_pattern_is_refused_before_any_response() {
+    let settings = Reward { format_pattern: Some("(?<=a)b".to_owned()), ..Reward::default() };
+    let failure = Bench::new(settings).grade(&prompt("12"), &[]).unwrap_err();
+    assert!(format!("{failure:?}").contains("rewards.test.format_pattern"), "{failure:?}");
+}
+
 /// The rows of a file in the `shared` folder beside the repository.
-fn corpus(name: &str) -> Option<Vec<Value>> {
+pub fn corpus(name: &str) -> Option<Vec<Value>> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(name);
     let Ok(text) = std::fs::read_to_string(&path) else {
         eprintln!("skipped: {} is absent", path.display());
@@ -133,19 +201,15 @@ fn corpus(name: &str) -> Option<Vec<Value>> {
 #[test]
 fn corpus_pairs_get_their_labels() {
     let Some(pairs) = corpus("reference/math/pairs.jsonl") else { return };
-    let start = Instant::now();
+    let mut bench = Bench::new(Reward::default());
     let is_wrong = |pair: &&Value| {
-        let reason = reason(pair["gold"].as_str().unwrap(), pair["response"].as_str().unwrap());
-        pair["expected"] != (reason == Some(Correct))
+        let gold = prompt(pair["gold"].as_str().unwrap());
+        let verdict = bench.one(&gold, pair["response"].as_str().unwrap()).unwrap();
+        pair["expected"] != (verdict.reason == Correct)
     };
     let errors: Vec<&Value> = pairs.iter().filter(is_wrong).collect();
     let false_accepts = errors.iter().filter(|pair| pair["expected"] == false).count();
-    println!(
-        "{} pairs in {:.0?}: {} errors, of which {false_accepts} false accepts",
-        pairs.len(),
-        start.elapsed(),
-        errors.len()
-    );
+    println!("{} pairs: {} errors, {false_accepts} false accepts", pairs.len(), errors.len());
     errors.iter().for_each(|pair| println!("{pair}"));
     assert!(errors.len() * 100 <= pairs.len() && false_accepts <= 5);
 }
@@ -154,13 +218,13 @@ fn corpus_pairs_get_their_labels() {
 fn corpus_golds_equal_themselves_and_nearly_all_parse() {
     for name in ["math_benchmarks", "math_benchmarks_0710", "math_deepmath_deal_1500"] {
         let Some(rows) = corpus(&format!("data/roll/{name}.jsonl")) else { return };
-        let mut unparsed = Vec::new();
+        let (mut bench, mut unparsed) = (Bench::new(Reward::default()), Vec::new());
         for row in &rows {
             let gold = row["ground_truth"].as_str().unwrap();
             let prompt =
                 Prompt { text: row["prompt"].as_str().unwrap().to_owned(), ..prompt(gold) };
-            let boxed = response(&format!(r"\boxed{{{gold}}}"));
-            assert_eq!(grade(&Reward::default(), &prompt, &boxed), Some(Correct), "{gold}");
+            let verdict = bench.one(&prompt, &format!(r"\boxed{{{gold}}}")).unwrap();
+            assert_eq!(verdict.reason, Correct, "{gold}");
             unparsed.extend((!Answer::read(gold).is_parsed()).then_some(gold));
         }
         println!("{name}: {} of {} are text: {unparsed:?}", unparsed.len(), rows.len());
@@ -171,14 +235,10 @@ fn corpus_golds_equal_themselves_and_nearly_all_parse() {
 #[test]
 fn corpus_hostile_responses_get_the_right_verdict() {
     let Some(cases) = corpus("reference/math/hostile.jsonl") else { return };
-    let mut slowest = Duration::ZERO;
     for case in &cases {
         let parts: Vec<(String, usize)> = serde_json::from_value(case["parts"].clone()).unwrap();
         let text: String = parts.iter().map(|(part, count)| part.repeat(*count)).collect();
-        let start = Instant::now();
         let is_correct = reason(case["gold"].as_str().unwrap(), &text).unwrap() == Correct;
-        slowest = slowest.max(start.elapsed());
         assert!(case["expected"].as_bool().is_none_or(|right| right == is_correct), "{case}");
     }
-    println!("{} hostile responses, the slowest in {slowest:.1?}", cases.len());
 }

@@ -1,0 +1,145 @@
+//! What an instruction demands, and whether a text meets it. Every check takes linear time.
+
+use super::language::Language;
+use super::{layout, prose};
+use crate::text::splits_a_word;
+use std::ops::Range;
+
+/// Whose rows these are. The two read some instructions differently.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Roll,
+    Google,
+}
+
+pub enum Constraint {
+    /// How often something occurs.
+    Count(Counted, Range<usize>),
+    Keywords(Vec<String>),
+    ForbiddenWords(Vec<String>),
+    Language(Language),
+    /// `count` paragraphs, of which the one at `index` starts with `word`.
+    FirstWord {
+        count: usize,
+        index: usize,
+        word: String,
+    },
+    Postscript(String),
+    Title,
+    Choice {
+        options: Vec<String>,
+        ignores_case: bool,
+    },
+    Json,
+    RepeatedPrompt(String),
+    TwoResponses,
+    Uppercase,
+    Lowercase,
+    Ending(String),
+    Quotation,
+    NoCommas,
+}
+
+pub enum Counted {
+    Keyword(String),
+    Letter(char),
+    Words,
+    CapitalWords,
+    Sentences,
+    /// Those between dividers.
+    Paragraphs,
+    Placeholders,
+    Bullets,
+    Highlights,
+    /// Those that start with this word.
+    Sections(String),
+}
+
+/// With the Chinese, Japanese and Arabic ones.
+const COMMAS: [char; 4] = [',', '，', '、', '،'];
+
+impl Constraint {
+    /// `text` is trimmed.
+    pub fn is_met_by(&self, text: &str, source: Source) -> bool {
+        let is_google = source == Source::Google;
+        let folded = |text: &str| if is_google { text.to_lowercase() } else { text.to_owned() };
+        let is_english = || !is_google || Language::may_be_english(text);
+        match self {
+            Self::Count(counted, allowed) => {
+                counted.count_in(text, source).is_some_and(|count| allowed.contains(&count))
+            }
+            Self::Keywords(words) => words.iter().all(|word| keyword_count(text, word, source) > 0),
+            Self::ForbiddenWords(words) => {
+                let text = text.to_lowercase();
+                words.iter().all(|word| prose::word_count(&text, &word.to_lowercase()) == 0)
+            }
+            Self::Language(language) => Language::of(text) == Some(*language),
+            Self::FirstWord { count, index, word } => {
+                let paragraphs = layout::paragraphs(text);
+                paragraphs.len() == *count
+                    && prose::starts_with_word(&folded(paragraphs[*index]), &folded(word))
+            }
+            Self::Postscript(marker) => layout::has_postscript(&folded(text), &folded(marker)),
+            Self::Title => layout::has_title(text),
+            Self::Choice { options, ignores_case } => {
+                prose::options_given(text, options, *ignores_case) == 1
+            }
+            Self::Json => layout::is_json(text),
+            Self::RepeatedPrompt(prompt) => {
+                folded(text).strip_prefix(&folded(prompt)).is_some_and(|answer| !answer.is_empty())
+            }
+            Self::TwoResponses => {
+                let parts = layout::parts_between(text, "******", source);
+                matches!(parts.as_deref(), Some([first, second]) if first != second)
+            }
+            Self::Uppercase => prose::is_uppercase(text) && is_english(),
+            Self::Lowercase => {
+                text.contains(char::is_lowercase) && text.to_lowercase() == text && is_english()
+            }
+            Self::Ending(phrase) => {
+                let (text, phrase) = (folded(text), folded(phrase));
+                let unquoted = if is_google { text.trim_end_matches('"') } else { &text };
+                let before = text.strip_suffix(&phrase).or(unquoted.strip_suffix(&phrase));
+                before.is_some_and(|before| !splits_a_word(before, &phrase))
+            }
+            Self::Quotation => {
+                let inside = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+                inside.is_some_and(|inside| !inside.trim().is_empty())
+            }
+            Self::NoCommas => !text.contains(COMMAS),
+        }
+    }
+}
+
+impl Counted {
+    /// `None` if the text is malformed.
+    fn count_in(&self, text: &str, source: Source) -> Option<usize> {
+        Some(match (self, source) {
+            (Self::Keyword(word), _) => keyword_count(text, word, source),
+            (Self::Letter(letter), _) => {
+                text.chars().filter(|c| c.to_lowercase().eq(letter.to_lowercase())).count()
+            }
+            (Self::Words, Source::Roll) => text.split_whitespace().count(),
+            (Self::Words, Source::Google) => prose::letter_runs(text),
+            (Self::CapitalWords, Source::Roll) => prose::capital_words(&text.replace('-', " ")),
+            (Self::CapitalWords, Source::Google) => prose::capital_words(text),
+            (Self::Sentences, _) => prose::sentences(text),
+            (Self::Paragraphs, Source::Roll) => layout::parts_between(text, "* * *", source)?.len(),
+            (Self::Paragraphs, Source::Google) => layout::parts_between(text, "***", source)?.len(),
+            (Self::Placeholders, _) => layout::placeholders(text),
+            (Self::Bullets, _) => layout::bullets(text),
+            (Self::Highlights, _) => layout::highlights(text),
+            (Self::Sections(word), Source::Roll) => layout::headed_sections(text, word),
+            (Self::Sections(word), Source::Google) => layout::numbered_sections(text, word),
+        })
+    }
+}
+
+/// In any case. Google's rows also take "rivers" for "river".
+fn keyword_count(text: &str, word: &str, source: Source) -> usize {
+    let (text, word) = (text.to_lowercase(), word.to_lowercase());
+    match source {
+        Source::Roll => prose::word_count(&text, &word),
+        Source::Google => prose::after_word_starts(&text, &word).count(),
+    }
+}
