@@ -9,6 +9,7 @@ mod cluster;
 mod credentials;
 mod critic;
 mod damage;
+mod device;
 mod dynamic_sampling;
 mod eval;
 mod export;

@@ -1,8 +1,9 @@
 //! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
 
+pub use crate::devices::{notices as compute_notices, worker_notice};
 use crate::workers::Build;
 use anyhow::Result;
-use reroll_config::{Config, Dtype};
+
 use reroll_journal::FileBlobs;
 use reroll_model::{Architecture, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
@@ -65,12 +66,6 @@ pub fn check_critic_architecture(folder: &Path) -> Result<(), String> {
 
 pub fn check_critic(critic: &ModelSource, policy: &ModelSource) -> Result<(), Failure> {
     Ok(reroll_model::check_critic(&critic.folder, &policy.folder)?)
-}
-
-pub fn compute_notice(config: &Config) -> Option<String> {
-    let dtypes = [config.actor_train.model_args.dtype, config.actor_infer.model_args.dtype];
-    let emulated = dtypes.contains(&Dtype::Bf16) && !reroll_model::has_native_bf16();
-    emulated.then(|| "this CPU has no native bf16, so `dtype: bf16` computes in f32".to_owned())
 }
 
 /// Writes the weights at the head of the task's lineage, and gives their digest.

@@ -2,6 +2,8 @@
 
 mod args;
 mod commands;
+#[cfg(feature = "torch")]
+mod devices;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
 mod engine;
 mod estimate;

@@ -52,7 +52,11 @@ pub fn check_critic(_critic: &ModelSource, _policy: &ModelSource) -> Result<(), 
     Ok(())
 }
 
-pub fn compute_notice(_config: &Config) -> Option<String> {
+pub fn compute_notices(_config: &Config) -> Vec<String> {
+    Vec::new()
+}
+
+pub fn worker_notice() -> Option<String> {
     None
 }
 

@@ -90,7 +90,7 @@ impl Progress {
             Event::TaskFailed { task, reason, .. } => format!("warning: failed to {task}: {reason}"),
             Event::CheckpointLost { reason, .. } => format!("warning: {reason}; rebuilding from an earlier point in the log"),
             Event::WeightsLost { reason, .. } => format!("note: {reason}; asking the trainer for it"),
-            Event::Rebased { .. } => "warning: the rebuilt weights differ from the logged ones, as they may on another type of CPU; going on from the rebuilt ones".to_owned(),
+            Event::Rebased { .. } => "warning: the rebuilt weights differ from the logged ones, as they may on a GPU or another type of CPU; going on from the rebuilt ones".to_owned(),
             Event::Paused { reason } => format!("paused: {reason}\ngo on with `reroll resume {run}`"),
             Event::Resumed {} => "resumed".to_owned(),
             Event::StopRequested {} => "stopping after a checkpoint".to_owned(),

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use reroll_config::{Dtype, JudgeModel, Sampling};
-use reroll_model::{Model, Precision, TaskThreads, Weights};
+use reroll_config::{JudgeModel, ModelRole, Placement, Sampling};
+use reroll_model::{Backend, Role, TaskThreads, Weights};
 use reroll_protocol::{Chat, ChatReply, Digest, Failure, Finish, Job, ModelSource, Prompt};
 use reroll_text::{ChatTemplate, Tokenizer};
 use serde_json::json;
@@ -20,7 +20,7 @@ pub struct LocalChat(Mutex<Vec<Loaded>>);
 
 struct Loaded {
     source: Digest,
-    weights: Weights,
+    model: Role,
     tokenizer: Tokenizer,
     context_tokens: usize,
 }
@@ -58,7 +58,7 @@ impl Loaded {
         Ok(Self {
             source: source.digest(),
             tokenizer: Tokenizer::load_verified(source)?,
-            weights: Weights::read_source(source)?,
+            model: Role::frozen(Weights::read_source(source)?),
             context_tokens: context.map_or(usize::MAX, |tokens| tokens as usize),
         })
     }
@@ -89,16 +89,18 @@ impl Loaded {
             max_new_tokens,
             num_return_sequences: 1,
         };
-        let precision = Precision::choose(settings.model_args.dtype == Dtype::Bf16);
+        let placement = config.placement(ModelRole::ActorInfer);
+        let backend = Backend::choose(Placement { dtype: settings.model_args.dtype, ..placement })?;
         let generation = Generation {
-            model: &Model { weights: self.weights.clone(), precision },
             tokenizer: &self.tokenizer,
             sampler: Sampler { settings: &greedy, log_prob_temperature: 1.0 },
             prompts: &prompts,
             seed: config.seed,
             round: job.assignment.task.round(),
         };
-        let responses = generation.run(config.rollout_token_budget, || job.check_cancelled())?;
+        let budget = config.rollout_token_budget;
+        let responses =
+            generation.run(&mut self.model, backend, budget, || job.check_cancelled())?;
         let mut replies =
             responses.into_iter().flatten().zip(&prompts).map(|(response, prompt)| ChatReply {
                 text: response.text,

@@ -1,31 +1,25 @@
 //! The decoding loop: preempt or admit, run the model, sample, retire.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::rc::Rc;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use reroll_model::{Continuation, KvCache, Logits, Model, parallel_map};
+use reroll_model::{Backend, Draw, Generator, PagedCache, Role, Work, parallel_map};
 use reroll_protocol::{Digest, Failure, Finish, Prompt, Response, Round, Split};
 use reroll_text::Tokenizer;
 
 use crate::sample::Sampler;
 use crate::scheduler::{Limits, Scheduler, Slot, Turn};
+use crate::stepper::{Drawn, Stepper};
 
 /// One task's prompts, and how to answer them.
 pub struct Generation<'a> {
-    pub model: &'a Model,
     pub tokenizer: &'a Tokenizer,
     pub sampler: Sampler<'a>,
     pub prompts: &'a [Prompt],
     pub seed: u64,
     pub round: Round,
-}
-
-/// Tokens that have been run, and what follows them.
-struct Prefilled {
-    cache: KvCache,
-    logits: Vec<f32>,
 }
 
 /// A response so far. It is all that is kept of a sequence that was preempted.
@@ -37,20 +31,47 @@ struct Sequence {
 }
 
 /// A sequence in the batch.
-struct Running {
+struct Running<B: Stepper> {
     sequence: Sequence,
     /// Its group's prompt or, if it was preempted, that with its tokens up to then.
-    start: Arc<Prefilled>,
-    cache: KvCache,
+    start: Rc<B::Start>,
+    cache: B::Cache,
+    has_just_joined: bool,
 }
 
 /// The prompts in use, by group.
-type SharedPrompts = BTreeMap<usize, Arc<Prefilled>>;
+type SharedPrompts<B> = BTreeMap<usize, Rc<<B as Stepper>::Start>>;
 
 impl Generation<'_> {
     /// Each prompt's responses. `check_cancelled` is asked before every step.
     pub fn run(
         &self,
+        policy: &mut Role,
+        backend: Backend,
+        budget_tokens: usize,
+        check_cancelled: impl Fn() -> Result<(), Failure>,
+    ) -> Result<Vec<Vec<Response>>, Failure> {
+        let settings = self.sampler.settings;
+        let paged = |tokens: usize| tokens.next_multiple_of(PagedCache::PAGE_TOKENS);
+        let prompt_lens = self.prompts.iter().map(|prompt| paged(prompt.ids.len()));
+        let sequences = self.prompts.len() * settings.num_return_sequences;
+        let response = paged(settings.max_new_tokens);
+        let length = prompt_lens.clone().max().unwrap_or(0) + response;
+        let tokens = (prompt_lens.sum::<usize>() + sequences * response).min(budget_tokens);
+        let turn = policy.turn(
+            backend,
+            Work::Generation { tokens: tokens.max(length), sequences, length },
+            0,
+        )?;
+        match turn.generator(tokens)? {
+            Generator::Kernels(model) => self.run_on(model, budget_tokens, check_cancelled),
+            Generator::Device(decoder) => self.run_on(decoder, budget_tokens, check_cancelled),
+        }
+    }
+
+    fn run_on<B: Stepper>(
+        &self,
+        mut stepper: B,
         budget_tokens: usize,
         check_cancelled: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
@@ -58,11 +79,11 @@ impl Generation<'_> {
         let limits = Limits {
             response_len_max: settings.max_new_tokens,
             budget_tokens,
-            page_tokens: KvCache::PAGE_TOKENS,
+            page_tokens: B::PAGE_TOKENS,
         };
         let prompt_lens = self.prompts.iter().map(|prompt| prompt.ids.len()).collect();
         let mut scheduler = Scheduler::new(prompt_lens, settings.num_return_sequences, limits);
-        let (mut batch, mut shared) = (Vec::<Running>::new(), SharedPrompts::new());
+        let (mut batch, mut shared) = (Vec::<Running<B>>::new(), BTreeMap::new());
         let (mut paused, mut finished) = (BTreeMap::new(), BTreeMap::new());
         while !scheduler.is_done() {
             check_cancelled()?;
@@ -71,13 +92,13 @@ impl Generation<'_> {
             paused.extend(leaving.map(|Running { sequence, .. }| (sequence.slot, sequence)));
             shared.retain(|&group, _| scheduler.shares_prompt(group));
 
-            let (decoded, logits) = (batch.len(), self.decode(&mut batch)?);
             let resume = |slot| paused.remove(&slot).unwrap_or_else(|| self.start(slot));
-            batch.extend(self.prefill(admitted.into_iter().map(resume).collect(), &mut shared)?);
-            let endings = parallel_map(batch.iter_mut().enumerate(), |(row, running)| {
-                let logits = logits.as_ref().filter(|_| row < decoded);
-                let logits = logits.map_or(&running.start.logits[..], |logits| logits.row(row));
-                self.extend(&mut running.sequence, logits)
+            let joining = admitted.into_iter().map(resume).collect();
+            batch.extend(self.prefill(&mut stepper, joining, &mut shared)?);
+            let drawn = self.draw(&mut stepper, &mut batch)?;
+            let sequences: Vec<_> = batch.iter_mut().map(|running| &mut running.sequence).collect();
+            let endings = parallel_map(sequences.into_iter().zip(drawn), |(sequence, drawn)| {
+                self.extend(sequence, drawn)
             });
             let endings: Vec<_> = endings.into_iter().collect::<Result<_, _>>()?;
 
@@ -97,24 +118,33 @@ impl Generation<'_> {
         Ok(groups)
     }
 
-    fn decode(&self, batch: &mut [Running]) -> Result<Option<Logits>, Failure> {
-        if batch.is_empty() {
-            return Ok(None);
-        }
-        let batch = batch.iter_mut().map(|Running { sequence, start, cache }| Continuation {
-            prompt: &start.cache,
-            response: cache,
-            token: sequence.ids[sequence.ids.len() - 1],
+    fn draw<B: Stepper>(
+        &self,
+        stepper: &mut B,
+        batch: &mut [Running<B>],
+    ) -> Result<Vec<Drawn>, Failure> {
+        let draws = batch.iter_mut().map(|Running { sequence, start, cache, has_just_joined }| {
+            let Sequence { slot, rng, ids, .. } = sequence;
+            let is_new = std::mem::take(has_just_joined);
+            Draw {
+                start: &**start,
+                cache,
+                token: ids.last().copied().filter(|_| !is_new),
+                history: [&self.prompts[slot.group].ids, ids],
+                // Spelled out, so that a new version of `rand` cannot change a run.
+                uniform: (rng.next_u64() >> 11) as f64 / (1u64 << 53) as f64,
+            }
         });
-        Ok(Some(self.model.decode(&mut batch.collect::<Vec<_>>())?))
+        Ok(stepper.step(&mut draws.collect::<Vec<_>>(), &self.sampler)?)
     }
 
     /// Runs, in one pass, whatever these sequences start from that is not in `shared` yet.
-    fn prefill(
+    fn prefill<B: Stepper>(
         &self,
+        stepper: &mut B,
         joining: Vec<Sequence>,
-        shared: &mut SharedPrompts,
-    ) -> Result<Vec<Running>, Failure> {
+        shared: &mut SharedPrompts<B>,
+    ) -> Result<Vec<Running<B>>, Failure> {
         let (mut texts, mut groups) = (Vec::new(), BTreeSet::from_iter(shared.keys().copied()));
         for Sequence { slot, ids, .. } in &joining {
             if !ids.is_empty() || groups.insert(slot.group) {
@@ -124,19 +154,16 @@ impl Generation<'_> {
         let mut starts = Vec::new();
         if !texts.is_empty() {
             let texts: Vec<_> = texts.iter().map(Vec::as_slice).collect();
-            let (caches, logits) = self.model.prefill(&texts)?;
-            let prefilled = |(row, cache)| Prefilled { cache, logits: logits.row(row).to_vec() };
-            starts.extend(caches.into_iter().enumerate().map(prefilled).map(Arc::new));
+            starts.extend(stepper.prefill(&texts)?.into_iter().map(Rc::new));
         }
         let mut starts = starts.into_iter();
         let mut next_start = || starts.next().expect("one for each text");
         let join = |sequence: Sequence| {
             let start = match sequence.ids[..] {
-                [] => Arc::clone(shared.entry(sequence.slot.group).or_insert_with(&mut next_start)),
+                [] => Rc::clone(shared.entry(sequence.slot.group).or_insert_with(&mut next_start)),
                 _ => next_start(),
             };
-            let cache = KvCache::new(self.model.weights.architecture(), 0)?;
-            Ok(Running { sequence, start, cache })
+            Ok(Running { sequence, start, cache: stepper.empty_cache()?, has_just_joined: true })
         };
         joining.into_iter().map(join).collect()
     }
@@ -154,11 +181,8 @@ impl Generation<'_> {
     }
 
     /// Adds a token, and says why the sequence ends with it, if it does.
-    fn extend(&self, sequence: &mut Sequence, logits: &[f32]) -> Result<Option<Finish>, Failure> {
+    fn extend(&self, sequence: &mut Sequence, drawn: Drawn) -> Result<Option<Finish>, Failure> {
         let prompt = &self.prompts[sequence.slot.group];
-        // Spelled out, so that a new version of `rand` cannot change a run.
-        let uniform = (sequence.rng.next_u64() >> 11) as f64 / (1u64 << 53) as f64;
-        let drawn = self.sampler.draw(logits, [&prompt.ids, &sequence.ids], uniform);
         let (token, log_prob) = drawn.ok_or_else(|| {
             Failure::fatal(format!(
                 "the model's logits for row {} in {} are not finite; if training diverged, \

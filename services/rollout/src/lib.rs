@@ -4,9 +4,10 @@ mod chat;
 mod generate;
 mod sample;
 mod scheduler;
+mod stepper;
 
-use reroll_config::Dtype;
-use reroll_model::{Model, Precision, TaskThreads, WeightStore, Weights};
+use reroll_config::ModelRole;
+use reroll_model::{Backend, Role, TaskThreads, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Group, GroupRef, Job, Policy};
 use reroll_protocol::{Prompts, Service, Split, Task};
 use reroll_text::Tokenizer;
@@ -19,7 +20,7 @@ use crate::sample::Sampler;
 pub struct RolloutService {
     store: WeightStore,
     /// The last policy used, which the next task most likely names too.
-    policy: Option<(Policy, Weights)>,
+    policy: Option<(Policy, Role)>,
     /// The last tokenizer used, by its model's digest.
     tokenizer: Option<(Digest, Tokenizer)>,
 }
@@ -30,16 +31,13 @@ impl RolloutService {
         Self { store, policy: None, tokenizer: None }
     }
 
-    fn model(&mut self, assignment: &Assignment, policy: Policy) -> Result<Model, Failure> {
+    fn take_policy(&mut self, assignment: &Assignment, policy: Policy) -> Result<Role, Failure> {
         // Other weights are dropped first, so that two policies never take memory at once.
         let held = self.policy.take().filter(|(held, _)| *held == policy);
-        let weights = match held {
-            Some((_, weights)) => weights,
-            None => self.store.fetch(assignment, policy)?,
-        };
-        self.policy = Some((policy, weights.clone()));
-        let dtype = assignment.config().actor_infer.model_args.dtype;
-        Ok(Model { weights, precision: Precision::choose(dtype == Dtype::Bf16) })
+        match held {
+            Some((_, role)) => Ok(role),
+            None => self.store.fetch(assignment, policy).map(Role::frozen),
+        }
     }
 
     fn tokenizer(&mut self, assignment: &Assignment) -> Result<&Tokenizer, Failure> {
@@ -64,8 +62,9 @@ impl Service for RolloutService {
             Split::Train => config.sampling(),
             Split::Validation => config.val_sampling(),
         };
+        let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
+        let mut role = self.take_policy(assignment, policy)?;
         let generation = Generation {
-            model: &self.model(assignment, policy)?,
             tokenizer: self.tokenizer(assignment)?,
             sampler: Sampler {
                 settings: &settings,
@@ -75,7 +74,10 @@ impl Service for RolloutService {
             seed: config.seed,
             round,
         };
-        let responses = generation.run(config.rollout_token_budget, || job.check_cancelled())?;
+        let budget = config.rollout_token_budget;
+        let responses = generation.run(&mut role, backend, budget, || job.check_cancelled());
+        self.policy = Some((policy, role));
+        let responses = responses?;
 
         let tokens = responses.iter().flatten().map(|response| response.ids.len() as u64).sum();
         let mut groups = Vec::new();

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reroll_model::{AdamW, Architecture, Durability, Weights};
+use reroll_model::{AdamW, Architecture, Durability, Role, Weights};
 use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
@@ -41,15 +41,17 @@ pub fn save(state: &State, run: &RunFolder) -> Result<Checkpoint, Failure> {
     let draft = tempfile::Builder::new().prefix(".tmp").tempdir_in(&parent).map_err(failure)?;
 
     let mut names = vec![OPTIMIZER_FILE.to_owned()];
-    state.optimizer.save(&draft.path().join(OPTIMIZER_FILE), Durability::Synced)?;
+    state.actor.save_optimizer(&draft.path().join(OPTIMIZER_FILE), Durability::Synced)?;
     for (policy, weights) in &state.policies {
         let name = file_name(*policy, current);
         weights.save(&draft.path().join(&name), Durability::Synced)?;
         names.push(name);
     }
     if let Some(critic) = &state.critic {
-        critic.weights.save(&draft.path().join(CRITIC_FILE), Durability::Synced)?;
-        critic.optimizer.save(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Synced)?;
+        critic.role.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Synced)?;
+        critic
+            .role
+            .save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Synced)?;
         names.extend([CRITIC_FILE, CRITIC_OPTIMIZER_FILE].map(String::from));
     }
     let digests = reroll_model::parallel_map(names.into_iter(), |name| {
@@ -112,7 +114,7 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
     }
     let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &policies[0].1).map_err(damaged)?;
     let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));
-    State::new(policies, optimizer, checkpoint.optimizer_step, critic.transpose()?)
+    Ok(State::new(policies, optimizer, checkpoint.optimizer_step, critic.transpose()?))
 }
 
 /// The folder's files must have been verified.
@@ -122,7 +124,7 @@ fn load_critic(source: &ModelSource, folder: &Path) -> Result<CriticState, Failu
     let weights =
         Weights::load_verified(&folder.join(CRITIC_FILE), &architecture).map_err(damaged)?;
     let optimizer = AdamW::load(&folder.join(CRITIC_OPTIMIZER_FILE), &weights).map_err(damaged)?;
-    Ok(CriticState { weights, optimizer })
+    Ok(CriticState { role: Role::trained(weights, optimizer) })
 }
 
 fn damaged(error: reroll_model::Error) -> Failure {

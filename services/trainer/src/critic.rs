@@ -1,17 +1,16 @@
 //! The critic: its values for a step's groups, and its updates.
 
 use reroll_algorithms::{self as algorithms, CriticRow, RowIndex};
-use reroll_config::Config;
-use reroll_model::{AdamW, Critic, Gradients, Row, Weights};
+use reroll_config::{Config, ModelRole};
+use reroll_model::{AdamW, Role, Row, Turn, Weights};
 use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Step};
 
-use crate::microbatch::{self, KEPT_ACTIVATION_BYTES_MAX};
+use crate::microbatch;
 use crate::step::{StepData, adamw_settings};
 
 pub struct CriticState {
-    pub weights: Weights,
     /// Its count of updates is the schedule's position.
-    pub optimizer: AdamW,
+    pub role: Role,
 }
 
 impl CriticState {
@@ -21,25 +20,22 @@ impl CriticState {
         source.verify(|_| true)?;
         reroll_model::check_critic(&source.folder, &inputs.model.folder)?;
         let weights = Weights::read_critic(&source.folder)?;
-        Ok(Some(Self { optimizer: AdamW::new(&weights)?, weights }))
-    }
-
-    fn model(&self, config: &Config) -> Critic {
-        let precision = crate::precision(config.critic.model_args.dtype);
-        Critic { weights: self.weights.clone(), precision }
+        let optimizer = AdamW::new(&weights)?;
+        Ok(Some(Self { role: Role::trained(weights, optimizer) }))
     }
 
     /// Each row's values. `check` is asked before each forward pass.
     pub fn values(
-        &self,
+        &mut self,
         config: &Config,
         rows: &[Row],
         check: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<f32>>, Failure> {
+        let model = microbatch::scoring_turn(&mut self.role, config, ModelRole::Critic)?;
         let mut values = Vec::with_capacity(rows.len());
         for run in microbatch::split(config, rows) {
             check()?;
-            values.extend(self.model(config).values(&rows[run])?);
+            values.extend(model.values(&rows[run])?);
         }
         Ok(values)
     }
@@ -51,25 +47,23 @@ impl CriticState {
         data: &StepData,
         step: Step,
     ) -> Result<Metrics, Failure> {
-        let before = OptimizerStep(self.optimizer.updates());
+        let before = OptimizerStep(self.role.updates());
         let mut plan = algorithms::critic_minibatch_plan(config, step, &data.group_sizes());
         plan.retain(|rows| rows.iter().any(|&at| data.is_kept(at)));
 
-        // Not kept between steps, so that the policy's activations can take their memory.
-        let mut gradients = Gradients::new(&self.weights)?;
+        let mut model = microbatch::training_turn(&mut self.role, config, ModelRole::Critic)?;
         let (mut metrics, mut norms) = (Metrics::new(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
-            self.accumulate(config, data, rows, &mut gradients, &mut metrics)?;
+            Self::accumulate(&mut model, config, data, rows, &mut metrics)?;
             let rate = algorithms::critic_learning_rate(config, step, before, update);
             let settings = adamw_settings(config, &config.critic.training_args, rate);
-            let update = self.optimizer.step(&self.weights, &mut gradients, &settings)?;
-            self.weights = update.weights;
-            norms.push(update.grad_norm);
+            norms.push(model.update(&settings)?);
         }
+        drop(model);
 
         norms.retain(|norm| norm.is_finite());
         metrics.values_mut().for_each(|sum| *sum /= plan.len() as f64);
-        let after = OptimizerStep(self.optimizer.updates());
+        let after = OptimizerStep(self.role.updates());
         let own = [
             ("critic/lr", algorithms::critic_learning_rate(config, step.next(), after, 0)),
             ("critic/grad_norm", norms.iter().sum::<f64>() / norms.len() as f64),
@@ -82,29 +76,28 @@ impl CriticState {
 
     /// Adds up the gradient and the metrics of one mini-batch. Masked rows add 0, so they are not run.
     fn accumulate(
-        &self,
+        model: &mut Turn,
         config: &Config,
         data: &StepData,
         rows: &[RowIndex],
-        totals: &mut Gradients,
         metrics: &mut Metrics,
     ) -> Result<(), Failure> {
-        let model = self.model(config);
         let kept: Vec<_> = rows.iter().copied().filter(|&at| data.is_kept(at)).collect();
         let tokens: Vec<_> = kept.iter().map(|&at| data.tokens(at)).collect();
         for run in microbatch::split(config, &tokens) {
-            let pass = model.forward(&tokens[run.clone()], KEPT_ACTIVATION_BYTES_MAX)?;
-            let mut gradients = Vec::with_capacity(run.len());
-            for (&at, values) in kept[run].iter().zip(pass.outputs()) {
-                let (old_values, returns) = data.values_and_returns(at)?;
-                let row = CriticRow { values, old_values, returns };
-                let loss = algorithms::critic_loss(config, row, rows.len())?;
-                for (name, share) in loss.metrics {
-                    *metrics.entry(name).or_default() += share;
+            model.backpropagate_values(&tokens[run.clone()], |outputs| {
+                let mut gradients = Vec::with_capacity(run.len());
+                for (&at, values) in kept[run].iter().zip(outputs) {
+                    let (old_values, returns) = data.values_and_returns(at)?;
+                    let row = CriticRow { values, old_values, returns };
+                    let loss = algorithms::critic_loss(config, row, rows.len())?;
+                    for (name, share) in loss.metrics {
+                        *metrics.entry(name).or_default() += share;
+                    }
+                    gradients.push(loss.gradient);
                 }
-                gradients.push(loss.gradient);
-            }
-            pass.backward(&gradients, totals)?;
+                Ok::<_, Failure>(gradients)
+            })?;
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ mod microbatch;
 mod state;
 mod step;
 
-use reroll_config::Dtype;
-use reroll_model::{Architecture, Model, Precision, Row, TaskThreads, WeightStore, Weights};
+use reroll_config::ModelRole;
+use reroll_model::{Architecture, Role, Row, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
 use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
 
@@ -32,7 +32,7 @@ struct RunCache {
     /// The train task that led to `state`, and its answer.
     answered: Option<(TrainKey, Vec<Event>)>,
     /// By the digest of its source.
-    reference: Option<(Digest, Weights)>,
+    reference: Option<(Digest, Role)>,
 }
 
 /// What decides a train task's result, whichever checkpoint its lineage starts from.
@@ -80,7 +80,7 @@ impl RunCache {
             Task::Values { step, shard, groups, lineage } => {
                 let state = self.reach_head(job, lineage)?;
                 let state = self.state.insert(state);
-                let critic = state.critic.as_ref();
+                let critic = state.critic.as_mut();
                 let critic = critic.ok_or_else(|| Failure::fatal("the run has no critic"))?;
                 let blobs = per_token_blobs(job, groups, |rows| {
                     critic.values(assignment.config(), rows, || job.check_cancelled())
@@ -178,14 +178,15 @@ impl RunCache {
         let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
         let source = inputs.reference.as_ref();
         let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
-        let weights = match self.reference.take().filter(|(digest, _)| *digest == source.digest()) {
-            Some((_, weights)) => weights,
-            None => Weights::read_source(source)?,
+        let held = self.reference.take().filter(|(digest, _)| *digest == source.digest());
+        let role = match held {
+            Some((_, role)) => role,
+            None => Role::frozen(Weights::read_source(source)?),
         };
-        self.reference = Some((source.digest(), weights.clone()));
-        let model = model(weights, config.reference.model_args.dtype);
+        let (_, role) = self.reference.insert((source.digest(), role));
         per_token_blobs(job, groups, |rows| {
-            microbatch::log_probs(&model, config, rows, || job.check_cancelled())
+            let turn = microbatch::scoring_turn(role, config, ModelRole::Reference)?;
+            microbatch::log_probs(&turn, config, rows, || job.check_cancelled())
         })
     }
 }
@@ -222,14 +223,6 @@ pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
         Some(weights) => Ok(weights),
         None => Ok(RunCache::default().reach_head(job, lineage)?.weights().clone()),
     }
-}
-
-fn model(weights: Weights, dtype: Dtype) -> Model {
-    Model { weights, precision: precision(dtype) }
-}
-
-fn precision(dtype: Dtype) -> Precision {
-    Precision::choose(dtype == Dtype::Bf16)
 }
 
 fn rows(group: &Group) -> impl Iterator<Item = Row<'_>> {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use reroll_config::Config;
-use reroll_model::{Model, Row};
+use reroll_config::{Config, ModelRole};
+use reroll_model::{Backend, Role, Row, Turn, Work};
 use reroll_protocol::Failure;
 
 /// Enough rows to keep matrix products efficient; more would only take memory. The split can change
@@ -12,13 +12,37 @@ pub const DEFAULT_TOKENS: usize = 1536;
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
 pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
+fn budget(config: &Config) -> usize {
+    match config.actor_train.max_tokens_per_microbatch_in_train {
+        0 => DEFAULT_TOKENS,
+        tokens => tokens,
+    }
+}
+
+/// Readies `role`, which the config knows as `name`, for forward passes.
+pub fn scoring_turn<'a>(
+    role: &'a mut Role,
+    config: &Config,
+    name: ModelRole,
+) -> Result<Turn<'a>, Failure> {
+    let tokens = budget(config).max(config.sequence_length());
+    Ok(role.turn(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
+}
+
+/// Like [`scoring_turn`], for backward passes and updates too.
+pub fn training_turn<'a>(
+    role: &'a mut Role,
+    config: &Config,
+    name: ModelRole,
+) -> Result<Turn<'a>, Failure> {
+    let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
+    Ok(role.turn(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
+}
+
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
 /// it once, so they are parted only if no run could hold them. A row beyond the budget runs alone.
 pub fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
-    let budget = match config.actor_train.max_tokens_per_microbatch_in_train {
-        0 => DEFAULT_TOKENS,
-        tokens => tokens,
-    };
+    let budget = budget(config);
     let mut runs: Vec<Range<usize>> = Vec::new();
     let (mut tokens, mut next) = (0, 0);
     for group in rows.chunk_by(|a, b| a.prompt == b.prompt) {
@@ -43,7 +67,7 @@ pub fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
 
 /// Each row's log-probs, from forward passes alone. `check` is asked before each of them.
 pub fn log_probs(
-    model: &Model,
+    model: &Turn,
     config: &Config,
     rows: &[Row],
     check: impl Fn() -> Result<(), Failure>,

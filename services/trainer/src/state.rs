@@ -1,22 +1,21 @@
 //! What the trainer holds for one run, and how it relates to a lineage.
 
-use reroll_config::Config;
-use reroll_model::{AdamW, Gradients, Weights};
+use reroll_config::{Config, ModelRole};
+use reroll_model::{AdamW, Role, Weights};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedStep, Metrics};
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Step};
 
-use crate::checkpoint;
 use crate::critic::CriticState;
 use crate::step::{Learner, StepData};
+use crate::{checkpoint, microbatch};
 
 pub struct State {
     /// The current policy last, after the trained ones that asynchronous rollouts still need.
     pub policies: Vec<(Policy, Weights)>,
-    pub optimizer: AdamW,
+    /// The current policy, with its optimizer.
+    pub actor: Role,
     pub optimizer_step: OptimizerStep,
     pub critic: Option<CriticState>,
-    /// All zero between steps, and kept to save allocating them.
-    gradients: Gradients,
 }
 
 impl State {
@@ -25,9 +24,9 @@ impl State {
         optimizer: AdamW,
         optimizer_step: OptimizerStep,
         critic: Option<CriticState>,
-    ) -> Result<Self, Failure> {
-        let gradients = Gradients::new(&policies[0].1)?;
-        Ok(Self { policies, optimizer, optimizer_step, critic, gradients })
+    ) -> Self {
+        let actor = Role::trained(policies[policies.len() - 1].1.clone(), optimizer);
+        Self { policies, actor, optimizer_step, critic }
     }
 
     /// The lineage's checkpoint, or else the initial model.
@@ -38,7 +37,7 @@ impl State {
         let weights = Weights::read_source(&assignment.inputs().model)?;
         let optimizer = AdamW::new(&weights)?;
         let critic = CriticState::initial(assignment.inputs())?;
-        Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0), critic)
+        Ok(Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0), critic))
     }
 
     pub fn policy(&self) -> Policy {
@@ -75,7 +74,6 @@ impl State {
             return Err(Failure::fatal(format!("step {step} cannot start from policy {version}")));
         }
         let data = StepData::fetch(job, batch)?;
-        let model = crate::model(self.weights().clone(), config.actor_train.model_args.dtype);
         let next = version.next();
         // Letting go of these first frees their memory as early as possible.
         self.policies.retain(|(policy, _)| {
@@ -85,14 +83,9 @@ impl State {
             Some(critic) => critic.train(config, &data, step)?,
             None => Metrics::new(),
         };
-        let mut learner = Learner {
-            config,
-            model,
-            optimizer: &mut self.optimizer,
-            gradients: &mut self.gradients,
-        };
-        metrics.extend(learner.train(&data, step, &mut self.optimizer_step)?);
-        let weights = learner.model.weights;
+        let model = microbatch::training_turn(&mut self.actor, config, ModelRole::ActorTrain)?;
+        metrics.extend(Learner { config, model }.train(&data, step, &mut self.optimizer_step)?);
+        let weights = self.actor.weights()?;
         self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
         Ok(metrics)
     }

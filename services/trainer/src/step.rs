@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use reroll_algorithms::{self as algorithms, LossMetrics, Minibatch, RowIndex};
 use reroll_config::{Config, TrainingArgs};
-use reroll_model::{AdamW, AdamWSettings, Gradients, Model, Row, TokenValues};
+use reroll_model::{AdamWSettings, Row, TokenValues, Turn};
 use reroll_protocol::{Batch, BatchRow, Digest, Failure, Group, Job, LogProbs, Metrics};
 use reroll_protocol::{OptimizerStep, Step};
 
-use crate::microbatch::{self, KEPT_ACTIVATION_BYTES_MAX};
+use crate::microbatch;
 
 const ADAM_EPSILON: f64 = 1e-8;
 
@@ -108,9 +108,7 @@ enum Old {
 
 pub struct Learner<'a> {
     pub config: &'a Config,
-    pub model: Model,
-    pub optimizer: &'a mut AdamW,
-    pub gradients: &'a mut Gradients,
+    pub model: Turn<'a>,
 }
 
 impl Learner<'_> {
@@ -186,16 +184,17 @@ impl Learner<'_> {
         let tokens: Vec<_> = needed.iter().map(|&index| data.tokens(rows[index])).collect();
         let temperature = config.log_prob_temperature() as f32;
         for run in microbatch::split(config, &tokens) {
-            let pass =
-                self.model.forward(&tokens[run.clone()], temperature, KEPT_ACTIVATION_BYTES_MAX)?;
-            let mut gradients = Vec::with_capacity(run.len());
-            for (&index, output) in needed[run].iter().zip(pass.outputs()) {
-                let loss = minibatch.row_loss(index, &output.log_probs, Some(&output.entropies))?;
-                let entropies =
-                    loss.entropy_gradient.unwrap_or_else(|| vec![0.0; output.entropies.len()]);
-                gradients.push(TokenValues { log_probs: loss.log_prob_gradient, entropies });
-            }
-            pass.backward(&gradients, self.gradients)?;
+            self.model.backpropagate(&tokens[run.clone()], temperature, |outputs| {
+                let mut gradients = Vec::with_capacity(run.len());
+                for (&index, output) in needed[run].iter().zip(outputs) {
+                    let loss =
+                        minibatch.row_loss(index, &output.log_probs, Some(&output.entropies))?;
+                    let entropies =
+                        loss.entropy_gradient.unwrap_or_else(|| vec![0.0; output.entropies.len()]);
+                    gradients.push(TokenValues { log_probs: loss.log_prob_gradient, entropies });
+                }
+                Ok::<_, Failure>(gradients)
+            })?;
         }
         Ok(minibatch)
     }
@@ -204,9 +203,7 @@ impl Learner<'_> {
     fn update(&mut self, learning_rate: f64) -> Result<f64, Failure> {
         let args = &self.config.actor_train.training_args;
         let settings = adamw_settings(self.config, args, learning_rate);
-        let update = self.optimizer.step(&self.model.weights, self.gradients, &settings)?;
-        self.model.weights = update.weights;
-        Ok(update.grad_norm)
+        Ok(self.model.update(&settings)?)
     }
 }
 

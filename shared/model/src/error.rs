@@ -24,6 +24,13 @@ pub enum Error {
     Input(String),
     #[error("out of memory: cannot allocate another {} MiB", bytes.div_ceil(1 << 20))]
     Memory { bytes: usize },
+    /// libtorch found no room for a tensor; this is the first line of its message.
+    #[error(
+        "out of memory: lower rollout_token_budget or \
+         actor_train.max_tokens_per_microbatch_in_train, or on a GPU set REROLL_DEVICE_MEMORY_GIB \
+         lower, so that idle roles and activations leave more room (libtorch: {0})"
+    )]
+    TensorMemory(String),
     /// libtorch failed; this is the first line of its message.
     #[error("libtorch: {0}")]
     Torch(String),
@@ -35,9 +42,11 @@ impl Error {
     /// A failure of `kind` if a file is missing or damaged, which the run can repair.
     pub fn damage(self, kind: FailureKind) -> Failure {
         match self {
-            Self::Write { .. } | Self::Memory { .. } | Self::Torch(_) | Self::Input(_) => {
-                self.into()
-            }
+            Self::Write { .. }
+            | Self::Memory { .. }
+            | Self::TensorMemory(_)
+            | Self::Torch(_)
+            | Self::Input(_) => self.into(),
             Self::Read { .. } | Self::Invalid { .. } | Self::Unsupported { .. } => {
                 Failure::new(kind, self)
             }
@@ -64,14 +73,23 @@ impl From<tch::TchError> for Error {
             other => other.to_string(),
         };
         // The lines after the first are a C++ stack trace.
-        Self::Torch(message.lines().next().unwrap_or_default().to_owned())
+        let line = message.lines().next().unwrap_or_default().to_owned();
+        let lacks_memory = ["out of memory", "can't allocate memory", "_ALLOC_FAILED"];
+        if lacks_memory.iter().any(|words| line.contains(words)) {
+            Self::TensorMemory(line)
+        } else {
+            Self::Torch(line)
+        }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Write { .. } | Error::Memory { .. } | Error::Torch(_) => Self::fatal(error),
+            Error::Write { .. }
+            | Error::Memory { .. }
+            | Error::TensorMemory(_)
+            | Error::Torch(_) => Self::fatal(error),
             Error::Read { .. }
             | Error::Invalid { .. }
             | Error::Unsupported { .. }

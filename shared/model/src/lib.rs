@@ -5,12 +5,15 @@
 //! A [`Critic`] is the same network with a value head.
 //! [`AdamW`] turns weights and [`Gradients`] into new weights. No tensor type appears in the
 //! interface, and the same inputs and thread count always give the same bits.
+//!
+//! Services hold a [`Role`], which computes with those on the CPU, or with tensors on a [`Device`].
 
 mod architecture;
 mod cpu;
 mod critic;
 mod critic_files;
 mod decode;
+mod device;
 mod error;
 mod export;
 mod files;
@@ -22,6 +25,7 @@ mod optimizer;
 mod pack;
 #[cfg(test)]
 mod parity;
+mod role;
 mod sizes;
 mod store;
 mod weights;
@@ -33,11 +37,13 @@ pub use cpu::{Precision, TaskThreads, has_native_bf16, set_threads, tune_allocat
 pub use critic::Critic;
 pub use critic_files::check_critic;
 pub use decode::{Continuation, KvCache, Logits};
+pub use device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
 pub use error::{Error, Result};
 pub use export::export;
 pub use files::Durability;
 pub use model::{Model, Pass, Row, TokenValues};
 pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
+pub use role::{Generator, Role, Turn};
 pub use sizes::Sizes;
 pub use store::WeightStore;
 pub use weights::Weights;

@@ -63,11 +63,11 @@ pub struct Update {
 
 /// AdamW as PyTorch defines it, in one pass over memory.
 pub struct AdamW {
-    layout: Arc<Layout>,
-    means: Buffer<f32>,
-    squares: Buffer<f32>,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) means: Buffer<f32>,
+    pub(crate) squares: Buffer<f32>,
     /// Those that were applied, which is what the bias correction counts.
-    updates: u64,
+    pub(crate) updates: u64,
 }
 
 impl AdamW {
@@ -138,18 +138,18 @@ impl AdamW {
 
 /// The constants of one update.
 #[derive(Clone, Copy)]
-struct Rule {
-    clip: f32,
-    mean_rate: f32,
-    square_rate: f32,
-    root_correction: f32,
-    epsilon: f32,
-    step_size: f32,
-    decay: f32,
+pub(crate) struct Rule {
+    pub clip: f32,
+    pub mean_rate: f32,
+    pub square_rate: f32,
+    pub root_correction: f32,
+    pub epsilon: f32,
+    pub step_size: f32,
+    pub decay: f32,
 }
 
 impl Rule {
-    fn new(settings: &AdamWSettings, updates: u64, grad_norm: f64) -> Self {
+    pub fn new(settings: &AdamWSettings, updates: u64, grad_norm: f64) -> Self {
         let correction = |beta: f64| 1.0 - beta.powf(updates as f64);
         Self {
             clip: (settings.max_grad_norm / (grad_norm + 1e-6)).min(1.0) as f32,

@@ -89,7 +89,9 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let run = open()?;
     let folder = run.writer.folder().clone();
     edited_graders(&run.state.latest().inputs, &Changes::new()).into_iter().for_each(notice);
-    engine::compute_notice(run.state.config()).filter(|_| computes).into_iter().for_each(notice);
+    if computes {
+        engine::compute_notices(run.state.config()).into_iter().for_each(notice);
+    }
 
     let ending = runtime.block_on(async {
         let mut workers = Workers::new(bus.clone(), engine);

@@ -28,6 +28,7 @@ pub fn serve(
     }
     if kind.runs_a_model() {
         Engine::prepare()?;
+        crate::engine::worker_notice().into_iter().for_each(crate::terminal::notice);
     }
     let connecting = Watch::new(|| Some("not connected to NATS yet".to_owned()));
     export_metrics(metrics)?;

@@ -2,9 +2,9 @@
 //!
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
-use super::{Hosted, has_critic};
-use reroll_config::{Config, Dtype, Sampling};
-use reroll_model::{Architecture, KvCache, Precision, Sizes};
+use super::{Hosted, has_critic, size};
+use reroll_config::{Config, Dtype, ModelRole, Sampling};
+use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -45,20 +45,64 @@ impl Models {
         self.policy.parameter_count() as f64 * F32_BYTES * arrays as f64
     }
 
+    /// Why a role's device cannot serve it, if one cannot. Only what training certainly takes counts.
+    pub fn device_misfit(&self, config: &Config, hosted: Hosted) -> Option<String> {
+        let is_hosted = |role: &ModelRole| {
+            if *role == ModelRole::ActorInfer { hosted.rollout } else { hosted.trainer }
+        };
+        config.model_roles().into_iter().filter(is_hosted).find_map(|role| {
+            let placement = config.placement(role);
+            let backend = match Backend::choose(placement) {
+                Ok(backend) => backend,
+                Err(error) => return Some(error.to_string()),
+            };
+            let capacity = backend.device?.capacity()?;
+            let needed = self.policy.training_bytes(backend.precision);
+            (role == ModelRole::ActorTrain && needed > capacity).then(|| {
+                format!(
+                    "{} needs at least {} on its device for the weights, gradients and moments of {}, \
+                     and has {}\nthe built-in engine does not split a model over GPUs: use a smaller \
+                     one, or overrule the device's size with REROLL_DEVICE_MEMORY_GIB",
+                    placement.name, size(needed as f64), config.policy_model(), size(capacity as f64),
+                )
+            })
+        })
+    }
+
+    /// On the host.
     pub fn peak_bytes(&self, config: &Config, hosted: Hosted) -> f64 {
-        let trained = sizes(&self.policy, config.actor_train.model_args.dtype);
-        let sampled = sizes(&self.policy, config.actor_infer.model_args.dtype);
+        let on_gpu = |role| matches!(Site::choose(config.placement(role)), Ok(Site::Gpu(_)));
+        self.host_bytes(config, hosted, on_gpu)
+    }
+
+    /// A role on a GPU leaves its f32 weights on the host, and brings its moments there to save
+    /// them or to make room. Its activations and caches never come there.
+    fn host_bytes(
+        &self,
+        config: &Config,
+        hosted: Hosted,
+        on_gpu: impl Fn(ModelRole) -> bool,
+    ) -> f64 {
+        let sizes_as = |architecture, role, dtype| {
+            sizes(architecture, if on_gpu(role) { Dtype::Fp32 } else { dtype })
+        };
+        let sizes_of =
+            |architecture, role| sizes_as(architecture, role, config.placement(role).dtype);
+        let trained = sizes_of(&self.policy, ModelRole::ActorTrain);
+        let sampled = sizes_of(&self.policy, ModelRole::ActorInfer);
         let (mut held, mut training, mut generating) = (BASE_BYTES, 0.0, 0.0);
         if hosted.trainer {
-            // Besides its weights, a trained model has gradients and two moments.
+            // Besides its weights, a trained model has two moments, and gradients or new weights.
             let array = trained.parameters as f64 * F32_BYTES;
             held +=
                 (trained.weights as f64 + 3.0 * array) * if has_critic(config) { 2.0 } else { 1.0 };
             held += config.staleness() as f64 * trained.weights as f64;
             if config.reference_model().is_some() {
-                held += sizes(&self.reference, config.reference.model_args.dtype).weights as f64;
+                held += sizes_of(&self.reference, ModelRole::Reference).weights as f64;
             }
-            training = training_pass(config, &trained);
+            if !on_gpu(ModelRole::ActorTrain) {
+                training = training_pass(config, &trained);
+            }
         }
         if hosted.rollout {
             // It holds a policy until it needs the next, so through the trainer's later updates.
@@ -70,9 +114,12 @@ impl Models {
             }
             for (domain, architecture) in &self.judges {
                 let Some((_, judge)) = config.local_judge(domain) else { continue };
-                let judging = sizes(architecture, judge.model_args.dtype);
+                let judging = sizes_as(architecture, ModelRole::ActorInfer, judge.model_args.dtype);
                 held += judging.weights as f64;
                 generating = generating.max(judgement(config, &judging, judge.reply_tokens()));
+            }
+            if on_gpu(ModelRole::ActorInfer) {
+                generating = 0.0;
             }
         }
         let take_turns = config.staleness() == 0;
@@ -122,4 +169,21 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
     tokens * sizes.cache_per_token as f64
         + prefilled * 2.0 * sizes.layer_per_token as f64
         + running * 2.0 * sizes.logits_per_token as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn activations_and_caches_on_a_gpu_do_not_count_against_the_host() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
+        let models = Models::read(&folder, None).unwrap();
+        let peak = |response_length, on_gpu| {
+            let config = Config { response_length: Some(response_length), ..Config::default() };
+            models.host_bytes(&config, Hosted::ALL, |_| on_gpu)
+        };
+        assert_eq!(peak(100_000, true), peak(10, true));
+        assert!(peak(10, true) < peak(10, false) && peak(10, false) < peak(100_000, false));
+    }
 }

@@ -78,6 +78,10 @@ fn refuse_misfit(
 }
 
 fn misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<String> {
+    models.device_misfit(config, hosted).or_else(|| host_misfit(models, config, hosted))
+}
+
+fn host_misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<String> {
     let (limit, whose) = memory_limit(config)?;
     let peak = models.peak_bytes(config, hosted);
     if peak <= limit {

@@ -20,6 +20,10 @@ impl Models {
         match *self {}
     }
 
+    pub fn device_misfit(&self, _config: &Config, _hosted: Hosted) -> Option<String> {
+        match *self {}
+    }
+
     pub fn peak_bytes(&self, _config: &Config, _hosted: Hosted) -> f64 {
         match *self {}
     }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use reroll_model::{Critic, Gradients, Precision, Row, Weights};
+use reroll_model::{Backend, Critic, Error, Gradients, Precision, Row, Weights};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, from_value};
 
-use crate::{assert_close, copy_of, fixtures, norm, tiny};
+use crate::{assert_close, copy_of, device, fixtures, norm, tiny};
 
 const PROMPT: &[u32] = &[3, 9, 4, 7];
 const ROWS: [Row; 3] = [
@@ -102,6 +102,39 @@ fn values_and_gradients_equal_those_of_transformers() {
         let narrow = Critic { precision: Precision::Bf16, ..critic };
         assert_close(&narrow.values(&ROWS).unwrap().concat(), &values, 0.05, name);
         assert!((gradients(&narrow, usize::MAX).norm() / totals.norm() - 1.0).abs() < 0.05);
+    }
+}
+
+#[test]
+fn parity_of_values_and_gradients_on_devices() {
+    for (backend, name) in
+        device::devices().into_iter().flat_map(|on| [(on, "llama-gqa-tied"), (on, "qwen3")])
+    {
+        let mut role =
+            device::trained(&critic_in(with_head(name, &TOKEN_CLASSIFIER).path()).weights);
+        for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Bf16, 0.05)] {
+            let mut turn = device::turn(&mut role, Backend { precision, ..backend });
+            assert_close(
+                &turn.values(&ROWS).unwrap().concat(),
+                &expected_values(name),
+                tolerance,
+                name,
+            );
+            turn.backpropagate_values(&ROWS, |values| Ok::<_, Error>(values.to_vec())).unwrap();
+            let wanted = expected(name)["gradients"].take();
+            for (tensor, gradient) in turn.gradients().unwrap().tensors() {
+                let wanted: [f32; 2] = from_value(wanted[tensor].clone()).unwrap();
+                let found = [norm(gradient.iter().copied()) as f32, gradient.iter().sum()];
+                match precision {
+                    Precision::F32 => {
+                        assert_close(&found, &wanted, 1e-5 + 1e-4 * wanted[0], tensor)
+                    }
+                    Precision::Bf16 => {
+                        assert_close(&found[..1], &wanted[..1], 0.1 * wanted[0], tensor)
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The engine against values from transformers, and against itself.
 
 mod critic;
+mod device;
 mod files;
 mod invariants;
 mod parity;

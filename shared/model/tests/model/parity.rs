@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reroll_model::{AdamW, AdamWSettings, Architecture};
+use reroll_model::{AdamW, AdamWSettings, Architecture, Backend, Role, Turn};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -43,6 +43,19 @@ struct AdamWSteps {
     param_norms_after: BTreeMap<String, f64>,
 }
 
+impl AdamWSteps {
+    fn settings(&self) -> AdamWSettings {
+        AdamWSettings {
+            learning_rate: self.lr,
+            beta1: self.beta1,
+            beta2: self.beta2,
+            epsilon: self.eps,
+            weight_decay: self.weight_decay,
+            max_grad_norm: self.max_grad_norm,
+        }
+    }
+}
+
 impl Expected {
     fn loss_rows(&self) -> Vec<Row<'_>> {
         let splits =
@@ -51,7 +64,10 @@ impl Expected {
     }
 
     fn loss(&self, model: &Model) -> f32 {
-        let outputs = model.score(&self.loss_rows(), 1.0).unwrap();
+        self.loss_of(&model.score(&self.loss_rows(), 1.0).unwrap())
+    }
+
+    fn loss_of(&self, outputs: &[TokenValues]) -> f32 {
         let log_probs = outputs.iter().flat_map(|output| &output.log_probs);
         (-log_probs.map(|&value| f64::from(value)).sum::<f64>() / self.loss_tokens as f64) as f32
     }
@@ -154,14 +170,7 @@ fn loss_and_gradient_norms() {
 fn adamw_steps() {
     for_each_checkpoint(|name, mut model, expected| {
         let steps = &expected.adamw;
-        let settings = AdamWSettings {
-            learning_rate: steps.lr,
-            beta1: steps.beta1,
-            beta2: steps.beta2,
-            epsilon: steps.eps,
-            weight_decay: steps.weight_decay,
-            max_grad_norm: steps.max_grad_norm,
-        };
+        let settings = steps.settings();
         let mut optimizer = AdamW::new(&model.weights).unwrap();
         let mut gradients = Gradients::new(&model.weights).unwrap();
         for (grad_norm, &loss) in steps.grad_norm_before_clip.iter().zip(&steps.loss_after_step) {
@@ -177,6 +186,58 @@ fn adamw_steps() {
         }
         assert_norms(model.weights.tensors(), &steps.param_norms_after, 1e-5, name);
     });
+}
+
+#[test]
+fn log_probs_and_greedy_decoding_on_devices() {
+    for backend in device::devices() {
+        for_each_checkpoint(|name, model, expected| {
+            let mut role = Role::frozen(model.weights);
+            let turn = device::turn(&mut role, backend);
+            let splits = expected.input_ids.iter().map(|ids| ids.split_at(1));
+            let rows: Vec<_> = splits.map(|(prompt, response)| Row { prompt, response }).collect();
+            let outputs = turn.score(&rows, 1.0).unwrap();
+            for (index, log_probs) in expected.log_probs.iter().enumerate() {
+                assert_close(&outputs[index].log_probs, log_probs, 1e-4, name);
+                assert_close(&outputs[index].entropies, &expected.entropy[index], 1e-4, name);
+            }
+            let prompts: Vec<_> = expected.greedy.iter().map(|case| &case.prompt[..]).collect();
+            let responses = device::greedy(&turn, &prompts, expected.greedy[0].tokens.len());
+            for ((ids, log_probs), case) in responses.iter().zip(&expected.greedy) {
+                assert_eq!(ids, &case.tokens, "{name}");
+                assert_close(log_probs, &case.log_probs, 1e-4, name);
+            }
+        });
+    }
+}
+
+#[test]
+fn gradients_and_adamw_steps_on_devices() {
+    for backend in device::devices() {
+        for_each_checkpoint(|name, model, expected| {
+            let (steps, rows) = (&expected.adamw, expected.loss_rows());
+            let mut role = device::trained(&model.weights);
+            let mut turn = device::turn(&mut role, backend);
+            let loss = |turn: &Turn| [expected.loss_of(&turn.score(&rows, 1.0).unwrap())];
+            assert_close(&loss(&turn), &[expected.nll_loss], 2e-5, name);
+            for (step, grad_norm) in steps.grad_norm_before_clip.iter().enumerate() {
+                device::add_gradient(&mut turn, &rows, (-1.0 / expected.loss_tokens as f32, 0.0));
+                if step == 0 {
+                    assert_norms(
+                        turn.gradients().unwrap().tensors(),
+                        &expected.grad_norms,
+                        1e-3,
+                        name,
+                    );
+                }
+                let found = turn.update(&steps.settings()).unwrap();
+                assert!((found / grad_norm - 1.0).abs() < 1e-3, "{name}: {found}");
+                assert_close(&loss(&turn), &[steps.loss_after_step[step]], 3e-5, name);
+            }
+            drop(turn);
+            assert_norms(role.weights().unwrap().tensors(), &steps.param_norms_after, 1e-5, name);
+        });
+    }
 }
 
 #[derive(Deserialize)]
@@ -221,4 +282,28 @@ fn smollm2_in_f32_and_bf16() {
     }
     let mean = drifts.iter().sum::<f32>() / drifts.len() as f32;
     assert!(mean < 0.08, "bf16 drifts by {mean} on average");
+}
+
+#[test]
+fn smollm2_on_devices() {
+    let RealModel { model, cases } = read(&reference().join("smollm2-135m-instruct.json"));
+    let mut role = Role::frozen(model_in(&reroll_text::resolve_model(&model).unwrap()).weights);
+    let rows: Vec<_> = cases
+        .iter()
+        .map(|case| Row { prompt: &case.prompt_ids, response: &case.response_ids })
+        .collect();
+    let expected: Vec<_> = cases.iter().flat_map(|case| case.response_log_probs.clone()).collect();
+    for backend in device::devices() {
+        for (precision, most, usual) in [(Precision::F32, 5e-4, 5e-4), (Precision::Bf16, 0.5, 0.08)]
+        {
+            let outputs =
+                device::turn(&mut role, Backend { precision, ..backend }).score(&rows, 1.0);
+            let found: Vec<_> =
+                outputs.unwrap().into_iter().flat_map(|row| row.log_probs).collect();
+            let drifts = found.iter().zip(&expected).map(|(a, b)| (a - b).abs());
+            let mean = drifts.sum::<f32>() / found.len() as f32;
+            assert!(mean < usual, "{precision:?} drifts by {mean} on average");
+            assert_close(&found, &expected, most, &model);
+        }
+    }
 }

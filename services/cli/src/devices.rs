@@ -1,0 +1,91 @@
+//! Tells the user where each role computes, and where that is not what the config asks for.
+
+use reroll_config::{Config, Dtype, Placement};
+use reroll_model::{Backend, Precision, Site};
+
+const UNPROVEN: &str = "the built-in engine's GPU path has never been run on a GPU, and is \
+                        unmeasured: see docs/gpu.md";
+
+/// For a process that hosts the model workers of a run.
+pub fn notices(config: &Config) -> Vec<String> {
+    // A role that has no backend fails its first task with the reason.
+    let placed = config.model_roles().into_iter().filter_map(|role| {
+        let placement = config.placement(role);
+        Some((placement, Site::choose(placement).ok()?, Backend::choose(placement).ok()?.precision))
+    });
+    describe(&placed.collect::<Vec<_>>(), config.exact, Site::gpus)
+}
+
+/// For a worker, which cannot know yet what runs will ask of it.
+pub fn worker_notice() -> Option<String> {
+    let gpus = Site::gpus().ok()?;
+    Some(format!("this worker sees {gpus} GPU(s), for runs with a device_mapping; {UNPROVEN}"))
+}
+
+fn describe(
+    placed: &[(Placement, Site, Precision)],
+    exact: Option<bool>,
+    gpus: impl Fn() -> Result<usize, &'static str>,
+) -> Vec<String> {
+    let mut notices = Vec::new();
+    for &(Placement { name, gpus: wanted, dtype }, site, precision) in placed {
+        notices.extend(match (site, wanted) {
+            (Site::Kernels, []) => None,
+            (Site::Kernels, _) => gpus().err().map(|why| {
+                format!("the CPU stands in for the GPUs of device_mapping: {why}")
+            }),
+            (Site::CpuDevice, _) => {
+                Some("REROLL_DEVICE=cpu: the GPU backend runs on libtorch's CPU device".into())
+            }
+            (Site::Gpu(index), &[only]) if only as usize == index => {
+                Some(format!("{name} computes on GPU {index}"))
+            }
+            (Site::Gpu(index), _) => Some(format!(
+                "{name} computes on GPU {index} alone, which stands in for its device_mapping {wanted:?}"
+            )),
+        });
+        if dtype == Dtype::Bf16 && precision == Precision::F32 {
+            let what =
+                if let Site::Gpu(index) = site { &format!("GPU {index}") } else { "this CPU" };
+            notices.push(format!("{what} has no native bf16, so `dtype: bf16` computes in f32"));
+        }
+    }
+    if placed.iter().any(|(_, site, _)| matches!(site, Site::Gpu(_))) {
+        notices.push(UNPROVEN.into());
+        let inexact =
+            "`exact: true` has no effect on a GPU, where a recovery may end on other bits";
+        notices.extend((exact == Some(true)).then(|| inexact.into()));
+    }
+    let mut said = std::collections::HashSet::new();
+    notices.retain(|notice| said.insert(notice.clone()));
+    notices
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_run_is_told_what_differs_from_its_config() {
+        let on = |name, gpus, index, precision| {
+            (Placement { name, gpus, dtype: Dtype::Bf16 }, Site::Gpu(index), precision)
+        };
+        let placed = [
+            on("actor_train", &[0, 1], 0, Precision::Bf16),
+            on("actor_infer", &[1], 1, Precision::F32),
+            on("reference", &[3], 1, Precision::F32),
+        ];
+        let notices = describe(&placed, Some(true), || Ok(2));
+        let beginnings = [
+            "actor_train computes on GPU 0 alone",
+            "actor_infer computes on GPU 1",
+            "GPU 1 has no native bf16",
+            "reference computes on GPU 1 alone",
+            UNPROVEN,
+            "`exact: true` has no effect",
+        ];
+        assert_eq!(notices.len(), beginnings.len(), "{notices:?}");
+        assert!(notices.iter().zip(beginnings).all(|(notice, start)| notice.starts_with(start)));
+        assert_eq!(describe(&placed, None, || Ok(2)), notices[..5]);
+    }
+}

@@ -1,0 +1,155 @@
+//! What the decoding loop asks of a backend.
+
+use reroll_model::{Continuation, Decoder, Draw, KvCache, Model, PagedCache, Prefix};
+use reroll_model::{Result, parallel_map};
+
+use crate::sample::Sampler;
+
+/// A token and its log-prob. None if the logits were not finite.
+pub type Drawn = Option<(u32, f32)>;
+
+pub trait Stepper {
+    /// Tokens that have been run, and what follows them.
+    type Start;
+    /// What a sequence has run since. It takes memory in whole pages.
+    type Cache;
+    const PAGE_TOKENS: usize;
+
+    /// Runs one or more texts in one pass.
+    fn prefill(&mut self, texts: &[&[u32]]) -> Result<Vec<Self::Start>>;
+
+    fn empty_cache(&self) -> Result<Self::Cache>;
+
+    /// Draws every sequence's next token. Those that have just joined come last.
+    fn step(
+        &mut self,
+        batch: &mut [Draw<Self::Start, Self::Cache>],
+        sampler: &Sampler,
+    ) -> Result<Vec<Drawn>>;
+}
+
+pub struct Prefilled {
+    cache: KvCache,
+    logits: Vec<f32>,
+}
+
+impl Stepper for Model {
+    type Start = Prefilled;
+    type Cache = KvCache;
+    const PAGE_TOKENS: usize = KvCache::PAGE_TOKENS;
+
+    fn prefill(&mut self, texts: &[&[u32]]) -> Result<Vec<Prefilled>> {
+        let (caches, logits) = Model::prefill(self, texts)?;
+        let prefilled = |(row, cache)| Prefilled { cache, logits: logits.row(row).to_vec() };
+        Ok(caches.into_iter().enumerate().map(prefilled).collect())
+    }
+
+    fn empty_cache(&self) -> Result<KvCache> {
+        KvCache::new(self.weights.architecture(), 0)
+    }
+
+    fn step(
+        &mut self,
+        batch: &mut [Draw<Prefilled, KvCache>],
+        sampler: &Sampler,
+    ) -> Result<Vec<Drawn>> {
+        let begun = batch.iter_mut().map_while(|Draw { start, cache, token, .. }| {
+            Some(Continuation { prompt: &start.cache, response: cache, token: (*token)? })
+        });
+        let mut begun: Vec<_> = begun.collect();
+        let logits = (!begun.is_empty()).then(|| self.decode(&mut begun)).transpose()?;
+        Ok(parallel_map(batch.iter().enumerate(), |(row, draw)| {
+            let logits = logits.as_ref().filter(|_| draw.token.is_some());
+            let logits = logits.map_or(&draw.start.logits[..], |logits| logits.row(row));
+            sampler.draw(logits, draw.history, draw.uniform)
+        }))
+    }
+}
+
+impl Stepper for Decoder<'_> {
+    type Start = Prefix;
+    type Cache = PagedCache;
+    const PAGE_TOKENS: usize = PagedCache::PAGE_TOKENS;
+
+    fn prefill(&mut self, texts: &[&[u32]]) -> Result<Vec<Prefix>> {
+        Decoder::prefill(self, texts)
+    }
+
+    fn empty_cache(&self) -> Result<PagedCache> {
+        Ok(self.cache())
+    }
+
+    fn step(&mut self, batch: &mut [Draw], sampler: &Sampler) -> Result<Vec<Drawn>> {
+        self.draw(batch, sampler.settings, sampler.log_prob_temperature)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use reroll_config::{Config, Sampling};
+    use reroll_model::{Backend, Device, Precision, Role, Site, Weights};
+    use reroll_protocol::{Prompt, Round, Step};
+    use reroll_text::Tokenizer;
+
+    use super::*;
+    use crate::generate::Generation;
+
+    #[test]
+    fn a_device_draws_the_tokens_that_the_kernels_draw_from_the_same_uniforms() {
+        let sites = Site::gpus().ok().map(|_| Site::Gpu(0)).into_iter().chain([Site::CpuDevice]);
+        let devices = Vec::from_iter(sites.map(|site| Device::open(site, None).unwrap()));
+        reroll_model::set_threads(1);
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
+        let tokenizer = Tokenizer::load(&folder).unwrap();
+        let mut role = Role::frozen(Weights::read(&folder).unwrap());
+        let prompt = |(index, text)| Prompt {
+            index,
+            ids: tokenizer.encode_prompt(text).unwrap(),
+            ..Prompt::default()
+        };
+        let texts = ["What is 1 + 2?", "Hi", "What is 3 - 1? Think it over, and then answer."];
+        let prompts = Vec::from_iter((0..).zip(texts).map(prompt));
+        // The smaller budgets make sequences wait, and preempt some.
+        for (temperature, top_k, top_p, repetition_penalty, budget) in [
+            (1.0, None, 1.0, 1.0, 4096),
+            (2.5, None, 1.0, 1.0, 200),
+            (2.5, Some(7), 1.0, 1.0, 300),
+            (2.5, None, 0.8, 1.0, 4096),
+            (2.5, Some(40), 0.6, 1.7, 200),
+            (2.5, Some(1000), 1.0, 0.6, 4096),
+            (0.0, None, 1.0, 3.0, 1),
+        ] {
+            let settings = Sampling {
+                temperature,
+                top_k,
+                top_p,
+                repetition_penalty,
+                max_new_tokens: 36,
+                num_return_sequences: 8,
+                ..Config::default().sampling()
+            };
+            let generation = Generation {
+                tokenizer: &tokenizer,
+                sampler: Sampler { settings: &settings, log_prob_temperature: 1.5 },
+                prompts: &prompts,
+                seed: 3,
+                round: Round::train(Step(0)),
+            };
+            let mut generate = |device| {
+                let backend = Backend { device, precision: Precision::F32 };
+                generation.run(&mut role, backend, budget, || Ok(())).unwrap().concat()
+            };
+            let expected = generate(None);
+            for &device in &devices {
+                let found = generate(Some(device));
+                let same = found.iter().zip(&expected).filter(|(a, b)| a.ids == b.ids);
+                // Rounding may tip a uniform that falls on the very edge between two tokens.
+                assert!(same.clone().count() + 1 >= expected.len(), "{settings:?}");
+                let log_probs = same.flat_map(|(a, b)| a.log_probs.iter().zip(&b.log_probs));
+                assert!(log_probs.into_iter().all(|(a, b)| (a - b).abs() < 1e-4), "{settings:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! From a batch of logits to tokens, on the device: repetition penalty, temperature, top-k, then
+//! top-p. A uniform selects the token that it selects in the CPU's sampler.
+
+use reroll_config::Sampling;
+use tch::{Kind, Tensor};
+
+use super::{download, indices, upload};
+use crate::Result;
+
+/// What the host contributes to a step's draws.
+pub(super) struct Dice<'a> {
+    settings: &'a Sampling,
+    uniforms: Tensor,
+    /// Each sequence's tokens so far, padded with repeats. None without a penalty.
+    histories: Option<Tensor>,
+}
+
+impl<'a> Dice<'a> {
+    /// Each sequence comes as its prompt and response, and its uniform.
+    pub fn new(
+        settings: &'a Sampling,
+        sequences: &[([&[u32]; 2], f64)],
+        device: tch::Device,
+    ) -> Result<Self> {
+        let uniforms: Vec<_> = sequences.iter().map(|&(_, uniform)| uniform).collect();
+        let longest = sequences.iter().map(|([prompt, response], _)| prompt.len() + response.len());
+        let longest = longest.max().unwrap_or(0);
+        let histories = (settings.repetition_penalty != 1.0).then(|| {
+            let tokens = sequences.iter().flat_map(|([prompt, response], _)| {
+                prompt.iter().chain(*response).cycle().take(longest)
+            });
+            indices(tokens.map(|&token| token as usize), device)
+        });
+        let histories = histories.transpose()?.map(|all| all.f_view([-1, longest as i64]));
+        let uniforms = upload(&uniforms, device)?.f_unsqueeze(1)?;
+        Ok(Self { settings, uniforms, histories: histories.transpose()? })
+    }
+
+    /// Each row's token, with its log-prob under the whole, unpenalised distribution. None where
+    /// the logits are not finite. This is a decoding step's one copy to the host.
+    pub fn draw(
+        &self,
+        logits: &Tensor,
+        log_prob_temperature: f32,
+    ) -> Result<Vec<Option<(u32, f32)>>> {
+        let tokens = self.choose(&self.penalise(logits)?)?;
+        let log_probs = scaled(logits, log_prob_temperature)?.f_log_softmax(1, Kind::Float)?;
+        let log_probs = log_probs.f_gather(1, &tokens, false)?;
+        let pairs = [tokens.f_to_kind(Kind::Double)?, log_probs.f_to_kind(Kind::Double)?];
+        let pairs = download::<f64>(&Tensor::f_cat(&pairs, 1)?)?;
+        let drawn = |pair: &[f64]| (!pair[1].is_nan()).then(|| (pair[0] as u32, pair[1] as f32));
+        Ok(pairs.chunks(2).map(drawn).collect())
+    }
+
+    fn penalise(&self, logits: &Tensor) -> Result<Tensor> {
+        let Some(histories) = &self.histories else { return Ok(logits.shallow_clone()) };
+        let (seen, penalty) =
+            (logits.f_gather(1, histories, false)?, self.settings.repetition_penalty);
+        let lowered = seen
+            .f_div_scalar(penalty)?
+            .f_where_self(&seen.f_gt(0.0)?, &seen.f_mul_scalar(penalty)?)?;
+        // A token that was seen twice gets the same value twice.
+        Ok(logits.f_scatter(1, histories, &lowered)?)
+    }
+
+    /// As [rows, 1].
+    fn choose(&self, logits: &Tensor) -> Result<Tensor> {
+        let (temperature, top_p) = (self.settings.temperature as f32, self.settings.top_p);
+        if temperature == 0.0 {
+            return Ok(logits.f_argmax(1, true)?);
+        }
+        let vocabulary = logits.size2()?.1;
+        let top_k = self.settings.top_k.map_or(vocabulary, |k| k.min(vocabulary as usize) as i64);
+        if top_k == vocabulary && top_p >= 1.0 {
+            return self.pick(logits, temperature, 1.0);
+        }
+        // Stable, since bf16 logits are often equal, and then the lower id goes first.
+        let (sorted, order) = logits.f_sort_stable(true, 1, true)?;
+        let rank = self.pick(&sorted.f_narrow(1, 0, top_k)?, temperature, top_p)?;
+        Ok(order.f_gather(1, &rank, false)?)
+    }
+
+    /// The column that each uniform selects, among the fewest leading ones that hold `top_p`.
+    fn pick(&self, logits: &Tensor, temperature: f32, top_p: f64) -> Result<Tensor> {
+        let last = logits.size2()?.1 - 1;
+        let masses = scaled(logits, temperature)?.f_softmax(1, Kind::Float)?;
+        let masses = masses.f_cumsum(1, Kind::Double)?;
+        // Clamped, so that even logits that are not numbers give an index within the row.
+        let find = |mass: &Tensor, side: &str| {
+            let found = mass.f_searchsorted(&masses, false, side == "right", side, None::<Tensor>);
+            found?.f_clamp_max(last)
+        };
+        let end = find(&masses.f_narrow(1, last, 1)?.f_mul_scalar(top_p)?, "left")?;
+        let target = masses.f_gather(1, &end, false)?.f_mul(&self.uniforms)?;
+        Ok(find(&target, "right")?.f_minimum(&end)?)
+    }
+}
+
+/// logits / temperature, shifted first so that no temperature overflows them.
+fn scaled(logits: &Tensor, temperature: f32) -> Result<Tensor> {
+    if temperature == 1.0 {
+        return Ok(logits.shallow_clone());
+    }
+    let sharpness = f64::from(temperature.recip().min(f32::MAX));
+    Ok(logits.f_sub(&logits.f_amax(1, true)?)?.f_mul_scalar_(sharpness)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn broken_logits_give_no_token_and_spare_the_other_rows() {
+        let logits = [0.0, f32::NAN, 1.0, 0.0, f32::INFINITY, 1.0, f32::NEG_INFINITY, 2.0, -1e9];
+        let logits = Tensor::from_slice(&logits).view([3, 3]);
+        for (temperature, top_k) in [(0.0, None), (1.0, None), (0.5, Some(2)), (1e-40, None)] {
+            let defaults = reroll_config::Config::default().sampling();
+            let settings = Sampling { temperature, top_k, top_p: 1.0, ..defaults };
+            for uniform in [0.0, 1.0 - f64::EPSILON / 2.0] {
+                let sequences = [([&[0][..], &[]], uniform); 3];
+                let dice = Dice::new(&settings, &sequences, tch::Device::Cpu).unwrap();
+                assert_eq!(dice.draw(&logits, 1.0).unwrap(), [None, None, Some((1, 0.0))]);
+            }
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! A model that a service holds between tasks, and its turns at computing on either backend.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use crate::device::{Backend, Decoder, Device, Head, Resident, Work, lock};
+use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
+use crate::{Result, Row, TokenValues, Weights};
+
+/// Weights, with their optimizer if they are trained. After a turn on a device they stay there
+/// until another role needs the room.
+pub struct Role(Arc<Mutex<Tenant>>);
+
+pub(crate) struct Tenant {
+    /// Older than those on the device from an update there until they are next asked for.
+    weights: Weights,
+    /// None while it is on a device, or if the model is frozen.
+    optimizer: Option<AdamW>,
+    /// The CPU backend's. All zero after an update.
+    gradients: Option<Gradients>,
+    resident: Option<Resident>,
+}
+
+pub(crate) fn frozen() -> Error {
+    Error::Input("the model is frozen".into())
+}
+
+impl Tenant {
+    fn weights(&mut self) -> Result<Weights> {
+        if let Some(resident) = &mut self.resident {
+            resident.refresh(&mut self.weights)?;
+        }
+        Ok(self.weights.clone())
+    }
+
+    /// Only what the host lacks is copied.
+    fn offload(&mut self) -> Result<()> {
+        if let Some(resident) = &mut self.resident {
+            resident.refresh(&mut self.weights)?;
+            self.optimizer = resident.optimizer(&self.weights)?;
+            self.resident = None;
+        }
+        Ok(())
+    }
+
+    fn updates(&self) -> Option<u64> {
+        let on_device = || self.resident.as_ref()?.updates();
+        self.optimizer.as_ref().map(AdamW::updates).or_else(on_device)
+    }
+
+    fn resident_on(&self, device: &Device) -> Option<&Resident> {
+        self.resident.as_ref().filter(|resident| std::ptr::eq(resident.device, device))
+    }
+
+    fn bytes(&self, precision: Precision) -> usize {
+        self.weights.architecture().resident_bytes(precision, self.updates().is_some())
+    }
+
+    fn bytes_on(&self, device: &Device) -> usize {
+        self.resident_on(device).map_or(0, |resident| self.bytes(resident.precision))
+    }
+}
+
+impl Role {
+    pub fn frozen(weights: Weights) -> Self {
+        Self::new(weights, None)
+    }
+
+    pub fn trained(weights: Weights, optimizer: AdamW) -> Self {
+        Self::new(weights, Some(optimizer))
+    }
+
+    fn new(weights: Weights, optimizer: Option<AdamW>) -> Self {
+        Self(Arc::new(Mutex::new(Tenant { weights, optimizer, gradients: None, resident: None })))
+    }
+
+    /// The current ones, on the host.
+    pub fn weights(&self) -> Result<Weights> {
+        lock(&self.0).weights()
+    }
+
+    /// How many updates its optimizer has applied.
+    pub fn updates(&self) -> u64 {
+        lock(&self.0).updates().unwrap_or(0)
+    }
+
+    /// As [`AdamW::save`], wherever the moments are.
+    pub fn save_optimizer(&self, path: &Path, durability: Durability) -> Result<()> {
+        let tenant = lock(&self.0);
+        let copy = tenant.resident.as_ref().map(|resident| resident.optimizer(&tenant.weights));
+        let copy = copy.transpose()?.flatten();
+        copy.as_ref().or(tenant.optimizer.as_ref()).ok_or_else(frozen)?.save(path, durability)
+    }
+
+    pub fn is_on_a_device(&self) -> bool {
+        lock(&self.0).resident.is_some()
+    }
+
+    /// On a device, it waits for any other role's turn to end, and then moves idle roles to the
+    /// host until `work` fits. So a thread may have only one turn at a time. On the CPU's own
+    /// kernels a pass keeps `kept_bytes_max` of activations; a device keeps what it has room for.
+    pub fn turn(
+        &mut self,
+        backend: Backend,
+        work: Work,
+        kept_bytes_max: usize,
+    ) -> Result<Turn<'_>> {
+        let Backend { device, precision } = backend;
+        let mut tenant = lock(&self.0);
+        let Some(device) = device else {
+            tenant.offload()?;
+            return Ok(Turn { tenant, precision, kept_bytes_max, _tenants: None });
+        };
+        let working = tenant.weights.architecture().working_bytes(work, precision);
+        let needed = tenant.bytes(precision).saturating_add(working);
+        // Whoever has the device may want to move this role, so its lock comes second.
+        drop(tenant);
+        let mut tenants = lock(&device.tenants);
+        device.enter()?;
+        let own = Arc::downgrade(&self.0);
+        tenants.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&own));
+        let spare = make_room(device, &tenants, needed)?;
+        tenants.push(own);
+
+        let mut tenant = lock(&self.0);
+        if tenant.resident_on(device).is_none_or(|resident| resident.precision != precision) {
+            tenant.offload()?;
+            let optimizer = tenant.optimizer.as_ref();
+            tenant.resident =
+                Some(Resident::upload(&tenant.weights, optimizer, device, precision)?);
+            (tenant.optimizer, tenant.gradients) = (None, None);
+        }
+        let kept_bytes_max = spare.unwrap_or(kept_bytes_max);
+        Ok(Turn { tenant, precision, kept_bytes_max, _tenants: Some(tenants) })
+    }
+}
+
+/// Offloads `idle` roles in order until `needed` bytes are free or none is left. Returns what is
+/// free beyond that, if the device has a limit.
+fn make_room(
+    device: &Device,
+    idle: &[Weak<Mutex<Tenant>>],
+    needed: usize,
+) -> Result<Option<usize>> {
+    let Some(capacity) = device.capacity() else { return Ok(None) };
+    let room = capacity.saturating_sub(needed);
+    let idle: Vec<_> = idle.iter().filter_map(Weak::upgrade).collect();
+    let held = || idle.iter().map(|tenant| lock(tenant).bytes_on(device)).sum::<usize>();
+    for tenant in &idle {
+        if held() > room {
+            let mut tenant = lock(tenant);
+            if tenant.resident_on(device).is_some() {
+                tenant.offload()?;
+            }
+        }
+    }
+    Ok(Some(room.saturating_sub(held())))
+}
+
+/// A role that is ready to compute, and has its device to itself.
+pub struct Turn<'a> {
+    tenant: MutexGuard<'a, Tenant>,
+    precision: Precision,
+    kept_bytes_max: usize,
+    _tenants: Option<MutexGuard<'static, Vec<Weak<Mutex<Tenant>>>>>,
+}
+
+/// What generates during a turn.
+pub enum Generator<'a> {
+    Kernels(Model),
+    Device(Decoder<'a>),
+}
+
+impl Turn<'_> {
+    fn model(&self) -> Model {
+        Model { weights: self.tenant.weights.clone(), precision: self.precision }
+    }
+
+    fn critic(&self) -> Critic {
+        Critic { weights: self.tenant.weights.clone(), precision: self.precision }
+    }
+
+    /// A device sets aside a cache of `tokens`.
+    pub fn generator(&self, tokens: usize) -> Result<Generator<'_>> {
+        let Tenant { weights, resident, .. } = &*self.tenant;
+        Ok(match resident {
+            None => Generator::Kernels(self.model()),
+            Some(resident) => Generator::Device(Decoder::new(resident.network(weights), tokens)?),
+        })
+    }
+
+    /// As [`Model::score`].
+    pub fn score(&self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
+        let Tenant { weights, resident, .. } = &*self.tenant;
+        let Some(resident) = resident else { return self.model().score(rows, temperature) };
+        let columns = resident.outputs(weights, rows, Head::Distribution { temperature })?;
+        Ok(token_values(rows, &columns))
+    }
+
+    /// As [`Critic::values`].
+    pub fn values(&self, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
+        let Tenant { weights, resident, .. } = &*self.tenant;
+        let Some(resident) = resident else { return self.critic().values(rows) };
+        Ok(by_row(rows, resident.outputs(weights, rows, Head::Value)?.first()))
+    }
+
+    /// Gives `loss` what [`Turn::score`] would return, and adds up the gradient of
+    /// Σ output · what `loss` returns.
+    pub fn backpropagate<E: From<Error>>(
+        &mut self,
+        rows: &[Row],
+        temperature: f32,
+        loss: impl FnOnce(&[TokenValues]) -> std::result::Result<Vec<TokenValues>, E>,
+    ) -> std::result::Result<(), E> {
+        let Tenant { weights, resident, .. } = &mut *self.tenant;
+        if let Some(resident) = resident {
+            let head = Head::Distribution { temperature };
+            return resident.backpropagate((weights, rows, head), self.kept_bytes_max, |columns| {
+                let gradients = loss(&token_values(rows, columns))?;
+                let log_probs = column(rows, gradients.iter().map(|row| &row.log_probs))?;
+                Ok(vec![log_probs, column(rows, gradients.iter().map(|row| &row.entropies))?])
+            });
+        }
+        let (model, kept_bytes_max) = (self.model(), self.kept_bytes_max);
+        let pass = model.forward(rows, temperature, kept_bytes_max)?;
+        let gradients = loss(pass.outputs())?;
+        Ok(pass.backward(&gradients, self.totals()?)?)
+    }
+
+    /// Like [`Turn::backpropagate`], for a critic's values.
+    pub fn backpropagate_values<E: From<Error>>(
+        &mut self,
+        rows: &[Row],
+        loss: impl FnOnce(&[Vec<f32>]) -> std::result::Result<Vec<Vec<f32>>, E>,
+    ) -> std::result::Result<(), E> {
+        let Tenant { weights, resident, .. } = &mut *self.tenant;
+        if let Some(resident) = resident {
+            let input = (&*weights, rows, Head::Value);
+            return resident.backpropagate(input, self.kept_bytes_max, |columns| {
+                Ok(vec![column(rows, loss(&by_row(rows, columns.first()))?.iter())?])
+            });
+        }
+        let critic = self.critic();
+        let pass = critic.forward(rows, self.kept_bytes_max)?;
+        let gradients = loss(pass.outputs())?;
+        Ok(pass.backward(&gradients, self.totals()?)?)
+    }
+
+    fn totals(&mut self) -> Result<&mut Gradients> {
+        let Tenant { weights, gradients, .. } = &mut *self.tenant;
+        let totals = gradients.take().map_or_else(|| Gradients::new(weights), Ok)?;
+        Ok(gradients.insert(totals))
+    }
+
+    /// A copy on the host of what has been added up since the last update.
+    pub fn gradients(&self) -> Result<Gradients> {
+        let Tenant { weights, gradients, resident, .. } = &*self.tenant;
+        let mut copy = Gradients::new(weights)?;
+        let on_device = resident.as_ref().map(Resident::gradients).transpose()?.flatten();
+        if let Some(values) = on_device.as_ref().or(gradients.as_ref().map(|own| &own.values)) {
+            copy.values.copy_from_slice(values);
+        }
+        Ok(copy)
+    }
+
+    /// As [`AdamW::step`]. Returns the gradient's norm before clipping.
+    pub fn update(&mut self, settings: &AdamWSettings) -> Result<f64> {
+        let Tenant { weights, optimizer, gradients, resident } = &mut *self.tenant;
+        if let Some(resident) = resident {
+            return resident.update(settings);
+        }
+        let totals = gradients.take().map_or_else(|| Gradients::new(weights), Ok)?;
+        let optimizer = optimizer.as_mut().ok_or_else(frozen)?;
+        let update = optimizer.step(weights, gradients.insert(totals), settings)?;
+        *weights = update.weights;
+        Ok(update.grad_norm)
+    }
+}
+
+/// Cuts a number for every response token into a list for each row.
+fn by_row(rows: &[Row], column: Option<&Vec<f32>>) -> Vec<Vec<f32>> {
+    let mut values = column.into_iter().flatten().copied();
+    rows.iter().map(|row| values.by_ref().take(row.response.len()).collect()).collect()
+}
+
+fn token_values(rows: &[Row], columns: &[Vec<f32>]) -> Vec<TokenValues> {
+    let pairs = by_row(rows, columns.first()).into_iter().zip(by_row(rows, columns.get(1)));
+    pairs.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }).collect()
+}
+
+/// The reverse of [`by_row`].
+fn column<'a>(rows: &[Row], lists: impl Iterator<Item = &'a Vec<f32>> + Clone) -> Result<Vec<f32>> {
+    if !lists.clone().map(Vec::len).eq(rows.iter().map(|row| row.response.len())) {
+        return Err(Error::Input("the gradients do not have the outputs' shape".into()));
+    }
+    Ok(lists.flatten().copied().collect())
+}
