@@ -52,10 +52,31 @@ install_libtorch() {
   rm -rf "$draft"
 }
 
+# Adds NVIDIA's libraries to the wheel that install_libtorch fetched, where the wheel looks for them.
+# REROLL_CUDA=1 or 0 overrules whether the machine has an NVIDIA driver.
+install_cuda_libraries() {
+  local target=$cache/libtorch-$torch_version-cpu wanted=0 draft wheels
+  [ ! -e /proc/driver/nvidia/version ] && ! command -v nvidia-smi >/dev/null || wanted=1
+  [ "${REROLL_CUDA:-$wanted}" = 1 ] && [ "$LIBTORCH" = "$target/torch" ] || return 0
+  [ ! -e "$target/has-cuda" ] || return 0
+  echo "Fetching CUDA's libraries (2.7 GB) into $cache; REROLL_CUDA=0 does without" >&2
+  # The wheel's own pins.
+  mapfile -t wheels < <(sed -nE 's/^Requires-Dist: ((cuda-toolkit|nvidia-)[^;]*).*/\1/p' \
+    "$target"/torch-*.dist-info/METADATA)
+  draft=$(mktemp -d "$cache/.tmp-XXXXXX")
+  new_venv "$draft/venv"
+  "$draft/venv/bin/pip" install --disable-pip-version-check --no-compile --only-binary=:all: \
+    --target "$draft/wheels" "${wheels[@]}" >&2 && cp -Rlf "$draft/wheels/nvidia" "$target" ||
+    { rm -rf "$draft" && fail "cannot fetch CUDA's libraries; REROLL_CUDA=0 does without"; }
+  touch "$target/has-cuda"
+  rm -rf "$draft"
+}
+
 install_build_tools() {
   command -v cargo >/dev/null || fail "Rust is missing. Install it from https://rustup.rs"
   need g++ command -v c++
   install_libtorch
+  install_cuda_libraries
 }
 
 # unpack PACKAGE PROGRAM: puts a program of Debian's PACKAGE on PATH. The package is unpacked and not
