@@ -10,6 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
 const POLL_PERIOD: Duration = Duration::from_millis(400);
+/// Each try reads all segments from the damage on.
+const RETRY_AFTER_DAMAGE: Duration = Duration::from_secs(10);
 /// Requests wait while this many records are indexed.
 const RECORDS_PER_LOCK: usize = 1024;
 
@@ -83,6 +85,7 @@ fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
                 identity,
                 interpret,
                 contradicted: false,
+                failed_at: None,
             });
         }
         if let Some(log) = &mut log {
@@ -113,15 +116,16 @@ struct OpenLog {
     interpret: Interpret,
     /// Unlike a failed read, an event that contradicts the others cannot mend.
     contradicted: bool,
+    failed_at: Option<Instant>,
 }
 
 impl OpenLog {
     fn catch_up(&mut self, followed: &Followed) {
-        let unsettled = {
-            let known = followed.known();
-            !known.loaded || known.damage.is_some()
+        let is_due = match self.failed_at {
+            Some(failed_at) => !self.contradicted && failed_at.elapsed() > RETRY_AFTER_DAMAGE,
+            None => self.reader.head().events == 0 || self.reader.is_behind(),
         };
-        if self.contradicted || !(unsettled || self.reader.is_behind()) {
+        if !is_due {
             return;
         }
         let mut records = Vec::new();
@@ -135,6 +139,7 @@ impl OpenLog {
             if records.len() < RECORDS_PER_LOCK { Ok(()) } else { absorb(&mut records) }
         });
         let end = absorb(&mut records).and(read);
+        self.failed_at = end.is_err().then(Instant::now);
         followed.update().damage = end.err().map(|error| format!("{error:#}"));
     }
 }

@@ -2,8 +2,7 @@
 //! without reading them.
 
 const GRAM_BYTES: usize = 4;
-const TEXT_BYTES_PER_BIT: usize = 2;
-/// In 64-bit words: 64 bytes to 4 KiB for a group.
+/// In 64-bit words. There is a bit for each byte of text, within these 64 bytes to 4 KiB.
 const WORDS: std::ops::RangeInclusive<usize> = 8..=512;
 
 #[derive(Clone)]
@@ -11,7 +10,7 @@ pub struct Sketch(Box<[u64]>);
 
 impl Sketch {
     pub fn of(text: &str) -> Self {
-        let words = (text.len() / TEXT_BYTES_PER_BIT / 64).clamp(*WORDS.start(), *WORDS.end());
+        let words = (text.len() / 64).clamp(*WORDS.start(), *WORDS.end());
         let mut bits = vec![0; words];
         places(text, words).for_each(|(word, bit)| bits[word] |= bit);
         Self(bits.into())

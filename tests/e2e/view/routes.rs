@@ -66,8 +66,9 @@ fn curves_groups_and_searches_agree_with_the_other_commands() {
     let repeated = groups[&(5, 0)][0]["row_id"].as_str().unwrap();
     let correct = |rows: &[Value]| rows.iter().filter(|row| row["verdict"] == "correct").count();
     let mentions = |rows: &[Value], text: &str| {
-        let texts = rows.iter().flat_map(|row| ["row_id", "prompt", "response"].map(|it| &row[it]));
-        texts.into_iter().any(|it| it.as_str().unwrap().to_lowercase().contains(text))
+        let mut texts =
+            rows.iter().flat_map(|row| ["row_id", "prompt", "response"].map(|it| &row[it]));
+        texts.any(|it| it.as_str().unwrap().to_lowercase().contains(text))
     };
     let check = |query: &str, passes: &dyn Fn(&[Value]) -> bool| {
         let mut expected = Vec::from_iter(groups.keys().copied().filter(|at| passes(&groups[at])));

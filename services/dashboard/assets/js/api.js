@@ -9,18 +9,23 @@ export async function get(route, query = {}) {
   return response.json();
 }
 
-export const getCurves = (names) => get("curves", names.map((name) => ["name", name]));
+export const getCurves = (names) =>
+  get(
+    "curves",
+    names.map((name) => ["name", name]),
+  );
 
 /**
  * Returns `load(key, request)`, which makes the request only if the key has changed or the last one
- * failed. An answer that a newer one has overtaken is dropped, and so are all after `load.forget()`.
+ * failed. An answer that a newer one has overtaken is dropped, as are all after `forget()`.
  */
 export function loader(show, fail) {
   let lastKey;
   let asked = 0;
   let shown = 0;
   const load = async (key, request) => {
-    if (lastKey === (lastKey = JSON.stringify(key))) return;
+    if (lastKey === JSON.stringify(key)) return;
+    lastKey = JSON.stringify(key);
     const turn = ++asked;
     let answer;
     try {

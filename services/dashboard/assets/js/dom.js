@@ -26,17 +26,29 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** A test of whether its arguments differ from the last call's, so that what has not changed keeps its focus, selection and scroll. */
+/**
+ * Returns a test of whether its arguments differ from the last call's. What has not changed is not
+ * rebuilt, and so keeps its focus, selection and scroll.
+ */
 export function changes() {
   let last;
-  return (...values) => last !== (last = JSON.stringify(values));
+  return (...values) => {
+    const before = last;
+    last = JSON.stringify(values);
+    return last !== before;
+  };
 }
 
 export const empty = (title, ...hint) =>
   h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, hint));
 
 export const failed = (error) =>
-  h("div", { class: "empty", role: "alert" }, h("strong", {}, "This cannot be shown"), h("p", {}, error.message));
+  h(
+    "div",
+    { class: "empty", role: "alert" },
+    h("strong", {}, "This cannot be shown"),
+    h("p", {}, error.message),
+  );
 
 export const swatch = (color, kind = "") => h("i", { class: `swatch ${kind}`, "--color": color });
 

@@ -8,7 +8,8 @@ export function number(value, digits = 3) {
   const size = Math.abs(value);
   let text;
   if (size === 0) text = "0";
-  else if (size < 1e-3 || size >= 1e15) text = size.toExponential(digits - 1).replace(/\.?0*e/, "e");
+  else if (size < 1e-3 || size >= 1e15)
+    text = size.toExponential(digits - 1).replace(/\.?0*e/, "e");
   else if (size >= 1e4 && digits <= 3) text = compact.format(size);
   else if (size >= 10 ** digits) text = count(Math.round(size));
   else text = String(Number(size.toPrecision(digits)));
@@ -43,7 +44,10 @@ export const words = (name) => name.replaceAll("_", " ");
 export function ticks(low, high, wanted, smallest = 0) {
   const rough = (high - low) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
-  const gap = Math.max(smallest, power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999));
+  const gap = Math.max(
+    smallest,
+    power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999),
+  );
   const first = Math.floor(low / gap + 1e-9);
   const length = Math.ceil(high / gap - 1e-9) - first + 1;
   return Array.from({ length }, (_, n) => Number(((first + n) * gap).toPrecision(12)));

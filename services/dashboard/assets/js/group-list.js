@@ -11,35 +11,77 @@ const PAGE = 50;
 /** `href(group)` is where an entry leads, and `loaded()` hears of each page. */
 export function groupList({ href, loaded }) {
   const [entries, foot] = [h("div"), h("div", { class: "foot" })];
-  const element = h("div", { class: "card group-list", onscroll: () => fetchMore() }, entries, foot);
+  const element = h(
+    "div",
+    { class: "card group-list", onscroll: () => fetchMore() },
+    entries,
+    foot,
+  );
   const [isOtherFilter, isOtherVersion] = [changes(), changes()];
-  let filter, color, selected, groups = [], next = null, turn = 0, isBusy = false;
+  let filter,
+    color,
+    selected,
+    groups = [],
+    next = null,
+    turn = 0,
+    isBusy = false;
 
   const keyOf = (group) => `${group.step}.${group.index}`;
 
   const entry = (group) =>
-    h("a", { class: "entry", "data-key": keyOf(group), href: href(group) },
-      h("div", { class: "title" },
-        filter.row != null ? `Step ${count(group.step)}` : highlighted(group.error ?? group.question, filter.text)),
+    h(
+      "a",
+      { class: "entry", "data-key": keyOf(group), href: href(group) },
+      h(
+        "div",
+        { class: "title" },
+        filter.row != null
+          ? `Step ${count(group.step)}`
+          : highlighted(group.error ?? group.question, filter.text),
+      ),
       h("div", { class: "excerpt" }, highlighted(group.excerpt, filter.text)),
-      h("div", { class: "facts" },
-        h("span", { class: "squares" }, group.reasons.slice(0, SQUARES_MAX).map((reason) => h("i", { class: reason, title: words(reason) }))),
+      h(
+        "div",
+        { class: "facts" },
+        h(
+          "span",
+          { class: "squares" },
+          group.reasons
+            .slice(0, SQUARES_MAX)
+            .map((reason) => h("i", { class: reason, title: words(reason) })),
+        ),
         h("b", {}, group.reasons.length ? number(group.score, 2) : "not scored yet"),
-        h("span", { class: "where" }, filter.step == null && filter.row == null && `step ${count(group.step)}`, swatch(color(group.domain), "dot"), group.domain)));
+        h(
+          "span",
+          { class: "where" },
+          filter.step == null && filter.row == null && `step ${count(group.step)}`,
+          swatch(color(group.domain), "dot"),
+          group.domain,
+        ),
+      ),
+    );
 
   function showFoot() {
     const isFiltered = filter.text || filter.domain || filter.verdict || filter.outcome;
     if (next) fill(foot, isBusy && filter.text ? `Searching step ${count(next.from_step)}…` : "…");
     else if (groups.length) fill(foot, plural(groups.length, "group"));
-    else if (isFiltered) fill(foot, empty("No group matches", filter.step != null && "Other steps may have one: choose “All steps”."));
+    else if (isFiltered)
+      fill(
+        foot,
+        empty(
+          "No group matches",
+          filter.step != null && "Other steps may have one: choose “All steps”.",
+        ),
+      );
     else fill(foot, empty("No groups here"));
   }
 
   function markSelected() {
-    for (const link of entries.children) link.ariaCurrent = link.dataset.key === selected ? "true" : null;
+    for (const link of entries.children)
+      link.ariaCurrent = link.dataset.key === selected ? "true" : null;
   }
 
-  /** Fetches pages until there are `wanted` groups. With `replace`, the old ones stay until then. */
+  /** Fetches pages until there are `wanted` groups. Those to `replace` stay until then. */
   async function fetchPages(wanted, replace) {
     const ownTurn = ++turn;
     const found = replace ? [] : groups;
@@ -100,7 +142,9 @@ export function groupList({ href, loaded }) {
     },
 
     select(group) {
-      if (selected === (selected = group && keyOf(group))) return;
+      const key = group && keyOf(group);
+      if (key === selected) return;
+      selected = key;
       markSelected();
       const link = entries.querySelector("[aria-current]");
       if (!link) return;

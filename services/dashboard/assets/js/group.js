@@ -22,62 +22,126 @@ function tokens({ pieces, finish }, needle) {
       /^\s*\n\s*$/.test(text) && "break",
       finish === "end_token" && position === pieces.length - 1 && "end",
     ];
-    return h("span", { class: kinds.filter(Boolean).join(" ") || null, "--shade": shade(logProb).toFixed(2) }, text);
+    return h(
+      "span",
+      { class: kinds.filter(Boolean).join(" ") || null, "--shade": shade(logProb).toFixed(2) },
+      text,
+    );
   });
   const explain = (event) => {
     const piece = pieces[spans.indexOf(event.target)];
     if (!piece) return hideTooltip();
     const [text, logProb, size, advantage] = piece;
-    showTooltip(event.clientX, event.clientY,
+    showTooltip(
+      event.clientX,
+      event.clientY,
       h("strong", {}, h("code", {}, JSON.stringify(text)), size > 1 && ` (${size} tokens)`),
       readoutRow("Probability", percent(Math.exp(logProb))),
       readoutRow("Log-prob", number(logProb)),
-      advantage != null && readoutRow("Advantage", signed(advantage)));
+      advantage != null && readoutRow("Advantage", signed(advantage)),
+    );
   };
-  return h("div", { class: "text tokens", onpointermove: explain, onpointerleave: hideTooltip }, spans);
+  return h(
+    "div",
+    { class: "text tokens", onpointermove: explain, onpointerleave: hideTooltip },
+    spans,
+  );
 }
 
 function response(it, sample, largest, { text: needle, verdict }) {
   const { grade, advantage } = it;
   const reason = grade?.reason ?? "unscored";
-  return h("article", { class: `response ${verdict && verdict !== reason ? "passed-over" : ""}` },
-    h("header", {},
+  return h(
+    "article",
+    { class: `response ${verdict && verdict !== reason ? "passed-over" : ""}` },
+    h(
+      "header",
+      {},
       h("span", { class: "sample" }, sample),
       h("span", { class: `verdict ${reason}` }, grade ? words(reason) : "not scored yet"),
       grade?.score != null && fact("score", number(grade.score)),
       grade && grade.reward !== grade.score && fact("reward", number(grade.reward)),
       grade?.components.map(([name, value]) => fact(name, number(value))),
-      h("span", { class: "fact", title: `The whole response's log-prob is ${number(it.log_prob)}` }, plural(it.tokens, "token")),
+      h(
+        "span",
+        { class: "fact", title: `The whole response's log-prob is ${number(it.log_prob)}` },
+        plural(it.tokens, "token"),
+      ),
       FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
-      it.kept === false && h("span", { class: "tag", title: "A mask leaves it out of the policy loss" }, "masked"),
-      advantage != null && h("span", { class: "advantage" },
-        fact("advantage", signed(advantage)),
-        h("i", { class: advantage < 0 ? "down" : "up", "--share": Math.abs(advantage) / largest }))),
-    it.pieces ? tokens(it, needle) : h("div", { class: "text" }, highlighted(it.text, needle)));
+      it.kept === false &&
+        h("span", { class: "tag", title: "A mask leaves it out of the policy loss" }, "masked"),
+      advantage != null &&
+        h(
+          "span",
+          { class: "advantage" },
+          fact("advantage", signed(advantage)),
+          h("i", {
+            class: advantage < 0 ? "down" : "up",
+            "--share": Math.abs(advantage) / largest,
+          }),
+        ),
+    ),
+    it.pieces ? tokens(it, needle) : h("div", { class: "text" }, highlighted(it.text, needle)),
+  );
 }
 
 /** `follow` is the link to this prompt's history, unless that is open. */
 export function showGroup(group, { step, index, filter, color, follow, isPromptOpen }) {
   const largest = Math.max(1e-9, ...group.responses.map((it) => Math.abs(it.advantage ?? 0)));
   const notes = [...group.notes];
-  if (group.in_batch === false) notes.push("The query filter left this group out of the step's batch.");
+  if (group.in_batch === false)
+    notes.push("The query filter left this group out of the step's batch.");
   return [
-    h("header", { class: "asked" },
-      h("div", { class: "about" },
+    h(
+      "header",
+      { class: "asked" },
+      h(
+        "div",
+        { class: "about" },
         h("span", {}, swatch(color(group.domain), "dot"), group.domain),
         group.tag && group.tag !== group.domain ? fact("tag", group.tag) : null,
-        fact("row", group.row), fact("step", count(step)), fact("group", count(index)),
+        fact("row", group.row),
+        fact("step", count(step)),
+        fact("group", count(index)),
         group.policy !== step && fact("sampled from policy", count(group.policy)),
-        follow && h("a", { class: "button", href: follow, title: "p" }, "Follow across steps")),
-      h("div", { class: `question ${group.question.length > 240 ? "long" : ""}` }, highlighted(group.question, filter.text)),
-      group.ground_truth ? h("div", { class: "truth" }, "Expected ", h("code", {}, group.ground_truth)) : null,
-      h("details", { open: isPromptOpen },
+        follow && h("a", { class: "button", href: follow, title: "p" }, "Follow across steps"),
+      ),
+      h(
+        "div",
+        { class: `question ${group.question.length > 240 ? "long" : ""}` },
+        highlighted(group.question, filter.text),
+      ),
+      group.ground_truth
+        ? h("div", { class: "truth" }, "Expected ", h("code", {}, group.ground_truth))
+        : null,
+      h(
+        "details",
+        { open: isPromptOpen },
         h("summary", {}, `The prompt as the model saw it, ${plural(group.prompt_tokens, "token")}`),
-        h("div", { class: "text" }, highlighted(group.prompt, filter.text)))),
+        h("div", { class: "text" }, highlighted(group.prompt, filter.text)),
+      ),
+    ),
     notes.map((note) => h("p", { class: "notice quiet" }, note)),
-    h("div", { class: "responses-head" },
-      h("h3", {}, plural(group.responses.length, "response"), group.score != null && h("span", { class: "muted" }, ` · mean score ${number(group.score)}`)),
-      group.responses.some((it) => it.pieces) && h("span", { class: "scale" }, "Token probability", h("span", {}, "100%"), h("i"), h("span", {}, "≤ 1%"))),
+    h(
+      "div",
+      { class: "responses-head" },
+      h(
+        "h3",
+        {},
+        plural(group.responses.length, "response"),
+        group.score != null &&
+          h("span", { class: "muted" }, ` · mean score ${number(group.score)}`),
+      ),
+      group.responses.some((it) => it.pieces) &&
+        h(
+          "span",
+          { class: "scale" },
+          "Token probability",
+          h("span", {}, "100%"),
+          h("i"),
+          h("span", {}, "≤ 1%"),
+        ),
+    ),
     group.responses.map((it, sample) => response(it, sample, largest, filter)),
   ];
 }

@@ -18,24 +18,38 @@ function condition({ standing }, waiting) {
   return isStuck ? ["Waiting", "warn"] : ["Running", "live"];
 }
 
+const shellWord = (text) => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
 const notice = (tone, title, ...text) =>
   h("div", { class: `notice ${tone}` }, h("strong", {}, title), h("span", {}, text));
 
 function activity({ run, folder }, waiting) {
   const { standing } = run;
-  const command = (name) => ["Go on with ", h("code", {}, `reroll ${name} ${folder}`)];
+  const command = (name) => ["Go on with ", h("code", {}, `reroll ${name} ${shellWord(folder)}`)];
   if (standing.finished || standing.stopped || !waiting) return [];
   const stalled = waiting.tasks.filter((task) => task.stalled);
   const list = (tasks) => [
-    tasks.slice(0, WAITS_SHOWN_MAX).map((task) => task.description).join(" · "),
+    tasks
+      .slice(0, WAITS_SHOWN_MAX)
+      .map((task) => task.description)
+      .join(" · "),
     tasks.length > WAITS_SHOWN_MAX && ` · and ${tasks.length - WAITS_SHOWN_MAX} more`,
   ];
   const notices = [];
-  if (standing.paused != null) notices.push(notice("warn", "Paused", standing.paused, ". ", command("resume")));
+  if (standing.paused != null)
+    notices.push(notice("warn", "Paused", standing.paused, ". ", command("resume")));
   if (waiting.unresponsive) notices.push(notice("warn", "No answer", waiting.unresponsive));
   else if (!waiting.live) {
-    const next = standing.next_task && `It is next to ${standing.next_task}. `;
-    notices.push(notice("warn", "No coordinator", `Nothing was logged since ${moment(run.last_event_ms)}. `, next, command("run")));
+    const next = standing.next_task && `The next task is to ${standing.next_task}. `;
+    notices.push(
+      notice(
+        "warn",
+        "No coordinator",
+        `The log ends at ${moment(run.last_event_ms)}. `,
+        next,
+        command("run"),
+      ),
+    );
   } else if (stalled.length) notices.push(notice("warn", "Waiting to", list(stalled)));
   else if (standing.paused == null) notices.push(notice("quiet", "Now", list(waiting.tasks)));
   return notices;
@@ -47,9 +61,20 @@ function troubles({ run, damage, parent, loaded }) {
   return [
     damage && notice("bad", "Only part of this run is shown", damage),
     isRecent &&
-      notice("bad", h("a", { href: link("events", { failures: 1 }) }, plural(run.failures, "failed task")), failure.text),
-    loaded && run?.fork && !parent &&
-      notice("quiet", "Fork", `Its parent, run ${run.fork.parent}, was not found. Name its folder with `, h("code", {}, "--parent")),
+      notice(
+        "bad",
+        h("a", { href: link("events", { failures: 1 }) }, plural(run.failures, "failed task")),
+        failure.text,
+      ),
+    loaded &&
+      run?.fork &&
+      !parent &&
+      notice(
+        "quiet",
+        "Fork",
+        `Its parent, run ${run.fork.parent}, was not found. Name its folder with `,
+        h("code", {}, "--parent"),
+      ),
   ];
 }
 
@@ -58,17 +83,24 @@ export function showHeader({ summary, waiting, offline }) {
   const run = summary?.run;
   fill(
     byId("notices"),
-    offline && notice("bad", "Disconnected", "reroll view does not answer. This page keeps trying."),
+    offline &&
+      notice("bad", "Disconnected", "reroll view does not answer. This page keeps trying."),
     summary && troubles(summary),
     run && summary.loaded && !offline && activity(summary, waiting),
   );
   if (!summary) return;
   document.title = `${summary.name} · reroll`;
-  fill(byId("name"), summary.name).title = run ? `${summary.folder}\nrun ${run.id}` : summary.folder;
+  fill(byId("name"), summary.name).title = run
+    ? `${summary.folder}\nrun ${run.id}`
+    : summary.folder;
   fill(byId("model"), run?.model);
   if (!run) return fill(byId("standing"));
   const { step, max_steps: planned } = run.standing;
-  const [label, tone] = summary.loaded ? condition(run, waiting) : ["Reading", "calm"];
+  const [label, tone] = offline
+    ? ["Disconnected", "bad"]
+    : summary.loaded
+      ? condition(run, waiting)
+      : ["Reading", "calm"];
   fill(
     byId("standing"),
     h("span", { class: `pill ${tone}` }, label),

@@ -11,6 +11,9 @@ export function matches(text, needle) {
 
 export function highlighted(text, needle) {
   let done = 0;
-  const parts = matches(text, needle).map(([start, end]) => [text.slice(done, start), h("mark", {}, text.slice(start, (done = end)))]);
+  const parts = matches(text, needle).map(([start, end]) => [
+    text.slice(done, start),
+    h("mark", {}, text.slice(start, (done = end))),
+  ]);
   return [parts, text.slice(done)];
 }

@@ -37,20 +37,29 @@ function render() {
     hideTooltip();
     const root = h("div", { class: `view ${name}` });
     fill(main, root).scrollTop = 0;
+    // So that the keys scroll it.
+    main.focus();
     shown = run && loaded ? VIEWS.get(name)(root) : null;
     if (!loaded) fill(root, empty("Reading the log…"));
     else if (!run && damage) fill(root, empty("This run cannot be read"));
-    else if (!run) fill(root, empty("No run yet", "This page will show it as soon as one starts in ", h("code", {}, folder)));
+    else if (!run)
+      fill(
+        root,
+        empty(
+          "No run yet",
+          "This page will show it as soon as one starts in ",
+          h("code", {}, folder),
+        ),
+      );
   }
   shown?.update(state.summary, params);
 }
 
 async function pollRun() {
   if (!document.hidden || !state.summary) {
-    state.summary = await get("run").then(
-      (summary) => ((state.offline = false), summary),
-      () => ((state.offline = true), state.summary),
-    );
+    const summary = await get("run").catch(() => null);
+    state.offline = !summary;
+    state.summary = summary ?? state.summary;
   }
   const { loaded, run } = state.summary ?? {};
   const isReading = !state.offline && (!loaded || run?.prompts_indexed < 0.99);
@@ -60,7 +69,11 @@ async function pollRun() {
 
 async function pollWaiting() {
   if (!document.hidden && !state.offline && !state.summary?.run?.standing.finished) {
-    state.waiting = await get("waiting").catch(() => null);
+    const waiting = await get("waiting").catch(() => null);
+    // A coordinator that has just gone may have finished the run, which the log will soon say.
+    if (state.waiting?.live && !waiting?.live)
+      await new Promise((done) => setTimeout(done, 2 * POLL_MS));
+    state.waiting = waiting;
     showHeader(state);
   }
   setTimeout(pollWaiting, POLL_MS);
@@ -92,7 +105,9 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
   const inField = event.target.matches?.("input, select");
   const leave = ["Escape", "Enter"].includes(event.key) && event.target.matches?.("input");
-  const action = inField ? leave && (() => event.target.blur()) : (shown?.keys?.[event.key] ?? KEYS[event.key]);
+  const action = inField
+    ? leave && (() => event.target.blur())
+    : (shown?.keys?.[event.key] ?? KEYS[event.key]);
   if (!action) return;
   event.preventDefault();
   action();
@@ -100,6 +115,6 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", render);
 addEventListener("scroll", hideTooltip, true);
 document.getElementById("help").addEventListener("click", KEYS["?"]);
-setUpTheme();
 pollRun();
 pollWaiting();
+setUpTheme();

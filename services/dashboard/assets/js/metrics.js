@@ -33,7 +33,9 @@ export function charts(names, domains, wanted = () => true) {
     const [, kind, tag] = name.match(/^(val_correct|val_score)\/(.+)\/mean$/s) ?? [];
     if (tag) return [`${kind}/all/mean`, tag === "all" ? OVERALL : tag];
     const rest = (domain) => name.slice(domain.length + 1);
-    const domain = domains.find((domain) => name.startsWith(`${domain}/`) && families.has(family(rest(domain))));
+    const domain = domains.find(
+      (domain) => name.startsWith(`${domain}/`) && families.has(family(rest(domain))),
+    );
     return domain ? [rest(domain), domain] : [name, OVERALL];
   };
   const found = new Map();
@@ -45,7 +47,12 @@ export function charts(names, domains, wanted = () => true) {
   }
   // A lone domain's line would only hide the overall one.
   for (const lines of found.values()) {
-    if (lines.length === 2 && lines[0][0] === OVERALL && (domains.length === 1 || isValidation(lines[0][1]))) lines.pop();
+    if (
+      lines.length === 2 &&
+      lines[0][0] === OVERALL &&
+      (domains.length === 1 || isValidation(lines[0][1]))
+    )
+      lines.pop();
   }
   return found;
 }

@@ -9,6 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ops::Range;
 
+/// A browser takes too long to draw more.
+const SHADED_TOKENS_MAX: usize = 150_000;
+
 #[derive(Deserialize)]
 pub struct GroupQuery {
     split: Split,
@@ -38,11 +41,22 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
         notes.push(format!("Tokens are not shaded, for want of the tokenizer: {error}"))
     });
 
+    let mut tokens = 0;
+    let fitting = responses.iter().take_while(|response| {
+        tokens += response.ids.len();
+        tokens <= SHADED_TOKENS_MAX
+    });
+    let to_shade = fitting.count();
+    if to_shade < responses.len() {
+        notes.push(format!("This group is so long that only {to_shade} responses are shaded."));
+    }
+
     let describe = |(sample, response): (usize, &Response)| {
         let row = trained.flatten().and_then(|trained| trained.rows.get(sample));
+        let tokenizer = tokenizer.as_ref().ok().filter(|_| sample < to_shade);
         json!({
             "text": response.text,
-            "pieces": tokenizer.as_ref().ok().and_then(|it| shaded(it, response, row)),
+            "pieces": tokenizer.and_then(|it| shaded(it, response, row)),
             "tokens": response.ids.len(),
             "log_prob": response.log_probs.iter().sum::<f32>(),
             "finish": response.finish,

@@ -1,14 +1,22 @@
 // Metrics over the steps, by domain, with the parent run beneath.
 
 import { get, getCurves, loader } from "../api.js";
-import { lineChart } from "../chart.js";
 import { changes, empty, failed, fill, h, searchBox, showValue, swatch } from "../dom.js";
 import { count, number, plural, seriesColor } from "../format.js";
-import { ACCURACY, FEATURED, LENGTH, OVERALL, SCORE, STEP_TIME, charts, family, isValidation } from "../metrics.js";
-import { plot } from "../plot.js";
-import { adjust, go, whole } from "../route.js";
+import { LINES_MAX, card } from "../metric-card.js";
+import {
+  ACCURACY,
+  FEATURED,
+  LENGTH,
+  OVERALL,
+  SCORE,
+  STEP_TIME,
+  charts,
+  family,
+  isValidation,
+} from "../metrics.js";
+import { adjust, whole } from "../route.js";
 
-const LINES_MAX = 13;
 const MATCHES_MAX = 60;
 const RECENT_STEPS_MAX = 20;
 
@@ -20,101 +28,92 @@ const toggled = (text, item) => {
   return [...items].join("\n");
 };
 
+const usualSmoothing = (steps) => (steps > 200 ? 0.85 : steps > 15 ? 0.5 : 0);
+
 function tile(name, { steps, values }) {
   const { title, format = number } = FEATURED.get(name);
   // One step's value is mostly noise.
   const span = isValidation(name) ? 1 : Math.min(RECENT_STEPS_MAX, Math.ceil(values.length / 5));
   const mean = (part) => part.reduce((a, b) => a + b) / part.length;
   const when = span > 1 ? `last ${span} steps` : `step ${count(steps.at(-1))}`;
-  return h("div", { class: "tile" },
+  return h(
+    "div",
+    { class: "tile" },
     h("span", {}, title),
     h("b", {}, format(mean(values.slice(-span)))),
-    h("small", {}, when, values.length > 1 && ` · from ${format(values[0])}`));
-}
-
-/** One chart, which loads its curves only while it is on screen. */
-function card(name) {
-  const { title = name, wide, exact, format } = FEATURED.get(name) ?? {};
-  const chart = plot(title);
-  const caption = h("small", { title: name }, title !== name && name);
-  const element = h("section", { class: `card chart ${wide ? "wide" : ""}`, "data-metric": name },
-    h("header", {}, h("h3", { title }, title), caption), chart.element);
-  const hasChanged = changes();
-  let wanted, answer, isVisible;
-
-  const load = loader(
-    (curves) => ((answer = curves), draw()),
-    (error) => fill(caption, error.message),
+    h("small", {}, when, values.length > 1 && ` · from ${format(values[0])}`),
   );
-
-  function draw() {
-    if (!answer) return;
-    const { lines, options, color, parent } = wanted;
-    const from = (curves, suffix) =>
-      lines.filter(([, metric]) => Object.hasOwn(curves, metric)).slice(0, LINES_MAX).map(([label, metric]) => ({
-        ...curves[metric],
-        label: (label || "all") + suffix,
-        color: color(label),
-        main: label === OVERALL,
-        dashed: suffix !== "",
-      }));
-    const split = isValidation(name) ? "validation" : null;
-    fill(caption, lines.length > LINES_MAX ? `${LINES_MAX} of ${lines.length} lines; search for others` : title !== name && name);
-    chart.show(lineChart([...from(answer.run, ""), ...(parent ? from(answer.parent, ` · ${parent}`) : [])], {
-      ...options,
-      format,
-      smoothing: split || exact ? 0 : options.smoothing,
-      points: split != null,
-      bounds: exact ? [0] : [],
-      pick: (step) => go("rollouts", { split, step }),
-      zoom: (from, to) => adjust({ from, to }),
-    }));
-  }
-
-  function refresh() {
-    if (!isVisible || !hasChanged(wanted)) return;
-    const names = wanted.lines.slice(0, LINES_MAX).map(([, metric]) => metric);
-    load([names, wanted.version], () => getCurves(names));
-    draw();
-  }
-
-  new IntersectionObserver((entries) => ((isVisible = entries.at(-1).isIntersecting), refresh())).observe(element);
-  return { element, update: (next) => ((wanted = next), refresh()) };
 }
 
 export function curves(root) {
   const search = searchBox("Find a metric", (find) => adjust({ find }));
-  const smoothing = h("input", { type: "range", min: 0, max: 0.99, step: 0.01, oninput: () => adjust({ smooth: smoothing.value }) });
-  const [tiles, legend, body] = ["tiles", "legend", "charts"].map((name) => h("div", { class: name }));
+  const smoothing = h("input", {
+    type: "range",
+    min: 0,
+    max: 0.99,
+    step: 0.01,
+    oninput: () => adjust({ smooth: smoothing.value }),
+  });
+  const [tiles, legend, body] = ["tiles", "legend", "charts"].map((name) =>
+    h("div", { class: name }),
+  );
   const zoomOut = h("button", { hidden: true, onclick: () => adjust({ from: null, to: null }) });
-  fill(root, tiles,
-    h("div", { class: "toolbar sticky" }, legend, zoomOut, h("label", { class: "slider" }, "Smoothing", smoothing), search),
-    body);
+  fill(
+    root,
+    tiles,
+    h(
+      "div",
+      { class: "toolbar sticky" },
+      legend,
+      zoomOut,
+      h("label", { class: "slider" }, "Smoothing", smoothing),
+      search,
+    ),
+    body,
+  );
 
   const cards = new Map();
   const [layoutChanged, legendChanged] = [changes(), changes()];
-  let summary, params, names, parentEnd = 0;
+  let summary,
+    params,
+    names,
+    parentEnd = 0;
 
   const loadNames = loader(
     ([all, headline]) => {
       names = all;
       parentEnd = (headline.parent[SCORE]?.steps.at(-1) ?? -1) + 1;
-      fill(tiles, [SCORE, ACCURACY, LENGTH, STEP_TIME].filter((name) => headline.run[name]).map((name) => tile(name, headline.run[name])));
+      fill(
+        tiles,
+        [SCORE, ACCURACY, LENGTH, STEP_TIME]
+          .filter((name) => headline.run[name])
+          .map((name) => tile(name, headline.run[name])),
+      );
       show();
     },
     (error) => names ?? fill(body, failed(error)),
   );
 
   const version = () => [summary.run.curves_version, summary.parent?.curves_version];
-  const grid = (shown, kind = "") =>
-    h("div", { class: `grid ${kind}` }, shown.map((name) => (cards.get(name) ?? cards.set(name, card(name)).get(name)).element));
+  function grid(shown, kind = "") {
+    for (const name of shown) if (!cards.has(name)) cards.set(name, card(name));
+    return h(
+      "div",
+      { class: `grid ${kind}` },
+      shown.map((name) => cards.get(name).element),
+    );
+  }
 
   function layOut(all) {
     if (!names.length) return empty("No curves yet", "They begin when the first step is trained.");
     if (params.find) {
-      if (!all.length) return empty("No metric matches", `Nothing has “${params.find}” in its name.`);
+      if (!all.length)
+        return empty("No metric matches", `Nothing has “${params.find}” in its name.`);
       const more = all.length - MATCHES_MAX;
-      return [grid(all.slice(0, MATCHES_MAX)), more > 0 && h("p", { class: "muted" }, `${more} more match.`)];
+      return [
+        grid(all.slice(0, MATCHES_MAX)),
+        more > 0 && h("p", { class: "muted" }, `${more} more match.`),
+      ];
     }
     const featured = [...FEATURED.keys()].filter((name) => all.includes(name));
     const section = ([name, members]) => {
@@ -123,13 +122,24 @@ export function curves(root) {
         event.preventDefault();
         adjust({ open: toggled(params.open, name) });
       };
-      return h("details", { open },
-        h("summary", { onclick: toggle, "data-family": name }, name, h("small", {}, plural(members.length, "chart"))),
-        open && grid(members));
+      return h(
+        "details",
+        { open },
+        h(
+          "summary",
+          { onclick: toggle, "data-family": name },
+          name,
+          h("small", {}, plural(members.length, "chart")),
+        ),
+        open && grid(members),
+      );
     };
     const others = all.filter((name) => !FEATURED.has(name)).sort();
     return [
-      grid(featured.filter((name) => FEATURED.get(name).wide), "lead"),
+      grid(
+        featured.filter((name) => FEATURED.get(name).wide),
+        "lead",
+      ),
       grid(featured.filter((name) => !FEATURED.get(name).wide)),
       h("h2", {}, "Other metrics"),
       [...Map.groupBy(others, family)].map(section),
@@ -138,37 +148,64 @@ export function curves(root) {
 
   function showLegend(labels, color, hidden) {
     const chip = (label, text, key) =>
-      h("button", { class: "chip", "data-line": label, "aria-pressed": String(!hidden.includes(label)), onclick: () => adjust({ hide: toggled(params.hide, label) }) }, key, text);
-    fill(legend,
+      h(
+        "button",
+        {
+          class: "chip",
+          "data-line": label,
+          "aria-pressed": String(!hidden.includes(label)),
+          onclick: () => adjust({ hide: toggled(params.hide, label) }),
+        },
+        key,
+        text,
+      );
+    fill(
+      legend,
       chip("/all", "all", swatch(color(OVERALL), "main")),
       labels.slice(0, LINES_MAX - 1).map((label) => chip(label, label, swatch(color(label)))),
-      summary.parent && chip("/parent", `parent: ${summary.parent.name}`, swatch("var(--muted)", "dashed")));
+      summary.parent &&
+        chip("/parent", `parent: ${summary.parent.name}`, swatch("var(--muted)", "dashed")),
+    );
   }
 
   function show() {
     if (!names) return;
     const { run } = summary;
     const terms = (params.find ?? "").toLowerCase().split(/\s+/);
-    const found = charts(names, run.domains, (text) => terms.every((term) => text.toLowerCase().includes(term)));
-    const labels = [...new Set([...charts(names, run.domains).values()].flat().map(([label]) => label))].filter(Boolean);
+    const found = charts(names, run.domains, (text) =>
+      terms.every((term) => text.toLowerCase().includes(term)),
+    );
+    const labels = [
+      ...new Set([...charts(names, run.domains).values()].flat().map(([label]) => label)),
+    ].filter(Boolean);
     const order = [...new Set([...run.domains, ...labels])];
-    const color = (label) => (label === OVERALL ? "var(--accent)" : seriesColor(order.indexOf(label)));
+    const color = (label) =>
+      label === OVERALL ? "var(--accent)" : seriesColor(order.indexOf(label));
+    const listed = order.slice(run.domains.length === 1 ? 1 : 0);
     const hidden = list(params.hide);
     const parent = !hidden.includes("/parent") && summary.parent?.name;
     const [from, to] = [whole(params.from), whole(params.to)];
     const isZoomed = from < to;
     const x = isZoomed ? [from, to] : [0, Math.max(1, run.standing.step, parent ? parentEnd : 0)];
-    const usual = x[1] - x[0] > 200 ? 0.85 : x[1] - x[0] > 15 ? 0.5 : 0;
-    const options = { x, marks: run.marks, smoothing: params.smooth >= 0 ? Math.min(0.99, params.smooth) : usual };
+    const usual = usualSmoothing(x[1] - x[0]);
+    const options = {
+      x,
+      marks: run.marks,
+      fork: run.fork?.step,
+      smoothing: params.smooth >= 0 ? Math.min(0.99, params.smooth) : usual,
+    };
 
     showValue(smoothing, options.smoothing);
     fill(zoomOut, `Steps ${from}–${to} ✕`).hidden = !isZoomed;
     keepingFocus(() => {
-      if (legendChanged(order, labels, hidden, summary.parent?.name)) showLegend(order.filter((label) => labels.includes(label) && (run.domains.length > 1 || !run.domains.includes(label))), color, hidden);
-      if (layoutChanged([...found.keys()], params.find, params.open)) fill(body, layOut([...found.keys()]));
+      if (legendChanged(listed, hidden, summary.parent?.name)) showLegend(listed, color, hidden);
+      if (layoutChanged([...found.keys()], params.find, params.open))
+        fill(body, layOut([...found.keys()]));
     });
     for (const [name, lines] of found) {
-      const shown = lines.filter(([label]) => lines.length === 1 || !hidden.includes(label || "/all"));
+      const shown = lines.filter(
+        ([label]) => lines.length === 1 || !hidden.includes(label || "/all"),
+      );
       cards.get(name)?.update({ lines: shown, options, color, parent, version: version() });
     }
   }
@@ -185,7 +222,9 @@ export function curves(root) {
     update(...latest) {
       [summary, params] = latest;
       showValue(search, params.find ?? "");
-      loadNames(version(), () => Promise.all([get("metrics"), getCurves([SCORE, ACCURACY, LENGTH, STEP_TIME])]));
+      loadNames(version(), () =>
+        Promise.all([get("metrics"), getCurves([SCORE, ACCURACY, LENGTH, STEP_TIME])]),
+      );
       show();
     },
   };

@@ -2,60 +2,31 @@
 
 import { get, getCurves, loader } from "../api.js";
 import { lineChart } from "../chart.js";
-import { changes, empty, failed, fill, h, hideTooltip, searchBox, showValue } from "../dom.js";
-import { percent, plural, seriesColor, words } from "../format.js";
+import { changes, empty, failed, fill, h, hideTooltip, showValue } from "../dom.js";
+import { percent, plural, seriesColor } from "../format.js";
 import { groupList } from "../group-list.js";
 import { showGroup } from "../group.js";
 import { ACCURACY, SCORE } from "../metrics.js";
 import { plot } from "../plot.js";
+import { controls, showFilters } from "../rollout-controls.js";
 import { adjust, current, link, whole } from "../route.js";
 
-const VERDICTS = ["correct", "wrong", "no_answer", "over_budget", "grader_error"];
-const OUTCOMES = { mixed: "Mixed", all_correct: "All correct", none_correct: "None correct" };
-
-/** In the URL, `step` and `group` name the open group, and `all` or `row` widen the list beyond its step. */
+/** `step` and `group` name the open group. `all` or `row` widen the list beyond its step. */
 function read(params) {
   const split = params.split === "validation" ? "validation" : "train";
   const [step, index] = [whole(params.step), whole(params.group)];
   const scope = params.row != null ? "row" : params.all ? "all" : "step";
   const { row, domain, verdict, outcome, text } = params;
-  const filter = { split, step: scope === "step" ? step : undefined, row, domain, verdict, outcome, text };
-  return { split, step, index, scope, filter };
-}
-
-function controls({ move, showLatest }) {
-  const refilter = (changed) => adjust({ ...changed, group: null });
-  const choice = (name, label) => h("select", { "aria-label": label, onchange: (event) => refilter({ [name]: event.target.value }) });
-  const segment = (text, onclick) => h("button", { onclick }, text);
-  const step = h("input", { type: "number", min: 0, "aria-label": "Step", onchange: () => refilter({ step: whole(step.value) }) });
-  const it = {
-    step,
-    train: segment("Training", () => refilter({ split: null, step: null })),
-    validation: segment("Validation", () => refilter({ split: "validation", step: null })),
-    one: segment("One step", () => adjust({ all: null })),
-    all: segment("All steps", () => refilter({ all: 1 })),
-    previous: h("button", { "aria-label": "Previous step", onclick: () => move(-1) }, "‹"),
-    next: h("button", { "aria-label": "Next step", onclick: () => move(1) }, "›"),
-    latest: h("button", { onclick: showLatest }, "Latest"),
-    following: h("div", { class: "following" }),
-    domain: choice("domain", "Domain"),
-    verdict: choice("verdict", "Verdict"),
-    outcome: choice("outcome", "Outcome"),
-    search: searchBox("Search prompts and responses", (text) => refilter({ text })),
+  const filter = {
+    split,
+    step: scope === "step" ? step : undefined,
+    row,
+    domain,
+    verdict,
+    outcome,
+    text,
   };
-  it.splits = h("div", { class: "segments" }, it.train, it.validation);
-  it.scopes = h("div", { class: "segments" }, it.one, it.all);
-  it.stepper = h("div", { class: "stepper" }, it.previous, step, it.next);
-  it.bar = h("div", { class: "toolbar" }, it.following, it.splits, it.scopes, it.stepper, it.latest, h("span", { class: "gap" }), it.domain, it.verdict, it.outcome, it.search);
-  return it;
-}
-
-function offer(select, any, options, value = "") {
-  if (select.options.length !== options.length + 1) {
-    fill(select, [["", any], ...options].map(([value, text]) => h("option", { value }, text)));
-  }
-  select.value = value;
-  select.classList.toggle("active", value !== "");
+  return { split, step, index, scope, filter };
 }
 
 export function rollouts(root) {
@@ -63,31 +34,50 @@ export function rollouts(root) {
   const bar = controls({ move, showLatest });
   const strip = plot("Score by step");
   const stripTitle = h("h3");
-  const detail = h("div", { class: "card detail" });
+  const detail = h("div", { class: "card detail", tabindex: 0 });
   const list = groupList({
     href: (group) => link("rollouts", { ...params, step: group.step, group: group.index }),
     loaded: () => isCurrent() && showDetail(),
   });
-  const parts = [bar.bar, h("section", { class: "card strip" }, stripTitle, strip.element), h("div", { class: "panes" }, list.element, detail)];
+  const parts = [
+    bar.bar,
+    h("section", { class: "card strip" }, stripTitle, strip.element),
+    h("div", { class: "panes" }, list.element, detail),
+  ];
   const [detailChanged, isOtherGroup, followingChanged] = [changes(), changes(), changes()];
 
-  const color = (domain) => (summary.run.domains.length > 1 ? seriesColor(summary.run.domains.indexOf(domain)) : "var(--accent)");
-  const lastStep = () => (place.split === "train" ? summary.run.latest_step : summary.run.validation_steps.at(-1));
+  const color = (domain) =>
+    summary.run.domains.length > 1
+      ? seriesColor(summary.run.domains.indexOf(domain))
+      : "var(--accent)";
+  const lastStep = () =>
+    place.split === "train" ? summary.run.latest_step : summary.run.validation_steps.at(-1);
   // A step's groups, verdicts and advantages change until it is trained.
   const versionOf = (step) => (step >= summary.run.standing.step ? summary.run.events : null);
   // The URL changes a moment before this view hears of it.
-  const isCurrent = () => root.isConnected && current().view === "rollouts" && link("", current().params) === link("", params);
-  const leavePrompt = () => link("rollouts", { split: params.split, step: place.step, group: place.index });
+  const isCurrent = () =>
+    root.isConnected &&
+    current().view === "rollouts" &&
+    link("", current().params) === link("", params);
+  const leavePrompt = () =>
+    link("rollouts", { split: params.split, step: place.step, group: place.index });
 
   function stepBeside(by) {
-    const steps = place.scope === "row" ? draws?.map((draw) => draw.step) : place.split === "validation" && summary.run.validation_steps;
-    if (steps) return by > 0 ? steps.find((step) => step > place.step) : steps.findLast((step) => step < place.step);
+    const steps =
+      place.scope === "row"
+        ? draws?.map((draw) => draw.step)
+        : place.split === "validation" && summary.run.validation_steps;
+    if (steps)
+      return by > 0
+        ? steps.find((step) => step > place.step)
+        : steps.findLast((step) => step < place.step);
     return place.step + by >= 0 && place.step + by <= lastStep() ? place.step + by : undefined;
   }
 
   function openStep(step) {
     if (step == null) return;
-    if (place.scope === "row") return adjust({ step, group: draws.find((draw) => draw.step === step)?.index });
+    if (place.scope === "row")
+      return adjust({ step, group: draws.find((draw) => draw.step === step)?.index });
     // Every validation asks the same questions, so the open one stays open.
     adjust({ step, all: null, group: place.split === "validation" ? place.index : null });
   }
@@ -104,28 +94,40 @@ export function rollouts(root) {
 
   function showControls() {
     const { scope, split, step } = place;
-    const pressed = { train: split === "train", validation: split === "validation", one: scope === "step", all: scope === "all" };
+    const pressed = {
+      train: split === "train",
+      validation: split === "validation",
+      one: scope === "step",
+      all: scope === "all",
+    };
     for (const [name, is] of Object.entries(pressed)) bar[name].ariaPressed = String(is);
-    bar.splits.hidden = scope === "row" || (!summary.run.validation_steps.length && split === "train");
+    bar.splits.hidden =
+      scope === "row" || (!summary.run.validation_steps.length && split === "train");
     bar.scopes.hidden = bar.domain.hidden = scope === "row";
     bar.domain.hidden ||= summary.run.domains.length < 2 && !params.domain;
     bar.stepper.hidden = scope !== "step";
     bar.latest.hidden = scope === "row" || (scope === "all" ? listedStep : step) === lastStep();
     [bar.previous.disabled, bar.next.disabled] = [-1, 1].map((by) => stepBeside(by) == null);
     showValue(bar.step, step ?? "");
-    showValue(bar.search, params.text ?? "");
-    offer(bar.domain, "Any domain", summary.run.domains.map((domain) => [domain, domain]), params.domain);
-    offer(bar.verdict, "Any verdict", VERDICTS.map((verdict) => [verdict, `Has ${words(verdict)}`]), params.verdict);
-    offer(bar.outcome, "Any outcome", Object.entries(OUTCOMES), params.outcome);
+    showFilters(bar, summary.run.domains, params);
     bar.following.hidden = scope !== "row";
     if (followingChanged(params.row, leavePrompt())) {
-      fill(bar.following, h("a", { class: "button", href: leavePrompt() }, "‹ Back to the step"), h("span", {}, "Following ", h("code", {}, params.row)));
+      fill(
+        bar.following,
+        h("a", { class: "button", href: leavePrompt() }, "‹ Back to the step"),
+        h("span", {}, "Following ", h("code", {}, params.row)),
+      );
     }
   }
 
   let stripContent;
   const loadStrip = loader(
-    (content) => ((stripContent = content), (draws = content.draws), showStrip(), showControls()),
+    (content) => {
+      stripContent = content;
+      draws = content.draws;
+      showStrip();
+      showControls();
+    },
     (error) => fill(stripTitle, error.message),
   );
 
@@ -138,29 +140,69 @@ export function rollouts(root) {
     const indexed = summary.run.prompts_indexed;
     const { draws, unreadable_blobs: unreadable } = await get("prompt", { split, row });
     const line = { steps: draws.map((draw) => draw.step), values: draws.map((draw) => draw.score) };
-    const caveat = indexed < 1 ? `${percent(indexed, 2)} of the run read` : unreadable > 0 && `${plural(unreadable, "blob")} unreadable`;
-    return { title: ["Mean score", h("small", {}, plural(draws.length, "draw")), caveat && h("small", {}, caveat)], line, draws, points: true };
+    const caveat =
+      indexed < 1
+        ? `${percent(indexed, 2)} of the run read`
+        : unreadable > 0 && `${plural(unreadable, "blob")} unreadable`;
+    return {
+      title: [
+        "Mean score",
+        h("small", {}, plural(draws.length, "draw")),
+        caveat && h("small", {}, caveat),
+      ],
+      line,
+      draws,
+      points: true,
+    };
   }
 
   function showStrip() {
     if (!stripContent) return;
     const { title, line, points } = stripContent;
     fill(stripTitle, title);
-    strip.show(lineChart(line ? [{ ...line, label: "mean", color: "var(--accent)", main: true }] : [], {
-      x: [0, Math.max(1, lastStep())], bounds: [0, 1], points, marks: summary.run.marks, selected: openGroup()?.step ?? place.step, pick: openStep,
-    }));
+    strip.show(
+      lineChart(line ? [{ ...line, label: "mean", color: "var(--accent)", main: true }] : [], {
+        x: [0, Math.max(1, lastStep())],
+        bounds: [0, 1],
+        points,
+        marks: summary.run.marks,
+        selected: openGroup()?.step ?? place.step,
+        pick: openStep,
+      }),
+    );
   }
 
-  const openGroup = () => (place.index != null && place.step != null ? { step: place.step, index: place.index } : list.first());
-  const isOpen = ({ split, step, index }) => split === place.split && step === openGroup()?.step && index === openGroup()?.index;
+  const openGroup = () =>
+    place.index != null && place.step != null
+      ? { step: place.step, index: place.index }
+      : list.first();
+  const isOpen = ({ split, step, index }) =>
+    split === place.split && step === openGroup()?.step && index === openGroup()?.index;
 
   const loadDetail = loader(
     ({ group, at, filter }) => {
       if (!isOpen(at) || !detailChanged(group, at, filter)) return;
-      const follow = filter.row == null && link("rollouts", { split: params.split, row: group.row, step: at.step, group: at.index });
+      const follow =
+        filter.row == null &&
+        link("rollouts", { split: params.split, row: group.row, step: at.step, group: at.index });
       hideTooltip();
-      fill(detail, showGroup(group, { ...at, filter, color, follow, isPromptOpen: detail.querySelector("details")?.open }));
-      if (isOtherGroup(at)) detail.scrollTop = 0;
+      fill(
+        detail,
+        showGroup(group, {
+          ...at,
+          filter,
+          color,
+          follow,
+          isPromptOpen: detail.querySelector("details")?.open,
+        }),
+      );
+      if (!isOtherGroup(at, filter.text)) return;
+      detail.scrollTop = 0;
+      // In a narrow window the whole page would scroll, away from the search box.
+      if (detail.scrollHeight > detail.clientHeight)
+        detail
+          .querySelector(".question mark, .found, .response mark")
+          ?.scrollIntoView({ block: "nearest" });
     },
     (error) => detailChanged(error.message) && fill(detail, failed(error)),
   );
@@ -174,7 +216,11 @@ export function rollouts(root) {
       const at = { split, step: open.step, index: open.index };
       // Once it is in the URL, the open group stays open whatever the run adds before it.
       if (place.index == null && isCurrent()) adjust({ step: at.step, group: at.index });
-      loadDetail([at, filter, versionOf(at.step)], async () => ({ group: await get("group", at), at, filter }));
+      loadDetail([at, filter, versionOf(at.step)], async () => ({
+        group: await get("group", at),
+        at,
+        filter,
+      }));
     } else if (detailChanged(list.isComplete())) {
       loadDetail.forget();
       fill(detail, list.isComplete() && empty("No group is open"));
@@ -187,18 +233,31 @@ export function rollouts(root) {
     const before = place;
     place = read(params);
     if (run.latest_step == null && !run.validation_steps.length) {
-      return fill(root, empty("No rollouts yet", "They appear as soon as the first are generated."));
+      return fill(
+        root,
+        empty("No rollouts yet", "They appear as soon as the first are generated."),
+      );
     }
     if (!detail.isConnected) fill(root, parts);
     if (place.scope === "step" && place.step == null) {
-      if (lastStep() == null) return adjust({ split: place.split === "train" ? "validation" : null });
-      return adjust({ step: place.split === "train" ? Math.max(0, run.standing.step - 1) : lastStep() });
+      if (lastStep() == null)
+        return adjust({ split: place.split === "train" ? "validation" : null });
+      return adjust({
+        step: place.split === "train" ? Math.max(0, run.standing.step - 1) : lastStep(),
+      });
     }
     if (before?.scope !== place.scope || before.split !== place.split) listedStep = lastStep();
-    const versions = { step: versionOf(place.step), all: listedStep, row: [run.prompts_indexed, run.curves_version] };
+    const versions = {
+      step: versionOf(place.step),
+      all: listedStep,
+      row: [run.prompts_indexed, run.curves_version],
+    };
     showControls();
     list.update(place.filter, versions[place.scope], color);
-    loadStrip([place.split, params.row, run.curves_version, params.row != null && run.prompts_indexed], () => getStrip(place, params.row));
+    loadStrip(
+      [place.split, params.row, run.curves_version, params.row != null && run.prompts_indexed],
+      () => getStrip(place, params.row),
+    );
     showDetail();
   }
 
@@ -206,6 +265,16 @@ export function rollouts(root) {
     const group = list.neighbour(by);
     if (group) adjust({ step: group.step, group: group.index });
   };
-  const toggleFollow = () => (place.scope === "row" ? bar.following : detail).querySelector("a.button")?.click();
-  return { update, keys: { ArrowLeft: () => move(-1), ArrowRight: () => move(1), j: select(1), k: select(-1), p: toggleFollow } };
+  const toggleFollow = () =>
+    (place.scope === "row" ? bar.following : detail).querySelector("a.button")?.click();
+  return {
+    update,
+    keys: {
+      ArrowLeft: () => move(-1),
+      ArrowRight: () => move(1),
+      j: select(1),
+      k: select(-1),
+      p: toggleFollow,
+    },
+  };
 }

@@ -7,35 +7,58 @@ import { plot } from "../plot.js";
 import { adjust, link, whole } from "../route.js";
 
 // In the order in which a step passes through them.
-const PHASES = new Map(Object.entries({
-  sample: "Sampling",
-  generate: "Generating",
-  score: "Scoring",
-  forward: "Reference, critic",
-  advantages: "Advantages",
-  train: "Training",
-  validate: "Validating",
-  checkpoint: "Checkpoint",
-  waiting: "Waiting",
-}));
+const PHASES = new Map(
+  Object.entries({
+    sample: "Sampling",
+    generate: "Generating",
+    score: "Scoring",
+    forward: "Reference, critic",
+    advantages: "Advantages",
+    train: "Training",
+    validate: "Validating",
+    checkpoint: "Checkpoint",
+    waiting: "Waiting",
+  }),
+);
 const BAR_PX_MIN = 3;
 
 const color = (phase) => `var(--${phase})`;
 const time = (ms) => duration(ms / 1000);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const total = (spent) => sum(Object.values(spent));
-const merged = (steps) => Object.fromEntries([...PHASES.keys()].map((phase) => [phase, sum(steps.map((spent) => spent[phase] ?? 0))]));
+const merged = (steps) =>
+  Object.fromEntries(
+    [...PHASES.keys()].map((phase) => [phase, sum(steps.map((spent) => spent[phase] ?? 0))]),
+  );
 const present = (spent) => [...PHASES].filter(([phase]) => spent[phase] > 0);
 const unitFor = (ms) => (ms > 7.2e6 ? 3.6e6 : ms > 1.2e5 ? 6e4 : 1);
 
 function shares(spent) {
   return [
-    h("div", { class: "shares" }, present(spent).map(([phase]) => h("i", { "--color": color(phase), "--share": spent[phase] / total(spent) }))),
-    h("div", { class: "phases" }, present(spent).map(([phase, name]) =>
-      h("div", {},
-        h("span", {}, swatch(color(phase), "block"), name),
-        h("b", {}, spent[phase] < total(spent) / 1000 ? "<0.1%" : percent(spent[phase] / total(spent), 2)),
-        h("small", {}, time(spent[phase]))))),
+    h(
+      "div",
+      { class: "shares" },
+      present(spent).map(([phase]) =>
+        h("i", { "--color": color(phase), "--share": spent[phase] / total(spent) }),
+      ),
+    ),
+    h(
+      "div",
+      { class: "phases" },
+      present(spent).map(([phase, name]) =>
+        h(
+          "div",
+          {},
+          h("span", {}, swatch(color(phase), "block"), name),
+          h(
+            "b",
+            {},
+            spent[phase] < total(spent) / 1000 ? "<0.1%" : percent(spent[phase] / total(spent), 2),
+          ),
+          h("small", {}, time(spent[phase])),
+        ),
+      ),
+    ),
   ];
 }
 
@@ -53,51 +76,117 @@ function stackedBars(steps, [first, last], rest) {
       const width = Math.min(44, room > 6 ? room * 0.78 : room);
       let below = 0;
       for (const [phase] of present(spent)) {
-        const [from, to] = [below, (below += spent[phase] / members.length)].map((ms) => Math.max(ceiling, y(ms)));
-        bars.push(svg("rect", { class: "bar", x: x(first + start - 0.5) + (room - width) / 2, width, y: to, height: from - to, "--color": color(phase) }));
+        const above = below + spent[phase] / members.length;
+        const [from, to] = [below, above].map((ms) => Math.max(ceiling, y(ms)));
+        below = above;
+        bars.push(
+          svg("rect", {
+            class: "bar",
+            x: x(first + start - 0.5) + (room - width) / 2,
+            width,
+            y: to,
+            height: from - to,
+            "--color": color(phase),
+          }),
+        );
       }
     }
     return bars;
   }
-  const readout = (step) => steps[step] && [
-    present(steps[step]).reverse().map(([phase, name]) => readoutRow(name, time(steps[step][phase]), swatch(color(phase), "block"))),
-    readoutRow("In all", time(total(steps[step])), swatch("transparent", "block")),
-  ];
-  return { ...rest, x: [first - 0.5, last + 0.5], y: [0, top], unit: unitFor(top), format: time, steps: shown.map((_, n) => first + n), paint, readout };
+  const readout = (step) =>
+    steps[step] && [
+      present(steps[step])
+        .reverse()
+        .map(([phase, name]) =>
+          readoutRow(name, time(steps[step][phase]), swatch(color(phase), "block")),
+        ),
+      readoutRow("In all", time(total(steps[step])), swatch("transparent", "block")),
+    ];
+  return {
+    ...rest,
+    x: [first - 0.5, last + 0.5],
+    y: [0, top],
+    unit: unitFor(top),
+    format: time,
+    steps: shown.map((_, n) => first + n),
+    paint,
+    readout,
+  };
 }
 
 function gantt({ ms, lanes }) {
-  const order = [...PHASES.keys()];
   const place = (at) => at / Math.max(1, ms);
   const unit = unitFor(ms);
-  const marks = ticks(0, Math.max(1, ms) / unit, 6).map((at) => at * unit).filter((at) => at <= ms);
+  const marks = ticks(0, Math.max(1, ms) / unit, 6)
+    .map((at) => at * unit)
+    .filter((at) => at <= ms);
   const lane = ({ phase, worker, tasks, busy_ms: busy, bars_ms: bars }) =>
-    h("div", { class: "lane" },
+    h(
+      "div",
+      { class: "lane" },
       h("div", {}, PHASES.get(phase), h("small", { title: worker }, worker)),
-      h("div", { class: "track" }, bars.map(([start, end]) =>
-        h("i", { title: `${time(start)} to ${time(end)}`, "--color": color(phase), "--start": place(start), "--share": place(end - start) }))),
-      h("div", {}, time(busy), h("small", {}, plural(tasks, "task"))));
+      h(
+        "div",
+        { class: "track" },
+        bars.map(([start, end]) =>
+          h("i", {
+            title: `${time(start)} to ${time(end)}`,
+            "--color": color(phase),
+            "--start": place(start),
+            "--share": place(end - start),
+          }),
+        ),
+      ),
+      h("div", {}, time(busy), h("small", {}, plural(tasks, "task"))),
+    );
   return [
-    lanes.toSorted((a, b) => order.indexOf(a.phase) - order.indexOf(b.phase)).map(lane),
-    h("div", { class: "lane ruler" }, h("div"), h("div", { class: "track" }, marks.map((at) => h("span", { "--start": place(at) }, time(at)))), h("div")),
+    lanes.toSorted((a, b) => a.bars_ms[0][0] - b.bars_ms[0][0]).map(lane),
+    h(
+      "div",
+      { class: "lane ruler" },
+      h("div"),
+      h(
+        "div",
+        { class: "track" },
+        marks.map((at) => h("span", { "--start": place(at) }, time(at))),
+      ),
+      h("div"),
+    ),
   ];
 }
 
 export function timeView(root) {
   const chart = plot("Time of each step, by phase");
-  const [overall, heading, lanes] = [h("section", { class: "card" }), h("header"), h("div", { class: "lanes" })];
+  const [overall, heading, lanes] = [
+    h("section", { class: "card" }),
+    h("header"),
+    h("div", { class: "lanes" }),
+  ];
   const zoomOut = h("button", { hidden: true, onclick: () => adjust({ from: null, to: null }) });
   const cards = [
     overall,
-    h("section", { class: "card chart tall" },
-      h("header", {}, h("h3", {}, "Each step"), zoomOut, h("small", {}, "Click a step, or drag to zoom")), chart.element),
+    h(
+      "section",
+      { class: "card chart tall" },
+      h(
+        "header",
+        {},
+        h("h3", {}, "Each step"),
+        zoomOut,
+        h("small", {}, "Click a step, or drag to zoom"),
+      ),
+      chart.element,
+    ),
     h("section", { class: "card" }, heading, lanes),
   ];
   const hasChanged = changes();
   let summary, params, steps, selected;
 
   const loadSteps = loader(
-    (answer) => ((steps = answer), show()),
+    (answer) => {
+      steps = answer;
+      show();
+    },
     (error) => steps ?? fill(root, failed(error)),
   );
   const loadLanes = loader(
@@ -117,14 +206,37 @@ export function timeView(root) {
     const range = isZoomed ? [whole(params.from), Math.min(last, whole(params.to))] : [0, last];
     const spent = merged(steps.slice(range[0], range[1] + 1));
     const scope = isZoomed ? `Steps ${range.join("–")}` : "The whole run";
-    fill(overall, h("header", {}, h("h3", {}, scope), h("small", {}, `${time(total(spent))} on the clock`)), shares(spent));
+    fill(
+      overall,
+      h("header", {}, h("h3", {}, scope), h("small", {}, `${time(total(spent))} on the clock`)),
+      shares(spent),
+    );
     fill(zoomOut, `${scope} ✕`).hidden = !isZoomed;
-    chart.show(stackedBars(steps, range, { marks, selected, pick: (step) => adjust({ step }), zoom: (from, to) => adjust({ from, to }) }));
+    chart.show(
+      stackedBars(steps, range, {
+        marks,
+        selected,
+        pick: (step) => adjust({ step }),
+        zoom: (from, to) => adjust({ from, to }),
+      }),
+    );
 
     const isOver = selected === standing.step && (standing.finished || standing.stopped);
-    fill(heading,
-      h("h3", {}, isOver ? "After the last step" : `Step ${count(selected)}`, h("span", { class: "muted" }, ` · ${time(total(steps[selected]))}`, !isOver && selected === standing.step && " so far")),
-      !isOver && h("a", { href: link("rollouts", { step: selected }) }, "Its rollouts"));
+    fill(
+      heading,
+      h(
+        "h3",
+        {},
+        isOver ? "After the last step" : `Step ${count(selected)}`,
+        h(
+          "span",
+          { class: "muted" },
+          ` · ${time(total(steps[selected]))}`,
+          !isOver && selected === standing.step && " so far",
+        ),
+      ),
+      !isOver && h("a", { href: link("rollouts", { step: selected }) }, "Its rollouts"),
+    );
     loadLanes([selected, steps[selected]], () => get("lanes", { step: selected }));
   }
 
