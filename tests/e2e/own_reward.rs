@@ -4,9 +4,9 @@ use reroll_protocol::Event;
 use std::fs;
 
 const FIRST: &str = "def grade(response, id):
-    return {'score': len(response) % 2, 'long': len(response) > 9, 'sums': 'sum' in id}";
+    return {'score': len(response) % 2, 'long': len(response) > 0, 'sums': 'sum' in id}";
 const SECOND: &str = "def grade(response, id):
-    return {'score': len(response) % 2, 'long': 'sum' in id and len(response) > 9, 'sums': 'sum' in id}";
+    return {'score': len(response) % 2, 'long': 'sum' in id and len(response) > 0, 'sums': 'sum' in id}";
 
 /// The run, and the setting that names its grader.
 fn graded_by(source: &str, settings: &[&str]) -> (Run, String) {
