@@ -132,7 +132,11 @@ fn prometheus_scrapes_every_replica_feeds_the_dashboard_and_misses_the_reward_se
     let prometheus = Prometheus::start(&targets);
     prometheus.wait_for("sum(reroll_healthy) == 6");
 
-    let run = Run::new(&["max_steps=100000", "rewards.arithmetic.format_penalty_weight=0.1"]);
+    let mut run = Run::new(&["max_steps=100000", "rewards.arithmetic.worker_cls=python"]);
+    let grader = run.dir.path().join("grader.py");
+    fs::write(&grader, "def grade(response): return {'score': 1, 'long': len(response) / 99}")
+        .unwrap();
+    run.settings.push(format!("rewards.arithmetic.grader_file={}", grader.display()));
     let hosting = ["--nats", &nats.url, "--services", "coordinator", "--metrics", &targets[0].1];
     let coordinator = run.launch(&hosting);
     prometheus.wait_for("sum(up) == 7 and sum(reroll_healthy) == 7");
@@ -162,13 +166,13 @@ fn prometheus_scrapes_every_replica_feeds_the_dashboard_and_misses_the_reward_se
         ("reroll_steps_done", &status["step"]),
         ("reroll_gradient_norm", &latest["actor_train/grad_norm"]),
         ("reroll_entropy", &latest["critic/entropy/mean"]),
-        ("reroll_reward_component", &latest["arithmetic/reward/component/format_penalty"]),
+        ("reroll_reward_component", &latest["arithmetic/reward/component/long/mean"]),
         ("sum(reroll_verdicts_total)", &graded(&run).into()),
     ] {
         prometheus.wait_for(&format!("{gauge} == {logged}"));
     }
 
-    run.command("set", &["max_steps=1"]).ok();
+    run.command("set", &[&format!("max_steps={}", status["step"].as_u64().unwrap() + 2)]).ok();
     let _successor = start(rewards[0]);
     coordinator.wait().ok();
     prometheus.wait_for(r#"last_over_time(reroll_run_state{state="finished"}[5m]) == 1"#);

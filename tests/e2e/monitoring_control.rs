@@ -2,6 +2,7 @@
 
 use crate::monitoring::{free_address, http};
 use crate::{harness::*, nats::Nats};
+use reroll_coordinator::{Waiting, ask_coordinator};
 use std::io::{Read, Write};
 use std::os::unix::{fs::PermissionsExt, net::UnixStream};
 use std::{fs, path::Path, path::PathBuf, process::Command};
@@ -54,17 +55,18 @@ fn neither_a_web_page_nor_another_host_can_steer_a_run() {
     assert_eq!(run.records().len(), 2);
 }
 
+fn waiting(run: &Run) -> Vec<Waiting> {
+    ask_coordinator(&run.folder()).ok().flatten().unwrap_or_default()
+}
+
 /// A coordinator that would wait 1,000 s for a silent worker, beside every service but one.
 fn launch_without(service: &str, run: &Run, nats: &Nats, more: &[&str]) -> Process {
     let others = Vec::from_iter(WORKERS.into_iter().filter(|other| *other != service)).join(",");
     let hosting = ["worker_timeout_s=1000", "--nats", &nats.url, "--services", &others];
     let coordinator = run.launch(&[&["max_steps=1", "~validation"], more, &hosting].concat());
     wait_until("the run waits only for that service", || {
-        let waiting = (!run.records().is_empty()).then(|| run.status());
-        waiting.is_some_and(|status| {
-            let all = status["waiting_for"].as_array().unwrap();
-            status["live"] == true && !all.is_empty() && all.iter().all(|w| w["service"] == service)
-        })
+        let all = waiting(run);
+        !all.is_empty() && all.iter().all(|wait| wait.service == service)
     });
     coordinator
 }
@@ -73,14 +75,16 @@ fn terminate_in_task(service: &str, task: &str, run: &Run, nats: &Nats) {
     let worker = serve(service, nats);
     let name = format!(":{}:", worker.id());
     let holds = || {
-        let status = run.status();
-        let mut waiting = status["waiting_for"].as_array().unwrap().iter().map(|w| w.to_string());
-        waiting.any(|wait| wait.contains(&name) && wait.contains(task))
+        let mut lines = waiting(run).into_iter().map(|wait| wait.to_string());
+        lines.any(|line| line.contains(&name) && line.contains(task))
     };
     wait_until("the worker holds the task", holds);
     worker.signal(libc::SIGTERM);
     worker.wait().ok();
-    wait_until("the task is free", || !holds());
+    wait_until("the task is free", || {
+        let all = waiting(run);
+        !all.is_empty() && all.iter().all(|wait| wait.worker.is_none())
+    });
 }
 
 #[test]
@@ -110,7 +114,7 @@ fn sigterm_hands_back_the_task_of_every_service() {
 #[test]
 fn sigterm_does_not_wait_for_an_update_to_end_and_the_retry_is_counted() {
     let (run, nats, address) = (Run::new(&[]), Nats::start(), free_address());
-    let endless = ["ppo_epochs=100000", "--metrics", &address];
+    let endless = ["ppo_epochs=1000", "rollout_batch_size=16", "--metrics", &address];
     let _coordinator = launch_without("trainer", &run, &nats, &endless);
     (0..2).for_each(|_| terminate_in_task("trainer", "train step 0", &run, &nats));
     let (_, page) = http(&address, "GET /metrics").unwrap();

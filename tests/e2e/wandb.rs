@@ -1,6 +1,7 @@
 //! `track_with: wandb`, with W&B's own client in its offline mode.
 
 use crate::{harness::*, nats::Nats};
+use reroll_coordinator::load_state;
 use reroll_protocol::Event;
 use serde_json::{Value, json};
 use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
@@ -15,7 +16,11 @@ fn python() -> String {
 /// The client stays off the network, and out of the user's home.
 fn spawn_tracked(run: &Run, python: &str, args: &[&str]) -> Process {
     let home = run.dir.path().to_str().unwrap();
-    let offline = [("WANDB_MODE", "offline"), ("WANDB_ERROR_REPORTING", "false")];
+    let offline = [
+        ("WANDB_MODE", "offline"),
+        ("WANDB_ERROR_REPORTING", "false"),
+        ("WANDB_X_TRANSACTION_LOG_FLUSH_INTERVAL", "0.2"),
+    ];
     let folders =
         ["WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"].map(|name| (name, home));
     spawn_with(args, &[&offline[..], &folders, &[("REROLL_WANDB_PYTHON", python)]].concat())
@@ -44,7 +49,7 @@ fn stored(run: &Run, folder: impl AsRef<Path>) -> Value {
     let output = command.arg("tests/e2e/wandb_read.py").arg(folder.as_ref()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let mut runs: Value = serde_json::from_slice(&output.stdout).unwrap();
-    runs[run.status()["run"].as_str().unwrap()].take()
+    runs[&load_state(&run.folder()).unwrap().state.run().0].take()
 }
 
 /// Every value of the log is there exactly once.

@@ -76,6 +76,7 @@ impl Domain {
         let prefix = format!("{name}/reward/component/");
         for (key, value) in metrics.range(prefix.clone()..) {
             let Some(component) = key.strip_prefix(&prefix) else { break };
+            let Some(component) = component.strip_suffix("/mean") else { continue };
             let has_room = self.components.len() < COMPONENTS_PER_DOMAIN_MAX;
             if self.components.contains_key(component) || (has_room && is_label(component)) {
                 self.components.insert(component.to_owned(), *value);
@@ -155,7 +156,7 @@ mod tests {
         let mut domain = Domain::default();
         for step in 0..100 {
             let names = ["format".to_owned(), format!("row_{step}"), "free \"text\"".to_owned()];
-            let metrics = names.map(|name| (format!("math/reward/component/{name}"), 1.0));
+            let metrics = names.map(|name| (format!("math/reward/component/{name}/mean"), 1.0));
             domain.absorb("math", &metrics.into());
         }
         assert_eq!(domain.components.len(), COMPONENTS_PER_DOMAIN_MAX);

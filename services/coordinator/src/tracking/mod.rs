@@ -174,10 +174,9 @@ impl Follower {
         if matches!(record.event, Event::ConfigChanged { .. }) {
             self.tell_wandb(Wandb::set_config);
         }
-        let moved = matches!(record.event, Event::ConfigChanged { .. })
-            && Places::of(&self.state, &self.folder) != self.places;
-        if moved || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
-            self.places = Places::of(&self.state, &self.folder);
+        let places = Places::of(&self.state, &self.folder);
+        if places != self.places || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
+            self.places = places;
             self.catch_up();
         }
         Ok(())
