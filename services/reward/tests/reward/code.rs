@@ -129,6 +129,8 @@ fn tests_use_the_solution_as_if_it_were_in_their_process() {
     let (solution, tests) = (include_str!("code/solution.py"), include_str!("code/tests.py"));
     let mut bench = Bench::new(settings());
     assert_eq!(run(&mut bench, &script(tests), solution), Correct);
+    let dated = "from datetime import datetime\ndef day(): return datetime(2020, 1, 2)";
+    assert_eq!(run(&mut bench, &script("assert day() == datetime(2020, 1, 2)"), dated), Correct);
     let failing = [
         "@pytest.mark.parametrize('x', [1, 2])\ndef test_last(x): assert echo(x) == 1",
         "def test_last():\n    with pytest.raises(ValueError): echo(1)",

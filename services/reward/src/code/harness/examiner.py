@@ -111,6 +111,9 @@ def run_script(
     if not wanted and not response and "solution" not in script.co_names:
         os._exit(FAILED)  # Otherwise the prelude's `gcd` would pass for an answer.
     names.update({name: look_up(name) for name in wanted})
+    # Tests that were written to follow the solution in one file rely on its import of the class.
+    if "datetime" in defined and look_up("datetime") is PRELUDE["datetime"].datetime:
+        names["datetime"] = PRELUDE["datetime"].datetime
 
     def solution_attribute(name: str) -> Any:
         if name not in defined or name.startswith("__"):
