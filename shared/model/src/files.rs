@@ -134,7 +134,7 @@ impl TensorFiles {
             Ok((stored.transpose()?, entry.range.clone()))
         });
         let found = found.collect::<Result<Vec<_>>>()?;
-        let mut values = Buffer::mapped_zeros(layout.len)?;
+        let mut values = Buffer::reused_zeros(layout.len)?;
         for (stored, range) in found {
             match stored {
                 Some(((shard, info), name)) => shard.read(&name, info, &mut values[range])?,

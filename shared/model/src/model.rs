@@ -64,7 +64,7 @@ impl<T> Pass<'_, T> {
         if gradients.len() != self.outputs.len() || !gradients.iter().zip(&self.outputs).all(fits) {
             return Err(Error::Input("the gradients do not have the outputs' shape".into()));
         }
-        (self.backward)(gradients, &mut totals.values)
+        (self.backward)(gradients, totals.totals()?)
     }
 }
 

@@ -17,13 +17,24 @@ const UPDATES_KEY: &str = "updates";
 pub struct Gradients {
     layout: Arc<Layout>,
     pub(crate) values: Buffer<f32>,
+    /// Whether the values have never been written, and so take no memory.
+    is_untouched: bool,
 }
 
 impl Gradients {
     /// Zeros in the shape of `weights`.
     pub fn new(weights: &Weights) -> Result<Self> {
         let layout = Arc::clone(weights.layout());
-        Ok(Self { values: Buffer::mapped_zeros(layout.len)?, layout })
+        Ok(Self { values: Buffer::mapped_zeros(layout.len)?, layout, is_untouched: true })
+    }
+
+    /// The sums for a backward pass to add to. By a step's first pass the last step's weights are
+    /// usually gone, and the sums take their memory.
+    pub(crate) fn totals(&mut self) -> Result<&mut [f32]> {
+        if self.is_untouched {
+            (self.values, self.is_untouched) = (Buffer::reused_zeros(self.layout.len)?, false);
+        }
+        Ok(&mut self.values)
     }
 
     /// Each tensor's Hugging Face name and gradient.
@@ -121,9 +132,9 @@ impl AdamW {
             gradients.values.clear();
             return Ok(Update { weights: weights.clone(), grad_norm });
         }
-        // The new weights take the gradients' place. The next gradients need no memory until a
-        // backward pass, by when the old weights are usually gone.
-        let mut values = std::mem::replace(&mut gradients.values, Buffer::mapped_zeros(len)?);
+        // The new weights take the gradients' place.
+        gradients.totals()?;
+        let mut values = std::mem::replace(gradients, Gradients::new(weights)?).values;
         self.updates += 1;
         let rule = Rule::new(settings, self.updates, grad_norm);
         let moments = self.means.chunks_mut(CHUNK).zip(self.squares.chunks_mut(CHUNK));

@@ -1,6 +1,7 @@
 //! Host memory that both the kernels and libtorch can use.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, PoisonError};
 
 use tch::Kind;
 
@@ -71,7 +72,30 @@ pub(crate) struct Buffer<E> {
 
 enum Block {
     Allocated(*mut libc::c_void),
-    Mapped { bytes: usize },
+    Mapped(Mapping),
+}
+
+/// Memory straight from the system, which takes it back when this is dropped.
+struct Mapping {
+    start: *mut libc::c_void,
+    bytes: usize,
+}
+
+// SAFETY: a mapping owns its memory.
+unsafe impl Send for Mapping {}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range came from `mmap`, and no buffer refers to it any more.
+        unsafe { libc::munmap(self.start, self.bytes) };
+    }
+}
+
+/// Exchanges the mapping that was given up last. First touches cost a second for each GB in some
+/// virtual machines, and every step gives up one array of the model's size and needs another.
+fn swap_spare(mapping: Option<Mapping>) -> Option<Mapping> {
+    static SPARE: Mutex<Option<Mapping>> = Mutex::new(None);
+    std::mem::replace(&mut SPARE.lock().unwrap_or_else(PoisonError::into_inner), mapping)
 }
 
 // SAFETY: the buffer owns its memory as a `Vec` does.
@@ -101,8 +125,8 @@ impl<E: Element> Buffer<E> {
         Ok(buffer)
     }
 
-    /// Zeros that take no memory until they are written, and give it back to the system when they
-    /// are dropped. Arrays of a model's size would otherwise leave holes in the heap.
+    /// Zeros that take no memory until they are written. It is for arrays of a model's size, which
+    /// would leave holes in the heap.
     pub fn mapped_zeros(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<E>()).max(1);
         let (access, kind) =
@@ -113,7 +137,16 @@ impl<E: Element> Buffer<E> {
             return Err(Error::Memory { bytes });
         }
         prefer_huge_pages(start.addr(), bytes);
-        Ok(Self { block: Block::Mapped { bytes }, start: start.cast(), len })
+        Ok(Self { block: Block::Mapped(Mapping { start, bytes }), start: start.cast(), len })
+    }
+
+    /// Like [`Self::mapped_zeros`], for an array that is about to be written.
+    pub fn reused_zeros(len: usize) -> Result<Self> {
+        let fits = |spare: &Mapping| spare.bytes == len.saturating_mul(size_of::<E>());
+        let Some(spare) = swap_spare(None).filter(fits) else { return Self::mapped_zeros(len) };
+        let mut buffer = Self { start: spare.start.cast(), block: Block::Mapped(spare), len };
+        buffer.clear();
+        Ok(buffer)
     }
 
     pub fn converted<A: Element>(values: &[A]) -> Result<Self> {
@@ -133,12 +166,10 @@ impl<E: Element> Buffer<E> {
 
 impl<E> Drop for Buffer<E> {
     fn drop(&mut self) {
-        // SAFETY: the block goes back where it came from, and no slice of it outlives the buffer.
-        unsafe {
-            match self.block {
-                Block::Allocated(block) => libc::free(block),
-                Block::Mapped { bytes } => _ = libc::munmap(self.start.cast(), bytes),
-            }
+        match std::mem::replace(&mut self.block, Block::Allocated(std::ptr::null_mut())) {
+            // SAFETY: the block came from `malloc`, and no slice of it outlives the buffer.
+            Block::Allocated(block) => unsafe { libc::free(block) },
+            Block::Mapped(mapping) => drop(swap_spare(Some(mapping))),
         }
     }
 }
@@ -170,6 +201,20 @@ fn prefer_huge_pages(start: usize, bytes: usize) {
             let length = (start + bytes - first).next_multiple_of(HUGE_PAGE);
             // SAFETY: this advice changes no contents, and is harmless where it is refused.
             unsafe { libc::madvise(first as *mut libc::c_void, length, libc::MADV_HUGEPAGE) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reused_memory_is_zero_whatever_was_given_up() {
+        for len in [0, 5000, 5000, 7, 5000] {
+            let mut buffer = Buffer::<f32>::reused_zeros(len).unwrap();
+            assert_eq!(*buffer, vec![0.0; len]);
+            buffer.fill(1.0);
         }
     }
 }
