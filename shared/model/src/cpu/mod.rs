@@ -15,6 +15,8 @@ pub(crate) mod parallel;
 pub(crate) mod rope;
 pub(crate) mod simd;
 pub(crate) mod softmax;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod thin;
 

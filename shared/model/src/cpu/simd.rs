@@ -4,6 +4,40 @@
 
 pub(crate) const LANES: usize = 16;
 
+/// The instruction sets that kernels are compiled for, narrowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg(target_arch = "x86_64")]
+pub(super) enum Vectors {
+    /// Whatever the target always has. Other architectures have only this.
+    Portable,
+    Avx2,
+    Avx512,
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+thread_local! {
+    /// Lets a test run a narrower CPU's kernels.
+    pub(super) static CEILING: std::cell::Cell<Vectors> = const { std::cell::Cell::new(Vectors::Avx512) };
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vectors {
+    #[inline(always)]
+    pub fn detect() -> Self {
+        use std::arch::is_x86_feature_detected as has;
+        let found = if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+            Self::Avx512
+        } else if has!("avx2") && has!("fma") {
+            Self::Avx2
+        } else {
+            Self::Portable
+        };
+        #[cfg(test)]
+        let found = found.min(CEILING.get());
+        found
+    }
+}
+
 /// Runs an `#[inline(always)]` closure compiled for the widest vectors that this CPU has.
 #[inline(always)]
 pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
@@ -18,14 +52,12 @@ pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
 
-        use std::arch::is_x86_feature_detected as has;
-        if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+        match Vectors::detect() {
             // SAFETY: the features were just detected.
-            return unsafe { avx512(work) };
-        }
-        if has!("avx2") && has!("fma") {
+            Vectors::Avx512 => return unsafe { avx512(work) },
             // SAFETY: the features were just detected.
-            return unsafe { avx2(work) };
+            Vectors::Avx2 => return unsafe { avx2(work) },
+            Vectors::Portable => {}
         }
     }
     work()

@@ -13,6 +13,7 @@ use tch::Kind;
 use super::buffer::Element;
 use super::matrix::Matrix;
 use super::parallel;
+use super::simd::Vectors;
 
 /// Every tile reads the whole input again, so it has to stay in the second-level cache.
 const INPUT_BYTES_MAX: usize = 400 << 10;
@@ -47,12 +48,12 @@ pub(super) fn project<E: Element>(input: &Matrix<E>, weight: &[E], output: &mut 
 type Kernel<E> = unsafe fn(&Product<E>, Range<usize>);
 
 fn kernel<E: Element>() -> Option<Kernel<E>> {
-    use std::arch::is_x86_feature_detected as has;
-    let wide = has!("avx512dq") && has!("avx512vl");
-    match E::KIND {
-        Kind::BFloat16 if wide && has!("avx512bf16") && !*HAS_AMX => Some(avx512_bf16),
-        Kind::Float if wide => Some(avx512),
-        Kind::Float if has!("avx2") && has!("fma") => Some(avx2),
+    match (E::KIND, Vectors::detect()) {
+        (Kind::BFloat16, Vectors::Avx512) if super::has_native_bf16() && !*HAS_AMX => {
+            Some(avx512_bf16)
+        }
+        (Kind::Float, Vectors::Avx512) => Some(avx512),
+        (Kind::Float, Vectors::Avx2) => Some(avx2),
         _ => None,
     }
 }
