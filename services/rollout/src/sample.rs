@@ -94,34 +94,48 @@ fn likeliest(logits: &[f32], k: usize) -> Vec<Candidate> {
     best
 }
 
-/// In order, the tokens that can be in the nucleus. All the others together hold less than the
+/// The tokens that can be in the nucleus. All the others together hold less than the
 /// mass that it leaves out.
 fn plausible(logits: &[f32], softmax: &Softmax, top_p: f64) -> Vec<Candidate> {
     let floor = (0.5 * (1.0 - top_p) / logits.len() as f64).ln() as f32;
     let all = (0..).zip(logits.iter().copied());
-    let mut candidates: Vec<_> =
-        all.filter(|&(_, logit)| softmax.log_prob(logit) >= floor).collect();
-    candidates.sort_unstable_by(rank);
-    candidates
+    all.filter(|&(_, logit)| softmax.log_prob(logit) >= floor).collect()
 }
 
-/// Draws from the fewest leading candidates that hold `top_p` of the mass.
+/// Draws from the fewest likeliest candidates that hold `top_p` of the mass.
 fn from_nucleus(
     candidates: &[Candidate],
     softmax: &Softmax,
     top_p: f64,
     uniform: f64,
 ) -> Option<u32> {
-    let (mut nucleus, mut mass) = (Vec::new(), 0.0);
-    for &(_, logit) in candidates {
-        let probability = probability(softmax, logit);
-        nucleus.push(probability);
-        mass += probability;
-        if mass >= top_p {
-            break;
+    let weighed =
+        candidates.iter().map(|&candidate| (candidate, probability(softmax, candidate.1)));
+    let mut weighed: Vec<_> = weighed.filter(|&(_, probability)| probability > 0.0).collect();
+    let nucleus = leading(&mut weighed, top_p);
+    let drawn = uniform * mass(nucleus);
+    leading(nucleus, drawn).last().map(|&((token, _), _)| token)
+}
+
+fn mass(weighed: &[(Candidate, f64)]) -> f64 {
+    weighed.iter().map(|(_, probability)| probability).sum()
+}
+
+/// The fewest likeliest candidates that hold the `wanted` mass, with the least likely of them last.
+/// It halves the range in which that one lies, and so takes linear time where a sort would not.
+fn leading(weighed: &mut [(Candidate, f64)], mut wanted: f64) -> &mut [(Candidate, f64)] {
+    let (mut low, mut high) = (0, weighed.len());
+    while high - low > 1 {
+        let half = (high - low) / 2;
+        let better =
+            mass(weighed[low..high].select_nth_unstable_by(half, |a, b| rank(&a.0, &b.0)).0);
+        if better >= wanted {
+            high = low + half;
+        } else {
+            (low, wanted) = (low + half, wanted - better);
         }
     }
-    pick(nucleus.into_iter(), uniform).map(|(index, _)| candidates[index].0)
+    &mut weighed[..high]
 }
 
 /// The index that `uniform` selects in proportion to `weights`, and where it fell within that

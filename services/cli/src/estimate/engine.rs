@@ -123,6 +123,11 @@ impl Models {
             }
         }
         let take_turns = config.staleness() == 0;
+        if take_turns && hosted.trainer && config.reference_model().is_some() {
+            // The reference scores one task's responses while the next task's are generated.
+            let reference = sizes(&self.reference, config.reference.model_args.dtype);
+            generating += in_work(microbatch_tokens(config), &reference);
+        }
         held + if take_turns { f64::max(training, generating) } else { training + generating }
     }
 }
@@ -139,18 +144,27 @@ fn judgement(config: &Config, sizes: &Sizes, reply_tokens: usize) -> f64 {
     tokens * (sizes.cache_per_token as f64 + 2.0 * sizes.layer_per_token as f64)
 }
 
-/// One micro-batch, forward and backward.
-fn training_pass(config: &Config, sizes: &Sizes) -> f64 {
+fn microbatch_tokens(config: &Config) -> f64 {
     let budget = match config.actor_train.max_tokens_per_microbatch_in_train {
         0 => DEFAULT_MICROBATCH_TOKENS,
         tokens => tokens,
     };
     let row = config.sequence_length() as f64;
-    let tokens = (config.rows_per_update() as f64 * row).min(budget as f64).max(row);
-    let (logits, layer) = (sizes.logits_per_token as f64, sizes.layer_per_token as f64);
-    let kept = tokens * (sizes.activations_per_token as f64 + logits);
-    let in_work = tokens * 2.0 * layer + tokens.min(HEAD_TOKENS) * 2.0 * logits;
-    kept.min(KEPT_ACTIVATION_BYTES_MAX as f64) + tokens * sizes.inputs_per_token as f64 + in_work
+    (config.rows_per_update() as f64 * row).min(budget as f64).max(row)
+}
+
+/// What a pass holds of the layer, or of the logits, that it is working on.
+fn in_work(tokens: f64, sizes: &Sizes) -> f64 {
+    let logits = tokens.min(HEAD_TOKENS) * sizes.logits_per_token as f64;
+    2.0 * (tokens * sizes.layer_per_token as f64 + logits)
+}
+
+/// One micro-batch, forward and backward.
+fn training_pass(config: &Config, sizes: &Sizes) -> f64 {
+    let tokens = microbatch_tokens(config);
+    let kept = tokens * (sizes.activations_per_token + sizes.logits_per_token) as f64;
+    let inputs = tokens * sizes.inputs_per_token as f64;
+    kept.min(KEPT_ACTIVATION_BYTES_MAX as f64) + inputs + in_work(tokens, sizes)
 }
 
 /// One task's caches, with the prompts' pass and the logits of its running responses.
