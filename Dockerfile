@@ -25,7 +25,7 @@ RUN mkdir /packages && if [ -n "$PYTHON_PACKAGES" ]; then \
 FROM tools AS libtorch
 ARG REROLL_CUDA=0
 COPY ops/setup.sh /src/ops/
-RUN XDG_CACHE_HOME=/tmp bash -euc 'source /src/ops/setup.sh; install_libtorch; \
+RUN XDG_CACHE_HOME=/tmp bash -euc 'source /src/ops/setup.sh; install_libtorch; install_cuda_libraries; \
     mkdir -p /opt/build/torch /opt/run/torch; \
     mv "$LIBTORCH"/include /opt/build/torch; \
     mv "$LIBTORCH"/lib /opt/run/torch; \
