@@ -31,7 +31,7 @@ impl Api {
             }
             let request = body["messages"][0]["content"].as_str().unwrap();
             assert!(request.contains("Question:\nWhat is "), "{request}");
-            let verdict = ["YES", "NO"][request.len() % 2];
+            let verdict = if request.contains(" + ") { "YES" } else { "NO" };
             Ok(Json(json!({"choices": [{"message": {"content": verdict}}]})))
         };
         let runtime = Runtime::new().unwrap();
@@ -135,10 +135,21 @@ fn a_worker_without_the_key_says_how_to_give_it() {
     api.run(KEY).launch_without_reward(&nats).wait().says(2, "set REROLL_JUDGE_KEY_ARITHMETIC");
 }
 
-/// The tiny model cannot judge, but it answers with a number, which the parser takes for a mark.
+fn edit_json(path: &Path, edit: impl FnOnce(&mut Value)) {
+    let mut json = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    edit(&mut json);
+    fs::write(path, json.to_string()).unwrap();
+}
+
+/// The tiny model cannot judge, but its first token is a digit, which the parser takes for a mark.
 fn local_judge(run: &Run, kind: &str, parent: &str) -> [String; 2] {
     let model = run.dir.path().join("judge");
     copy_folder("tests/fixtures/tiny-chat", &model);
+    // A reply that is cut off after `1` would be unreadable.
+    edit_json(&model.join("tokenizer.json"), |tokenizer| {
+        let ten = json!({"type": "Replace", "pattern": {"String": "1"}, "content": "10"});
+        tokenizer["decoder"] = json!({"type": "Sequence", "decoders": [tokenizer["decoder"], ten]});
+    });
     [
         format!(
             "rewards.arithmetic={{worker_cls:judge,judge_model_type:{kind},judge_parser:score,\
@@ -146,7 +157,7 @@ fn local_judge(run: &Run, kind: &str, parent: &str) -> [String; 2] {
         ),
         format!(
             "{parent}={{model_args:{{model_name_or_path:'{}',dtype:fp32}},\
-             generating_args:{{max_new_tokens:8}}}}",
+             generating_args:{{max_new_tokens:1}}}}",
             model.display()
         ),
     ]
@@ -177,6 +188,31 @@ fn the_rollout_service_is_a_local_judge_and_no_reward_worker_is_needed() {
     alone.launch(&[&name, "max_steps=3"]).wait().ok();
     flip_bit(&moved.join("model.safetensors"));
     alone.launch(&[&name, "max_steps=4"]).wait().says(2, "model.safetensors has changed");
+}
+
+#[test]
+fn a_local_judge_picks_a_built_in_templates_reply_and_names_what_does_not_fit() {
+    let run = Run::new(&[]);
+    copy_folder("tests/fixtures/tiny-chat", run.dir.path().join("judge"));
+    edit_json(&run.dir.path().join("judge/config.json"), |config| {
+        config["max_position_embeddings"] = 1024.into();
+    });
+    let rows = run.dir.path().join("rows.jsonl");
+    let row = |question: &str, response: &str| {
+        let messages = json!([{"role": "user", "content": question}]);
+        format!("{}\n", json!({"messages": messages, "ground_truth": "7", "response": response}))
+    };
+    let long = "x".repeat(1024);
+    fs::write(&rows, [row("3 + 4?", "7"), row("3 + 4?", &long), row(&long, "7")].concat()).unwrap();
+    for template in ["judge_prompt=yes_no", "judge_prompt=score"] {
+        let model = format!("model_args.model_name_or_path={}/judge", run.dir.path().display());
+        let keys = [template, "judge_model_type=inference", "generating_args.max_new_tokens=8"];
+        let ended =
+            reroll(&[&["score", "judge", rows.to_str().unwrap(), &model], &keys[..]].concat());
+        let lines = ended.lines();
+        assert!(["correct", "wrong"].map(Value::from).contains(&lines[0]["verdict"]), "{ended:?}");
+        assert_eq!([&lines[1]["verdict"], &lines[2]["verdict"]], ["over_budget", "grader_error"]);
+    }
 }
 
 #[test]

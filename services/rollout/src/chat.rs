@@ -1,10 +1,12 @@
-//! Local judges: their replies come from the same decoding loop as the policy's responses.
+//! Local judges: they pick one of a few replies, or write one in the policy's decoding loop.
 
 use std::sync::{Mutex, PoisonError};
 
-use reroll_config::{JudgeModel, ModelRole, Placement, Sampling};
-use reroll_model::{Backend, Role, TaskThreads, Weights};
-use reroll_protocol::{Chat, ChatReply, Digest, Failure, Finish, Job, ModelSource, Prompt};
+use reroll_config::{ModelRole, Placement, Sampling};
+use reroll_model::{Backend, Role, Row, TaskThreads, Weights, Work};
+use reroll_protocol::{
+    Chat, ChatReply, Digest, Failure, Finish, Job, ModelSource, Prompt, Response,
+};
 use reroll_text::{ChatTemplate, Tokenizer};
 use serde_json::json;
 
@@ -13,6 +15,7 @@ use crate::sample::Sampler;
 
 /// Stands for the request while the template around it is rendered.
 const SLOT: &str = "\u{e000}request\u{e000}";
+const REASONING_START: &str = "<think>";
 
 /// Loads each judge when it is first asked, and keeps those of the last job's run.
 #[derive(Default)]
@@ -31,6 +34,7 @@ impl Chat for LocalChat {
         job: &Job<'_>,
         domain: &str,
         requests: &[String],
+        choices: &[String],
     ) -> Result<Vec<Option<ChatReply>>, Failure> {
         let (config, judges) = (job.assignment.config(), &job.assignment.inputs().judges);
         let (Some((key, settings)), Some(source)) =
@@ -48,7 +52,22 @@ impl Chat for LocalChat {
         let name = &settings.data_args.template;
         let template = ChatTemplate::named(name, &judge.tokenizer, job.assignment.started_ms)
             .map_err(|error| Failure::invalid(format!("{key}.data_args.template: {error}")))?;
-        judge.replies(job, settings, &template, requests)
+        let reply_tokens = settings.reply_tokens().min(judge.context_tokens.div_ceil(2));
+        let (mut prompts, mut fitting) = (Vec::new(), Vec::new());
+        for request in requests {
+            let prompt = judge.prompt(&template, request)?;
+            let fits = prompt.ids.len() + reply_tokens <= judge.context_tokens;
+            fitting.push(fits);
+            prompts.extend(fits.then_some(prompt));
+        }
+
+        let placement = config.placement(ModelRole::ActorInfer);
+        let backend = Backend::choose(Placement { dtype: settings.model_args.dtype, ..placement })?;
+        let mut replies = match judge.choose(job, backend, &prompts, choices)? {
+            Some(chosen) => chosen.into_iter(),
+            None => judge.generate(job, backend, &prompts, reply_tokens)?.into_iter(),
+        };
+        Ok(fitting.into_iter().map(|fits| if fits { replies.next() } else { None }).collect())
     }
 }
 
@@ -63,23 +82,17 @@ impl Loaded {
         })
     }
 
-    fn replies(
+    fn generate(
         &mut self,
         job: &Job<'_>,
-        settings: &JudgeModel,
-        template: &ChatTemplate,
-        requests: &[String],
-    ) -> Result<Vec<Option<ChatReply>>, Failure> {
-        let config = job.assignment.config();
-        let max_new_tokens = settings.reply_tokens().min(self.context_tokens.div_ceil(2));
-        let mut prompts = Vec::new();
-        let mut fitting = Vec::new();
-        for request in requests {
-            let prompt = self.prompt(template, request)?;
-            let fits = prompt.ids.len() + max_new_tokens <= self.context_tokens;
-            fitting.push(fits);
-            prompts.extend(fits.then_some(prompt));
+        backend: Backend,
+        prompts: &[Prompt],
+        max_new_tokens: usize,
+    ) -> Result<Vec<ChatReply>, Failure> {
+        if prompts.is_empty() {
+            return Ok(Vec::new());
         }
+        let config = job.assignment.config();
         let greedy = Sampling {
             temperature: 0.0,
             top_p: 1.0,
@@ -89,25 +102,65 @@ impl Loaded {
             max_new_tokens,
             num_return_sequences: 1,
         };
-        let placement = config.placement(ModelRole::ActorInfer);
-        let backend = Backend::choose(Placement { dtype: settings.model_args.dtype, ..placement })?;
         let generation = Generation {
             tokenizer: &self.tokenizer,
             sampler: Sampler { settings: &greedy, log_prob_temperature: 1.0 },
-            prompts: &prompts,
+            prompts,
             seed: config.seed,
             round: job.assignment.task.round(),
         };
         let budget = config.rollout_token_budget;
         let responses =
             generation.run(&mut self.model, backend, budget, || job.check_cancelled())?;
-        let mut replies =
-            responses.into_iter().flatten().zip(&prompts).map(|(response, prompt)| ChatReply {
-                text: response.text,
-                starts_in_reasoning: prompt.text.trim_end().ends_with("<think>"),
-                is_cut_off: response.finish == Finish::Length,
+        let reply = |(response, prompt): (Response, &Prompt)| ChatReply {
+            text: response.text,
+            starts_in_reasoning: opens_reasoning(prompt),
+            is_cut_off: response.finish == Finish::Length,
+        };
+        Ok(responses.into_iter().flatten().zip(prompts).map(reply).collect())
+    }
+
+    /// The likeliest choice after each prompt, from one forward pass. `None` if the model has to
+    /// reason first.
+    fn choose(
+        &mut self,
+        job: &Job<'_>,
+        backend: Backend,
+        prompts: &[Prompt],
+        choices: &[String],
+    ) -> Result<Option<Vec<ChatReply>>, Failure> {
+        if choices.is_empty() || prompts.iter().any(opens_reasoning) {
+            return Ok(None);
+        }
+        let texts = choices.iter().map(String::as_str).chain([REASONING_START]);
+        let openings =
+            texts.map(|text| self.tokenizer.encode(text)).collect::<Result<Vec<_>, _>>()?;
+        let Some(longest) = prompts.iter().map(|prompt| prompt.ids.len()).max() else {
+            return Ok(Some(Vec::new()));
+        };
+        let each = longest + openings.iter().map(Vec::len).sum::<usize>();
+        let count = (job.assignment.config().rollout_token_budget / each).clamp(1, prompts.len());
+        let model = self.model.turn(backend, Work::Scoring { tokens: count * each }, 0)?;
+        let mut replies = Vec::new();
+        for batch in prompts.chunks(count) {
+            job.check_cancelled()?;
+            let rows = batch.iter().flat_map(|prompt| {
+                openings.iter().map(|response| Row { prompt: &prompt.ids, response })
             });
-        Ok(fitting.into_iter().map(|fits| if fits { replies.next() } else { None }).collect())
+            for scores in model.score(&Vec::from_iter(rows), 1.0)?.chunks(openings.len()) {
+                let chances =
+                    scores.iter().map(|row| f64::from(row.log_probs.iter().sum::<f32>()).exp());
+                let chances = Vec::from_iter(chances);
+                if chances[choices.len()] > 0.5 {
+                    return Ok(None);
+                }
+                let best = likeliest(&openings[..choices.len()], &chances)
+                    .ok_or_else(|| Failure::fatal("the judge's logits are not finite"))?;
+                let text = choices[best].clone();
+                replies.push(ChatReply { text, starts_in_reasoning: false, is_cut_off: false });
+            }
+        }
+        Ok(Some(replies))
     }
 
     /// The template's special tokens are tokens, and any that the request spells out are text.
@@ -130,9 +183,33 @@ impl Loaded {
     }
 }
 
+fn opens_reasoning(prompt: &Prompt) -> bool {
+    prompt.text.trim_end().ends_with(REASONING_START)
+}
+
+/// The chance of beginning with `1` includes that of beginning with `10`, which is taken off.
+fn likeliest(openings: &[Vec<u32>], chances: &[f64]) -> Option<usize> {
+    let own_chance = |index: usize| {
+        let opening = &openings[index];
+        let longer = (openings.iter().zip(chances))
+            .filter(|(other, _)| other.len() > opening.len() && other.starts_with(opening));
+        chances[index] - longer.map(|(_, chance)| chance).sum::<f64>()
+    };
+    let best = (0..openings.len()).max_by(|&a, &b| own_chance(a).total_cmp(&own_chance(b)));
+    best.filter(|_| chances.iter().all(|chance| chance.is_finite()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_choice_does_not_win_by_being_the_start_of_another() {
+        let openings = [vec![1], vec![1, 0], vec![2]];
+        assert_eq!(likeliest(&openings, &[0.8, 0.7, 0.2]), Some(1));
+        assert_eq!(likeliest(&openings, &[0.8, 0.1, 0.2]), Some(0));
+        assert_eq!(likeliest(&openings, &[0.8, f64::NAN, 0.2]), None);
+    }
 
     #[test]
     fn a_request_cannot_end_the_users_turn() {

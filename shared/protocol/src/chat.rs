@@ -6,11 +6,15 @@ use crate::{Failure, Job};
 pub trait Chat: Send + Sync {
     /// The greedy reply to each request, which is one user message. `None` stands for a request
     /// that leaves no room for a reply in the model's context.
+    ///
+    /// If there are `choices`, the reply is the one that the model is likeliest to begin with,
+    /// unless it is a model that reasons first.
     fn replies(
         &self,
         job: &Job<'_>,
         domain: &str,
         requests: &[String],
+        choices: &[String],
     ) -> Result<Vec<Option<ChatReply>>, Failure>;
 }
 

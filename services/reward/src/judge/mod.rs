@@ -97,6 +97,7 @@ impl Judge {
             Some(reply) => Answer::Given(read(&reply)),
             None => Answer::Refused("the request and a reply do not fit in its context".to_owned()),
         };
-        Ok(chat.replies(group.job, group.domain, &requests)?.into_iter().map(answer).collect())
+        let replies = chat.replies(group.job, group.domain, &requests, &template.choices())?;
+        Ok(replies.into_iter().map(answer).collect())
     }
 }

@@ -40,6 +40,7 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Template<'a> {
     text: &'a str,
     pub parser: JudgeParser,
+    is_built_in: bool,
 }
 
 impl<'a> Template<'a> {
@@ -50,7 +51,16 @@ impl<'a> Template<'a> {
             // A judge does not open without a parser for its own template.
             JudgePrompt::Own(text) => (text, settings.judge_parser.unwrap_or(JudgeParser::Score)),
         };
-        Self { text, parser }
+        Self { text, parser, is_built_in: settings.judge_prompt() != JudgePrompt::Own(text) }
+    }
+
+    /// All replies that the template allows, if it is known to ask for nothing but the verdict.
+    pub fn choices(&self) -> Vec<String> {
+        match self.parser {
+            _ if !self.is_built_in => Vec::new(),
+            JudgeParser::YesNo => ["YES", "NO", "Yes", "No"].map(String::from).into(),
+            JudgeParser::Score => (0..=10).map(|mark| format!("Score: {mark}")).collect(),
+        }
     }
 
     /// Whether the row has all that the placeholders stand for.
