@@ -103,9 +103,9 @@ fn other_pipelines_are_recognised_and_named() {
 }
 
 #[test]
-fn the_grpo_example_needs_nothing_unbuilt_on_its_math_domain() {
+fn the_grpo_example_needs_nothing_unbuilt() {
     for (path, _) in examples().iter().filter(|(path, _)| path.ends_with("example_grpo.yaml")) {
-        assert_eq!(loaded(path).unbuilt.len(), 4);
+        assert_eq!(loaded(path).unbuilt, [""; 0]);
         let shares = "actor_train.data_args.domain_interleave_probs";
         let overrides = [format!("~{shares}"), format!("{shares}={{math_rule:1}}")];
         let math = crate::load(path, &overrides).unwrap();

@@ -18,9 +18,9 @@ class Grader:
         module.__file__ = path
         sys.modules[module.__name__] = module
         with open(path, "rb") as file:
-            exec(compile(file.read(), path, "exec"), module.__dict__)
+            exec(compile(file.read(), path, "exec"), module.__dict__)  # noqa: S102
         if not callable(getattr(module, name, None)):
-            raise LookupError(f"{os.path.basename(path)} has no function `{name}`")
+            raise TypeError(f"{os.path.basename(path)} has no function `{name}`")
         self.function: Callable[..., Any] = getattr(module, name)
         self.parameters = inspect.signature(self.function).parameters
         self.loop: Any = None
@@ -78,7 +78,7 @@ def main() -> None:
             # NaN becomes null, so that it spoils one response and not its whole group.
             text = json.dumps(result, default=plain)
             reply["result"] = json.loads(text, parse_constant=lambda _: None)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit) as error:  # noqa: BLE001
             reply["error"] = describe(error, path)
         print(json.dumps(reply), file=replies, flush=True)
 

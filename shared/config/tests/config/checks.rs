@@ -118,7 +118,6 @@ fn settings_without_effect_get_a_notice() {
 fn what_is_not_built_is_named() {
     let cases = [
         ("pipeline=dpo", "the dpo pipeline"),
-        ("rewards.math_rule.worker_cls=a.b.CodeSandboxRewardWorker", "the code reward"),
         ("actor_train.model_args.lora_target=all", "LoRA"),
         ("actor_infer.model_args.dtype=fp16", "fp16"),
         ("actor_infer.generating_args.num_beams=4", "beam search"),
@@ -245,4 +244,17 @@ fn a_config_built_in_code_is_checked_too() {
     assert_says(Config { max_steps: 0, ..valid.clone() }.validate().unwrap_err(), "max_steps");
     assert_says(Config { gamma: f64::NAN, ..valid.clone() }.validate().unwrap_err(), "gamma");
     assert_says(Config { reward_clip: Some(f64::NAN), ..valid }.validate().unwrap_err(), "finite");
+}
+
+#[test]
+fn a_grader_names_the_keys_that_it_lacks_or_does_not_read() {
+    let key = |setting: &str| format!("rewards.math_rule.{setting}");
+    for (worker, lacking) in
+        [("python", "grader_file"), ("command", "grader_command"), ("remote", "grader_url")]
+    {
+        let refusal = load("", &[&key(&format!("worker_cls={worker}"))]).unwrap_err().to_string();
+        assert_says(&refusal, &key(&format!("{lacking}: is required")));
+    }
+    let notices = load("", &[&key("worker_cls=code"), &key("require_box=true")]).unwrap().notices;
+    assert_says(&notices[0], "require_box: has no effect: only `math` reads it");
 }
