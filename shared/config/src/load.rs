@@ -150,11 +150,14 @@ fn follower_notices(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<S
 }
 
 fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
-    let defaults = Config::default();
+    let rewards = config.rewards.keys().map(|domain| (domain.clone(), Default::default()));
+    let defaults = Config { rewards: rewards.collect(), ..Config::default() };
+    let is_domain =
+        |key: &str| key.strip_prefix("rewards.").is_some_and(|rest| !rest.contains('.'));
     let lengths_agree = config.response_length == Some(config.max_new_tokens());
     checks::idle_keys(config)
         .into_iter()
-        .filter(|(key, _)| config.get(key) != defaults.get(key))
+        .filter(|(key, _)| is_domain(key) || config.get(key) != defaults.get(key))
         .filter(|(key, _)| !(key == "response_length" && lengths_agree))
         .map(|(key, why)| Problem::new(tree.place_of(&key), &key, format!("has no effect: {why}")))
         .map(|notice| notice.to_string())

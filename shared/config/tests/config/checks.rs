@@ -256,5 +256,6 @@ fn a_grader_names_the_keys_that_it_lacks_or_does_not_read() {
         assert_says(&refusal, &key(&format!("{lacking}: is required")));
     }
     let notices = load("", &[&key("worker_cls=code"), &key("require_box=true")]).unwrap().notices;
+    assert_eq!(notices.len(), 1, "{notices:?}");
     assert_says(&notices[0], "require_box: has no effect: only `math` reads it");
 }
