@@ -145,6 +145,7 @@ impl Access {
 
     pub async fn connect(&self, options: ConnectOptions) -> Result<Client, BusError> {
         // Dependencies compile in two providers, and rustls panics unless one is chosen.
+        #[allow(deprecated, reason = "ring is the provider that async-nats is built with")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let options = add_tls_files(self.login.add_to(options)?)?;
         options.connect(self.address.clone()).await.map_err(|error| self.explain(&error))

@@ -7,7 +7,7 @@ use crate::Grading;
 use reroll_config::Reward;
 use reroll_protocol::{Failure, Reason};
 use reroll_sandbox::{Ending, Limits, PYTHON, Sandbox};
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 /// The supervisor and the examiner.
 const HARNESS_PROCESSES: u64 = 2;
@@ -29,7 +29,11 @@ impl Runner {
     pub fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
         let sandbox = match Sandbox::new() {
             Ok(sandbox) => sandbox,
-            Err(_) if grading.settings.allow_unsandboxed_code => Sandbox::unconfined(),
+            Err(cause) if grading.settings.allow_unsandboxed_code => {
+                let warning = "the model's code runs without a sandbox, since none works here";
+                let _ = writeln!(std::io::stderr(), "warning: {warning}: {cause}");
+                Sandbox::unconfined()
+            }
             Err(cause) => {
                 let advice = format!(
                     "the code reward needs a sandbox, and none works here: {cause}. Install \

@@ -71,7 +71,7 @@ pub(super) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
     idle
 }
 
-fn shadowed(reward: &Reward) -> [(&'static [&'static str], bool, &'static str); 2] {
+fn shadowed(reward: &Reward) -> [(&'static [&'static str], bool, &'static str); 3] {
     let is = |worker| reward.worker_cls == worker;
     [
         (
@@ -80,6 +80,11 @@ fn shadowed(reward: &Reward) -> [(&'static [&'static str], bool, &'static str); 
             "`format_penalty_weight` is 0",
         ),
         (&["code_url", "max_open_requests"], is(Code) && reward.use_local, "`use_local` is on"),
+        (
+            &["code_processes", "allow_unsandboxed_code"],
+            is(Code) && !reward.use_local,
+            "the server at `code_url` runs the code",
+        ),
     ]
 }
 

@@ -238,8 +238,5 @@ impl Config {
         if self.temperature_scaled_log_probs && temperature > 0.0 { temperature } else { 1.0 }
     }
 
-    /// Whether the final weights must be independent of kills and of the number of workers.
-    pub fn is_exact(&self) -> bool {
-        self.exact.unwrap_or(true)
-    }
+    
 }
