@@ -112,3 +112,15 @@ def grade(config):
     run.launch(&[&place]).wait().ok();
     assert!(run.events("TaskFailed").is_empty());
 }
+
+#[test]
+fn a_variable_in_the_graders_config_is_resolved_by_the_worker_alone() {
+    let source =
+        "import os\ndef grade(config):\n    return config == [{'token': os.environ['PATH']}]";
+    let config = "rewards.arithmetic.reward_manager_config=[{token:'${oc.env:PATH}'}]";
+    let (run, _) = graded_by(source, &["max_steps=1", config]);
+    run.launch(&[]).wait().ok();
+    assert_eq!(run.status()["metrics"][0]["critic/correct/mean"], 1.0);
+    let log = run.command("log", &["--json"]).says(0, "${oc.env:PATH}");
+    assert!(!log.stdout.contains(&std::env::var("PATH").unwrap()));
+}

@@ -1,13 +1,45 @@
 //! Tells the user where each role computes, and where that is not what the config asks for.
 
+use crate::terminal::notice;
 use reroll_config::{Config, Dtype, Placement};
 use reroll_model::{Backend, Precision, Site};
+use reroll_protocol::{Event, Failure, Job, RunId, Service};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
 const UNPROVEN: &str = "the built-in engine's GPU path has never been run on a GPU, and is \
                         unmeasured: see docs/gpu.md";
 
-/// For a process that hosts the model workers of a run.
-pub fn notices(config: &Config) -> Vec<String> {
+/// A model worker that says where it computes, since the coordinator may be on another machine.
+pub struct Announcing<S> {
+    service: S,
+    last_run: Option<RunId>,
+}
+
+impl<S> Announcing<S> {
+    pub fn new(service: S) -> Self {
+        Self { service, last_run: None }
+    }
+}
+
+impl<S: Service> Service for Announcing<S> {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        let run = &job.assignment.run;
+        if self.last_run.replace(run.clone()).as_ref() != Some(run) {
+            announce_devices(job.assignment.config());
+        }
+        self.service.handle(job)
+    }
+}
+
+/// Says what this process has not said before.
+pub fn announce_devices(config: &Config) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
+    notices(config).into_iter().filter(|text| said.insert(text.clone())).for_each(notice);
+}
+
+fn notices(config: &Config) -> Vec<String> {
     // A role that has no backend fails its first task with the reason.
     let placed = config.model_roles().into_iter().filter_map(|role| {
         let placement = config.placement(role);
@@ -56,7 +88,7 @@ fn describe(
             "`exact: true` has no effect on a GPU, where a recovery may end on other bits";
         notices.extend((exact == Some(true)).then(|| inexact.into()));
     }
-    let mut said = std::collections::HashSet::new();
+    let mut said = BTreeSet::new();
     notices.retain(|notice| said.insert(notice.clone()));
     notices
 }

@@ -1,6 +1,7 @@
 //! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
 
-pub use crate::devices::{notices as compute_notices, worker_notice};
+use crate::devices::Announcing;
+pub use crate::devices::{announce_devices, worker_notice};
 use crate::workers::Build;
 use anyhow::Result;
 
@@ -34,13 +35,14 @@ impl Engine {
     pub fn rollout(&self) -> Result<Build> {
         let store = self.0.clone();
         Ok(Box::new(move || {
-            Box::new(RolloutWorker(RolloutService::new(store.clone()), Self::reward()))
+            let worker = RolloutWorker(RolloutService::new(store.clone()), Self::reward());
+            Box::new(Announcing::new(worker))
         }))
     }
 
     pub fn trainer(&self) -> Result<Build> {
         let store = self.0.clone();
-        Ok(Box::new(move || Box::new(TrainerService::new(store.clone()))))
+        Ok(Box::new(move || Box::new(Announcing::new(TrainerService::new(store.clone())))))
     }
 }
 

@@ -52,9 +52,7 @@ pub fn check_critic(_critic: &ModelSource, _policy: &ModelSource) -> Result<(), 
     Ok(())
 }
 
-pub fn compute_notices(_config: &Config) -> Vec<String> {
-    Vec::new()
-}
+pub fn announce_devices(_config: &Config) {}
 
 pub fn worker_notice() -> Option<String> {
     None

@@ -15,9 +15,13 @@ use std::sync::LazyLock;
 const REPETITION_WEIGHT: f64 = 0.5;
 /// Later letters are options only where the ground truth is one of them.
 const LAST_OPTION: char = 'J';
+/// Each may run to the end of the text, so reading all would take quadratic time.
+const ANNOUNCEMENTS_READ: usize = 8;
 
 static ANNOUNCEMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i:answer(?: is\b|\**:)|<answer>)[:*\s]*"));
+static DENIAL: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?i:(?:\w+ly )?(?:not|never|neither|anything but))\b"));
 static SENTENCE_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"[.!?]\s|。|\w[^\w\n]*\n"));
 /// What follows "A" or "I" where they are English words.
 static PROSE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?: +|['’])([a-z]+)"));
@@ -95,7 +99,8 @@ fn gold_letter(ground_truth: &str) -> Result<char, String> {
     }
 }
 
-/// Reads the last box, or else the sentence after the last "answer is", or else all the text.
+/// Reads the last box, or else the last sentence with a letter after "answer is", or else all the
+/// text.
 fn choice(text: &str, last_option: char) -> Choice {
     match LastBox::of(text) {
         LastBox::Unclosed => return Choice::default(),
@@ -107,15 +112,21 @@ fn choice(text: &str, last_option: char) -> Choice {
         }
         LastBox::Closed(_) | LastBox::Absent => {}
     }
-    let Some(announcement) = ANNOUNCEMENT.find_iter(text).last() else {
+    let announcements = Vec::from_iter(ANNOUNCEMENT.find_iter(text).map(|found| found.end()));
+    if announcements.is_empty() {
         return Choice { letters: options_in(text, last_option), is_boxed: false };
+    }
+    let announced = |&start: &usize| {
+        let rest = &text[start..];
+        let sentence = &rest[..SENTENCE_END.find(rest).map_or(rest.len(), |end| end.end())];
+        let mut letters = options_in(sentence, last_option);
+        // In mid-sentence, the article would have no capital.
+        letters.extend(sentence.starts_with("A ").then_some('A'));
+        let is_denial = DENIAL.is_match(sentence);
+        (!letters.is_empty()).then(|| if is_denial { BTreeSet::new() } else { letters })
     };
-    let rest = &text[announcement.end()..];
-    let sentence = &rest[..SENTENCE_END.find(rest).map_or(rest.len(), |end| end.end())];
-    let mut letters = options_in(sentence, last_option);
-    // In mid-sentence, the article would have no capital.
-    letters.extend(sentence.starts_with("A ").then_some('A'));
-    Choice { letters, is_boxed: false }
+    let latest = announcements.iter().rev().take(ANNOUNCEMENTS_READ).find_map(announced);
+    Choice { letters: latest.unwrap_or_default(), is_boxed: false }
 }
 
 /// The option letters that stand alone.

@@ -132,7 +132,7 @@ impl Learner<'_> {
 
         let (mut losses, mut norms) = (LossMetrics::default(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
-            self.accumulate(data, rows, &old)?.finish(&mut losses)?;
+            self.accumulate(data, rows, &old, update == 0)?.finish(&mut losses)?;
             norms.push(self.update(algorithms::learning_rate(config, step, before, update))?);
         }
         optimizer_step.0 += plan.len() as u64;
@@ -173,6 +173,7 @@ impl Learner<'_> {
         data: &'a StepData,
         rows: &[RowIndex],
         old: &'a Old,
+        is_first: bool,
     ) -> Result<Minibatch<'a>, Failure>
     where
         Self: 'a,
@@ -180,7 +181,11 @@ impl Learner<'_> {
         let config = self.config;
         let loss_rows = rows.iter().map(|&at| data.loss_row(config, at, old));
         let mut minibatch = Minibatch::new(config, loss_rows.collect::<Result<_, _>>()?)?;
-        let needed = rows_to_compute(config, &minibatch, rows);
+        let mut needed = rows_to_compute(config, &minibatch, rows);
+        if is_first && needed.is_empty() {
+            // Every step measures its entropy, and its gap from the sampler, on at least one row.
+            needed.extend(rows.iter().position(|&at| data.is_kept(at)));
+        }
         let tokens: Vec<_> = needed.iter().map(|&index| data.tokens(rows[index])).collect();
         let temperature = config.log_prob_temperature() as f32;
         for run in microbatch::split(config, &tokens) {

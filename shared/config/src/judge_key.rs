@@ -3,15 +3,25 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use crate::Reward;
 use crate::node::{Data, Node};
 
 const KEY: &str = "judge_api_key";
+/// A grader's own settings, which may hold its secrets.
+const FORWARDED: &str = "reward_manager_config";
 
 impl Reward {
     /// The environment variable that holds the judge's key.
     pub fn judge_key_variable(&self) -> Option<&str> {
         variable(self.judge_api_key.as_deref()?)
+    }
+
+    /// `reward_manager_config`, with this process's values of the variables that it names.
+    pub fn forwarded_config(&self) -> Result<Value, String> {
+        let mut config = Value::from(self.reward_manager_config.clone());
+        resolve_nested(&mut config).map(|()| config)
     }
 }
 
@@ -30,14 +40,38 @@ fn rewards(root: &mut Node) -> impl Iterator<Item = (&String, &mut Node)> {
     map.into_iter().flatten()
 }
 
-/// Shields each key that is a reference from interpolation.
+/// Shields from interpolation each key that is a reference, and those in `reward_manager_config`.
 pub(crate) fn keep_references(root: &mut Node) {
+    rewards(root).filter_map(|(_, reward)| reward.child_mut(FORWARDED)).for_each(keep_nested);
     for key in rewards(root).filter_map(|(_, reward)| reward.child_mut(KEY)) {
         if let Data::Template(text) = &key.data
             && variable(text).is_some()
         {
             key.data = Data::Text(text.clone());
         }
+    }
+}
+
+fn keep_nested(node: &mut Node) {
+    match &mut node.data {
+        Data::List(items) => items.iter_mut().for_each(keep_nested),
+        Data::Map(entries) => entries.values_mut().for_each(keep_nested),
+        Data::Template(text) if variable(text).is_some() => node.data = Data::Text(text.clone()),
+        _ => {}
+    }
+}
+
+fn resolve_nested(value: &mut Value) -> Result<(), String> {
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(resolve_nested),
+        Value::Object(entries) => entries.values_mut().try_for_each(resolve_nested),
+        Value::String(text) => {
+            let Some(name) = variable(text) else { return Ok(()) };
+            let unset = |_| format!("this worker has no environment variable {name}");
+            *text = std::env::var(name).map_err(unset)?;
+            Ok(())
+        }
+        _ => Ok(()),
     }
 }
 

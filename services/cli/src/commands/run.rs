@@ -90,7 +90,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let folder = run.writer.folder().clone();
     edited_graders(&run.state.latest().inputs, &Changes::new()).into_iter().for_each(notice);
     if computes {
-        engine::compute_notices(run.state.config()).into_iter().for_each(notice);
+        engine::announce_devices(run.state.config());
     }
 
     let ending = runtime.block_on(async {

@@ -12,8 +12,9 @@ const ROUTE: &str = "/chat/completions";
 
 /// How servers word a refusal for length or for content. Their statuses and codes differ.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
-    let length = "context.(length|size|window)|too (long|large|many tokens)|max(imum)?.model.len\
-                  |(input|prompt).{0,40}(tokens|length)";
+    let length = "context.(length|size|window)|too many tokens|max(imum)?.model.len\
+                  |(input|prompt).{0,40}(tokens|length)\
+                  |(context|input|prompt|request|message|string)s?( is| are|:)? too (long|large)";
     Regex::new(&format!("(?i){length}|content.(filter|policy|management)")).expect("it is valid")
 });
 

@@ -66,7 +66,8 @@ fn yes_or_no(text: &str, is_cut_off: bool) -> Option<bool> {
         (Some(first), Some(last)) => (first == last).then_some(first),
         (None, None) => found(&STATED)
             .filter(|&stated| WORD.find_iter(&text).all(|word| is_yes(word) == stated)),
-        (first, last) => first.or(last),
+        (Some(first), None) => found(&STATED).is_none_or(|last| last == first).then_some(first),
+        (None, last) => last,
     }
 }
 

@@ -20,6 +20,8 @@ const PYTHON_HOST: &str = include_str!("host.py");
 const PYTHON_START_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
+    let forwarded = grading.settings.forwarded_config();
+    forwarded.map_err(|cause| grading.invalid("reward_manager_config", cause))?;
     Ok(match grading.settings.worker_cls {
         RewardWorker::Remote => Box::new(Server::open(grading)?),
         _ => Box::new(Program::open(grading)?),

@@ -106,6 +106,8 @@ fn a_verdict_is_a_whole_word_that_is_meant_as_one() {
         ("Yes it does", yes),
         ("No", no),
         ("No, the eyes are wrong", no),
+        ("Yes it looks close at first, but the final answer is NO", None),
+        ("No, wait, they are the same. The answer is YES.", None),
         ("NO. The response says yes, and the reference does not.", no),
         ("No doubt it is right.\n\nYES", yes),
         ("It says yes, but wrongly.\nVerdict: no", no),

@@ -27,6 +27,8 @@ fn the_answer_is_exactly_one_letter_that_stands_alone() {
         ("B", "The ANSWER IS **(B)**. C is a gas.", Correct),
         ("B", "**Answer:**\n\nB\nD is close.", Correct),
         ("B", "The answer is B or C.", Wrong),
+        ("B", "The answer is not B.", NoAnswer),
+        ("B", "The answer is B. I hope this answer is helpful.", Correct),
         ("B", "I think it's B, and I'm sure.", Correct),
         ("B", "答案是B。", Correct),
         ("B", "Both are metals.", NoAnswer),

@@ -11,6 +11,8 @@ pub struct LossMetrics {
     updates: usize,
     /// Added up over an update's rows, and averaged over updates.
     sums: BTreeMap<&'static str, f64>,
+    /// The updates that do not count for one of `sums`, since all that it covers was skipped.
+    unknown: BTreeMap<&'static str, usize>,
     /// Over tokens.
     summaries: BTreeMap<&'static str, Summary>,
     entropy: Summary,
@@ -23,7 +25,8 @@ impl LossMetrics {
     pub fn to_metrics(&self) -> Metrics {
         let mut metrics = Metrics::new();
         for (name, sum) in &self.sums {
-            metrics.insert(format!("actor/{name}"), sum / self.updates as f64);
+            let known = self.updates - self.unknown.get(name).unwrap_or(&0);
+            metrics.insert(format!("actor/{name}"), sum / known as f64);
         }
         for (name, summary) in
             self.summaries.iter().chain([(&"train_infer_gap", &self.train_infer_gap)])
@@ -40,10 +43,16 @@ impl LossMetrics {
         *self.sums.entry(name).or_default() += share;
     }
 
-    /// Turns sums over a `share` of the update into averages over that share, if there is any.
+    /// Turns sums over a `share` of the update into averages over that share. It is NaN if there
+    /// was nothing to compute in the first place.
     pub(super) fn extrapolate(&mut self, names: &[&str], share: f64) {
-        let sums = self.sums.iter_mut().filter(|(name, _)| share > 0.0 && names.contains(name));
-        sums.for_each(|(_, sum)| *sum /= share);
+        for (name, sum) in self.sums.iter_mut().filter(|(name, _)| names.contains(name)) {
+            if share > 0.0 {
+                *sum /= share;
+            } else if share == 0.0 {
+                self.unknown.insert(name, 1);
+            }
+        }
     }
 
     pub(super) fn observe(&mut self, name: &'static str, tokens: &Summary) {
@@ -58,6 +67,7 @@ impl LossMetrics {
     pub(super) fn add_update(&mut self, update: &Self) {
         update.sums.iter().for_each(|(name, sum)| self.add(name, *sum));
         update.summaries.iter().for_each(|(name, tokens)| self.observe(name, tokens));
+        update.unknown.keys().for_each(|name| *self.unknown.entry(name).or_default() += 1);
         self.entropy.merge(&update.entropy);
         // Later updates would add the policy's own movement to the gap.
         if self.updates == 0 {

@@ -38,6 +38,7 @@ fn shadowed(config: &Config) -> Vec<Condition> {
     let megatron = actor.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
     let names_reference = config.reference.model_args.model_name_or_path.is_some();
     vec![
+        (&["exact"], config.exact == Some(false), "the built-in engine is no faster without it"),
         (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
         (
             &["pretrain"],

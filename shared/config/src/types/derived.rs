@@ -237,6 +237,4 @@ impl Config {
         let temperature = self.actor_infer.generating_args.temperature;
         if self.temperature_scaled_log_probs && temperature > 0.0 { temperature } else { 1.0 }
     }
-
-    
 }
