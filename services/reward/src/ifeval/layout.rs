@@ -85,7 +85,7 @@ pub fn has_postscript(text: &str, marker: &str) -> bool {
     [marker, spaced.trim_end()].iter().any(|marker| {
         openings(text, marker).last().is_some_and(|(before, after)| {
             let content = after.trim_matches(|c: char| c.is_whitespace() || ".:*_\"".contains(c));
-            !content.is_empty() && !(before.is_empty() && content.contains('\n'))
+            !(content.is_empty() || before.is_empty() && content.contains('\n'))
         })
     })
 }

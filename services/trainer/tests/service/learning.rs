@@ -96,7 +96,8 @@ fn step_with_a_uniform_group(skips: bool, change: fn(&mut Config)) -> (Metrics, 
 
 #[test]
 fn only_groups_without_a_gradient_are_skipped_and_the_weights_do_not_show_it() {
-    let cases: [(fn(&mut Config), f64); 5] = [
+    type Change = fn(&mut Config);
+    let cases: [(Change, f64); 5] = [
         (|_| (), 0.5),
         (|config| config.async_generation_ratio = 1.0, 0.5),
         (|config| config.actor_train.training_args.per_device_train_batch_size = 4, 0.5),
