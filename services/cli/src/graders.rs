@@ -16,7 +16,9 @@ impl Graders {
         let blobs = MemoryBlobs::default();
         store_graders(&setup.inputs, &blobs, &blobs)?;
         let task = Task::Evaluate { step: Step(0), groups: Vec::new() };
-        Ok(Self { assignment: Assignment::standalone(task, setup, RunFolder(".".into())), blobs })
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let standalone = Assignment::standalone(task, setup, RunFolder(".".into()));
+        Ok(Self { assignment: Assignment { threads, ..standalone }, blobs })
     }
 
     pub fn grade(

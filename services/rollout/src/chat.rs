@@ -42,7 +42,7 @@ impl Chat for LocalChat {
         else {
             return Err(Failure::invalid(format!("the run has no judge's model for `{domain}`")));
         };
-        let _threads = TaskThreads::start(job.assignment)?;
+        let _threads = TaskThreads::for_model(source, job.assignment.threads)?;
         let mut loaded = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.retain(|held| judges.values().any(|judge| judge.digest() == held.source));
         let judge = match loaded.iter().position(|held| held.source == source.digest()) {

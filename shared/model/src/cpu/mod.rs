@@ -20,7 +20,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod thin;
 
-use reroll_protocol::{Assignment, Failure};
+use reroll_protocol::{Assignment, Failure, ModelSource};
 
 use crate::Architecture;
 
@@ -61,12 +61,17 @@ pub fn set_threads(threads: usize) {
 pub struct TaskThreads(());
 
 impl TaskThreads {
-    /// As many as the assignment names, or none for a model so small that threads would spend their
-    /// time waiting for each other.
+    /// For work with the run's policy.
     pub fn start(assignment: &Assignment) -> Result<Self, Failure> {
+        Self::for_model(&assignment.inputs().model, assignment.threads)
+    }
+
+    /// That many, or none for a model so small that threads would spend their time waiting for each
+    /// other.
+    pub fn for_model(model: &ModelSource, threads: usize) -> Result<Self, Failure> {
         const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
-        let parameters = Architecture::read_source(&assignment.inputs().model)?.parameter_count();
-        set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { assignment.threads });
+        let parameters = Architecture::read_source(model)?.parameter_count();
+        set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { threads });
         Ok(Self(()))
     }
 }
