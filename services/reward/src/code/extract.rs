@@ -1,8 +1,10 @@
 //! Finds the code in a response.
 
-use super::suite::Suite;
+use super::suite::{Suite, definitions};
 use crate::text::after_reasoning;
+use regex::Regex;
 use reroll_protocol::{Finish, Response};
+use std::sync::LazyLock;
 
 const SOLUTION_START: &str = "<|begin_of_solution|>";
 const SOLUTION_END: &str = "<|end_of_solution|>";
@@ -38,28 +40,52 @@ impl<'a> Solution<'a> {
         let blocks = blocks(text)?;
         let (code, language) = match blocks.is_empty() {
             true => (text.to_owned(), PYTHON),
-            false => choose(&blocks, suite.runs_program())?,
+            false => choose(&blocks, suite)?,
         };
         let first_line = code.lines().find(|line| !line.trim().is_empty())?;
-        let code = match first_line.starts_with([' ', '\t']) {
-            true if suite.prefix_is_stub => format!("{}\n{code}", suite.prefix),
-            _ => code.trim_start().to_owned(),
-        };
+        let indent = &first_line[..first_line.len() - first_line.trim_start().len()];
+        let flush = dedent(&code, indent);
+        let is_body = suite.prefix_is_stub && !indent.is_empty() && !is_whole(&flush, suite);
+        let code = if is_body { format!("{}\n{code}", suite.prefix) } else { flush };
         Some(Self { code, language, is_fenced: !blocks.is_empty(), text: "" })
     }
 }
 
-/// The last block, passing over those that look like an example of use or of output.
-fn choose(blocks: &[Block<'_>], is_program: bool) -> Option<(String, &'static str)> {
-    let defines = |line: &&str| {
-        ["def ", "async def ", "class "].iter().any(|word| line.trim_start().starts_with(word))
-    };
-    let runnable = blocks.iter().filter_map(|block| Some((block, language(&block.tag)?)));
-    let (block, language) =
-        runnable.filter(|(_, language)| is_program || *language == PYTHON).max_by_key(
-            |(block, _)| (is_program || block.lines.iter().any(defines), !block.tag.is_empty()),
-        )?;
-    Some((block.lines.join("\n"), language))
+fn dedent(code: &str, indent: &str) -> String {
+    let lines = code.lines().map(|line| match line.trim().is_empty() {
+        true => Some(line),
+        false => line.strip_prefix(indent),
+    });
+    let lines: Option<Vec<_>> = lines.collect();
+    lines.map_or_else(|| code.to_owned(), |lines| lines.join("\n")).trim_start().to_owned()
+}
+
+/// Whether it defines the function under test, and is not that function's body.
+fn is_whole(code: &str, suite: &Suite) -> bool {
+    let outermost = || code.lines().filter(|line| !line.starts_with([' ', '\t']));
+    outermost().flat_map(definitions).any(|name| suite.uses(name))
+        && !outermost().any(|line| line.starts_with("return"))
+}
+
+/// The last block, passing over those that look like tests, an example of use or output.
+fn choose(blocks: &[Block<'_>], suite: &Suite) -> Option<(String, &'static str)> {
+    static READS_INPUT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"input *\(|(?i:stdin)|open\(0|cin *>>|scanf|System\.in|fmt\.Scan|gets\.")
+            .expect("a valid pattern")
+    });
+    let is_program = suite.runs_program();
+    let runnable = blocks.iter().filter_map(|block| {
+        let language = language(&block.tag).filter(|name| is_program || *name == PYTHON)?;
+        Some((block.lines.join("\n"), language, !block.tag.is_empty()))
+    });
+    let (code, language, _) = runnable.max_by_key(|(code, _, is_tagged)| match is_program {
+        true => (READS_INPUT.is_match(code), false, *is_tagged),
+        false => {
+            let is_tested = definitions(code).any(|name| suite.uses(name));
+            (is_tested, definitions(code).next().is_some(), *is_tagged)
+        }
+    })?;
+    Some((code, language))
 }
 
 fn language(tag: &str) -> Option<&'static str> {
@@ -74,8 +100,8 @@ fn language(tag: &str) -> Option<&'static str> {
     })
 }
 
-/// `None` if the last one is never closed. Models open a fence after a sentence, and close it after
-/// code, so neither needs a line of its own.
+/// `None` if the last one is never closed, unless its fence is a stray one after a whole block.
+/// Models open a fence after a sentence, and close it after code, so neither needs its own line.
 fn blocks(text: &str) -> Option<Vec<Block<'_>>> {
     let (mut closed, mut open) = (Vec::new(), None::<Block<'_>>);
     for line in text.lines() {
@@ -98,5 +124,6 @@ fn blocks(text: &str) -> Option<Vec<Block<'_>>> {
             }
         }
     }
-    open.is_none().then_some(closed)
+    let is_stray = |block: Block<'_>| block.tag.is_empty() && !closed.is_empty();
+    open.is_none_or(is_stray).then_some(closed)
 }

@@ -22,6 +22,7 @@ pub fn modules() -> String {
         "prelude": PRELUDE,
         "pytest": include_str!("harness/pytest_subset.py"),
         "supervisor": include_str!("harness/supervisor.py"),
+        "usage": include_str!("harness/usage.py"),
         "wire": include_str!("harness/wire.py"),
     });
     modules.to_string()
@@ -37,7 +38,11 @@ pub fn input(settings: &Reward, suite: &Suite, solution: &Solution<'_>, tests: &
     });
     let tests = tests.iter().map(|test| match test {
         Test::Script { source, entry_point } => {
-            json!({ "script": source, "entry_point": entry_point })
+            // The first test also checks that some test of the row uses the solution.
+            let checks_use =
+                std::ptr::eq(test, &suite.tests[0]) && entry_point.is_none() && !suite.reads_text;
+            let row_scripts = Vec::from_iter(suite.scripts().take_while(|_| checks_use));
+            json!({ "script": source, "entry_point": entry_point, "row_scripts": row_scripts })
         }
         Test::Call { function, arguments, expected } => {
             json!({ "function": function, "arguments": arguments, "expected": expected })
@@ -56,7 +61,7 @@ pub fn read_report(line: &str, test: &Test, solution: &Solution<'_>) -> Result<R
     Ok(match (line.split_once(' ').unwrap_or((line, "")), test) {
         (("printed", printed), Test::Program { expected, .. }) => compare(printed, expected),
         (("passed", ""), Test::Script { .. } | Test::Call { .. }) => Reason::Correct,
-        (("broken", cause), _) => return Err(format!("a test is not valid Python: {cause:.300}")),
+        (("broken", cause), _) => return Err(format!("a test {cause:.300}")),
         (("unparsable", ""), _) if !solution.is_fenced => Reason::NoAnswer,
         (("over_budget", ""), _) => Reason::OverBudget,
         _ => Reason::Wrong,

@@ -2,10 +2,9 @@
 
 pub fn matches(printed: &str, expected: &str) -> bool {
     let (printed, expected) = (lines(printed), lines(expected));
-    let is_integer = |line: &&str| line.bytes().all(|byte| b"+-0123456789".contains(&byte));
-    let is_exact = expected.iter().all(is_integer);
+    let is_integer = |line: &str| line.bytes().all(|byte| b"+-0123456789".contains(&byte));
     let is_alike = |(printed, expected): (&&str, &&str)| {
-        printed == expected || !is_exact && is_close(printed, expected)
+        printed == expected || !is_integer(expected) && is_close(printed, expected)
     };
     printed.len() == expected.len() && printed.iter().zip(&expected).all(is_alike)
 }

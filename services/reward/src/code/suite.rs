@@ -1,7 +1,9 @@
 //! A row's tests, from ROLL's columns or from those of HumanEval or MBPP.
 
+use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
+use std::sync::LazyLock;
 
 type Columns = Map<String, Value>;
 
@@ -57,11 +59,11 @@ impl Suite {
         let function = text(columns, "test_case_function").map(str::trim);
         let function = function.filter(|name| *name != "None");
         let tests = each("test_cases", cases, |case| match case_type {
-            "assert" | "pytest" => Ok(script(source(case)?.to_owned())),
+            "assert" | "pytest" => assertions(source(case)?),
             "text" => Ok(script(source(case)?.replace("{response}", "__response__"))),
             "check_based" => {
                 let entry_point = case["entry_point"].as_str().filter(|name| !is_blank(name));
-                check(source(case)?, entry_point.unwrap_or("candidate"))
+                check(source(case)?, entry_point.or(function).unwrap_or("candidate"))
             }
             _ => input_and_output(case, function)
                 .map_err(|cause| format!("{cause} (`case_type` is `{case_type:.40}`)")),
@@ -91,6 +93,31 @@ impl Suite {
         Ok(Self { tests: vec![test], prefix, prefix_is_stub: stub.is_some(), reads_text: false })
     }
 
+    pub fn scripts(&self) -> impl Iterator<Item = &str> {
+        self.tests.iter().filter_map(|test| match test {
+            Test::Script { source, .. } => Some(source.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether the tests use something of this name that they do not define.
+    pub fn uses(&self, name: &str) -> bool {
+        let is_in = |code: &str| {
+            let code = code.lines().filter(|line| !line.trim_start().starts_with('#'));
+            code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)))
+                .filter(|path| !path.starts_with("unittest.") && !path.starts_with("pytest."))
+                .any(|path| path.split('.').any(|word| word == name))
+        };
+        self.tests.iter().any(|test| match test {
+            Test::Script { entry_point: Some(entry_point), .. } => is_in(entry_point),
+            Test::Script { source, .. } => {
+                is_in(source) && !definitions(source).any(|defined| defined == name)
+            }
+            Test::Call { function, .. } => function == name,
+            Test::Program { .. } => false,
+        })
+    }
+
     /// Whether the solution is a whole program, and not a set of functions.
     pub fn runs_program(&self) -> bool {
         matches!(self.tests[0], Test::Program { .. })
@@ -99,6 +126,24 @@ impl Suite {
 
 fn script(source: String) -> Test {
     Test::Script { source, entry_point: None }
+}
+
+/// The names of the functions and classes in Python code, at any depth.
+pub fn definitions(code: &str) -> impl Iterator<Item = &str> {
+    static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^[ \t]*(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *= *lambda)")
+            .expect("a valid pattern")
+    });
+    DEFINITION.captures_iter(code).map(|found| found.extract::<1>().1[0])
+}
+
+fn assertions(source: &str) -> Result<Test, String> {
+    let starts_a_line = |start| source.lines().any(|line| line.starts_with(start));
+    let is_idle = starts_a_line("def check(") && source.matches("check(").count() == 1;
+    if is_idle && !starts_a_line("assert") && !source.contains("def test") {
+        return Err("defines `check` and never calls it: use `case_type` `check_based`".to_owned());
+    }
+    Ok(script(source.to_owned()))
 }
 
 fn check(source: &str, entry_point: &str) -> Result<Test, String> {

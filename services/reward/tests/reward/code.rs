@@ -1,5 +1,6 @@
 mod cheats;
 mod corpus;
+mod names;
 mod server;
 
 use crate::{Bench, response, row};
@@ -87,6 +88,11 @@ fn the_code_is_the_last_block_that_is_no_example() {
         ("```python\nWRONG<|begin_of_solution|>RIGHT<|end_of_solution|>", Correct),
         ("<think>```python\nRIGHT\n```</think>I do not know.", NoAnswer),
         ("<think>```python\nRIGHT\n```", NoAnswer),
+        ("```python\nRIGHT\n```\n```python\ndef test_it(): assert inc(1)\n```", Correct),
+        ("```\nRIGHT\n```\n```python\ndef main(): print(inc(1))\n```", Correct),
+        ("```python\nRIGHT\n```\n```", Correct),
+        ("```python\n    import os\n\n    RIGHT\n```", Correct),
+        ("```python\nRIGHT\n```\nNo:\n```python\ndef inc(x):", NoAnswer),
         ("```python\nRIGHT", NoAnswer),
         ("```python\n```", NoAnswer),
         ("```cpp\nint inc(int x);\n```", NoAnswer),
@@ -96,6 +102,10 @@ fn the_code_is_the_last_block_that_is_no_example() {
     for (text, expected) in table {
         let text = text.replace("RIGHT", INC).replace("WRONG", "def inc(x): return x");
         assert_eq!(reason(&mut bench, &prompt, &text), expected, "{text}");
+    }
+    for after in ["Output:\n```\n5\n```", "Note:\n```python\nx + 1\n```"] {
+        let text = format!("```\nprint(int(input()) + 1)\n```\n{after}");
+        assert_eq!(reason(&mut bench, &program("4", "5"), &text), Correct, "{text}");
     }
     let cut_off = Response { finish: Finish::Length, ..response(INC) };
     assert_eq!(bench.grade(&prompt, &[cut_off]).unwrap().remove(0).unwrap().reason, NoAnswer);
@@ -109,6 +119,8 @@ fn output_may_differ_in_blank_space_and_float_rounding() {
         ("0.3333333", "0.333333", Correct),
         ("0.334", "0.333", Wrong),
         ("1000001", "1000000", Wrong),
+        ("YES\n1000009000", "YES\n1000000007", Wrong),
+        ("500003\n1 2 3", "500000\n1 2 3", Wrong),
         ("1\n2", "1", Wrong),
         ("User 1", "1", Wrong),
         ("1.5", "inf", Wrong),
@@ -156,6 +168,7 @@ fn a_row_without_usable_tests_is_refused() {
         (json!({ "case_type": "assert", "test_cases": ["f()", {}] }), "test 2 of `test_cases`"),
         (json!({ "case_type": "asert", "test_cases": ["f()"] }), "`case_type` is `asert`"),
         (json!({ "case_type": "check_based", "test_cases": ["f()"] }), "does not define `check`"),
+        (json!({ "case_type": "assert", "test_cases": ["def check(f): f()"] }), "never calls it"),
         (json!({ "test": "def check(f): f()" }), "`entry_point` is missing"),
         (
             json!({
@@ -172,6 +185,30 @@ fn a_row_without_usable_tests_is_refused() {
     assert_eq!(check_row(&settings(), &script("assert f()")), Ok(None));
     let error = Bench::new(settings()).one(&script("assert inc(1"), INC).unwrap_err();
     assert!(error.contains("not valid Python"), "{error}");
+}
+
+#[test]
+fn what_the_harness_lacks_is_an_error_that_no_response_can_cause() {
+    let mut bench = Bench::new(settings());
+    let table = [
+        ("def test_it(monkeypatch): assert inc(1) == 2", "fixture `monkeypatch`"),
+        ("import not_there\nassert inc(1) == 2", "imports `not_there`"),
+    ];
+    for (test, cause) in table {
+        let error = bench.one(&script(test), INC).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    let optional =
+        script("try:\n    import not_there\nexcept ImportError:\n    assert inc(1) == 2");
+    assert_eq!(run(&mut bench, &optional, INC), Correct);
+    let attempts = [
+        "import not_there",
+        "def inc(x): import not_there",
+        "import link\ndef inc(x): raise link.BrokenTest('no')",
+    ];
+    for code in attempts {
+        assert_eq!(run(&mut bench, &script("def test_it(): inc(1)"), code), Wrong, "{code}");
+    }
 }
 
 #[test]

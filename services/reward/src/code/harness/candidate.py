@@ -10,6 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import prelude
+import usage
 from link import Link, Printed
 
 PRELUDE = {name: value for name, value in vars(prelude).items() if not name.startswith("__")}
@@ -28,6 +29,14 @@ def new_module(name: str) -> dict[str, Any]:
     return vars(module)
 
 
+def run_prefix(prefix: str | CodeType, names: dict[str, Any]) -> None:
+    """The prelude overrides its imports: `from math import *` would hide the built-in `pow`."""
+    exec(prefix, names)
+    for name, value in PRELUDE.items():
+        if getattr(names.get(name), "__module__", None) != names["__name__"]:
+            names[name] = value
+
+
 def run(link: CandidateLink) -> None:
     source, prefix, stdin, output_bytes = link.receive()
     try:
@@ -42,10 +51,11 @@ def run(link: CandidateLink) -> None:
         return
     link.printed = sys.stdout = Printed(output_bytes)
     names = new_module("solution")
-    exec(prefix, names)
+    run_prefix(prefix, names)
+    given = set(names) - usage.operands(code, usage.STORES)
     exec(code, names)
     link.printed.take()
-    own = [name for name in names if name in code.co_names or name not in PRELUDE]
+    own = [name for name in names if name not in given]
     link.send(link.export(lambda name: names[name]), own)
     while True:
         link.answer(*link.receive()[1:])

@@ -11,8 +11,9 @@ import sys
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from candidate import PRELUDE
-from link import FAILED, OVER_BUDGET, Handle, Link, Printed, give_up
+import usage
+from candidate import PRELUDE, run_prefix
+from link import FAILED, OVER_BUDGET, BrokenTest, Handle, Link, Printed, give_up
 
 # Tests measure with these, so a solution's own versions would let it grade itself.
 INSTRUMENTS = {*vars(builtins), "isclose", "fabs", "inf", "Counter", "deepcopy"}
@@ -47,10 +48,25 @@ class ExaminerLink(Link):
 def examine(link: ExaminerLink, solution: dict[str, Any], test: dict[str, Any]) -> bytes:
     """The line that reports on the test. A failure raises or exits."""
     try:
-        prefix = compile(solution["prefix"], "prefix.py", "exec", dont_inherit=True)
-        script = compile(test.get("script", ""), "tests.py", "exec", dont_inherit=True)
+        return run_test(link, solution, test)
+    except BrokenTest as error:
+        return b"broken " + ascii(str(error))[1:-1].encode()
+
+
+def prepare(source: str, file: str) -> CodeType:
+    try:
+        code = compile(source, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
-        return b"broken " + ascii(str(error)).encode()
+        raise BrokenTest(f"is not valid Python: {error}") from error
+    if absent := usage.absent_modules(source, code):
+        raise BrokenTest(f"imports `{absent[0]}`, which is not installed")
+    return code
+
+
+def run_test(link: ExaminerLink, solution: dict[str, Any], test: dict[str, Any]) -> bytes:
+    # Before the response's code runs, so that it has no say in whether a test is broken.
+    prefix = prepare(solution["prefix"], "prefix.py")
+    script = prepare(test.get("script", ""), "tests.py")
     link.send(solution["code"], solution["prefix"], test.get("stdin"), solution["output_bytes"])
     if link.receive() != [True]:
         return b"unparsable"
@@ -65,8 +81,13 @@ def examine(link: ExaminerLink, solution: dict[str, Any], test: dict[str, Any]) 
     look_up = link.adopt("mine", handle[1])
     sys.stdout = Printed(solution["output_bytes"])
     if "script" in test:
+        sources = test["row_scripts"]
+        if sources and not any(uses_solution(source, set(defined)) for source in sources):
+            os._exit(FAILED)  # Otherwise the prelude's `gcd` would pass for an answer.
         run_script(look_up, set(defined), prefix, script, test, solution["response"])
     else:
+        if "Solution" not in defined and test["function"] not in defined:
+            os._exit(FAILED)
         owner = look_up("Solution")() if "Solution" in defined else None
         function = look_up(test["function"]) if owner is None else getattr(owner, test["function"])
         result = as_lists(function(*map(json.loads, test["arguments"])))
@@ -82,9 +103,17 @@ def as_lists(value: Any) -> Any:
     return [as_lists(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
-def names_in(code: CodeType) -> set[str]:
-    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return set(code.co_names).union(*inner)
+def visible(defined: set[str], source: str) -> set[str]:
+    """The solution's names that a test can mean. In `math.pi` it means the module."""
+    modules = {name for name in defined & MODULES if re.search(rf"\b{name}\s*\.", source)}
+    return {name for name in defined - modules if not name.startswith("__")}
+
+
+def uses_solution(source: str, defined: set[str]) -> bool:
+    script = prepare(source, "tests.py")
+    mentioned = usage.mentioned(script)
+    used = mentioned if "solution" in mentioned else usage.needed(script)
+    return bool(used & visible(defined, source))
 
 
 def run_script(
@@ -98,18 +127,19 @@ def run_script(
     # A main guard holds either the assertions themselves, or a test runner that is not needed.
     has_functions = re.search(r"^\s*(async +)?def +test", test["script"], re.MULTILINE)
     names = {**PRELUDE, "__name__": "tests" if has_functions else "__main__"}
-    exec(prefix, names)
+    run_prefix(prefix, names)
     names["__response__"] = response
 
     entry = test.get("entry_point") or ""
-    used = {name for name in names_in(script) & defined - MODULES if not name.startswith("__")}
-    wanted = used - INSTRUMENTS - (set(names) - set(PRELUDE))
+    used = usage.mentioned(script) & visible(defined, test["script"])
+    wanted = used - INSTRUMENTS - MODULES - (set(names) - set(PRELUDE))
     if entry:
-        wanted.add(re.split(r"\W", entry)[0])
-    # A task may be to write `sum`: then the test uses nothing else of the solution.
-    wanted = wanted or used
-    if not wanted and not response and "solution" not in script.co_names:
-        os._exit(FAILED)  # Otherwise the prelude's `gcd` would pass for an answer.
+        root = re.split(r"\W", entry)[0]
+        if root not in defined:
+            os._exit(FAILED)
+        wanted.add(root)
+    # A task may be to write `bisect` or `sum`: then the test uses nothing else of the solution.
+    wanted = wanted or (used & MODULES & usage.needed(script)) or (used - MODULES)
     names.update({name: look_up(name) for name in wanted})
     # Tests that were written to follow the solution in one file rely on its import of the class.
     if "datetime" in defined and look_up("datetime") is PRELUDE["datetime"].datetime:

@@ -18,6 +18,10 @@ from wire import MUTABLE, Exchange, contents, refill
 FAILED, OVER_BUDGET, NO_MORE_TESTS = 70, 71, 72
 
 
+class BrokenTest(BaseException):
+    """No solution could pass it here. Not an `Exception`, so the solution cannot raise it."""
+
+
 def is_over_budget(error: BaseException) -> bool:
     no_thread = isinstance(error, RuntimeError) and "can't start new thread" in str(error)
     no_room = isinstance(error, OSError) and error.errno in (11, 12, 28)  # EAGAIN, ENOMEM, ENOSPC

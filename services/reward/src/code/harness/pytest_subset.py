@@ -12,8 +12,10 @@ import re
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from types import CodeType, CoroutineType, FunctionType, GeneratorType, SimpleNamespace
+from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
+
+from link import BrokenTest
 
 Decorator = Callable[[Any], Any]
 Captured = namedtuple("Captured", ["out", "err"])
@@ -139,11 +141,15 @@ BUILT_IN_FIXTURES: dict[str, Any] = {"capsys": Capture, "capfd": Capture, "tmp_p
 
 def call(function: Any, values: dict[str, Any], scope: dict[str, Any], endings: list[Any]) -> Any:
     """Calls a test or a fixture. `values` holds its parameters and the fixtures made so far."""
-    code: CodeType | None = getattr(function, "__code__", None)
+    # An object of the solution could claim any parameters.
+    is_own = isinstance(function, (FunctionType, MethodType))
+    code: CodeType | None = function.__code__ if is_own else None
     names = code.co_varnames[hasattr(function, "__self__") : code.co_argcount] if code else ()
     required = names[: len(names) - len(getattr(function, "__defaults__", None) or ())]
     for name in required:
         if name not in values:
+            if name not in scope and name not in BUILT_IN_FIXTURES:
+                raise BrokenTest(f"needs the fixture `{name}`, which is not supported")
             values[name] = call(scope.get(name) or BUILT_IN_FIXTURES[name], values, scope, endings)
     result = function(**{name: values[name] for name in names if name in values})
     if isinstance(result, CoroutineType):

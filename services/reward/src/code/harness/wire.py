@@ -87,6 +87,8 @@ class Exchange:
             return ["type", value.__name__]
         if kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and kind.__eq__ is tuple.__eq__:
             return ["record", kind._fields, self.encode_all(list(value))]
+        if kind is getattr(sys.modules.get("pathlib"), "PosixPath", None):
+            return ["path", str(value)]
         numpy = sys.modules.get("numpy")
         is_numpy = numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic))
         if is_numpy and value.dtype.kind in "biufcU":
@@ -116,6 +118,10 @@ class Exchange:
         if tag == "record":
             define: Any = namedtuple
             return define("Record", parts[0], rename=True)(*self.decode_all(parts[1]))
+        if tag == "path":
+            import pathlib
+
+            return pathlib.Path(parts[0])
         if tag == "numpy":
             import numpy
 

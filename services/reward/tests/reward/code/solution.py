@@ -48,6 +48,11 @@ def apply(function, count):
     yield from map(function, range(count))
 
 
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+
 def greet():
     print("hello")
 

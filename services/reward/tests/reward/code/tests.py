@@ -74,6 +74,11 @@ def test_printing_is_captured(capsys):
     assert capsys.readouterr().out == "hello\n"
 
 
+def test_paths_cross(tmp_path):
+    (tmp_path / "a").write_text("b")
+    assert solution.read(tmp_path / "a") == "b"
+
+
 class Numbers(unittest.TestCase):
     def test_them(self):
         self.assertEqual(echo([0.1 + 0.2]), pytest.approx([0.3]))
