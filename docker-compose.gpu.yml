@@ -9,7 +9,7 @@ x-gpus: &gpus
         devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
 
 services:
-  # It checks at launch that the config fits the GPUs.
+  # It builds the image, and `eval` and `replay --weights` run in its container.
   coordinator:
     <<: *gpus
     build:

@@ -11,12 +11,11 @@ x-hardened: &hardened
 x-environment: &environment
   NATS_USER: reroll
   NATS_PASSWORD: ${NATS_PASSWORD:-reroll}
-  # TLS clients trust both.
-  SSL_CERT_FILE: /etc/reroll/extra-ca.pem
+  # reroll trusts every file in it, REROLL_CA_BUNDLE included.
   SSL_CERT_DIR: /etc/ssl/certs
 
 x-volumes:
-  - &ca ${REROLL_CA_BUNDLE:-./ops/docker/empty}:/etc/reroll/extra-ca.pem:ro
+  - &ca ${REROLL_CA_BUNDLE:-./ops/docker/empty}:/etc/ssl/certs/reroll-extra.pem:ro
   - &configs ${REROLL_CONFIGS:-./configs}:/work/configs:ro
   - &data ${REROLL_DATA:-./configs/data}:/work/data:ro
   - &models ${REROLL_MODELS:-models}:/models
