@@ -255,7 +255,8 @@ fn a_grader_names_the_keys_that_it_lacks_or_does_not_read() {
         let refusal = load("", &[&key(&format!("worker_cls={worker}"))]).unwrap_err().to_string();
         assert_says(&refusal, &key(&format!("{lacking}: is required")));
     }
-    let mut notices = load("", &[&key("worker_cls=code"), &key("require_box=true")]).unwrap().notices;
+    let mut notices =
+        load("", &[&key("worker_cls=code"), &key("require_box=true")]).unwrap().notices;
     notices.retain(|notice| notice.contains("math_rule"));
     assert_eq!(notices.len(), 1, "{notices:?}");
     assert_says(&notices[0], "require_box: has no effect: only `math` reads it");
