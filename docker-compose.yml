@@ -108,6 +108,11 @@ services:
       --nats nats://nats:4222 --metrics 0.0.0.0:9100
     deploy: {replicas: 0}
 
+  # Plays an agentic run's episodes, and idles in any other. The Python tool runs the model's code.
+  environment:
+    <<: *grader
+    command: serve environment --nats nats://nats:4222 --metrics 0.0.0.0:9100
+
   advantage:
     <<: *worker
     command: serve advantage --nats nats://nats:4222 --metrics 0.0.0.0:9100

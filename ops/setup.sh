@@ -111,6 +111,11 @@ install_wandb() {
   (install_python wandb 'wandb==0.32.*')
 }
 
+install_gem() {
+  (install_python gem gem-llm==0.1.0)
+  export REROLL_GEM_PYTHON=$cache/python-gem/bin/python
+}
+
 # What the code reward runs responses in.
 install_sandbox() {
   need bubblewrap command -v bwrap

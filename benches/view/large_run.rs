@@ -144,7 +144,12 @@ impl Maker<'_> {
         if let (Step(0), Some(word)) = (step, RARE_WORDS.get(prompt.index as usize)) {
             responses[0] = self.response(word);
         }
-        let group = Group { prompt: prompt.clone(), policy: step.policy(), responses };
+        let group = Group {
+            episodes: Vec::new(),
+            prompt: prompt.clone(),
+            policy: step.policy(),
+            responses,
+        };
         let blob = self.put(&encode(&group));
         GroupRef { index: prompt.index, domain: prompt.domain.clone(), blob }
     }

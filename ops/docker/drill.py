@@ -20,7 +20,8 @@ from contextlib import contextmanager
 from stack import Failed, Stack, docker, inspect, require, wait_until
 
 ENDLESS = 1_000_000
-SERVICES = ["coordinator", "sampler", "rollout", "reward", "advantage", "trainer", "dashboard"]
+WORKERS = ["sampler", "rollout", "reward", "environment", "advantage", "trainer"]
+SERVICES = ["coordinator", *WORKERS, "dashboard"]
 # tests/fixtures/tiny.yaml with two domains. With a constant learning rate, max_steps changes no step.
 OVERRIDES = [
     "pretrain=configs/tiny-chat",

@@ -10,7 +10,8 @@ scrape_configs:
     # The coordinator's queue metrics name the service that they are about.
     honor_labels: true
     dns_sd_configs:
-      - names: [coordinator, sampler, rollout, reward, reward-domain, advantage, trainer, dashboard]
+      - names:
+          [coordinator, sampler, rollout, reward, reward-domain, environment, advantage, trainer, dashboard]
         type: A
         port: 9100
         refresh_interval: 5s

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "torch")]
 
+mod agentic;
 mod all_domains;
 mod bad_input;
 mod chaos;

@@ -28,7 +28,7 @@ pub fn build(
         for (_, scored) in members() {
             let group = read_group(job, scored)?;
             tally.add_group(step, &group, &scored.verdicts);
-            responses.push(scored_responses(job, scored, &group)?);
+            responses.push(per_response(job, scored, &group)?);
         }
         let result = domain_advantages(config, Objective::Rewards, domain, responses, &mut carry)?;
         let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
@@ -57,7 +57,7 @@ pub fn build(
     Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics })
 }
 
-fn without_rows(scored: &ScoredGroup) -> BatchGroup {
+pub fn without_rows(scored: &ScoredGroup) -> BatchGroup {
     BatchGroup {
         group: scored.group.blob,
         reference: scored.reference,
@@ -77,7 +77,7 @@ fn domain_order<'a>(config: &Config, groups: &'a [ScoredGroup]) -> Vec<&'a str> 
     order
 }
 
-fn scored_responses(
+pub fn per_response(
     job: &Job<'_>,
     scored: &ScoredGroup,
     group: &Group,

@@ -1,8 +1,8 @@
 //! The summary of a validation round.
 
-use crate::read_group;
 use crate::report::Report;
 use crate::tally::{CORRECT, CUT_OFF, RESPONSE_LENGTH, SCORE, Tally, valid_score};
+use crate::{episodes::EpisodeStatistics, read_group};
 use reroll_config::Config;
 use reroll_protocol::{Evaluation, Failure, Group, Job, Metrics, Sample, ScoredGroup};
 use std::cmp::Reverse;
@@ -13,10 +13,11 @@ const SAMPLE_CHARS_MAX: usize = 1000;
 pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Failure> {
     let step = job.assignment.task.round().step;
     let mut by_tag: BTreeMap<String, Tally> = BTreeMap::new();
-    let mut sample = None;
+    let (mut sample, mut episodes) = (None, EpisodeStatistics::default());
     for scored in groups {
         let group = read_group(job, scored)?;
         sample = sample.or_else(|| first_response(job.assignment.config(), &group, scored));
+        episodes.add(&group);
         let tally = by_tag.entry(group.prompt.tag.clone()).or_default();
         tally.add_group(step, &group, &scored.verdicts);
     }
@@ -27,6 +28,7 @@ pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Fa
     let mut tags: Vec<_> = by_tag.iter().filter(|(tag, _)| !tag.is_empty()).collect();
     tags.sort_by_key(|(_, tally)| Reverse(tally.graded()));
     let mut report = Report::default();
+    report.add_if_room(episodes.of_validation());
     tags.into_iter().for_each(|(tag, tally)| report.add_if_room(scores(tag, tally)));
 
     let mut overall = scores("all", &all);
@@ -55,5 +57,6 @@ fn first_response(config: &Config, group: &Group, scored: &ScoredGroup) -> Optio
         question: cut(&group.prompt.question(config)),
         response: cut(&group.responses.first()?.text),
         score: valid_score(scored.verdicts.first()?),
+        is_won: group.episodes.first().map(|_| group.is_correct(&scored.verdicts[0])),
     })
 }

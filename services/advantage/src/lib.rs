@@ -2,6 +2,7 @@
 //! to its summary. It holds one group's blob in memory at a time.
 
 mod batch;
+mod episodes;
 mod evaluate;
 mod report;
 mod tally;
@@ -10,14 +11,22 @@ mod tests;
 
 use reroll_protocol::{Event, Failure, Group, Job, ScoredGroup, Service, Task};
 
-/// Serves [`Task::Advantages`] and [`Task::Evaluate`]. It keeps nothing between tasks.
+/// Serves [`Task::Advantages`] and [`Task::Evaluate`], and scores episodes. It keeps nothing
+/// between tasks.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct AdvantageService;
 
 impl Service for AdvantageService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        let is_agentic = job.assignment.config().is_agentic();
         let event = match &job.assignment.task {
+            Task::Score { round, group } if is_agentic => {
+                return episodes::score(job, *round, group);
+            }
+            Task::Advantages { step, groups, carry, .. } if is_agentic => {
+                episodes::build(job, *step, groups, carry)?
+            }
             Task::Advantages { step, groups, rejected, carry } => {
                 batch::build(job, *step, groups, *rejected, carry)?
             }

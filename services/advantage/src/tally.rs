@@ -31,17 +31,19 @@ pub fn valid_score(verdict: &Verdict) -> Option<f64> {
 
 impl Tally {
     pub fn add_group(&mut self, step: Step, group: &Group, verdicts: &[Verdict]) {
-        let prompt_length = group.prompt.ids.len() as f64;
         let age = step.0.saturating_sub(group.policy.0) as f64;
         let (mut graded, mut correct) = (0, 0);
-        for (response, verdict) in group.responses.iter().zip(verdicts) {
+        for (index, (response, verdict)) in group.responses.iter().zip(verdicts).enumerate() {
+            let first_turn = group.episodes.get(index).and_then(|episode| episode.turns.first());
+            let prompt_length =
+                first_turn.map_or(&group.prompt.ids, |it| &it.prompt_ids).len() as f64;
             *self.counts.entry("token/response_tokens").or_default() += response.ids.len();
             let score = valid_score(verdict);
             let reason = score.map_or(Reason::GraderError, |_| verdict.reason);
             *self.verdicts.entry(reason).or_default() += 1;
             let Some(score) = score else { continue };
             graded += 1;
-            correct += usize::from(score == 1.0);
+            correct += usize::from(group.is_correct(verdict));
             for (name, value) in &verdict.components {
                 self.components.entry(name.clone()).or_default().add(*value);
             }
@@ -59,7 +61,7 @@ impl Tally {
             *self.counts.entry("token/total_response_length/clip").or_default() +=
                 usize::from(is_cut_off);
             self.add_share(CUT_OFF, is_cut_off);
-            self.add_share(CORRECT, score == 1.0);
+            self.add_share(CORRECT, group.is_correct(verdict));
             self.means.entry("scheduler/off_policy_ratio").or_default().add(age);
         }
         if group.responses.len() > 1 && graded > 0 {

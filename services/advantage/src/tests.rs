@@ -32,7 +32,8 @@ impl Bench {
         };
         let (index, domain) = (self.groups.len() as u32, prompt.domain.clone());
         let responses = (1..=scores.len()).map(response).collect();
-        let blob = self.put(&Group { prompt, policy: PolicyVersion(1), responses });
+        let blob =
+            self.put(&Group { episodes: Vec::new(), prompt, policy: PolicyVersion(1), responses });
         self.groups.push_mut(ScoredGroup {
             values: None,
             rejected: false,

@@ -219,7 +219,8 @@ pub struct Hosting {
     /// Talk to workers through this NATS server, such as nats://127.0.0.1:4222
     #[arg(long, value_name = "URL")]
     pub nats: Option<String>,
-    /// Run only these in this process: coordinator, sampler, rollout, reward, advantage, trainer
+    /// Run only these in this process: coordinator, sampler, rollout, reward, advantage, trainer,
+    /// environment
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = hosted_service)]
     pub services: Option<Vec<Option<WorkerKind>>>,
     /// Serve /metrics and /health on this port of 127.0.0.1, or on IP:PORT
@@ -231,7 +232,9 @@ impl Hosting {
     /// The coordinator is always there, named or not.
     pub fn workers(&self) -> Vec<WorkerKind> {
         let hosted = |kind: &WorkerKind| {
-            self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)))
+            // Most runs need none, so in one process it goes without saying.
+            (*kind == WorkerKind::Environment && self.nats.is_none())
+                || self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)))
         };
         WorkerKind::value_variants().iter().copied().filter(hosted).collect()
     }
@@ -244,6 +247,7 @@ pub enum WorkerKind {
     Reward,
     Advantage,
     Trainer,
+    Environment,
 }
 
 impl WorkerKind {

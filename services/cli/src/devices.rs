@@ -3,7 +3,7 @@
 use crate::terminal::notice;
 use reroll_config::{Config, Dtype, Placement};
 use reroll_model::{Backend, Precision, Site};
-use reroll_protocol::{Event, Failure, Job, RunId, Service};
+use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest, RunId, Service};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
@@ -20,15 +20,28 @@ impl<S> Announcing<S> {
     pub fn new(service: S) -> Self {
         Self { service, last_run: None }
     }
-}
 
-impl<S: Service> Service for Announcing<S> {
-    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+    fn announced(&mut self, job: &Job<'_>) -> &mut S {
         let run = &job.assignment.run;
         if self.last_run.replace(run.clone()).as_ref() != Some(run) {
             announce_devices(job.assignment.config());
         }
-        self.service.handle(job)
+        &mut self.service
+    }
+}
+
+impl<S: Service> Service for Announcing<S> {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        self.announced(job).handle(job)
+    }
+
+    fn converse(
+        &mut self,
+        job: &Job<'_>,
+        cohort: u64,
+        request: PolicyRequest,
+    ) -> Result<PolicyReply, Failure> {
+        self.announced(job).converse(job, cohort, request)
     }
 }
 

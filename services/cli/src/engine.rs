@@ -8,6 +8,7 @@ use anyhow::Result;
 use reroll_journal::FileBlobs;
 use reroll_model::{Architecture, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
+use reroll_protocol::{PolicyReply, PolicyRequest};
 use reroll_reward::RewardService;
 use reroll_rollout::{LocalChat, RolloutService};
 use reroll_trainer::TrainerService;
@@ -55,6 +56,15 @@ impl Service for RolloutWorker {
             Task::Score { .. } => self.1.handle(job),
             _ => self.0.handle(job),
         }
+    }
+
+    fn converse(
+        &mut self,
+        job: &Job<'_>,
+        cohort: u64,
+        request: PolicyRequest,
+    ) -> Result<PolicyReply, Failure> {
+        self.0.converse(job, cohort, request)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs a config's graders outside a run.
+//! Runs a config's graders and environments outside a run.
 
 use reroll_coordinator::store_graders;
 use reroll_protocol::{Assignment, Failure, Group, Job, MemoryBlobs, PolicyVersion, Prompt};
@@ -30,8 +30,32 @@ impl Graders {
     ) -> Result<Vec<Outcome>, Failure> {
         let cancelled = AtomicBool::new(false);
         let job = Job { assignment: &self.assignment, blobs: &self.blobs, cancelled: &cancelled };
-        service.grade(&job, domain, &Group { prompt, policy: PolicyVersion(0), responses })
+        service.grade(
+            &job,
+            domain,
+            &Group { prompt, policy: PolicyVersion(0), responses, episodes: Vec::new() },
+        )
     }
+}
+
+/// The graders and environments of `setup`, with only this one's file. None if that is gone or
+/// edited, as one that a fork inherits may be: it has run before.
+fn alone(setup: &Setup, name: &str) -> Option<Graders> {
+    let mut alone = setup.clone();
+    alone.inputs.graders.retain(|own, _| own == name);
+    Graders::new(alone).ok()
+}
+
+/// As [`try_out`], for each environment that is played.
+pub fn try_out_environments(setup: &Setup) -> Result<(), Failure> {
+    for (tag, _) in setup.config.played_envs() {
+        let Some(Graders { assignment, blobs }) = &alone(setup, tag) else { continue };
+        reroll_environment::try_out(
+            &Job { assignment, blobs, cancelled: &AtomicBool::new(false) },
+            tag,
+        )?;
+    }
+    Ok(())
 }
 
 /// Starts the grader of each domain that is trained on, so that one which cannot run here is
@@ -41,10 +65,7 @@ pub fn try_out(setup: &Setup) -> Result<(), Failure> {
         if setup.config.rewards[&domain].has_local_judge() {
             continue;
         }
-        let mut alone = setup.clone();
-        alone.inputs.graders.retain(|name, _| *name == domain);
-        // A fork may inherit a grader whose file is gone or edited. That one has run before.
-        let Ok(graders) = Graders::new(alone) else { continue };
+        let Some(graders) = alone(setup, &domain) else { continue };
         graders.grade(&mut RewardService::default(), &domain, Prompt::default(), Vec::new())?;
     }
     Ok(())

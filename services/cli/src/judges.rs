@@ -1,7 +1,7 @@
 //! Pins the models of local judges.
 
 use crate::preflight::find_model;
-use reroll_config::{Changes, Config};
+use reroll_config::{Changes, Config, ENVIRONMENTS_JUDGE};
 use reroll_protocol::{Failure, Inputs, ModelSource};
 use std::collections::BTreeMap;
 
@@ -14,14 +14,16 @@ pub fn find_judges(
 ) -> Result<BTreeMap<String, ModelSource>, Failure> {
     let quotas = config.domain_quotas();
     let mut judges = BTreeMap::<String, ModelSource>::new();
-    for domain in config.rewards.keys() {
+    let of_environments = config.is_agentic().then(|| ENVIRONMENTS_JUDGE.to_owned());
+    for domain in config.rewards.keys().chain(&of_environments) {
         let Some((parent, judge)) = config.local_judge(domain) else { continue };
         let key = format!("{parent}.model_args.model_name_or_path");
         let renaming = [&key, &format!("rewards.{domain}.judge_model_type"), "rewards"];
         let is_renamed = renaming.into_iter().any(|key| changes.contains_key(key));
         if let Some(known) = inputs.judges.get(domain).filter(|_| !is_renamed) {
             judges.insert(domain.clone(), known.clone());
-        } else if quotas.iter().any(|(trained, _)| trained == domain)
+        } else if config.is_agentic()
+            || quotas.iter().any(|(trained, _)| trained == domain)
             || reroll_sampler::validates_on(domain, config, inputs)?
         {
             config.check_judge(domain).map_err(Failure::invalid)?;

@@ -8,6 +8,7 @@ mod devices;
 mod engine;
 mod estimate;
 mod graders;
+mod in_process;
 mod judges;
 mod preflight;
 mod progress;

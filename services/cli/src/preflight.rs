@@ -10,6 +10,8 @@ use reroll_protocol::{Failure, Inputs, ModelSource, Prompt, Setup};
 pub struct LocalFiles {
     /// Whether this process will run the graders, which must then be able to start here.
     pub grades: bool,
+    /// The same for the environments.
+    pub plays: bool,
 }
 
 pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
@@ -45,6 +47,7 @@ impl Preflight for LocalFiles {
         let (train, validation) =
             (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
         let templates = reroll_sampler::template_files(config)?;
+        let datasets = reroll_sampler::problem_files(config)?;
         let model = find_model(config.policy_model())?;
         let inputs = Inputs {
             reference: find_reference(config, [&model])?,
@@ -53,6 +56,7 @@ impl Preflight for LocalFiles {
             train,
             validation,
             templates,
+            datasets,
             judges: Default::default(),
             graders: Default::default(),
         };
@@ -70,7 +74,14 @@ impl Preflight for LocalFiles {
         if changes.contains_key("validation.data_args.file_name") {
             inputs.validation = reroll_sampler::validation_files(config)?;
         }
-        if changes.keys().any(|key| key.contains("template")) {
+        if changes.keys().any(|key| {
+            key.starts_with("custom_envs")
+                || key.starts_with("val_")
+                || key.contains("_env_manager")
+        }) {
+            inputs.datasets = reroll_sampler::problem_files(config)?;
+        }
+        if changes.keys().any(|key| key.contains("template") && !key.starts_with("custom_envs")) {
             inputs.templates = reroll_sampler::template_files(config)?;
         }
         // A run that has moved knows its model under another name than its config does.
@@ -87,6 +98,9 @@ impl Preflight for LocalFiles {
     fn inspect(&self, setup: &Setup) -> Result<()> {
         if self.grades {
             graders::try_out(setup)?;
+        }
+        if self.plays {
+            graders::try_out_environments(setup)?;
         }
         let Setup { config, inputs } = setup;
         let check =

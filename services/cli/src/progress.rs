@@ -166,6 +166,7 @@ pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
 }
 
 pub fn sample_lines(sample: &Sample) -> String {
-    let verdict = if sample.score == Some(1.0) { "right" } else { "wrong" };
+    let verdict =
+        if sample.is_won.unwrap_or(sample.score == Some(1.0)) { "right" } else { "wrong" };
     format!("  Q: {}\n  A: {}  [{verdict}]", one_line(&sample.question), one_line(&sample.response))
 }

@@ -11,6 +11,7 @@ pub unsafe fn export(system_envs: &SystemEnvs, kinds: &[WorkerKind], domain: Opt
     let exports = system_envs.exports(|role| match role.strip_prefix("rewards.") {
         Some(own) => kinds.contains(&WorkerKind::Reward) && domain.is_none_or(|only| only == own),
         None if role == "actor_infer" => kinds.contains(&WorkerKind::Rollout),
+        None if role.ends_with("_env_manager") => kinds.contains(&WorkerKind::Environment),
         None => kinds.contains(&WorkerKind::Trainer),
     });
     exports.notices.into_iter().for_each(notice);

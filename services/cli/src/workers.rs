@@ -4,8 +4,9 @@ use crate::{args::WorkerKind, engine::Engine, terminal};
 use anyhow::Result;
 use futures::StreamExt;
 use reroll_advantage::AdvantageService;
-use reroll_bus::{Bus, ComputeThread, Worker};
+use reroll_bus::{Bus, ComputeThread, RemoteRollouts, Worker, serve_cohorts};
 use reroll_config::Config;
+use reroll_environment::EnvironmentService;
 use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, WorkerId, decode};
 use reroll_reward::RewardService;
 use reroll_sampler::SamplerService;
@@ -27,6 +28,10 @@ impl Workers {
 
     /// The workers of this kind that a run needs.
     pub fn host(&mut self, kind: WorkerKind, config: &Config) -> Result<()> {
+        if kind == WorkerKind::Environment {
+            let count = if config.is_agentic() { config.concurrent_cohorts } else { 0 };
+            return (0..count).try_for_each(|_| self.start(kind, "").map(drop));
+        }
         if kind != WorkerKind::Reward {
             return self.start(kind, "").map(drop);
         }
@@ -62,11 +67,23 @@ impl Workers {
             WorkerKind::Reward => (Queue::Reward(domain.to_owned()), plain::<RewardService>()),
             WorkerKind::Advantage => (Queue::Advantage, plain::<AdvantageService>()),
             WorkerKind::Trainer => (Queue::Trainer, self.engine.trainer()?),
+            WorkerKind::Environment => {
+                let rollouts = RemoteRollouts::new(self.bus.clone());
+                let build = move || Box::new(EnvironmentService::new(rollouts.clone())) as _;
+                (Queue::Environment, Box::new(build))
+            }
         };
         // Host and process say where to look; a container reuses both, hence the random part.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let id = WorkerId(format!("{host}:{}:{:04x}", std::process::id(), rand::random::<u16>()));
         let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
+        if kind == WorkerKind::Rollout {
+            self.running.spawn(serve_cohorts(
+                self.bus.clone(),
+                compute.clone(),
+                self.leave.clone(),
+            ));
+        }
         self.running.spawn(
             Worker::new(id.clone(), queue, self.bus.clone()).run(compute, self.leave.clone()),
         );

@@ -42,6 +42,7 @@ pub fn change_settings(
             config.exclude_rows.clone(),
             config.sequence_length(),
             config.val_sequence_length,
+            Vec::from_iter(config.played_envs().map(|(tag, env)| (tag.clone(), env.clone()))),
         )
     };
     if data_use(&setup.config) != data_use(&known.config) {

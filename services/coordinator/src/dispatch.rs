@@ -252,7 +252,20 @@ impl Dispatcher {
                 all.append(list);
             }
         }
+        all.extend(self.cohorts_without_policy().take(1).map(|entry| Waiting {
+            service: Queue::Rollout.service().to_owned(),
+            worker: None,
+            ..describe(entry, 0, now)
+        }));
         all
+    }
+
+    /// Environment workers hold these, and can do nothing until there is a rollout worker.
+    fn cohorts_without_policy(&self) -> impl Iterator<Item = &Entry> {
+        let is_unserved = self.queues.get(&Queue::Rollout).is_none_or(|it| it.workers.is_empty());
+        let is_cohort =
+            |entry: &Entry| entry.queue == Queue::Environment && entry.holder().is_some();
+        self.entries.values().filter(move |entry| is_unserved && is_cohort(entry))
     }
 
     /// For each queue that has tasks or has been seen.
@@ -266,6 +279,9 @@ impl Dispatcher {
             load.held += u32::from(entry.holder().is_some());
             load.waiting += u32::from(entry.holder().is_none());
             load.oldest = load.oldest.max(now - entry.since);
+        }
+        for _ in self.cohorts_without_policy() {
+            loads.entry(&Queue::Rollout).or_default().waiting += 1;
         }
         loads
     }

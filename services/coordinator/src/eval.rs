@@ -16,6 +16,9 @@ pub struct Eval<'a> {
     pub sampler: Box<dyn Service>,
     pub rollout: Box<dyn Service>,
     pub reward: Box<dyn Service>,
+    /// These two take the places of `rollout` and `reward` in an agentic run.
+    pub environment: Box<dyn Service>,
+    pub advantage: Box<dyn Service>,
     /// Hands the step's weights to `rollout` in memory.
     pub trainer: Box<dyn Service>,
     pub preflight: &'a dyn Preflight,
@@ -49,6 +52,7 @@ struct Answered {
     tag: String,
     /// Those that were graded.
     scores: Vec<f64>,
+    correct: usize,
     responses: usize,
     cut_off: usize,
 }
@@ -77,11 +81,16 @@ impl Eval<'_> {
     }
 
     fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<EvalReport> {
-        if state.setup_at(step).inputs.validation.is_empty() {
-            return Err(Failure::invalid(
-                "there is nothing to evaluate on: set validation.data_args.file_name",
-            )
-            .into());
+        let is_agentic = state.config().is_agentic();
+        if !state.setup_at(step).validates() {
+            let key =
+                if is_agentic { "val_env_manager.tags" } else { "validation.data_args.file_name" };
+            return Err(
+                Failure::invalid(format!("there is nothing to evaluate on: set {key}")).into()
+            );
+        }
+        if is_agentic {
+            (self.rollout, self.reward) = (self.environment, self.advantage);
         }
         let (blobs, round) = (Overlay::new(folder), Round::validation(step));
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
@@ -110,13 +119,21 @@ impl Eval<'_> {
         let (mut answers, mut samples) = (Vec::new(), Vec::new());
         for (shard, &prompts) in (0..).zip(&shards) {
             (self.progress)(shard as usize, shards.len());
-            let (_, Event::GroupsGenerated { groups, .. }) =
+            let (remarks, Event::GroupsGenerated { groups, .. }) =
                 compute(&mut self.rollout, Task::Generate { round, shard, prompts, policy })?
             else {
                 bail!("the rollout service gave no responses");
             };
+            if let Some(Event::TaskFailed { reason, .. }) = remarks.into_iter().next() {
+                (self.notify)(reason);
+            }
             for group in groups {
-                let Group { prompt, responses, .. } = get_blob(&blobs, group.blob)?;
+                let played: Group = get_blob(&blobs, group.blob)?;
+                let Group { prompt, responses, .. } = &played;
+                // An environment that has no more data gives none.
+                if responses.is_empty() {
+                    continue;
+                }
                 let (_, Event::GroupScored { verdicts, .. }) =
                     compute(&mut self.reward, Task::Score { round, group: group.clone() })?
                 else {
@@ -129,10 +146,12 @@ impl Eval<'_> {
                         question,
                         response: responses[0].text.clone(),
                         score: verdicts[0].score,
+                        is_won: played.episodes.first().map(|_| played.is_correct(&verdicts[0])),
                     });
                 }
                 answers.push(Answered {
-                    tag: prompt.tag,
+                    tag: prompt.tag.clone(),
+                    correct: verdicts.iter().filter(|verdict| played.is_correct(verdict)).count(),
                     scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
                     responses: responses.len(),
                     cut_off: responses
@@ -164,11 +183,8 @@ impl Scores {
             Estimate::of(answers.iter().filter_map(|answered| value(answered)))
         };
         let most = answers.iter().map(|answered| answered.responses).max().unwrap_or(1);
-        let pass_at = |k| {
-            let correct =
-                |answered: &Answered| answered.scores.iter().filter(|score| **score == 1.0).count();
-            (k, estimate(&|answered| pass_at_k(answered.scores.len(), correct(answered), k)))
-        };
+        let pass_at =
+            |k| (k, estimate(&|answered| pass_at_k(answered.scores.len(), answered.correct, k)));
         Self {
             prompts: answers.len(),
             responses: answers.iter().map(|answered| answered.responses).sum(),

@@ -32,13 +32,17 @@ impl Fork {
         notify: &dyn Fn(String),
     ) -> Result<Opened> {
         self.target = canonical(&self.target)?;
-        let (mut history, mut scored_at) = (Vec::new(), BTreeMap::new());
+        let (mut history, mut scored_at, mut generated_at) =
+            (Vec::new(), BTreeMap::new(), BTreeMap::new());
         let folded = read_log(&self.parent, |_, record| {
             let Some(record) = self.inherit(record) else { return Ok(()) };
             let position = match record.event {
-                // A second grading takes the place of the first, since the pause is left out.
+                // A second grading or playing takes the place of the first, since the pause is left out.
                 Event::GroupScored { round, group, .. } => {
                     *scored_at.entry((round, group)).or_insert(history.len())
+                }
+                Event::GroupsGenerated { round, shard, .. } => {
+                    *generated_at.entry((round, shard)).or_insert(history.len())
                 }
                 _ => history.len(),
             };

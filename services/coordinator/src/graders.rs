@@ -1,4 +1,5 @@
-//! The user's grader files. A run stores their content, so an edit counts only once it is logged.
+//! The user's grader and environment files. A run stores their content, so an edit counts only
+//! once it is logged.
 
 use reroll_config::Changes;
 use reroll_protocol::{Blobs, Digest, Failure, FileSource, Inputs, Setup};
@@ -6,19 +7,11 @@ use std::path::Path;
 
 const FILE_MIB_MAX: u64 = 16;
 
-fn key_of(domain: &str) -> String {
-    format!("rewards.{domain}.grader_file")
-}
-
 /// Takes today's content of each file that is new to `setup`, or whose key `changes` names.
 pub fn pin_graders(mut setup: Setup, changes: &Changes) -> Result<Setup, Failure> {
     let mut known = std::mem::take(&mut setup.inputs.graders);
-    for (domain, reward) in &setup.config.rewards {
-        let Some(path) = reward.grader_file.as_ref().filter(|_| reward.worker_cls.is_own()) else {
-            continue;
-        };
-        let key = key_of(domain);
-        let named = changes.contains_key(&key) || changes.contains_key("rewards");
+    for (domain, key, path) in setup.config.own_files() {
+        let named = [&key, "rewards", "custom_envs"].iter().any(|key| changes.contains_key(*key));
         let file = match known.remove(domain) {
             Some(file) if !named => file,
             _ => pin(path.as_ref())
@@ -52,9 +45,10 @@ pub fn store_graders(
 }
 
 /// A notice for each file whose edit will have no effect, since `changes` does not name it.
-pub fn edited_graders(inputs: &Inputs, changes: &Changes) -> Vec<String> {
-    let edited = |(domain, file): (&String, &FileSource)| {
-        let (key, path) = (key_of(domain), file.path.display());
+pub fn edited_graders(setup: &Setup, changes: &Changes) -> Vec<String> {
+    let edited = |(domain, key, _): (&String, String, _)| {
+        let file = setup.inputs.graders.get(domain)?;
+        let path = file.path.display();
         let differs = pin(&file.path).is_ok_and(|today| today.digest != file.digest);
         (differs && !changes.contains_key(&key)).then(|| {
             format!(
@@ -62,5 +56,5 @@ pub fn edited_graders(inputs: &Inputs, changes: &Changes) -> Vec<String> {
             )
         })
     };
-    inputs.graders.iter().filter_map(edited).collect()
+    setup.config.own_files().filter_map(edited).collect()
 }

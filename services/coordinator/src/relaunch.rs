@@ -13,7 +13,9 @@ pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
         "pretrain" | "actor_train.model_args.model_name_or_path" => true,
         "reference.model_args.model_name_or_path" => inputs.reference.is_some(),
         "reward_pretrain" | "critic.model_args.model_name_or_path" => inputs.critic.is_some(),
-        "reward_model.model_args.model_name_or_path" => !inputs.judges.is_empty(),
+        "reward_model.model_args.model_name_or_path" | "reward.model_args.model_name_or_path" => {
+            !inputs.judges.is_empty()
+        }
         _ => (inputs.judges.keys())
             .any(|domain| key == format!("rewards.{domain}.model_args.model_name_or_path")),
     }
@@ -58,7 +60,7 @@ pub fn relaunch(
 
 /// Files may move, but not change.
 fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
-    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 7] {
+    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 8] {
         let model = |model: &ModelSource| {
             Vec::from_iter(
                 model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
@@ -73,6 +75,7 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
             inputs.train.iter().map(file).collect(),
             inputs.validation.iter().map(file).collect(),
             inputs.templates.values().map(file).collect(),
+            inputs.datasets.values().flatten().map(file).collect(),
         ]
     }
     let refuse = |path: &Path, what: &str| {

@@ -9,7 +9,11 @@ use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
-const GENERATION_KEYS: [&str; 11] = [
+const GENERATION_KEYS: [&str; 15] = [
+    "custom_envs",
+    "_env_manager",
+    "val_batch_size",
+    "keep_episode_cache",
     "query_filter_config",
     "max_query_draws",
     "actor_infer.",
@@ -292,6 +296,9 @@ impl Session {
     /// The task's result under the overrides.
     fn compute(&mut self, task: Task) -> Result<Event> {
         let service = match task.queue() {
+            _ if self.last.config().is_agentic() && task.lineage().is_none() => {
+                &mut self.replay.advantage
+            }
             Queue::Reward(_) => &mut self.replay.reward,
             Queue::Trainer => self.replay.trainer.as_mut().context("there is no trainer")?,
             _ => &mut self.replay.advantage,

@@ -33,6 +33,9 @@ pub struct Rollout<'a> {
     pub prompt_ids: &'a [u32],
     pub response_ids: &'a [u32],
     pub columns: &'a Map<String, Value>,
+    /// In an agentic run: every turn. `response` is the last one's, and `response_ids` are all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub episode: Option<&'a Episode>,
 }
 
 /// Visits the responses of each step in `steps` that has its batch, in sample order.
@@ -66,7 +69,7 @@ pub(crate) fn visit_batch(
         let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
             bail!("the batch of step {step} holds a group that was never scored");
         };
-        let Group { prompt, policy, responses } = get_blob(blobs, trained.group)?;
+        let Group { prompt, policy, responses, episodes } = get_blob(blobs, trained.group)?;
         for (sample, ((response, row), verdict)) in
             responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate()
         {
@@ -91,6 +94,7 @@ pub(crate) fn visit_batch(
                 prompt_ids: &prompt.ids,
                 response_ids: &response.ids,
                 columns: &prompt.columns,
+                episode: episodes.get(sample),
             })?;
         }
     }

@@ -10,11 +10,9 @@ use reroll_protocol::{
 use reroll_text::{ChatTemplate, Tokenizer};
 use serde_json::json;
 
-use crate::generate::Generation;
+use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
 
-/// Stands for the request while the template around it is rendered.
-const SLOT: &str = "\u{e000}request\u{e000}";
 const REASONING_START: &str = "<think>";
 
 /// Loads each judge when it is first asked, and keeps those of the last job's run.
@@ -105,7 +103,7 @@ impl Loaded {
         let generation = Generation {
             tokenizer: &self.tokenizer,
             sampler: Sampler { settings: &greedy, log_prob_temperature: 1.0 },
-            prompts,
+            prompts: &Request::all(prompts, max_new_tokens),
             seed: config.seed,
             round: job.assignment.task.round(),
         };
@@ -166,19 +164,8 @@ impl Loaded {
     /// The template's special tokens are tokens, and any that the request spells out are text.
     fn prompt(&mut self, template: &ChatTemplate, request: &str) -> Result<Prompt, Failure> {
         let render =
-            |content| template.render_prompt(&[json!({"role": "user", "content": content})]);
-        let (text, tokenizer) = (render(request)?, &mut self.tokenizer);
-        let literal = tokenizer.encode_literally(request)?;
-        // Encoding in pieces can split words at the seams, so it is done only when it must be.
-        let ids = if literal == tokenizer.encode(request)? {
-            tokenizer.encode_prompt(&text)?
-        } else {
-            let frame = render(SLOT)?;
-            let (before, after) = frame.split_once(SLOT).ok_or_else(|| {
-                Failure::invalid("the judge's chat template leaves out the user's message")
-            })?;
-            [tokenizer.encode_prompt(before)?, literal, tokenizer.encode(after)?].concat()
-        };
+            |text: &str| template.render_prompt(&[json!({"role": "user", "content": text})]);
+        let (text, ids) = (render(request)?, self.tokenizer.encode_framed(request, render, true)?);
         Ok(Prompt { row_id: "of a judge's request".to_owned(), text, ids, ..Prompt::default() })
     }
 }

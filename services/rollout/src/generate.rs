@@ -11,15 +11,39 @@ use reroll_text::Tokenizer;
 
 use crate::sample::Sampler;
 use crate::scheduler::{Limits, Scheduler, Slot, Turn};
-use crate::stepper::{Drawn, Stepper};
+use crate::stepper::{Drawn, Kernels, Memory, Stepper};
 
 /// One task's prompts, and how to answer them.
 pub struct Generation<'a> {
     pub tokenizer: &'a Tokenizer,
     pub sampler: Sampler<'a>,
-    pub prompts: &'a [Prompt],
+    pub prompts: &'a [Request<'a>],
     pub seed: u64,
     pub round: Round,
+}
+
+/// A prompt's tokens, and what sets its responses apart from all others.
+pub struct Request<'a> {
+    pub ids: &'a [u32],
+    pub row_id: &'a str,
+    pub index: u32,
+    /// The number of its first response, for that one's randomness.
+    pub first_sample: u64,
+    /// At most the sampler's.
+    pub max_new_tokens: usize,
+}
+
+impl<'a> Request<'a> {
+    pub fn all(prompts: &'a [Prompt], max_new_tokens: usize) -> Vec<Self> {
+        let request = |Prompt { ids, row_id, index, .. }: &'a Prompt| Self {
+            ids,
+            row_id,
+            index: *index,
+            first_sample: 0,
+            max_new_tokens,
+        };
+        prompts.iter().map(request).collect()
+    }
 }
 
 /// A response so far. It is all that is kept of a sequence that was preempted.
@@ -51,6 +75,18 @@ impl Generation<'_> {
         budget_tokens: usize,
         check_cancelled: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
+        self.run_with(&mut Memory::default(), policy, backend, budget_tokens, check_cancelled)
+    }
+
+    /// As [`Generation::run`], with a memory that the CPU's kernels read and add to.
+    pub fn run_with(
+        &self,
+        memory: &mut Memory<'_>,
+        policy: &mut Role,
+        backend: Backend,
+        budget_tokens: usize,
+        check_cancelled: impl Fn() -> Result<(), Failure>,
+    ) -> Result<Vec<Vec<Response>>, Failure> {
         let settings = self.sampler.settings;
         let paged = |tokens: usize| tokens.next_multiple_of(PagedCache::PAGE_TOKENS);
         let prompt_lens = self.prompts.iter().map(|prompt| paged(prompt.ids.len()));
@@ -64,7 +100,9 @@ impl Generation<'_> {
             0,
         )?;
         match turn.generator(tokens)? {
-            Generator::Kernels(model) => self.run_on(model, budget_tokens, check_cancelled),
+            Generator::Kernels(model) => {
+                self.run_on(Kernels { model, memory }, budget_tokens, check_cancelled)
+            }
             Generator::Device(decoder) => self.run_on(decoder, budget_tokens, check_cancelled),
         }
     }
@@ -109,6 +147,7 @@ impl Generation<'_> {
                     continue;
                 };
                 let Sequence { slot, ids, log_probs, .. } = running.sequence;
+                stepper.retire(slot.group, &running.start, &running.cache)?;
                 let text = self.tokenizer.decode_response(&ids)?;
                 finished.insert(slot, Response { ids, log_probs, text, finish });
             }
@@ -130,7 +169,7 @@ impl Generation<'_> {
                 start: &**start,
                 cache,
                 token: ids.last().copied().filter(|_| !is_new),
-                history: [&self.prompts[slot.group].ids, ids],
+                history: [self.prompts[slot.group].ids, ids],
                 // Spelled out, so that a new version of `rand` cannot change a run.
                 uniform: (rng.next_u64() >> 11) as f64 / (1u64 << 53) as f64,
             }
@@ -148,7 +187,7 @@ impl Generation<'_> {
         let (mut texts, mut groups) = (Vec::new(), BTreeSet::from_iter(shared.keys().copied()));
         for Sequence { slot, ids, .. } in &joining {
             if !ids.is_empty() || groups.insert(slot.group) {
-                texts.push([&self.prompts[slot.group].ids[..], ids].concat());
+                texts.push([self.prompts[slot.group].ids, ids].concat());
             }
         }
         let mut starts = Vec::new();
@@ -174,7 +213,7 @@ impl Generation<'_> {
             self.round.step.0,
             u64::from(self.round.split == Split::Validation),
             u64::from(self.prompts[slot.group].index),
-            slot.sample as u64,
+            self.prompts[slot.group].first_sample + slot.sample as u64,
         ];
         let rng = ChaCha8Rng::from_seed(Digest::of(key.map(u64::to_le_bytes).as_flattened()).0);
         Sequence { slot, rng, ids: Vec::new(), log_probs: Vec::new() }
@@ -197,7 +236,7 @@ impl Generation<'_> {
         } else if self.has_stop_string(&sequence.ids)? {
             Some(Finish::StopString)
         } else {
-            (sequence.ids.len() >= self.sampler.settings.max_new_tokens).then_some(Finish::Length)
+            (sequence.ids.len() >= prompt.max_new_tokens).then_some(Finish::Length)
         })
     }
 

@@ -26,6 +26,27 @@ pub trait Stepper {
         batch: &mut [Draw<Self::Start, Self::Cache>],
         sampler: &Sampler,
     ) -> Result<Vec<Drawn>>;
+
+    /// Hears of a finished response to the prompt at `group`.
+    fn retire(&mut self, _group: usize, _start: &Self::Start, _cache: &Self::Cache) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What outlasts one generation.
+#[derive(Default)]
+pub struct Memory<'a> {
+    /// Tokens that need not be run again.
+    pub known: Vec<&'a KvCache>,
+    /// Each prompt's position, with the cache of it and its response.
+    pub kept: Vec<(usize, KvCache)>,
+    /// Tokens that may still be kept.
+    pub room: usize,
+}
+
+pub struct Kernels<'a, 'b> {
+    pub model: Model,
+    pub memory: &'a mut Memory<'b>,
 }
 
 pub struct Prefilled {
@@ -33,19 +54,28 @@ pub struct Prefilled {
     logits: Vec<f32>,
 }
 
-impl Stepper for Model {
+impl Stepper for Kernels<'_, '_> {
     type Start = Prefilled;
     type Cache = KvCache;
     const PAGE_TOKENS: usize = KvCache::PAGE_TOKENS;
 
     fn prefill(&mut self, texts: &[&[u32]]) -> Result<Vec<Prefilled>> {
-        let (caches, logits) = Model::prefill(self, texts)?;
+        let (caches, logits) = self.model.prefill_after(texts, &self.memory.known)?;
         let prefilled = |(row, cache)| Prefilled { cache, logits: logits.row(row).to_vec() };
         Ok(caches.into_iter().enumerate().map(prefilled).collect())
     }
 
     fn empty_cache(&self) -> Result<KvCache> {
-        KvCache::new(self.weights.architecture(), 0)
+        KvCache::new(self.model.weights.architecture(), 0)
+    }
+
+    fn retire(&mut self, group: usize, start: &Prefilled, cache: &KvCache) -> Result<()> {
+        let tokens = start.cache.tokens().len() + cache.tokens().len();
+        if let Some(room) = self.memory.room.checked_sub(tokens) {
+            self.memory.kept.push((group, start.cache.followed_by(cache)?));
+            self.memory.room = room;
+        }
+        Ok(())
     }
 
     fn step(
@@ -57,7 +87,7 @@ impl Stepper for Model {
             Some(Continuation { prompt: &start.cache, response: cache, token: (*token)? })
         });
         let mut begun: Vec<_> = begun.collect();
-        let logits = (!begun.is_empty()).then(|| self.decode(&mut begun)).transpose()?;
+        let logits = (!begun.is_empty()).then(|| self.model.decode(&mut begun)).transpose()?;
         Ok(parallel_map(batch.iter().enumerate(), |(row, draw)| {
             let logits = logits.as_ref().filter(|_| draw.token.is_some());
             let logits = logits.map_or(&draw.start.logits[..], |logits| logits.row(row));
@@ -94,7 +124,7 @@ mod tests {
     use reroll_text::Tokenizer;
 
     use super::*;
-    use crate::generate::Generation;
+    use crate::generate::{Generation, Request};
 
     #[test]
     fn a_device_draws_the_tokens_that_the_kernels_draw_from_the_same_uniforms() {
@@ -133,7 +163,7 @@ mod tests {
             let generation = Generation {
                 tokenizer: &tokenizer,
                 sampler: Sampler { settings: &settings, log_prob_temperature: 1.5 },
-                prompts: &prompts,
+                prompts: &Request::all(&prompts, settings.max_new_tokens),
                 seed: 3,
                 round: Round::train(Step(0)),
             };

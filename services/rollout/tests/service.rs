@@ -28,7 +28,7 @@ impl Bench {
         let mut config = Config { num_return_sequences_in_group: 6, ..Config::default() };
         config.response_length = Some(RESPONSE_LEN);
         config.actor_infer.model_args.dtype = Dtype::Fp32;
-        let args = &mut config.actor_infer.generating_args;
+        let args = &mut config.actor_infer.generating_args.sampling;
         (args.temperature, args.top_p, args.top_k) = (1.5, 1.0, 0);
         let tokenizer = Tokenizer::load(&folder).unwrap();
         let prompts = (0..).zip(["What is 1 + 2?", "What is 3 - 1?", "Hello", "Hello"]).map(
@@ -144,7 +144,8 @@ fn validation_has_its_own_settings_and_stream() {
     let training = bench.ids();
     bench.round = Round::validation(Step(0));
     let config = &mut bench.setup.config;
-    config.validation.generating_args.sampling = config.actor_infer.generating_args.clone();
+    config.validation.generating_args.sampling =
+        config.actor_infer.generating_args.sampling.clone();
     config.validation.generating_args.num_return_sequences = 2;
     let validation = bench.ids();
     assert_eq!(validation.len(), 8);
@@ -154,14 +155,14 @@ fn validation_has_its_own_settings_and_stream() {
 #[test]
 fn a_stop_string_ends_the_response_at_the_token_that_completes_it() {
     let mut bench = Bench::new();
-    bench.setup.config.actor_infer.generating_args.temperature = 1.0;
+    bench.setup.config.actor_infer.generating_args.sampling.temperature = 1.0;
     let tokenizer = Tokenizer::load(&bench.setup.inputs.model.folder).unwrap();
     let free = bench.ids();
     let pairs =
         free.iter().filter_map(|ids| ids.get(7..ids.len() - 1)).flat_map(|ids| ids.windows(2));
     let stop =
         pairs.map(|pair| tokenizer.decode(pair).unwrap()).find(|text| text.is_ascii()).unwrap();
-    bench.setup.config.actor_infer.generating_args.stop_strings = vec![stop.clone()];
+    bench.setup.config.actor_infer.generating_args.sampling.stop_strings = vec![stop.clone()];
     let responses = bench.generate().unwrap().into_iter().flat_map(|group| group.responses);
     let mut stopped = 0;
     for (response, free) in responses.zip(free) {

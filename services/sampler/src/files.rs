@@ -25,6 +25,32 @@ pub fn validation_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
     expand(&config.validation.data_args.file_name, "validation.data_args.file_name")
 }
 
+/// The files of each tag that plays `roll_math`.
+pub fn problem_files(config: &Config) -> Result<BTreeMap<String, Vec<FileSource>>, Failure> {
+    let mut found = BTreeMap::new();
+    for (tag, env) in config.played_envs() {
+        let Some(args) = env.dataset() else { continue };
+        let (key, name) = (format!("custom_envs.{tag}.env_config.dataset_name"), args.dataset_name);
+        if !Path::new(&name).exists() {
+            return Err(Failure::invalid(format!(
+                "{key}: there is no file or folder `{name}`; fetch a data set of the hub first, \
+                 with `hf download --repo-type dataset NAME --local-dir FOLDER`"
+            )));
+        }
+        found.insert(tag.clone(), expand(&split_paths(name, &args.split), &key)?);
+    }
+    Ok(found)
+}
+
+/// Where the hub's layouts keep a split: `train/`, `train.jsonl` or `data/train-00000.parquet`.
+fn split_paths(name: String, split: &str) -> Vec<String> {
+    let folders = [PathBuf::from(&name), Path::new(&name).join("data")];
+    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
+    let is_split = |path: &PathBuf| file_name(path).split(['-', '.']).next() == Some(split);
+    let paths = BTreeSet::from_iter(entries.filter(is_split).map(|it| it.display().to_string()));
+    if paths.is_empty() { vec![name] } else { paths.into_iter().collect() }
+}
+
 /// The user's own chat templates, by the names that the config gives them.
 pub fn template_files(config: &Config) -> Result<BTreeMap<String, FileSource>, Failure> {
     let files = template_names(config).into_iter().filter(|name| name.ends_with(".jinja"));

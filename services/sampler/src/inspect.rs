@@ -22,6 +22,10 @@ pub fn inspect(
     check: RowCheck<'_>,
 ) -> Result<Vec<String>, Failure> {
     check_context_length(config, inputs)?;
+    if config.is_agentic() {
+        let mut problems = crate::episodes::Problems::default();
+        return problems.load(config, inputs).and_then(|()| problems.check()).map(|()| Vec::new());
+    }
     // A date in a template adds only a few tokens, so today's can stand in for the run's.
     let now_ms =
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() * 1000);
@@ -67,7 +71,9 @@ pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bo
 }
 
 fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure> {
-    let train = ("prompt_length plus response_length", config.sequence_length());
+    let keys =
+        config.sequence_length.map_or("prompt_length plus response_length", |_| "sequence_length");
+    let train = (keys, config.sequence_length());
     let validation = (
         "val_sequence_length",
         config.val_prompt_length().saturating_add(config.val_max_new_tokens()),

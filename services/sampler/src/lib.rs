@@ -1,6 +1,7 @@
 //! The sampler service: data sets in, tokenized prompts out, stratified by domain.
 
 mod dataset;
+mod episodes;
 mod files;
 mod formats;
 mod inspect;
@@ -17,7 +18,7 @@ use reroll_protocol::{
 };
 
 use dataset::{Dataset, Source};
-pub use files::{template_files, train_files, validation_files};
+pub use files::{problem_files, template_files, train_files, validation_files};
 pub use inspect::{RowCheck, inspect, validates_on};
 pub use loose::read_responses;
 
@@ -29,6 +30,7 @@ const CACHED_DATASETS: usize = 4;
 pub struct SamplerService {
     /// The most recently used comes first.
     datasets: VecDeque<(Digest, Dataset)>,
+    problems: episodes::Problems,
 }
 
 impl SamplerService {
@@ -53,6 +55,13 @@ impl Service for SamplerService {
             return Err(job.misrouted());
         };
         let config = job.assignment.config();
+        if config.is_agentic() {
+            self.problems.load(config, job.assignment.inputs())?;
+            let (cohorts, cursors) = self.problems.draw(config, round.split, cursors)?;
+            let shards = cohorts.into_iter().map(|prompts| job.put(&Prompts(prompts)));
+            let shards = shards.collect::<Result<_, _>>()?;
+            return Ok(vec![Event::PromptsSampled { round: *round, shards, cursors }]);
+        }
         let dataset = self.dataset(job.assignment, round.split)?;
         job.check_cancelled()?;
 

@@ -2,11 +2,10 @@
 
 use reroll_algorithms::{self as algorithms, CriticRow, RowIndex};
 use reroll_config::{Config, ModelRole};
-use reroll_model::{AdamW, Role, Row, Turn, Weights};
-use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Step};
+use reroll_model::{AdamW, Role, Turn, Weights};
+use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Sequence, Step};
 
-use crate::microbatch;
-use crate::step::{StepData, adamw_settings};
+use crate::{data::StepData, microbatch, step::adamw_settings};
 
 pub struct CriticState {
     /// Its count of updates is the schedule's position.
@@ -28,14 +27,15 @@ impl CriticState {
     pub fn values(
         &mut self,
         config: &Config,
-        rows: &[Row],
+        rows: &[&Sequence],
         check: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<f32>>, Failure> {
         let model = microbatch::scoring_turn(&mut self.role, config, ModelRole::Critic)?;
         let mut values = Vec::with_capacity(rows.len());
-        for run in microbatch::split(config, rows) {
+        for run in microbatch::runs(config, rows) {
             check()?;
-            values.extend(model.values(&rows[run])?);
+            let rows = &rows[run];
+            values.extend(microbatch::join(rows, model.values(&microbatch::turns(rows))?.iter()));
         }
         Ok(values)
     }
@@ -49,13 +49,14 @@ impl CriticState {
     ) -> Result<Metrics, Failure> {
         let before = OptimizerStep(self.role.updates());
         let mut plan = algorithms::critic_minibatch_plan(config, step, &data.group_sizes());
-        plan.retain(|rows| rows.iter().any(|&at| data.is_kept(at)));
+        plan.retain(|rows| rows.iter().any(|&at| data.row(at).outcome.kept));
+        let updates = data.updates(config, config.critic_rows_per_update());
 
         let mut model = microbatch::training_turn(&mut self.role, config, ModelRole::Critic)?;
         let (mut metrics, mut norms) = (Metrics::new(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
             Self::accumulate(&mut model, config, data, rows, &mut metrics)?;
-            let rate = algorithms::critic_learning_rate(config, step, before, update);
+            let rate = algorithms::critic_learning_rate(config, step, before, (update, updates));
             let settings = adamw_settings(config, &config.critic.training_args, rate);
             norms.push(model.update(&settings)?);
         }
@@ -65,7 +66,10 @@ impl CriticState {
         metrics.values_mut().for_each(|sum| *sum /= plan.len() as f64);
         let after = OptimizerStep(self.role.updates());
         let own = [
-            ("critic/lr", algorithms::critic_learning_rate(config, step.next(), after, 0)),
+            (
+                "critic/lr",
+                algorithms::critic_learning_rate(config, step.next(), after, (0, updates)),
+            ),
             ("critic/grad_norm", norms.iter().sum::<f64>() / norms.len() as f64),
             ("critic/skipped_updates", (plan.len() - norms.len()) as f64),
         ];
@@ -82,19 +86,23 @@ impl CriticState {
         rows: &[RowIndex],
         metrics: &mut Metrics,
     ) -> Result<(), Failure> {
-        let kept: Vec<_> = rows.iter().copied().filter(|&at| data.is_kept(at)).collect();
-        let tokens: Vec<_> = kept.iter().map(|&at| data.tokens(at)).collect();
-        for run in microbatch::split(config, &tokens) {
-            model.backpropagate_values(&tokens[run.clone()], |outputs| {
-                let mut gradients = Vec::with_capacity(run.len());
-                for (&at, values) in kept[run].iter().zip(outputs) {
-                    let (old_values, returns) = data.values_and_returns(at)?;
+        let kept: Vec<_> =
+            rows.iter().map(|&at| data.row(at)).filter(|row| row.outcome.kept).collect();
+        let tokens: Vec<_> = kept.iter().map(|row| &row.sequence).collect();
+        for run in microbatch::runs(config, &tokens) {
+            let sequences = &tokens[run.clone()];
+            model.backpropagate_values(&microbatch::turns(sequences), |outputs| {
+                let mut gradients = Vec::with_capacity(outputs.len());
+                for (data, values) in
+                    kept[run].iter().zip(&microbatch::join(sequences, outputs.iter()))
+                {
+                    let (old_values, returns) = data.values_and_returns()?;
                     let row = CriticRow { values, old_values, returns };
                     let loss = algorithms::critic_loss(config, row, rows.len())?;
                     for (name, share) in loss.metrics {
                         *metrics.entry(name).or_default() += share;
                     }
-                    gradients.push(loss.gradient);
+                    gradients.extend(microbatch::cut(&data.sequence, &loss.gradient));
                 }
                 Ok::<_, Failure>(gradients)
             })?;

@@ -3,14 +3,15 @@
 
 mod checkpoint;
 mod critic;
+mod data;
 mod microbatch;
 mod state;
 mod step;
 
 use reroll_config::ModelRole;
-use reroll_model::{Architecture, Role, Row, TaskThreads, WeightStore, Weights};
+use reroll_model::{Architecture, Role, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
-use reroll_protocol::{Policy, PolicyVersion, RunId, Service, Step, Task};
+use reroll_protocol::{Policy, PolicyVersion, RunId, Sequence, Service, Step, Task};
 
 pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
 pub use crate::microbatch::KEPT_ACTIVATION_BYTES_MAX;
@@ -195,14 +196,19 @@ impl RunCache {
 fn per_token_blobs(
     job: &Job<'_>,
     groups: &[Digest],
-    compute: impl FnOnce(&[Row]) -> Result<Vec<Vec<f32>>, Failure>,
+    compute: impl FnOnce(&[&Sequence]) -> Result<Vec<Vec<f32>>, Failure>,
 ) -> Result<Vec<Digest>, Failure> {
     let groups: Vec<Group> = groups.iter().map(|&blob| job.get(blob)).collect::<Result<_, _>>()?;
-    let rows: Vec<_> = groups.iter().flat_map(rows).collect();
-    let mut lists = compute(&rows)?.into_iter();
-    let put =
-        |group: &Group| job.put(&LogProbs(lists.by_ref().take(group.responses.len()).collect()));
-    groups.iter().map(put).collect()
+    let rows: Vec<_> = groups.iter().map(Group::sequences).collect();
+    let mut lists = compute(&Vec::from_iter(rows.iter().flatten()))?.into_iter();
+    let put = |(group, rows): (&Group, &Vec<Sequence>)| {
+        let mut by_response = vec![Vec::new(); group.responses.len()];
+        for (row, list) in rows.iter().zip(lists.by_ref()) {
+            by_response[row.response].extend(list);
+        }
+        job.put(&LogProbs(by_response))
+    };
+    groups.iter().zip(&rows).map(put).collect()
 }
 
 /// The weights at the head of the job's lineage, without writing to the run. They come from a
@@ -223,11 +229,4 @@ pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
         Some(weights) => Ok(weights),
         None => Ok(RunCache::default().reach_head(job, lineage)?.weights().clone()),
     }
-}
-
-fn rows(group: &Group) -> impl Iterator<Item = Row<'_>> {
-    group
-        .responses
-        .iter()
-        .map(|response| Row { prompt: &group.prompt.ids, response: &response.ids })
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use reroll_config::{Config, ModelRole};
 use reroll_model::{Backend, Role, Row, Turn, Work};
-use reroll_protocol::Failure;
+use reroll_protocol::{Failure, Sequence};
 
 /// Enough rows to keep matrix products efficient; more would only take memory. The split can change
 /// the last bits of a gradient, so it must never depend on the machine.
@@ -41,7 +41,7 @@ pub fn training_turn<'a>(
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
 /// it once, so they are parted only if no run could hold them. A row beyond the budget runs alone.
-pub fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
+fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
     let budget = budget(config);
     let mut runs: Vec<Range<usize>> = Vec::new();
     let (mut tokens, mut next) = (0, 0);
@@ -65,18 +65,55 @@ pub fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
     runs
 }
 
+/// The runs of `sequences` that go through the model together. All that follows a sequence's first
+/// prompt counts as its response.
+pub fn runs(config: &Config, sequences: &[&Sequence]) -> Vec<Range<usize>> {
+    let outlines = sequences.iter().map(|sequence| {
+        let (prompt, response) = sequence.ids.split_at(sequence.spans[0].start);
+        Row { prompt, response }
+    });
+    split(config, &Vec::from_iter(outlines))
+}
+
+/// A row for each turn. The model computes what they have in common once, and has outputs only for
+/// sampled tokens.
+pub fn turns<'a>(sequences: &[&'a Sequence]) -> Vec<Row<'a>> {
+    let of = |Sequence { ids, spans, .. }: &'a Sequence| {
+        spans.iter().map(|span| Row { prompt: &ids[..span.start], response: &ids[span.clone()] })
+    };
+    sequences.iter().copied().flat_map(of).collect()
+}
+
+/// From a list for each of [`turns`] to one for each sequence.
+pub fn join<'a>(
+    sequences: &[&Sequence],
+    mut lists: impl Iterator<Item = &'a Vec<f32>>,
+) -> Vec<Vec<f32>> {
+    let own = |sequence: &&Sequence| {
+        lists.by_ref().take(sequence.spans.len()).flatten().copied().collect()
+    };
+    sequences.iter().map(own).collect()
+}
+
+/// The reverse of [`join`], for one sequence.
+pub fn cut(sequence: &Sequence, list: &[f32]) -> Vec<Vec<f32>> {
+    let mut values = list.iter().copied();
+    sequence.spans.iter().map(|span| values.by_ref().take(span.len()).collect()).collect()
+}
+
 /// Each row's log-probs, from forward passes alone. `check` is asked before each of them.
 pub fn log_probs(
     model: &Turn,
     config: &Config,
-    rows: &[Row],
+    rows: &[&Sequence],
     check: impl Fn() -> Result<(), Failure>,
 ) -> Result<Vec<Vec<f32>>, Failure> {
     let mut log_probs = Vec::with_capacity(rows.len());
-    for run in split(config, rows) {
+    for run in runs(config, rows) {
         check()?;
-        let outputs = model.score(&rows[run], config.log_prob_temperature() as f32)?;
-        log_probs.extend(outputs.into_iter().map(|output| output.log_probs));
+        let rows = &rows[run];
+        let outputs = model.score(&turns(rows), config.log_prob_temperature() as f32)?;
+        log_probs.extend(join(rows, outputs.iter().map(|output| &output.log_probs)));
     }
     Ok(log_probs)
 }

@@ -6,8 +6,8 @@ use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedSt
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Step};
 
 use crate::critic::CriticState;
-use crate::step::{Learner, StepData};
 use crate::{checkpoint, microbatch};
+use crate::{data::StepData, step::Learner};
 
 pub struct State {
     /// The current policy last, after the trained ones that asynchronous rollouts still need.
@@ -73,7 +73,7 @@ impl State {
         if step.policy() != version {
             return Err(Failure::fatal(format!("step {step} cannot start from policy {version}")));
         }
-        let data = StepData::fetch(job, batch)?;
+        let data = StepData::fetch(job, config, batch)?;
         let next = version.next();
         // Letting go of these first frees their memory as early as possible.
         self.policies.retain(|(policy, _)| {

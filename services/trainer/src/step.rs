@@ -4,97 +4,12 @@ use std::collections::BTreeSet;
 
 use reroll_algorithms::{self as algorithms, LossMetrics, Minibatch, RowIndex};
 use reroll_config::{Config, TrainingArgs};
-use reroll_model::{AdamWSettings, Row, TokenValues, Turn};
-use reroll_protocol::{Batch, BatchRow, Digest, Failure, Group, Job, LogProbs, Metrics};
-use reroll_protocol::{OptimizerStep, Step};
+use reroll_model::{AdamWSettings, TokenValues, Turn};
+use reroll_protocol::{Failure, Metrics, OptimizerStep, Step};
 
-use crate::microbatch;
+use crate::{data::StepData, microbatch};
 
 const ADAM_EPSILON: f64 = 1e-8;
-
-/// A batch with the blobs that it names.
-pub struct StepData {
-    groups: Vec<GroupData>,
-}
-
-struct GroupData {
-    group: Group,
-    outcomes: Vec<BatchRow>,
-    reference: Option<LogProbs>,
-    /// The critic's logged values, and its returns.
-    critic: Option<(LogProbs, Vec<Vec<f32>>)>,
-}
-
-impl StepData {
-    pub fn fetch(job: &Job<'_>, batch: Digest) -> Result<Self, Failure> {
-        let mut groups = Vec::new();
-        for entry in job.get::<Batch>(batch)?.groups {
-            let group: Group = job.get(entry.group)?;
-            let reference: Option<LogProbs> =
-                entry.reference.map(|blob| job.get(blob)).transpose()?;
-            let size = group.responses.len();
-            if entry.rows.len() != size
-                || reference.as_ref().is_some_and(|rows| rows.0.len() != size)
-            {
-                let group = entry.group;
-                return Err(Failure::fatal(format!(
-                    "batch {batch} does not fit the responses in {group}"
-                )));
-            }
-            let critic = entry
-                .critic
-                .map(|targets| job.get(targets.values).map(|values| (values, targets.returns)));
-            groups.push(GroupData {
-                group,
-                outcomes: entry.rows,
-                reference,
-                critic: critic.transpose()?,
-            });
-        }
-        Ok(Self { groups })
-    }
-
-    pub fn group_sizes(&self) -> Vec<usize> {
-        self.groups.iter().map(|group| group.outcomes.len()).collect()
-    }
-
-    pub fn is_kept(&self, at: RowIndex) -> bool {
-        self.groups[at.group].outcomes[at.response].kept
-    }
-
-    pub fn values_and_returns(&self, at: RowIndex) -> Result<(&[f32], &[f32]), Failure> {
-        let lists = self.groups[at.group].critic.as_ref().and_then(|(values, returns)| {
-            Some((&values.0.get(at.response)?[..], &returns.get(at.response)?[..]))
-        });
-        lists.ok_or_else(|| {
-            Failure::fatal(format!("group {} of the batch has no targets for the critic", at.group))
-        })
-    }
-
-    pub fn tokens(&self, at: RowIndex) -> Row<'_> {
-        let group = &self.groups[at.group].group;
-        Row { prompt: &group.prompt.ids, response: &group.responses[at.response].ids }
-    }
-
-    fn loss_row<'a>(
-        &'a self,
-        config: &Config,
-        at: RowIndex,
-        old: &'a Old,
-    ) -> Result<algorithms::Row<'a>, Failure> {
-        let GroupData { group, outcomes, reference, .. } = &self.groups[at.group];
-        let response = &group.responses[at.response];
-        Ok(algorithms::Row {
-            old_log_probs: match old {
-                Old::Current => None,
-                Old::Sampled => Some(&response.log_probs),
-                Old::Recomputed(groups) => Some(&groups[at.group][at.response]),
-            },
-            reference_log_probs: reference.as_ref().map(|rows| &rows.0[at.response][..]),
-            ..algorithms::Row::new(config, &group.prompt, response, &outcomes[at.response])?
-        })
-    }
-}
 
 /// The log-probs that probability ratios are taken against.
 enum Old {
@@ -102,7 +17,7 @@ enum Old {
     Current,
     /// Responses came from an earlier policy, and the ratio corrects for that.
     Sampled,
-    /// By group and response, from before the step's first update.
+    /// By group and row, from before the step's first update.
     Recomputed(Vec<Vec<Vec<f32>>>),
 }
 
@@ -122,24 +37,27 @@ impl Learner<'_> {
         let (config, before) = (self.config, *optimizer_step);
         let sizes = data.group_sizes();
         // When the masks drop every row, momentum and decay alone must not move the weights.
-        let any_kept = data.groups.iter().flat_map(|group| &group.outcomes).any(|row| row.kept);
+        let any_kept = data.rows().any(|row| row.outcome.kept);
         let epochs =
             0..if any_kept && step.0 >= config.critic_warmup { config.ppo_epochs } else { 0 };
         let plan: Vec<_> = epochs
             .flat_map(|epoch| algorithms::minibatch_plan(config, step, epoch, &sizes))
             .collect();
+        let updates = data.updates(config, config.rows_per_update()) * config.ppo_epochs;
         let old = self.old_log_probs(data, plan.len())?;
 
         let (mut losses, mut norms) = (LossMetrics::default(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
             self.accumulate(data, rows, &old, update == 0)?.finish(&mut losses)?;
-            norms.push(self.update(algorithms::learning_rate(config, step, before, update))?);
+            let rate = algorithms::learning_rate(config, step, before, (update, updates));
+            norms.push(self.update(rate)?);
         }
         optimizer_step.0 += plan.len() as u64;
 
         norms.retain(|norm| norm.is_finite());
         let mut metrics = losses.to_metrics();
-        let next_rate = algorithms::learning_rate(config, step.next(), *optimizer_step, 0);
+        let next_rate =
+            algorithms::learning_rate(config, step.next(), *optimizer_step, (0, updates));
         metrics.insert("actor/lr".into(), next_rate);
         metrics.insert("actor/backward_steps".into(), plan.len() as f64);
         metrics.insert("actor/skipped_updates".into(), (plan.len() - norms.len()) as f64);
@@ -159,11 +77,10 @@ impl Learner<'_> {
         if updates <= 1 {
             return Ok(Old::Current);
         }
-        let rows: Vec<_> = data.groups.iter().flat_map(|entry| crate::rows(&entry.group)).collect();
+        let rows: Vec<_> = data.rows().map(|row| &row.sequence).collect();
         let mut all =
             microbatch::log_probs(&self.model, self.config, &rows, || Ok(()))?.into_iter();
-        let groups =
-            data.groups.iter().map(|entry| all.by_ref().take(entry.outcomes.len()).collect());
+        let groups = data.group_sizes().into_iter().map(|size| all.by_ref().take(size).collect());
         Ok(Old::Recomputed(groups.collect()))
     }
 
@@ -179,24 +96,38 @@ impl Learner<'_> {
         Self: 'a,
     {
         let config = self.config;
-        let loss_rows = rows.iter().map(|&at| data.loss_row(config, at, old));
-        let mut minibatch = Minibatch::new(config, loss_rows.collect::<Result<_, _>>()?)?;
+        let loss_row = |&at: &RowIndex| {
+            data.row(at).for_loss(match old {
+                Old::Current => None,
+                Old::Sampled => Some(&data.row(at).sampler_log_probs),
+                Old::Recomputed(groups) => Some(&groups[at.group][at.response]),
+            })
+        };
+        let mut minibatch = Minibatch::new(config, rows.iter().map(loss_row).collect())?;
         let mut needed = rows_to_compute(config, &minibatch, rows);
         if is_first && needed.is_empty() {
             // Every step measures its entropy, and its gap from the sampler, on at least one row.
-            needed.extend(rows.iter().position(|&at| data.is_kept(at)));
+            needed.extend(rows.iter().position(|&at| data.row(at).outcome.kept));
         }
-        let tokens: Vec<_> = needed.iter().map(|&index| data.tokens(rows[index])).collect();
+        let tokens: Vec<_> = needed.iter().map(|&index| &data.row(rows[index]).sequence).collect();
         let temperature = config.log_prob_temperature() as f32;
-        for run in microbatch::split(config, &tokens) {
-            self.model.backpropagate(&tokens[run.clone()], temperature, |outputs| {
-                let mut gradients = Vec::with_capacity(run.len());
-                for (&index, output) in needed[run].iter().zip(outputs) {
+        for run in microbatch::runs(config, &tokens) {
+            let (sequences, indices) = (&tokens[run.clone()], &needed[run]);
+            self.model.backpropagate(&microbatch::turns(sequences), temperature, |outputs| {
+                let log_probs = microbatch::join(sequences, outputs.iter().map(|it| &it.log_probs));
+                let entropies = microbatch::join(sequences, outputs.iter().map(|it| &it.entropies));
+                let mut gradients = Vec::with_capacity(outputs.len());
+                for (at, sequence) in sequences.iter().enumerate() {
                     let loss =
-                        minibatch.row_loss(index, &output.log_probs, Some(&output.entropies))?;
-                    let entropies =
-                        loss.entropy_gradient.unwrap_or_else(|| vec![0.0; output.entropies.len()]);
-                    gradients.push(TokenValues { log_probs: loss.log_prob_gradient, entropies });
+                        minibatch.row_loss(indices[at], &log_probs[at], Some(&entropies[at]))?;
+                    let of_entropies =
+                        loss.entropy_gradient.unwrap_or_else(|| vec![0.0; entropies[at].len()]);
+                    let [log_probs, entropies] = [loss.log_prob_gradient, of_entropies]
+                        .map(|list| microbatch::cut(sequence, &list));
+                    let turns = log_probs.into_iter().zip(entropies);
+                    gradients.extend(
+                        turns.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }),
+                    );
                 }
                 Ok::<_, Failure>(gradients)
             })?;

@@ -3,7 +3,7 @@
 //! Rows are ragged: a slice has one entry for each response token. Sums are taken in `f64` and in
 //! a fixed order, so equal inputs give equal bits.
 //!
-//! - Rewards to advantages: [`passes_query_filter`], [`domain_advantages`].
+//! - Rewards to advantages: [`passes_query_filter`], [`domain_advantages`], [`episode_advantages`].
 //! - Advantages to gradients: [`minibatch_plan`], [`Minibatch`].
 //! - The optimizer's rate: [`learning_rate`].
 //! - The same for the critic: [`critic_minibatch_plan`], [`critic_loss`], [`critic_learning_rate`].
@@ -19,10 +19,11 @@ mod query_filter;
 mod schedule;
 mod stats;
 
+pub use advantage::episodes::{Played, PlayedTurn, episode_advantages};
 pub use advantage::{DomainAdvantages, Grade, Objective, Scored, Teacher, domain_advantages};
 pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
-pub use plan::{RowIndex, critic_minibatch_plan, minibatch_plan};
+pub use plan::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};
 pub use query_filter::passes_query_filter;
 pub use schedule::{critic_learning_rate, learning_rate};
 pub use stats::Summary;

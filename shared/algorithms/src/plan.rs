@@ -1,6 +1,6 @@
 //! Which rows each optimizer update trains on.
 
-use reroll_config::Config;
+use reroll_config::{BatchAdjustMode, Config};
 use reroll_protocol::Step;
 
 /// A row's place in a step's batch.
@@ -8,7 +8,7 @@ use reroll_protocol::Step;
 pub struct RowIndex {
     /// The group's position in the batch.
     pub group: usize,
-    /// The response's position in its group.
+    /// The row's position in its group. A response is one row, unless each of its turns is.
     pub response: usize,
 }
 
@@ -22,7 +22,11 @@ pub fn minibatch_plan(
     epoch: usize,
     group_sizes: &[usize],
 ) -> Vec<Vec<RowIndex>> {
-    plan([config.seed, step.0, epoch as u64], config.rows_per_update(), group_sizes)
+    plan(
+        [config.seed, step.0, epoch as u64],
+        config.rows_per_update(),
+        rows(config, step, group_sizes),
+    )
 }
 
 /// The mini-batches of the critic's one pass, in the order of the policy's first.
@@ -31,14 +35,38 @@ pub fn critic_minibatch_plan(
     step: Step,
     group_sizes: &[usize],
 ) -> Vec<Vec<RowIndex>> {
-    plan([config.seed, step.0, 0], config.critic_rows_per_update(), group_sizes)
+    plan([config.seed, step.0, 0], config.critic_rows_per_update(), rows(config, step, group_sizes))
 }
 
-fn plan(keys: [u64; 3], rows_per_update: usize, group_sizes: &[usize]) -> Vec<Vec<RowIndex>> {
-    let epoch_key = keys.into_iter().fold(0, mix);
+/// How many rows are trained on, copies included, in a step that has `rows`.
+pub fn adjusted_row_count(config: &Config, rows: usize) -> usize {
+    let multiple = config.row_multiple();
+    match config.batch_adjust_mode {
+        _ if !config.is_agentic() || rows.is_multiple_of(multiple) => rows,
+        BatchAdjustMode::Keep => rows,
+        _ if rows < multiple => multiple,
+        BatchAdjustMode::Copy => rows.next_multiple_of(multiple),
+        BatchAdjustMode::Delete | BatchAdjustMode::Auto => rows - rows % multiple,
+        BatchAdjustMode::RandomSample => multiple,
+    }
+}
+
+/// The step's rows after `batch_adjust_mode`. No row is copied twice before all are copied once.
+fn rows(config: &Config, step: Step, group_sizes: &[usize]) -> Vec<RowIndex> {
     let mut rows: Vec<RowIndex> = (group_sizes.iter().enumerate())
         .flat_map(|(group, &size)| (0..size).map(move |response| RowIndex { group, response }))
         .collect();
+    let wanted = adjusted_row_count(config, rows.len());
+    if wanted == rows.len() {
+        return rows;
+    }
+    let lot = [config.seed, step.0, u64::MAX].into_iter().fold(0, mix);
+    rows.sort_by_cached_key(|row| mix(mix(lot, row.group as u64), row.response as u64));
+    rows.into_iter().cycle().take(wanted).collect()
+}
+
+fn plan(keys: [u64; 3], rows_per_update: usize, mut rows: Vec<RowIndex>) -> Vec<Vec<RowIndex>> {
+    let epoch_key = keys.into_iter().fold(0, mix);
     rows.sort_by_cached_key(|row| {
         let group_key = mix(epoch_key, row.group as u64);
         (group_key, mix(group_key, row.response as u64))

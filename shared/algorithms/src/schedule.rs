@@ -12,9 +12,15 @@ const INVERSE_SQRT_TIME_SCALE: f64 = 10_000.0;
 ///
 /// The schedule ends after the updates already made plus those that `config` has left to make, so
 /// a change of `max_steps` or of a batch size recomputes it from the current step.
-pub fn learning_rate(config: &Config, step: Step, before: OptimizerStep, update: usize) -> f64 {
+/// The steps to come are taken to make as many `updates` as this one.
+pub fn learning_rate(
+    config: &Config,
+    step: Step,
+    before: OptimizerStep,
+    (update, updates): (usize, usize),
+) -> f64 {
     let steps_left = config.max_steps.saturating_sub(step.0.max(config.critic_warmup)) as f64;
-    let left = steps_left * config.updates_per_step() as f64;
+    let left = steps_left * updates as f64;
     rate(&config.actor_train.training_args, before, left, update)
 }
 
@@ -23,10 +29,10 @@ pub fn critic_learning_rate(
     config: &Config,
     step: Step,
     before: OptimizerStep,
-    update: usize,
+    (update, updates): (usize, usize),
 ) -> f64 {
     let steps_left = config.max_steps.saturating_sub(step.0) as f64;
-    let left = steps_left * config.critic_updates_per_step() as f64;
+    let left = steps_left * updates as f64;
     rate(&config.critic.training_args, before, left, update)
 }
 
@@ -69,9 +75,25 @@ mod tests {
         config.actor_train.training_args.learning_rate = 1.0;
         config.critic.training_args.learning_rate = 2.0;
         config.critic.training_args.per_device_train_batch_size = 4;
-        assert_eq!(critic_learning_rate(&config, Step(2), OptimizerStep(8), 2), 2.0 * 0.75);
+        assert_eq!(
+            critic_learning_rate(
+                &config,
+                Step(2),
+                OptimizerStep(8),
+                (2, config.critic_updates_per_step())
+            ),
+            2.0 * 0.75
+        );
         for step in [0, 5] {
-            assert_eq!(learning_rate(&config, Step(step), OptimizerStep(0), 3), 1.0 - 3.0 / 30.0);
+            assert_eq!(
+                learning_rate(
+                    &config,
+                    Step(step),
+                    OptimizerStep(0),
+                    (3, config.updates_per_step())
+                ),
+                1.0 - 3.0 / 30.0
+            );
         }
     }
 
@@ -79,7 +101,9 @@ mod tests {
     fn a_live_change_recomputes_the_schedule() {
         let mut config = Config { max_steps: 10, rollout_batch_size: 16, ..Config::default() };
         config.actor_train.training_args.learning_rate = 1.0;
-        let rate = |config: &Config| learning_rate(config, Step(5), OptimizerStep(10), 0);
+        let rate = |config: &Config| {
+            learning_rate(config, Step(5), OptimizerStep(10), (0, config.updates_per_step()))
+        };
         assert_eq!(rate(&config), 1.0 - 10.0 / 20.0);
         config.max_steps = 20;
         assert_eq!(rate(&config), 1.0 - 10.0 / 40.0);

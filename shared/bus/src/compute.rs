@@ -3,23 +3,21 @@
 use crate::{Bus, Executor, Outcome, RemoteBlobs};
 use async_trait::async_trait;
 use reroll_journal::{FileBlobs, holds_run};
-use reroll_protocol::{Assignment, Blobs, Failure, Job, Service};
+use reroll_protocol::{Assignment, Blobs, Failure, Job, PolicyReply, PolicyRequest, Service};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, atomic::AtomicBool, mpsc};
 use std::{any::Any, io, thread};
 use tokio::sync::oneshot;
 
+/// Clones reach the same thread.
+#[derive(Clone)]
 pub struct ComputeThread {
     bus: Arc<dyn Bus>,
     orders: mpsc::Sender<Order>,
 }
 
-struct Order {
-    assignment: Assignment,
-    blobs: Box<dyn Blobs + Send>,
-    cancelled: Arc<AtomicBool>,
-    answer: oneshot::Sender<Outcome>,
-}
+/// Says whether the service is still fit for use.
+type Order = Box<dyn FnOnce(&mut dyn Service) -> bool + Send>;
 
 impl ComputeThread {
     /// `build` is called again after a panic, which may have left the service's caches half made.
@@ -31,39 +29,72 @@ impl ComputeThread {
         let (orders, inbox) = mpsc::channel::<Order>();
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let mut service = build();
-            for Order { assignment, blobs, cancelled, answer } in inbox {
-                let job = Job { assignment: &assignment, blobs: &*blobs, cancelled: &cancelled };
-                let outcome = catch_unwind(AssertUnwindSafe(|| service.handle(&job)));
-                let _ = answer.send(outcome.unwrap_or_else(|panic| {
+            for order in inbox {
+                if !order(&mut *service) {
                     service = build();
-                    Err(Failure::transient(format!("the worker panicked: {}", first_line(&*panic))))
-                }));
+                }
             }
         })?;
         Ok(Self { bus, orders })
     }
 
-    fn blobs(&self, assignment: &Assignment) -> Result<Box<dyn Blobs + Send>, Failure> {
-        if !assignment.task.queue().shares_folder() {
-            return Ok(Box::new(RemoteBlobs::new(self.bus.clone(), assignment.run.clone())));
-        }
-        if !holds_run(&assignment.folder) {
-            let folder = assignment.folder.0.display();
-            return Err(Failure::transient(format!(
-                "this worker must see the run's folder at {folder}"
-            )));
-        }
-        Ok(Box::new(FileBlobs(assignment.folder.clone())))
+    pub(crate) async fn converse(
+        &self,
+        assignment: Arc<Assignment>,
+        cancelled: Arc<AtomicBool>,
+        cohort: u64,
+        request: PolicyRequest,
+    ) -> Result<PolicyReply, Failure> {
+        // An end must get through even if the folder is gone.
+        let blobs = match request {
+            PolicyRequest::Begin => folder_blobs(&assignment)?,
+            _ => Box::new(FileBlobs(assignment.folder.clone())),
+        };
+        self.call(assignment, blobs, cancelled, move |service, job| {
+            service.converse(job, cohort, request)
+        })
+        .await
     }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        assignment: Arc<Assignment>,
+        blobs: Box<dyn Blobs + Send>,
+        cancelled: Arc<AtomicBool>,
+        work: impl FnOnce(&mut dyn Service, &Job<'_>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (answer, outcome) = oneshot::channel();
+        let _ = self.orders.send(Box::new(move |service| {
+            let job = Job { assignment: &assignment, blobs: &*blobs, cancelled: &cancelled };
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(service, &job)));
+            let is_fit = outcome.is_ok();
+            let _ = answer.send(outcome.unwrap_or_else(|panic| {
+                Err(Failure::transient(format!("the worker panicked: {}", first_line(&*panic))))
+            }));
+            is_fit
+        }));
+        outcome.await.map_err(|_| Failure::transient("the worker's compute thread has ended"))?
+    }
+}
+
+fn folder_blobs(assignment: &Assignment) -> Result<Box<dyn Blobs + Send>, Failure> {
+    if !holds_run(&assignment.folder) {
+        let folder = assignment.folder.0.display();
+        return Err(Failure::transient(format!(
+            "this worker must see the run's folder at {folder}"
+        )));
+    }
+    Ok(Box::new(FileBlobs(assignment.folder.clone())))
 }
 
 #[async_trait]
 impl Executor for ComputeThread {
     async fn execute(&mut self, assignment: Assignment, cancelled: Arc<AtomicBool>) -> Outcome {
-        let blobs = self.blobs(&assignment)?;
-        let (answer, outcome) = oneshot::channel();
-        let _ = self.orders.send(Order { assignment, blobs, cancelled, answer });
-        outcome.await.map_err(|_| Failure::transient("the worker's compute thread has ended"))?
+        let blobs = match assignment.task.queue_under(assignment.config()).shares_folder() {
+            true => folder_blobs(&assignment)?,
+            false => Box::new(RemoteBlobs::new(self.bus.clone(), assignment.run.clone())),
+        };
+        self.call(Arc::new(assignment), blobs, cancelled, |service, job| service.handle(job)).await
     }
 }
 

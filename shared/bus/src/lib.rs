@@ -2,12 +2,15 @@
 
 mod access;
 mod blobs;
+mod cohorts;
 mod compute;
+mod link;
 mod local;
 mod nats;
 mod worker;
 
 pub use blobs::{RemoteBlobs, serve_blobs};
+pub use cohorts::{RemoteRollouts, serve_cohorts};
 pub use compute::ComputeThread;
 pub use local::LocalBus;
 pub use nats::NatsBus;

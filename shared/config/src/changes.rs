@@ -9,11 +9,13 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
-/// `component_weights` and `tag_to_template`. So is `rewards` when its domains or their order change.
+/// `component_weights`, `tag_to_template` and `env_config`. So are `rewards` and `custom_envs` when
+/// their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
-const WHOLE_MAPS: [&str; 3] = [".domain_interleave_probs", "tag_to_template", ".component_weights"];
+const WHOLE_MAPS: [&str; 4] =
+    [".domain_interleave_probs", "tag_to_template", ".component_weights", ".env_config"];
 /// They say where a run is, not what it is.
 const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];
 
@@ -52,9 +54,13 @@ impl Config {
             old.get(key).map(Value::to_string) != Some(value.to_string())
         };
         changes.retain(|key, value| differs(key, value) && !WHEREABOUTS.contains(&key.as_str()));
-        if !self.rewards.keys().eq(new.rewards.keys()) {
-            changes.retain(|key, _| !is_within(key, "rewards"));
-            changes.insert("rewards".into(), new.get("rewards"));
+        let same_names = [
+            ("rewards", self.rewards.keys().eq(new.rewards.keys())),
+            ("custom_envs", self.custom_envs.keys().eq(new.custom_envs.keys())),
+        ];
+        for (map, _) in same_names.into_iter().filter(|(_, same)| !same) {
+            changes.retain(|key, _| !is_within(key, map));
+            changes.insert(map.into(), new.get(map));
         }
         changes
     }

@@ -88,7 +88,6 @@ fn derived_values_parity_with_roll() {
 fn other_pipelines_are_recognised_and_named() {
     for (path, entry) in examples() {
         let pipeline = match entry["kind"].as_str().unwrap() {
-            "agentic" | "agentic_rollout" => Pipeline::Agentic,
             "distill" | "onpolicy_distill" => Pipeline::Distill,
             "dpo" => Pipeline::Dpo,
             "sft" => Pipeline::Sft,
@@ -98,6 +97,41 @@ fn other_pipelines_are_recognised_and_named() {
             let loaded = loaded(&path);
             assert_eq!(loaded.config.pipeline, pipeline, "{}", path.display());
             assert!(loaded.unbuilt[0].ends_with(" pipeline"), "{:?}", loaded.unbuilt);
+        }
+    }
+}
+
+#[test]
+fn agentic_examples_are_accepted_or_refused_with_what_is_missing() {
+    const BUILT: [&str; 6] = [
+        "frozen_lake",
+        "sokoban",
+        "roll_math",
+        "TrajEnvManager",
+        "StepEnvManager",
+        "StepConcatEnvManager",
+    ];
+    let is_agentic = |entry: &Value| entry["kind"].as_str().unwrap().starts_with("agentic");
+    for (path, _) in examples().iter().filter(|(_, it)| is_agentic(it) && !it["resolved"].is_null())
+    {
+        let file = read_json(&path.with_extension("resolved.json"));
+        let tags = ["train_env_manager", "val_env_manager"].map(|key| file[key]["tags"].as_array());
+        let envs = tags.into_iter().flatten().flatten();
+        let envs = envs.map(|tag| &file["custom_envs"][tag.as_str().unwrap()]);
+        let parts = envs.flat_map(|env| [&env["env_type"], &env["env_manager_cls"]]);
+        let parts = parts.map(|part| part.as_str().unwrap().rsplit('.').next().unwrap());
+        let missing = Vec::from_iter(parts.filter(|it| !BUILT.contains(it) && !it.contains(':')));
+        match composed(path).and_then(check) {
+            Ok(loaded) => {
+                assert!(missing.is_empty() && loaded.config.is_agentic(), "{}", path.display());
+                loaded.config.validate().unwrap();
+            }
+            // One example is an empty file.
+            Err(error) if file["custom_envs"].is_null() => println!("{error}"),
+            Err(error) => {
+                let is_named = |part| error.to_string().contains(&format!("`{part}` is not built"));
+                assert!(!missing.is_empty() && missing.iter().all(is_named), "{error}");
+            }
         }
     }
 }

@@ -75,6 +75,7 @@ const FIXED_WHILE_LIVE: [(&[&str], &str); 7] = [
         &[
             "rollout_task_size",
             "rollout_token_budget",
+            "keep_episode_cache",
             "actor_train.max_tokens_per_microbatch_in_train",
         ],
         "it decides which rows are computed together, which a recovery must repeat; fork the run",
@@ -98,11 +99,11 @@ pub fn why_fixed(key: &str, scope: Scope) -> Option<&'static str> {
     }
 }
 
-/// The domain whose verdicts, and nothing else, the dotted `key` bears on.
+/// The domain whose verdicts, or the tag whose episodes, and nothing else, the dotted `key` bears on.
 pub fn graded_domain(key: &str) -> Option<&str> {
     match key.split('.').collect::<Vec<_>>()[..] {
         [_, _, "tag_included" | "query_filter_config" | "world_size", ..] => None,
-        ["rewards", domain, _, ..] => Some(domain),
+        ["rewards" | "custom_envs", domain, _, ..] => Some(domain),
         _ => None,
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::Reward;
 use crate::node::{Data, Node};
+use crate::{CustomEnv, EnvKind, Reward};
 
 const KEY: &str = "judge_api_key";
 /// A grader's own settings, which may hold its secrets.
@@ -25,6 +25,14 @@ impl Reward {
     }
 }
 
+impl CustomEnv {
+    /// `env_config`, with this process's values of the variables that it names.
+    pub fn forwarded_config(&self) -> Result<Value, String> {
+        let mut config = Value::Object(self.env_config.clone().into_iter().collect());
+        resolve_nested(&mut config).map(|()| config)
+    }
+}
+
 /// The name in a lone `${oc.env:NAME}`.
 fn variable(text: &str) -> Option<&str> {
     let name = text.strip_prefix("${oc.env:")?.strip_suffix('}')?.trim();
@@ -33,15 +41,36 @@ fn variable(text: &str) -> Option<&str> {
 }
 
 fn rewards(root: &mut Node) -> impl Iterator<Item = (&String, &mut Node)> {
-    let map = match root.child_mut("rewards") {
+    entries(root, "rewards")
+}
+
+fn entries<'a>(
+    root: &'a mut Node,
+    key: &str,
+) -> impl Iterator<Item = (&'a String, &'a mut Node)> + use<'a> {
+    let map = match root.child_mut(key) {
         Some(Node { data: Data::Map(map), .. }) => Some(map),
         _ => None,
     };
     map.into_iter().flatten()
 }
 
-/// Shields from interpolation each key that is a reference, and those in `reward_manager_config`.
+/// Shields from interpolation each key that is a reference, and those in `reward_manager_config`
+/// and in the `env_config` of a program.
 pub(crate) fn keep_references(root: &mut Node) {
+    // Files define their environments under a helper key too, and interpolate them from there.
+    let top_level = Vec::from_iter(root.entries().map(|(name, _)| name.to_owned()));
+    for key in top_level {
+        for (_, env) in entries(root, &key) {
+            let env_type = env.child("env_type").and_then(Node::text).unwrap_or_default().into();
+            if (CustomEnv { env_type, ..CustomEnv::default() })
+                .kind()
+                .is_some_and(EnvKind::is_program)
+            {
+                env.child_mut("env_config").into_iter().for_each(keep_nested);
+            }
+        }
+    }
     rewards(root).filter_map(|(_, reward)| reward.child_mut(FORWARDED)).for_each(keep_nested);
     for key in rewards(root).filter_map(|(_, reward)| reward.child_mut(KEY)) {
         if let Data::Template(text) = &key.data

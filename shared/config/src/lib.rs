@@ -20,6 +20,7 @@ mod node;
 mod reference;
 mod set;
 mod system_envs;
+mod template;
 mod types;
 
 pub use changes::Changes;
@@ -29,4 +30,5 @@ pub use load::{Loaded, compose, load};
 pub use lone_reward::{LONE_DOMAIN, load_reward};
 pub use reference::{json_schema, key_reference};
 pub use system_envs::{Exports, SystemEnvs};
+pub use template::fill_template;
 pub use types::*;

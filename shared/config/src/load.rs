@@ -50,7 +50,7 @@ pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, Co
 pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     let json = composed.json.clone();
     let pipeline = pipeline(&composed.root);
-    if pipeline != Pipeline::Rlvr {
+    if !pipeline.is_built() {
         let config = Config { pipeline, ..Config::default() };
         let unbuilt = unbuilt(&config, &composed.root, &[]);
         let (system_envs, notices) = (SystemEnvs::default(), composed.notices);
@@ -60,9 +60,10 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     let (mut tree, mut notices) = without_helper_keys(composed);
     notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
     judge_key::move_literals(&mut tree);
-    let Reading { config, mut not_honoured, mut problems } = keys::read(&tree);
+    let Reading { config, mut not_honoured, mut problems } = keys::read(&tree, pipeline);
+    let config = Config { pipeline, ..config };
     not_honoured.extend(checks::idle_judge_keys(&config, &tree));
-    problems.extend(checks::rewards_without_grader(&tree));
+    problems.extend(checks::rewards_without_grader(&config, &tree));
     problems.extend(checks::broken_rules(&config, &tree, &problems));
     let (system_envs, unfit) = SystemEnvs::read(&config, &tree);
     problems.extend(unfit);
@@ -73,6 +74,7 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     notices.extend(system_envs.idle_notices());
     notices.extend(follower_notices(&config, &tree, &not_honoured));
     notices.extend(idle_notices(&config, &tree));
+    notices.extend(checks::agentic_notices(&config, &tree));
     notices.extend(idle_tracker_secret(&config, &tree));
     let unbuilt = unbuilt(&config, &tree, &not_honoured);
     Ok(Loaded { config, composed: json, system_envs, notices, unbuilt })
@@ -151,10 +153,13 @@ fn follower_notices(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<S
 
 fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
     let rewards = config.rewards.keys().map(|domain| (domain.clone(), Default::default()));
-    let defaults = Config { rewards: rewards.collect(), ..Config::default() };
+    let envs = config.custom_envs.keys().map(|tag| (tag.clone(), Default::default()));
+    let defaults =
+        Config { rewards: rewards.collect(), custom_envs: envs.collect(), ..Config::default() };
     let is_domain =
         |key: &str| key.strip_prefix("rewards.").is_some_and(|rest| !rest.contains('.'));
-    let lengths_agree = config.response_length == Some(config.max_new_tokens());
+    let room = config.sequence_length().saturating_sub(config.prompt_length);
+    let lengths_agree = config.response_length == Some(room);
     checks::idle_keys(config)
         .into_iter()
         .filter(|(key, _)| is_domain(key) || config.get(key) != defaults.get(key))

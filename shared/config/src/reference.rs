@@ -24,6 +24,16 @@ unless its meaning says otherwise.
 /// Stands for a domain's name in `rewards`.
 const DOMAIN: &str = "DOMAIN";
 
+const TAG: &str = "TAG";
+
+/// What stands for the names in a map whose entries the user names.
+fn entry_name(map: &str) -> Option<&'static str> {
+    [("rewards", DOMAIN), ("custom_envs", TAG)]
+        .into_iter()
+        .find(|(key, _)| *key == map)
+        .map(|it| it.1)
+}
+
 /// The text of `docs/keys.md`.
 pub fn key_reference() -> String {
     let mut page = Page::new();
@@ -64,8 +74,7 @@ impl Page {
     }
 
     fn add(&mut self, record: &Record, parent: &str) {
-        let rest =
-            record.rest.iter().map(|key| (if parent == "rewards" { DOMAIN } else { "*" }, &**key));
+        let rest = record.rest.iter().map(|key| (entry_name(parent).unwrap_or("*"), &**key));
         for (name, key) in record.named.iter().map(|(name, key)| (name.as_str(), key)).chain(rest) {
             let path = join(parent, name);
             match &key.fate {
@@ -89,7 +98,7 @@ impl Page {
 
     fn add_honoured(&mut self, key: &Key, path: &str) {
         match &key.shape {
-            Shape::Record(record) if !record.named.is_empty() || path == "rewards" => {
+            Shape::Record(record) if !record.named.is_empty() || entry_name(path).is_some() => {
                 self.add(record, path)
             }
             Shape::List(item) if let Shape::Record(record) = &**item => {
@@ -102,7 +111,9 @@ impl Page {
 
     fn add_row(&mut self, key: &Key, path: &str) {
         let default = match default_of(&self.defaults, path) {
-            _ if path == "train_infer_correction.filters" => "`[]`".into(),
+            _ if path == "train_infer_correction.filters" || path.ends_with(".tool_configs") => {
+                "`[]`".into()
+            }
             _ if path == "rewards.DOMAIN.worker_cls" => String::new(),
             Value::Null => String::new(),
             value => format!("`{value}`"),
@@ -132,6 +143,8 @@ impl Page {
 fn defaults() -> Value {
     let mut config = Config::default();
     config.rewards.insert(DOMAIN.into(), Reward::default());
+    let env = config.custom_envs.entry(TAG.into()).or_default();
+    env.tool_wrapper.tool_configs.push(Default::default());
     config.train_infer_correction.filters.push(TrainInferFilter::default());
     config.to_json()
 }

@@ -28,17 +28,20 @@ impl Config {
         let mut notices = Override::apply_all(&overrides, &mut tree)?;
         judge_key::keep_references(&mut tree);
         let tree = compose::resolve(&tree, &Outside::of_this_process())?;
-        let Reading { config: new, mut not_honoured, mut problems } = keys::read(&tree);
-        problems.extend(checks::rewards_without_grader(&tree));
+        let Reading { config: new, mut not_honoured, mut problems } =
+            keys::read(&tree, self.pipeline);
+        let named: Vec<_> = overrides.iter().flat_map(Override::named_keys).collect();
+        let is_named = |key: &str| named.iter().any(|named| overlaps(named, key));
+        // A stored config also holds the other pipelines' keys.
+        not_honoured.retain(|used| is_named(&used.key));
+        let unread = Vec::from_iter(not_honoured.iter().map(|used| used.key.clone()));
+        problems.extend(checks::rewards_without_grader(&new, &tree));
         problems.extend(not_honoured.iter().filter_map(refusal));
         problems.extend(checks::stored_credentials(&new, &tree));
         for problem in &mut problems {
             problem.place = Place::CommandLine;
         }
         ConfigError::unless_empty(problems)?;
-
-        let named: Vec<_> = overrides.iter().flat_map(Override::named_keys).collect();
-        let is_named = |key: &str| named.iter().any(|named| overlaps(named, key));
         ConfigError::unless_empty(self.pointless_changes(&new, is_named))?;
         let idle = checks::idle_judge_keys(&new, &tree);
         not_honoured.extend(idle.into_iter().filter(|used| is_named(&used.key)));
@@ -49,7 +52,7 @@ impl Config {
         }
 
         let mut changes = new.leaves();
-        changes.retain(|key, _| is_named(key));
+        changes.retain(|key, _| is_named(key) && !unread.iter().any(|idle| is_within(key, idle)));
         changes.extend(self.diff(&new));
         Ok((changes, notices))
     }
@@ -63,7 +66,8 @@ impl Config {
             .map(|(key, what)| checks::needs(&Place::CommandLine, key, what))
             .collect();
         if is_named("response_length")
-            && let Some(length) = new.response_length.filter(|&n| n != new.max_new_tokens())
+            && let Some(length) =
+                new.response_length.filter(|&n| new.prompt_length + n != new.sequence_length())
         {
             let total = new.prompt_length + length;
             let problem = Problem::new(

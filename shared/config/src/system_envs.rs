@@ -63,6 +63,8 @@ impl SystemEnvs {
             ("actor_infer", true),
             ("critic", config.adv_estimator == AdvEstimator::Gae),
             ("reference", config.reference_model().is_some()),
+            ("train_env_manager", config.is_agentic()),
+            ("val_env_manager", config.validates_episodes()),
         ];
         let models = models.into_iter().filter(|&(_, used)| used).map(|(role, _)| role.to_owned());
         let roles = models.chain(config.rewards.keys().map(|domain| join("rewards", domain)));

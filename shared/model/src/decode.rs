@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::cpu::buffer::Element;
 use crate::cpu::matrix::Matrix;
 use crate::cpu::paged::{self, Context, Pages, Span};
-use crate::cpu::parallel;
+use crate::cpu::{attention, parallel};
 use crate::model::{check_prompt, with_network};
 use crate::network::Network;
 use crate::pack::Pack;
@@ -26,6 +26,20 @@ impl KvCache {
         let mut pages = Pages::new(model);
         pages.grow(capacity)?;
         Ok(Self { pages, tokens: Vec::new() })
+    }
+
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    /// This prompt's cache and that of a `response` to it, as one that a later prompt can reuse.
+    pub fn followed_by(&self, response: &Self) -> Result<Self> {
+        let (own, tokens) = (self.tokens.len(), [&self.tokens[..], &response.tokens].concat());
+        let (mut pages, shared) = self.pages.share(own);
+        pages.grow(tokens.len())?;
+        pages.copy(shared, &self.pages, shared..own);
+        pages.copy(own, &response.pages, 0..response.tokens.len());
+        Ok(Self { pages, tokens })
     }
 
     /// Its tokens, and `more` that a step under way has stored.
@@ -58,7 +72,17 @@ impl Logits {
 impl Model {
     /// Runs the prompts together. Returns each one's cache, and the logits of what follows it.
     pub fn prefill(&self, prompts: &[&[u32]]) -> Result<(Vec<KvCache>, Logits)> {
-        with_network!(self, network => network.prefill(prompts))
+        self.prefill_after(prompts, &[])
+    }
+
+    /// As [`Model::prefill`], but whatever a prompt begins with that one of the `known` caches
+    /// holds is not computed again. They must come from this model.
+    pub fn prefill_after(
+        &self,
+        prompts: &[&[u32]],
+        known: &[&KvCache],
+    ) -> Result<(Vec<KvCache>, Logits)> {
+        with_network!(self, network => network.prefill(prompts, known))
     }
 
     /// Appends a token to each sequence, and returns the logits of what follows it.
@@ -68,26 +92,36 @@ impl Model {
 }
 
 impl<E: Element> Network<'_, E> {
-    fn prefill(&self, prompts: &[&[u32]]) -> Result<(Vec<KvCache>, Logits)> {
-        let mut pack = Pack::default();
-        let (mut paths, mut caches) = (Vec::new(), Vec::new());
+    fn prefill(&self, prompts: &[&[u32]], known: &[&KvCache]) -> Result<(Vec<KvCache>, Logits)> {
+        prompts.iter().try_for_each(|prompt| check_prompt(prompt))?;
+        // What is recalled takes the first rows of the tree, and only the rest are computed.
+        let (mut pack, mut sources, mut caches) = (Pack::default(), Vec::new(), Vec::new());
         for prompt in prompts {
-            check_prompt(prompt)?;
-            paths.push(pack.insert(prompt.iter().copied()));
-            caches.push(KvCache {
-                tokens: prompt.to_vec(),
-                ..KvCache::new(self.architecture, prompt.len())?
-            });
+            let (mut pages, mut shared) = (Pages::new(self.architecture), 0);
+            if let Some((source, len)) = longest_known(prompt, prompts, known) {
+                pack.insert(prompt[..len].iter().copied());
+                sources.resize(pack.tokens.len(), &source.pages);
+                (pages, shared) = source.pages.share(len);
+            }
+            pages.grow(prompt.len())?;
+            caches.push((KvCache { pages, tokens: prompt.to_vec() }, shared));
         }
-        let ends: Vec<_> = paths.iter().map(|path| path[path.len() - 1]).collect();
-        let stream = self.infer((&pack.tokens, &pack.positions), &ends, |layer, qkv| {
-            parallel::for_each(caches.iter_mut().zip(&paths), |(cache, path)| {
-                for (index, &row) in path.iter().enumerate() {
+        let (recalled, recalled_segments) = (pack.tokens.len(), pack.segments.len());
+        let paths: Vec<_> = prompts.iter().map(|ids| pack.insert(ids.iter().copied())).collect();
+        let ends: Vec<_> = paths.iter().map(|path| path[path.len() - 1] - recalled).collect();
+        let inputs = (&pack.tokens[recalled..], &pack.positions[recalled..]);
+        let stream = self.infer(inputs, &ends, |layer, computed| {
+            let whole = (recalled > 0).then(|| with_recalled(computed, &sources, &pack, layer));
+            let whole = whole.transpose()?;
+            let qkv = whole.as_ref().unwrap_or(computed);
+            parallel::for_each(caches.iter_mut().zip(&paths), |((cache, shared), path)| {
+                for (index, &row) in path.iter().enumerate().skip(*shared) {
                     cache.pages.remember(layer, index, qkv.row(row));
                 }
             });
-            self.attend(&pack, qkv)
+            attention::forward(qkv, &pack.segments[recalled_segments..], self.architecture.heads)
         })?;
+        let caches = caches.into_iter().map(|(cache, _)| cache).collect();
         let values = self.logits(&stream)?.converted()?;
         Ok((caches, Logits { values, rows: (0..prompts.len()).collect() }))
     }
@@ -118,6 +152,35 @@ impl<E: Element> Network<'_, E> {
         batch.iter_mut().for_each(|sequence| sequence.response.tokens.push(sequence.token));
         Ok(Logits { values: self.logits(&stream)?.converted()?, rows })
     }
+}
+
+/// The cache that holds the most of `prompt`, and how much of it to use. That stops short of the
+/// last token of any of `all`, whose logits are wanted.
+fn longest_known<'a>(
+    prompt: &[u32],
+    all: &[&[u32]],
+    known: &[&'a KvCache],
+) -> Option<(&'a KvCache, usize)> {
+    let common =
+        |cache: &KvCache| prompt.iter().zip(&cache.tokens).take_while(|(a, b)| a == b).count();
+    let (cache, len) = known.iter().map(|&cache| (cache, common(cache))).max_by_key(|it| it.1)?;
+    let within = all.iter().filter(|other| other.len() <= len && prompt.starts_with(other));
+    Some((cache, within.map(|other| other.len() - 1).fold(len, usize::min)))
+}
+
+/// One layer's fused projection for the whole tree. The recalled rows have no queries.
+fn with_recalled(
+    computed: &Matrix<f32>,
+    sources: &[&Pages],
+    pack: &Pack,
+    layer: usize,
+) -> Result<Matrix<f32>> {
+    let mut whole = Matrix::new(pack.tokens.len(), computed.width)?;
+    whole.for_each_row(|row, fused| match sources.get(row) {
+        Some(pages) => pages.recall(layer, pack.positions[row], fused),
+        None => fused.copy_from_slice(computed.row(row - sources.len())),
+    });
+    Ok(whole)
 }
 
 /// Responses to one prompt often agree for their first tokens, and until they part one row serves

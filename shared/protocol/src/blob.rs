@@ -1,6 +1,6 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
-use crate::{Digest, PolicyVersion};
+use crate::{Digest, Episode, PolicyVersion};
 use reroll_config::{Config, DataArgs};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,11 +55,15 @@ pub struct Group {
     /// The policy that was sampled.
     pub policy: PolicyVersion,
     pub responses: Vec<Response>,
+    /// In an agentic run, one for each response, whose text is then its last turn's. The prompt has
+    /// no ids, and its text is the first observation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub episodes: Vec<Episode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Response {
-    /// As sampled, the end token included. Never empty.
+    /// As sampled, the end token included. Empty only in an episode that failed at once.
     pub ids: Vec<u32>,
     /// The sampler's, one for each id.
     pub log_probs: Vec<f32>,

@@ -268,7 +268,7 @@ pub struct Moments {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evaluation {
     pub responses: u64,
-    /// The share with a score of exactly 1.
+    /// The share with a score of exactly 1, or of episodes that were won.
     pub accuracy: f64,
     /// The share that reached the response limit.
     pub cut_off_rate: f64,
@@ -285,6 +285,9 @@ pub struct Sample {
     pub question: String,
     pub response: String,
     pub score: Option<f64>,
+    /// Present for an episode, whose score does not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_won: Option<bool>,
 }
 
 /// All of the trainer's state after `policy.version` steps, in

@@ -1,16 +1,22 @@
 //! The model and data files of a run, pinned by digest. Workers take paths from here, never from
 //! the config, whose paths are relative to wherever the run was launched.
 
-use crate::{Digest, Failure, encode};
+use crate::{Blobs, Digest, Failure, encode};
 use reroll_config::Config;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, path::Path, path::PathBuf};
+use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::Path, path::PathBuf};
 
 /// Everything that a step is computed under.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub config: Config,
     pub inputs: Inputs,
+}
+
+impl Setup {
+    pub fn validates(&self) -> bool {
+        !self.inputs.validation.is_empty() || self.config.validates_episodes()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,12 +32,16 @@ pub struct Inputs {
     pub validation: Vec<FileSource>,
     /// The user's own chat template files, by the name that the config gives them.
     pub templates: BTreeMap<String, FileSource>,
-    /// Each domain's `grader_file`. Its content is a blob of the run, so the file itself may change.
+    /// Each domain's `grader_file`, or each tag's `env_file`. Its content is a blob of the run, so
+    /// the file itself may change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub graders: BTreeMap<String, FileSource>,
     /// The model of each domain that has a local judge and rows to grade.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub judges: BTreeMap<String, ModelSource>,
+    /// The data of each tag that plays `roll_math`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub datasets: BTreeMap<String, Vec<FileSource>>,
 }
 
 impl Inputs {
@@ -44,7 +54,11 @@ impl Inputs {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &FileSource> {
-        self.train.iter().chain(&self.validation).chain(self.templates.values())
+        self.train
+            .iter()
+            .chain(&self.validation)
+            .chain(self.templates.values())
+            .chain(self.datasets.values().flatten())
     }
 }
 
@@ -84,9 +98,21 @@ impl FileSource {
         verify_file(&self.path, self.digest)
     }
 
+    /// Writes the logged content into `folder`, as a file that can be run, so that it does not
+    /// matter what the user's file holds by now.
+    pub fn unpack(&self, blobs: &dyn Blobs, folder: &Path) -> Result<PathBuf, Failure> {
+        let path = folder.join(self.path.file_name().unwrap_or("program".as_ref()));
+        fs::write(&path, blobs.get(self.digest)?)
+            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
+            .map_err(|error| {
+                Failure::transient(format!("cannot write {}: {error}", path.display()))
+            })?;
+        Ok(path)
+    }
+
     /// The file's bytes, if they are still the logged ones.
     pub fn read(&self) -> Result<Vec<u8>, Failure> {
-        let bytes = std::fs::read(&self.path).map_err(|error| unreadable(&self.path, &error))?;
+        let bytes = fs::read(&self.path).map_err(|error| unreadable(&self.path, &error))?;
         unchanged(&self.path, Digest::of(&bytes), self.digest)?;
         Ok(bytes)
     }

@@ -1,11 +1,13 @@
 //! What the services say to each other and what a run stores: events, tasks, blobs and their
-//! encoding. The types under `event` and `blob` are the stored format: add fields with
+//! encoding. The types under `event`, `blob` and `episode` are the stored format: add fields with
 //! `#[serde(default)]`, and never rename or remove one.
 
 mod blob;
 mod chat;
 mod codec;
+mod conversation;
 mod digest;
+mod episode;
 mod event;
 mod folder;
 mod ids;
@@ -17,7 +19,9 @@ mod task;
 pub use blob::*;
 pub use chat::*;
 pub use codec::*;
+pub use conversation::*;
 pub use digest::*;
+pub use episode::*;
 pub use event::*;
 pub use folder::*;
 pub use ids::*;

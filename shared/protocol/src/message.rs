@@ -33,6 +33,9 @@ pub enum Queue {
     Reward(String),
     Advantage,
     Trainer,
+    Environment,
+    /// Carries no tickets, but an [`Invitation`] for each cohort that wants a rollout worker.
+    Cohorts,
 }
 
 impl Queue {
@@ -43,6 +46,8 @@ impl Queue {
             Self::Reward(_) => "reward",
             Self::Advantage => "advantage",
             Self::Trainer => "trainer",
+            Self::Environment => "environment",
+            Self::Cohorts => "cohorts",
         }
     }
 
@@ -135,6 +140,33 @@ pub enum BlobRequest {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Invitation {
+    /// Takes a [`LinkFrame`], and says whether it is accepted.
+    pub subject: String,
+    /// After this much silence the other side counts as lost.
+    pub timeout_s: f64,
+    /// The most cohorts to serve at a time, this one included.
+    pub cohorts_max: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LinkFrame {
+    /// Accepts an invitation, and says where the sender takes frames. Only the first counts.
+    Join {
+        subject: String,
+    },
+    /// A piece of a message. Pieces are numbered on through all messages.
+    Part {
+        number: u64,
+        is_last: bool,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    Ping,
+    Close,
 }
 
 pub type BlobReply = Result<Chunk, Failure>;

@@ -1,6 +1,6 @@
 //! What a service implements. The worker loop in `reroll-bus` does the rest.
 
-use crate::{Assignment, Digest, Event, decode, encode};
+use crate::{Assignment, Digest, Event, PolicyReply, PolicyRequest, decode, encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -11,6 +11,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub trait Service: Send {
     /// The events that answer the task; see [`Task`](crate::Task). Blobs are put first.
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure>;
+
+    /// Serves one request of a cohort whose task, the job's, another worker holds. The caller
+    /// numbers the cohorts.
+    fn converse(
+        &mut self,
+        job: &Job<'_>,
+        _cohort: u64,
+        _request: PolicyRequest,
+    ) -> Result<PolicyReply, Failure> {
+        Err(job.misrouted())
+    }
 }
 
 pub struct Job<'a> {

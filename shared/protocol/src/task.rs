@@ -13,9 +13,12 @@ pub enum Task {
     /// `PromptsSampled`. With `refill` it draws only what that asks for.
     Sample { round: Round, cursors: Cursors, refill: Option<Refill> },
     /// Rollout. Puts one [`Group`](crate::Group) blob for each prompt and answers
-    /// `GroupsGenerated`. The round's split selects the sampling settings and group size.
+    /// `GroupsGenerated`. The round's split selects the sampling settings and group size. In an
+    /// agentic run the shard is a cohort, which an environment worker plays; it puts one
+    /// `TaskFailed` first if any attempt failed.
     Generate { round: Round, shard: u32, prompts: Digest, policy: Policy },
-    /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error.
+    /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error. The
+    /// advantage service scores episodes, from their logged rewards.
     Score { round: Round, group: GroupRef },
     /// Trainer. A forward pass of the reference model over these groups; answers
     /// `LogProbsComputed`.
@@ -103,12 +106,14 @@ impl Lineage {
     }
 }
 
+/// Bounds the shards of a draw, and the prompts in one.
+pub const SHARDS_MAX: usize = 1024;
+
 /// Prompts in each rollout task of a round. Bounding both the shards and their size keeps every
 /// event small.
 pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) -> usize {
-    const LIST_MAX: usize = 1024;
     let asked = config.rollout_task_size / responses_per_prompt.max(1);
-    asked.clamp(1, LIST_MAX).max(prompts.div_ceil(LIST_MAX))
+    asked.clamp(1, SHARDS_MAX).max(prompts.div_ceil(SHARDS_MAX))
 }
 
 /// A task with all that a freshly started worker needs to serve it.
@@ -171,9 +176,11 @@ impl Task {
         }
     }
 
-    /// Where the task waits under `config`: a local judge's groups go to the rollout service.
+    /// Where the task waits under `config`, which may give it to another service.
     pub fn queue_under(&self, config: &Config) -> Queue {
         match self {
+            Self::Generate { .. } if config.is_agentic() => Queue::Environment,
+            Self::Score { .. } if config.is_agentic() => Queue::Advantage,
             Self::Score { group, .. } if config.local_judge(&group.domain).is_some() => {
                 Queue::Rollout
             }

@@ -7,9 +7,11 @@
 mod launch;
 mod running;
 mod seccomp;
+mod trusted;
 mod usage;
 
 pub use running::{Ending, Limit, Output, Running};
+pub use trusted::Trusted;
 
 use std::io;
 use std::path::PathBuf;

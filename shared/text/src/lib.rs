@@ -1,6 +1,7 @@
 //! Everything between a model's name and its tokens: hub downloads, tokenizers and chat
 //! templates.
 
+mod dialogue;
 mod error;
 mod folder;
 mod hub;
@@ -8,6 +9,7 @@ mod template;
 mod tojson;
 mod tokenizer;
 
+pub use dialogue::Dialogue;
 pub use error::{Error, Result};
 pub use folder::{context_length, model_source, resolve_model, resolve_model_with};
 pub use hub::{Hub, peek_model};

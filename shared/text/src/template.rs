@@ -112,30 +112,48 @@ impl ChatTemplate {
 
     /// The chat, followed by the opening of the assistant's turn.
     pub fn render_prompt(&self, messages: &[serde_json::Value]) -> Result<String> {
-        Ok(self.render(messages, true)? + self.after_generation_prompt)
+        Ok(self.render(context(messages, true))? + self.after_generation_prompt)
+    }
+
+    /// As [`ChatTemplate::render_prompt`] for a turn of an episode: with tools, and without
+    /// reasoning unless the template's name asks for it.
+    pub(crate) fn render_turn(
+        &self,
+        messages: &[serde_json::Value],
+        tools: &[serde_json::Value],
+    ) -> Result<String> {
+        let mut context = context(messages, true);
+        if self.environment.globals().all(|(name, _)| name != "enable_thinking") {
+            context.insert("enable_thinking", Value::from(false));
+        }
+        if !tools.is_empty() {
+            context.insert("tools", Value::from(Serde(tools)));
+        }
+        Ok(self.render(context)? + self.after_generation_prompt)
     }
 
     /// The chat alone.
     pub fn render_chat(&self, messages: &[serde_json::Value]) -> Result<String> {
-        self.render(messages, false)
+        self.render(context(messages, false))
     }
 
-    fn render(
-        &self,
-        messages: &[serde_json::Value],
-        add_generation_prompt: bool,
-    ) -> Result<String> {
-        let context = BTreeMap::from([
-            ("messages", Value::from(Serde(messages))),
-            ("add_generation_prompt", Value::from(add_generation_prompt)),
-            ("tools", Value::from(())),
-            ("documents", Value::from(())),
-        ]);
+    fn render(&self, context: Context) -> Result<String> {
         self.environment
             .get_template(ENTRY)
             .and_then(|template| template.render(context))
             .map_err(failure)
     }
+}
+
+type Context = BTreeMap<&'static str, Value>;
+
+fn context(messages: &[serde_json::Value], add_generation_prompt: bool) -> Context {
+    BTreeMap::from([
+        ("messages", Value::from(Serde(messages))),
+        ("add_generation_prompt", Value::from(add_generation_prompt)),
+        ("tools", Value::from(())),
+        ("documents", Value::from(())),
+    ])
 }
 
 pub(crate) fn raised(message: String) -> minijinja::Error {

@@ -98,7 +98,7 @@ impl Tokenizer {
     }
 
     /// As [`Tokenizer::encode`], but what spells a special token stays ordinary text.
-    pub fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
+    fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
         self.inner.set_encode_special_tokens(true);
         let ids = self.encode(text);
         self.inner.set_encode_special_tokens(false);
@@ -114,6 +114,29 @@ impl Tokenizer {
         } else {
             [self.begin_ids.as_slice(), &ids].concat()
         })
+    }
+
+    /// The ids of what `frame` makes of `content`. The frame's special tokens are tokens, and any
+    /// that the content spells out are text, so it cannot forge a turn.
+    pub fn encode_framed(
+        &mut self,
+        content: &str,
+        frame: impl Fn(&str) -> Result<String>,
+        is_prompt: bool,
+    ) -> Result<Vec<u32>> {
+        const SLOT: &str = "\u{e000}content\u{e000}";
+        let literal = self.encode_literally(content)?;
+        let opening =
+            |text: &str| if is_prompt { self.encode_prompt(text) } else { self.encode(text) };
+        // Encoding in pieces can split words at the seams, so it is done only when it must be.
+        if literal == self.encode(content)? {
+            return opening(&frame(content)?);
+        }
+        let framed = frame(SLOT)?;
+        let (before, after) = framed
+            .split_once(SLOT)
+            .ok_or_else(|| Error::Input("the chat template leaves out a message".into()))?;
+        Ok([opening(before)?, literal, self.encode(after)?].concat())
     }
 
     /// The text of `ids`, special tokens included.

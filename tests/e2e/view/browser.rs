@@ -68,3 +68,10 @@ fn a_live_run_updates_the_page_without_moving_its_reader() {
     let view = View::of(&run.path, &["--wait"]);
     drive("live", &view, &[env!("CARGO_BIN_EXE_reroll"), TINY, &run.path, &nats.url]);
 }
+
+#[test]
+fn episodes_show_turn_by_turn_with_markup_as_text() {
+    let symbol = "custom_envs.Game.env_config.grid_lookup={0:'<script>'}";
+    let run = crate::agentic::finished(&["max_steps=1", symbol]);
+    drive("episodes", &View::of(&run.path, &[]), &[]);
+}

@@ -152,6 +152,19 @@ class Blank(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+def episodes(page: Page) -> None:
+    open_tab(page, "Rollouts")
+    expect(page.locator(".responses-head h3")).to_contain_text("4 episodes")
+    turns = page.locator(".response").first.locator(".turn")
+    expect(turns.first.locator(".observation").first).to_contain_text("<script>")
+    expect(turns.first.locator("header")).to_contain_text(re.compile("turn1.*reward.*advantage"))
+    expect(turns.first.locator(".tokens span").first).to_be_attached()
+    expect(turns.last).to_contain_text(re.compile("Ended|Out of turns"))
+    turns.first.get_by_text("What the model read").click()
+    expect(turns.first.locator("details")).to_contain_text("<|im_start|>user")
+    expect(page.locator(".response script")).to_have_count(0)
+
+
 def other_site(page: Page, url: str) -> None:
     server = ThreadingHTTPServer(("127.0.0.1", 0), Blank)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -228,7 +241,8 @@ def main(scenario: str, url: str, *arguments: str) -> None:
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
         try:
-            {"tour": tour, "hostile": hostile, "live": live}[scenario](page, *arguments)
+            scenarios = {"tour": tour, "hostile": hostile, "live": live, "episodes": episodes}
+            scenarios[scenario](page, *arguments)
         finally:
             assert not complaints, complaints
         assert all(request.startswith(url) for request in requests), requests

@@ -1,7 +1,7 @@
 use crate::estimate;
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
-use reroll_config::{Config, Pipeline};
+use reroll_config::{Config, Playbill};
 use std::{io, path::Path};
 
 pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
@@ -16,7 +16,7 @@ pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
     if json {
         return Ok(());
     }
-    if loaded.config.pipeline != Pipeline::Rlvr {
+    if !loaded.config.pipeline.is_built() {
         return Ok(print(&format!("{} composes; its keys were not checked", path.display()))?);
     }
     let report = estimate::report(&loaded.config);
@@ -29,7 +29,9 @@ pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
 }
 
 fn derived(config: &Config) -> Vec<(&'static str, String)> {
-    let args = &config.actor_train.training_args;
+    if config.is_agentic() {
+        return of_episodes(config);
+    }
     let lengths =
         |prompt, response| format!("prompts up to {prompt} tokens, responses up to {response}");
     let quotas = config.domain_quotas();
@@ -41,16 +43,7 @@ fn derived(config: &Config) -> Vec<(&'static str, String)> {
             "rows per step",
             format!("{} ({prompts} prompts x {group} responses)", config.rows_per_step()),
         ),
-        (
-            "rows per update",
-            format!(
-                "{} ({} per device x {} accumulated x {} data-parallel)",
-                config.rows_per_update(),
-                args.per_device_train_batch_size,
-                args.gradient_accumulation_steps,
-                config.data_parallel_size()
-            ),
-        ),
+        rows_per_update(config),
         ("updates per step", config.updates_per_step().to_string()),
         ("prompts by domain", quotas.join(", ")),
         ("lengths", lengths(config.prompt_length, config.max_new_tokens())),
@@ -61,5 +54,42 @@ fn derived(config: &Config) -> Vec<(&'static str, String)> {
             lengths(config.val_prompt_length(), config.val_max_new_tokens()),
         ));
     }
+    rows
+}
+
+fn rows_per_update(config: &Config) -> (&'static str, String) {
+    let args = &config.actor_train.training_args;
+    let text = format!(
+        "{} ({} per device x {} accumulated x {} data-parallel)",
+        config.rows_per_update(),
+        args.per_device_train_batch_size,
+        args.gradient_accumulation_steps,
+        config.data_parallel_size()
+    );
+    ("rows per update", text)
+}
+
+fn of_episodes(config: &Config) -> Vec<(&'static str, String)> {
+    let episodes = |bill: Playbill<'_>| {
+        let count = bill.episodes.map_or("all of the data's".to_owned(), |count| count.to_string());
+        let tags = bill.partition().into_iter().map(|(tag, groups)| format!("{tag} {groups}"));
+        let (size, tags) = (bill.manager.group_size, Vec::from_iter(tags).join(", "));
+        format!("{count} in groups of {size}; groups by tag: {tags}")
+    };
+    let each = if config.trains_on_turns() { "turn" } else { "episode" };
+    let (mode, multiple) = (config.get("batch_adjust_mode"), config.row_multiple());
+    let (context, turn) = (config.sequence_length(), config.max_new_tokens());
+    let mut rows = vec![
+        ("episodes per step", episodes(config.train_episodes())),
+        (
+            "rows per step",
+            format!("one for each {each}; batch_adjust_mode {mode}, to a multiple of {multiple}"),
+        ),
+        rows_per_update(config),
+        ("lengths", format!("contexts up to {context} tokens, turns up to {turn}")),
+    ];
+    rows.extend(
+        config.validates_episodes().then(|| ("in validation", episodes(config.val_episodes()))),
+    );
     rows
 }

@@ -1,10 +1,13 @@
 use super::{load_runnable, parse_overrides};
+use crate::in_process::InProcess;
 use crate::terminal::{notice, one_line, print, print_json};
 use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use anyhow::Result;
 use indicatif::ProgressBar;
+use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
 use reroll_coordinator::{Eval, EvalReport, Scores, load_state};
+use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
 use reroll_protocol::{Failure, RunFolder, Step};
 use reroll_sampler::SamplerService;
@@ -15,7 +18,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
     let from_file = !holds_run(&folder) && step.is_none();
     let loaded = from_file.then(|| load_runnable(&folder.0, overrides)).transpose()?;
     if let Some(loaded) = &loaded {
-        let kinds = [WorkerKind::Rollout, WorkerKind::Reward];
+        let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
         // SAFETY: the first threads are those of the services below.
         unsafe { system_envs::export(&loaded.system_envs, &kinds, None) };
     }
@@ -31,8 +34,10 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         sampler,
         rollout,
         reward,
+        environment: Box::new(EnvironmentService::new(InProcess::new(engine.rollout()?()))),
+        advantage: Box::new(AdvantageService::default()),
         trainer,
-        preflight: &LocalFiles { grades: true },
+        preflight: &LocalFiles { grades: true, plays: true },
         notify: &notice,
         progress: &shards_done,
     };

@@ -16,7 +16,7 @@ pub fn replay(
 ) -> Result<()> {
     let state = load_state(&folder)?.state;
     let changes = parse_overrides(&state, steps.start, overrides)?;
-    edited_graders(&state.latest().inputs, &changes).into_iter().for_each(notice);
+    edited_graders(state.latest(), &changes).into_iter().for_each(notice);
     let supposing = !changes.is_empty();
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
     let (reward, advantage) = (Box::new(Engine::reward()), Box::new(AdvantageService::default()));

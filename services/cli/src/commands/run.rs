@@ -63,7 +63,8 @@ pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hostin
 }
 
 fn local_files(hosting: &Hosting) -> LocalFiles {
-    LocalFiles { grades: hosting.workers().contains(&WorkerKind::Reward) }
+    let hosts = |kind| hosting.workers().contains(&kind);
+    LocalFiles { grades: hosts(WorkerKind::Reward), plays: hosts(WorkerKind::Environment) }
 }
 
 /// Everything that can be refused at once is checked before `open` creates or changes the run.
@@ -88,7 +89,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     export_metrics(hosting.metrics)?;
     let run = open()?;
     let folder = run.writer.folder().clone();
-    edited_graders(&run.state.latest().inputs, &Changes::new()).into_iter().for_each(notice);
+    edited_graders(run.state.latest(), &Changes::new()).into_iter().for_each(notice);
     if computes {
         engine::announce_devices(run.state.config());
     }

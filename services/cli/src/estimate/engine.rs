@@ -3,7 +3,7 @@
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
 use super::{Hosted, has_critic, size};
-use reroll_config::{Config, Dtype, ModelRole, Sampling};
+use reroll_config::{Config, Dtype, ModelRole, Playbill, Sampling};
 use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::collections::BTreeMap;
@@ -107,7 +107,10 @@ impl Models {
         if hosted.rollout {
             // It holds a policy until it needs the next, so through the trainer's later updates.
             held += sampled.weights as f64;
-            generating = generation(config, &sampled, &config.sampling(), config.prompt_length);
+            generating = match config.is_agentic() {
+                true => episodes(config, &sampled),
+                false => generation(config, &sampled, &config.sampling(), config.prompt_length),
+            };
             if !config.validation.data_args.file_name.is_empty() {
                 let (sampling, prompt) = (config.val_sampling(), config.val_prompt_length());
                 generating = generating.max(generation(config, &sampled, &sampling, prompt));
@@ -182,6 +185,24 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
     let running = (groups * group).min(tokens / page);
     tokens * sizes.cache_per_token as f64
         + prefilled * 2.0 * sizes.layer_per_token as f64
+        + running * 2.0 * sizes.logits_per_token as f64
+}
+
+/// Every cohort's kept caches, and one cohort's turn if it can reuse none of them.
+fn episodes(config: &Config, sizes: &Sizes) -> f64 {
+    let bills =
+        [Some(config.train_episodes()), config.validates_episodes().then(|| config.val_episodes())];
+    let largest = |bill: Playbill<'_>| {
+        let all = bill
+            .episodes
+            .map_or(usize::MAX, |count| count / bill.manager.group_size * bill.members());
+        all.min(config.rollout_task_size.max(bill.members()))
+    };
+    let running = bills.into_iter().flatten().map(largest).max().unwrap_or(1) as f64;
+    let tokens =
+        (running * config.sequence_length() as f64).min(config.rollout_token_budget as f64);
+    let kept = if config.keep_episode_cache { config.concurrent_cohorts as f64 } else { 0.0 };
+    tokens * ((kept + 1.0) * sizes.cache_per_token as f64 + 2.0 * sizes.layer_per_token as f64)
         + running * 2.0 * sizes.logits_per_token as f64
 }
 

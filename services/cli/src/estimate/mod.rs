@@ -7,7 +7,7 @@ mod remedies;
 
 use crate::args::WorkerKind;
 use engine::Models;
-use reroll_config::{AdvEstimator, Config};
+use reroll_config::{AdvEstimator, Config, ENVIRONMENTS_JUDGE};
 use reroll_protocol::{Failure, Inputs};
 use std::collections::BTreeMap;
 
@@ -43,7 +43,8 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
     };
     let reference = config.reference_model().map(find).transpose()?.flatten();
     let mut judges = BTreeMap::new();
-    for (domain, _) in config.domain_quotas() {
+    let domains = config.domain_quotas().into_iter().map(|(domain, _)| domain);
+    for domain in domains.chain(config.is_agentic().then(|| ENVIRONMENTS_JUDGE.to_owned())) {
         if let Some((_, judge)) = config.local_judge(&domain) {
             judges.extend(find(judge.name())?.map(|folder| (folder, domain.clone())));
         }
@@ -153,6 +154,13 @@ fn blob_bytes(config: &Config) -> f64 {
     let advantages_vary = has_critic(config) || config.add_token_level_kl || config.gamma != 1.0;
     let columns = [config.reference_model().is_some(), advantages_vary, has_critic(config)];
     let columns = columns.into_iter().filter(|&stored| stored).count() as f64;
+    if config.is_agentic() {
+        let rows = config.played_envs().map(|(_, env)| env.max_steps).max();
+        let rows =
+            rows.filter(|_| config.trains_on_turns()).unwrap_or(1) * config.rollout_batch_size;
+        let tokens = rows as f64 * config.sequence_length() as f64 * config.max_steps as f64;
+        return tokens * (RESPONSE_TOKEN_BYTES + columns * ENCODED_F32_BYTES);
+    }
     let response_tokens = config.rows_per_step() as f64 * config.max_new_tokens() as f64;
     // A prompt is stored when it is sampled, and again with its responses.
     let prompt_tokens = 2.0 * config.rollout_batch_size as f64 * config.prompt_length as f64;

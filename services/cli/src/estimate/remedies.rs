@@ -58,6 +58,10 @@ fn remedies(config: &Config) -> Vec<Remedy> {
 
 /// Responses first, since a lower `prompt_length` drops rows from the data.
 fn shorter_rows(config: &Config) -> Remedy {
+    if config.is_agentic() {
+        let shorter = |tokens| dose([("sequence_length", json!(tokens))]);
+        return halves(config.sequence_length()).map(shorter).collect();
+    }
     let shortest = halves(config.max_new_tokens()).last().unwrap_or(config.max_new_tokens());
     let responses =
         halves(config.max_new_tokens()).map(|response| (config.prompt_length, response));

@@ -7,7 +7,7 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
     let Some((result, remarks)) = events.split_last() else { return false };
     let allowed = |remark: &Event| match remark {
         Event::Rebased { .. } => task.lineage().is_some(),
-        Event::TaskFailed { .. } => matches!(task, Task::Score { .. }),
+        Event::TaskFailed { .. } => matches!(task, Task::Score { .. } | Task::Generate { .. }),
         _ => false,
     };
     let asked = task.round();

@@ -11,8 +11,10 @@ const REASONS: [Reason; 5] =
 
 /// Only this run's: a shared broker also announces the workers of other runs' domains.
 fn queues(state: &State) -> impl Iterator<Item = Queue> {
-    let domains = state.latest().config.rewards.keys().cloned().map(Queue::Reward);
-    [Queue::Sampler, Queue::Rollout, Queue::Advantage, Queue::Trainer].into_iter().chain(domains)
+    let config = &state.latest().config;
+    let domains = config.rewards.keys().cloned().map(Queue::Reward);
+    let others = domains.chain(config.is_agentic().then_some(Queue::Environment));
+    [Queue::Sampler, Queue::Rollout, Queue::Advantage, Queue::Trainer].into_iter().chain(others)
 }
 
 fn labels(queue: &Queue) -> Vec<Label> {
@@ -30,9 +32,9 @@ pub fn launched(state: &State, now_ms: u64) {
     for queue in queues(state) {
         counter!(names::TASK_FAILURES, "service" => queue.service()).increment(0);
         counter!(names::TASK_RETRIES, "service" => queue.service()).increment(0);
-        if let Some(domain) = queue.domain() {
-            REASONS.into_iter().for_each(|reason| count_verdicts(domain, reason, 0));
-        }
+    }
+    for domain in state.latest().config.domains() {
+        REASONS.into_iter().for_each(|reason| count_verdicts(domain, reason, 0));
     }
     set_time(names::LAST_PROGRESS, now_ms);
     set_time(names::RUN_END, 0);

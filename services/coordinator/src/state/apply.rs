@@ -213,7 +213,7 @@ impl State {
     pub(super) fn is_validation_due(&self) -> bool {
         let done = self.steps_done();
         let setup = self.setup_at(done);
-        !setup.inputs.validation.is_empty()
+        setup.validates()
             && self.last_validated != Some(done)
             && (done.0.is_multiple_of(setup.config.eval_steps) || self.is_at_end())
     }

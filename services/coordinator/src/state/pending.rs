@@ -58,8 +58,14 @@ impl State {
         self.rounds.iter().find_map(|(round, progress)| {
             let (errors, all) = progress.overmasked()?;
             let cause = &self.last_failure;
-            let reason =
-                format!("the grader failed on {errors} of {all} responses in {round}: {cause}");
+            let reason = match self.config().is_agentic() {
+                true => format!(
+                    "the environment failed in {errors} of {all} episodes in {round}: {cause}"
+                ),
+                false => {
+                    format!("the grader failed on {errors} of {all} responses in {round}: {cause}")
+                }
+            };
             Some(Event::Paused { reason })
         })
     }

@@ -1,7 +1,8 @@
-//! A way out for a run that its grader has paused. The grader's settings may then change for steps
-//! that have begun, and those are graded anew, so that each still has one config.
+//! A way out for a run that its grader or environment has paused. That one's settings may then
+//! change for steps that have begun, and those are graded or played anew, so that each still has
+//! one config.
 
-use super::State;
+use super::{Progress, State, round::GroupProgress};
 use reroll_config::{Changes, graded_domain};
 use reroll_protocol::{Setup, Split, Step};
 
@@ -23,13 +24,18 @@ impl State {
     pub(super) fn reopen_gradings(&mut self) {
         for (round, progress) in &mut self.rounds {
             let failed = progress.overmasked().is_some();
+            // An episode's rewards come from playing it.
+            let is_agentic = self.launch.is_agentic();
+            let reopen = |progress: &mut Progress, wanted: &dyn Fn(&GroupProgress) -> bool| {
+                if is_agentic { progress.reopen_shards(wanted) } else { progress.reopen(wanted) }
+            };
             if failed {
-                progress.reopen(|group| group.errors() > 0);
+                reopen(progress, &|group| group.errors() > 0);
             }
             if round.split == Split::Train && progress.batch.is_none() {
                 let version = self.schedule.version_at(round.step);
                 let (old, new) = (self.schedule.get(progress.config), self.schedule.get(version));
-                progress.reopen(|scored| !grade_alike(old, new, &scored.group.domain));
+                reopen(progress, &|scored| !grade_alike(old, new, &scored.group.domain));
                 progress.config = version;
             } else if failed {
                 // Validation never changes training, so it may borrow the newest grader.
@@ -41,5 +47,7 @@ impl State {
 
 fn grade_alike(old: &Setup, new: &Setup, domain: &str) -> bool {
     let file = |setup: &Setup| setup.inputs.graders.get(domain).map(|file| file.digest);
-    old.config.rewards.get(domain) == new.config.rewards.get(domain) && file(old) == file(new)
+    old.config.rewards.get(domain) == new.config.rewards.get(domain)
+        && old.config.custom_envs.get(domain) == new.config.custom_envs.get(domain)
+        && file(old) == file(new)
 }

@@ -144,6 +144,18 @@ impl Progress {
         }
     }
 
+    /// Forgets each shard that has a wanted group, so that its episodes are played again.
+    pub fn reopen_shards(&mut self, wanted: impl Fn(&GroupProgress) -> bool) {
+        for shard in &mut self.shards {
+            let is_wanted =
+                |own: &mut Vec<u32>| own.iter().any(|index| wanted(&self.groups[index]));
+            for index in shard.groups.take_if(is_wanted).into_iter().flatten() {
+                let group = self.groups.remove(&index);
+                self.unscored -= usize::from(group.is_some_and(|group| group.verdicts.is_none()));
+            }
+        }
+    }
+
     /// In sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
         let scored = self.groups.values().filter_map(

@@ -65,8 +65,17 @@ impl Schedule {
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
         for setup in &mut self.setups {
-            let Inputs { model, reference, critic, train, validation, templates, judges, .. } =
-                &mut Arc::make_mut(setup).inputs;
+            let Inputs {
+                model,
+                reference,
+                critic,
+                train,
+                validation,
+                templates,
+                judges,
+                datasets,
+                ..
+            } = &mut Arc::make_mut(setup).inputs;
             for model in
                 [model].into_iter().chain(reference).chain(critic).chain(judges.values_mut())
             {
@@ -74,7 +83,8 @@ impl Schedule {
                     *model = same.clone();
                 }
             }
-            for file in train.iter_mut().chain(validation).chain(templates.values_mut()) {
+            let data = train.iter_mut().chain(validation).chain(datasets.values_mut().flatten());
+            for file in data.chain(templates.values_mut()) {
                 if let Some(same) = moved.files().find(|moved| moved.digest == file.digest) {
                     *file = same.clone();
                 }

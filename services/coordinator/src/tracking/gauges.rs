@@ -105,7 +105,7 @@ impl Gauges {
             return update(&mut self.overall, &OF_VALIDATION, &point.metrics, "");
         }
         update(&mut self.overall, &OF_STEP, &point.metrics, "");
-        for name in config.rewards.keys() {
+        for name in config.domains() {
             self.domains.entry(name.clone()).or_default().absorb(name, &point.metrics);
         }
     }

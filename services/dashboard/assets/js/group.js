@@ -48,6 +48,45 @@ function tokens({ pieces, finish }, needle) {
   );
 }
 
+const ENDS = { terminated: "Ended", turn_limit: "Out of turns", context_full: "The context is full" };
+
+const written = (it, needle) =>
+  it.pieces ? tokens(it, needle) : h("div", { class: "text" }, highlighted(it.text, needle));
+
+const observed = (text, needle) => h("pre", { class: "observation" }, highlighted(text, needle));
+
+function turns({ turns, final_observation, end }, needle) {
+  const turn = (it, position) =>
+    h(
+      "li",
+      { class: "turn" },
+      observed(it.observation, needle),
+      h(
+        "div",
+        { class: "move" },
+        h(
+          "header",
+          {},
+          fact("turn", count(position + 1)),
+          it.action ? fact("action", it.action) : null,
+          fact("reward", number(it.reward)),
+          it.advantage != null && fact("advantage", signed(it.advantage)),
+          FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
+        ),
+        written(it, needle),
+        it.prompt != null &&
+          h("details", {}, h("summary", {}, "What the model read"), observed(it.prompt, needle)),
+      ),
+    );
+  const ending = h("div", { class: "move muted" }, ENDS[end] ?? `Failed: ${end.failed}`);
+  return h(
+    "ol",
+    { class: "turns" },
+    turns.map(turn),
+    h("li", { class: "turn last" }, observed(final_observation, needle), ending),
+  );
+}
+
 function response(it, sample, largest, { text: needle, verdict }) {
   const { grade, advantage } = it;
   const reason = grade?.reason ?? "unscored";
@@ -67,7 +106,9 @@ function response(it, sample, largest, { text: needle, verdict }) {
         { class: "fact", title: `The whole response's log-prob is ${number(it.log_prob)}` },
         plural(it.tokens, "token"),
       ),
-      FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
+      it.episode
+        ? h("span", { class: "fact" }, plural(it.episode.turns.length, "turn"))
+        : FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
       it.kept === false &&
         h("span", { class: "tag", title: "A mask leaves it out of the policy loss" }, "masked"),
       advantage != null &&
@@ -81,7 +122,7 @@ function response(it, sample, largest, { text: needle, verdict }) {
           }),
         ),
     ),
-    it.pieces ? tokens(it, needle) : h("div", { class: "text" }, highlighted(it.text, needle)),
+    it.episode ? turns(it.episode, needle) : written(it, needle),
   );
 }
 
@@ -89,6 +130,7 @@ function response(it, sample, largest, { text: needle, verdict }) {
 export function showGroup(group, { step, index, filter, color, follow, isPromptOpen }) {
   const largest = Math.max(1e-9, ...group.responses.map((it) => Math.abs(it.advantage ?? 0)));
   const notes = [...group.notes];
+  const isPlayed = group.responses.some((it) => it.episode);
   if (group.in_batch === false)
     notes.push("The query filter left this group out of the step's batch.");
   return [
@@ -106,20 +148,26 @@ export function showGroup(group, { step, index, filter, color, follow, isPromptO
         group.policy !== step && fact("sampled from policy", count(group.policy)),
         follow && h("a", { class: "button", href: follow, title: "p" }, "Follow across steps"),
       ),
-      h(
-        "div",
-        { class: `question ${group.question.length > 240 ? "long" : ""}` },
-        highlighted(group.question, filter.text),
-      ),
+      !isPlayed &&
+        h(
+          "div",
+          { class: `question ${group.question.length > 240 ? "long" : ""}` },
+          highlighted(group.question, filter.text),
+        ),
       group.ground_truth
         ? h("div", { class: "truth" }, "Expected ", h("code", {}, group.ground_truth))
         : null,
-      h(
-        "details",
-        { open: isPromptOpen },
-        h("summary", {}, `The prompt as the model saw it, ${plural(group.prompt_tokens, "token")}`),
-        h("div", { class: "text" }, highlighted(group.prompt, filter.text)),
-      ),
+      !isPlayed &&
+        h(
+          "details",
+          { open: isPromptOpen },
+          h(
+            "summary",
+            {},
+            `The prompt as the model saw it, ${plural(group.prompt_tokens, "token")}`,
+          ),
+          h("div", { class: "text" }, highlighted(group.prompt, filter.text)),
+        ),
     ),
     notes.map((note) => h("p", { class: "notice quiet" }, note)),
     h(
@@ -128,11 +176,11 @@ export function showGroup(group, { step, index, filter, color, follow, isPromptO
       h(
         "h3",
         {},
-        plural(group.responses.length, "response"),
+        plural(group.responses.length, isPlayed ? "episode" : "response"),
         group.score != null &&
           h("span", { class: "muted" }, ` · mean score ${number(group.score)}`),
       ),
-      group.responses.some((it) => it.pieces) &&
+      group.responses.some((it) => it.pieces ?? it.episode?.turns[0]?.pieces) &&
         h(
           "span",
           { class: "scale" },

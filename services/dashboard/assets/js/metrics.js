@@ -24,7 +24,7 @@ export const FEATURED = new Map([
 ]);
 
 export const family = (name) => name.split("/")[0];
-export const isValidation = (name) => name.startsWith("val_");
+export const isValidation = (name) => /^val[_/]/.test(name);
 
 /** A map from each chart's name to its lines: pairs of a domain or tag and that line's metric. */
 export function charts(names, domains, wanted = () => true) {

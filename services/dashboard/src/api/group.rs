@@ -28,7 +28,7 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
     let (entry, batch, setup) =
         found.ok_or_else(|| NotFound(format!("{round} has no group {index}")))?;
     let blobs = app.blobs();
-    let Group { prompt, policy, responses } = get_blob(&blobs, entry.blob)?;
+    let Group { prompt, policy, responses, episodes } = get_blob(&blobs, entry.blob)?;
 
     // The texts are worth showing even without advantages or a tokenizer.
     let mut notes = Vec::new();
@@ -54,9 +54,31 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
     let describe = |(sample, response): (usize, &Response)| {
         let row = trained.flatten().and_then(|trained| trained.rows.get(sample));
         let tokenizer = tokenizer.as_ref().ok().filter(|_| sample < to_shade);
+        let shade = |tokens| tokenizer.and_then(|it| shaded(it, response, row, tokens));
+        let episode = episodes.get(sample).map(|episode| {
+            let mut end = 0;
+            let turns = episode.turns.iter().map(|turn| {
+                let tokens = end..end + turn.tokens;
+                end = tokens.end;
+                let advantages = |row: &BatchRow| tokens.clone().map(|at| row.advantages.at(at)).sum::<f32>();
+                json!({
+                    "observation": turn.observation,
+                    "prompt": tokenizer.and_then(|it| it.decode(&turn.prompt_ids).ok()),
+                    "text": turn.response,
+                    "pieces": shade(tokens.clone()),
+                    "finish": turn.finish,
+                    "action": turn.action,
+                    "reward": turn.reward,
+                    "advantage": row.map(|row| advantages(row) / turn.tokens as f32),
+                })
+            });
+            let turns = Vec::from_iter(turns);
+            json!({"turns": turns, "final_observation": episode.final_observation, "end": episode.end})
+        });
         json!({
             "text": response.text,
-            "pieces": tokenizer.and_then(|it| shaded(it, response, row)),
+            "pieces": episode.is_none().then(|| shade(0..response.ids.len())),
+            "episode": episode,
             "tokens": response.ids.len(),
             "log_prob": response.log_probs.iter().sum::<f32>(),
             "finish": response.finish,
@@ -82,7 +104,12 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
 }
 
 /// For each piece: its text, log-prob, number of tokens and, if that varies, mean advantage.
-fn shaded(tokenizer: &Tokenizer, response: &Response, row: Option<&BatchRow>) -> Option<Value> {
+fn shaded(
+    tokenizer: &Tokenizer,
+    response: &Response,
+    row: Option<&BatchRow>,
+    part: Range<usize>,
+) -> Option<Value> {
     let sum = |values: &[f32], tokens: &Range<usize>| -> Option<f32> {
         Some(values.get(tokens.clone())?.iter().sum())
     };
@@ -91,10 +118,11 @@ fn shaded(tokenizer: &Tokenizer, response: &Response, row: Option<&BatchRow>) ->
         _ => &[],
     };
     let piece = |(tokens, text): (Range<usize>, String)| {
+        let tokens = part.start + tokens.start..part.start + tokens.end;
         let advantage = sum(advantages, &tokens).map(|sum| sum / tokens.len() as f32);
         json!([text, sum(&response.log_probs, &tokens), tokens.len(), advantage])
     };
-    Some(pieces(tokenizer, &response.ids).ok()?.into_iter().map(piece).collect())
+    Some(pieces(tokenizer, response.ids.get(part.clone())?).ok()?.into_iter().map(piece).collect())
 }
 
 #[derive(Deserialize)]

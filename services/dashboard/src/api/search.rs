@@ -137,6 +137,8 @@ fn contains(entry: &GroupEntry, group: &Group, needle: &str) -> bool {
     }
     let responses = group.responses.iter().map(|response| response.text.as_str());
     let texts = [group.prompt.row_id.as_str(), &group.prompt.text].into_iter().chain(responses);
+    let turns = group.episodes.iter().flat_map(|episode| &episode.turns);
+    let texts = texts.chain(turns.flat_map(|turn| [&*turn.observation, &*turn.response]));
     let all = Vec::from_iter(texts.map(fold_case)).join("\0");
     entry.sketch.get_or_init(|| Sketch::of(&all));
     all.contains(needle)

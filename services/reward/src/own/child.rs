@@ -1,10 +1,10 @@
 //! A child process that answers each line of JSON with one.
 
 use reroll_protocol::Job;
+use reroll_sandbox::Trusted;
 use serde_json::{Value, json};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{self, Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -30,7 +30,7 @@ impl fmt::Display for Trouble {
 }
 
 pub struct Child {
-    process: process::Child,
+    _process: Trusted,
     requests: mpsc::Sender<String>,
     replies: mpsc::Receiver<Vec<u8>>,
     calls: u64,
@@ -38,21 +38,8 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(command: &mut Command) -> Result<Self, Trouble> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
-        // A grader that hangs never reads the end of its input, so it would outlive a killed worker.
-        #[cfg(target_os = "linux")]
-        // SAFETY: `prctl` is async-signal-safe, and takes no pointers here.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                Ok(())
-            });
-        }
-        let mut process = command.spawn().map_err(|error| {
-            Trouble::Broken(format!("cannot start {}: {error}", command.get_program().display()))
-        })?;
-        let mut input = process.stdin.take().expect("it is piped");
-        let mut output = BufReader::new(process.stdout.take().expect("it is piped"));
+        let (process, mut input, output) = Trusted::spawn(command).map_err(Trouble::Broken)?;
+        let mut output = BufReader::new(output);
         let ((requests, asked), (answered, replies)) = (mpsc::channel::<String>(), mpsc::channel());
         // Either pipe may block for ever, which only this thread must suffer.
         thread::spawn(move || -> io::Result<()> {
@@ -66,7 +53,7 @@ impl Child {
             }
             Ok(())
         });
-        Ok(Self { process, requests, replies, calls: 0 })
+        Ok(Self { _process: process, requests, replies, calls: 0 })
     }
 
     /// Adds an `id` to the request, and accepts only a reply that repeats it.
@@ -104,14 +91,5 @@ impl Child {
             }
         }
         Err(Trouble::TimedOut(timeout))
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        // SAFETY: `kill` takes no pointers, and the group's leader has not been reaped.
-        unsafe { libc::kill(-(self.process.id() as i32), libc::SIGKILL) };
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

@@ -12,7 +12,7 @@ use reroll_protocol::Failure;
 use serde_json::Value;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{env, path::PathBuf};
 use tempfile::TempDir;
 
 const PYTHON_HOST: &str = include_str!("host.py");
@@ -83,7 +83,8 @@ impl Program {
         let settings = grading.settings;
         let is_python = settings.worker_cls == RewardWorker::Python;
         let folder = TempDir::new().map_err(unwritable)?;
-        let file = unpack_file(grading, &folder)?;
+        let file = grading.job.assignment.inputs().graders.get(grading.domain);
+        let file = file.map(|file| file.unpack(grading.job.blobs, folder.path())).transpose()?;
 
         let mut words = Vec::from_iter(settings.grader_command.iter().map(PathBuf::from));
         if is_python {
@@ -150,17 +151,6 @@ impl Grader for Program {
         group.job.check_cancelled()?;
         Ok(outcomes)
     }
-}
-
-/// Writes out the logged content, so that it does not matter what the user's file holds by now.
-fn unpack_file(grading: &Grading<'_>, folder: &TempDir) -> Result<Option<PathBuf>, Failure> {
-    let Some(file) = grading.job.assignment.inputs().graders.get(grading.domain) else {
-        return Ok(None);
-    };
-    let path = folder.path().join(file.path.file_name().unwrap_or("grader".as_ref()));
-    fs::write(&path, grading.job.blobs.get(file.digest)?).map_err(unwritable)?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(unwritable)?;
-    Ok(Some(path))
 }
 
 fn unwritable(error: std::io::Error) -> Failure {

@@ -42,6 +42,7 @@ impl Bench {
         let cancelled = AtomicBool::new(false);
         let job = Job { assignment: &self.assignment, blobs: &self.blobs, cancelled: &cancelled };
         let group = Group {
+            episodes: Vec::new(),
             prompt: prompt.clone(),
             policy: PolicyVersion(0),
             responses: responses.to_vec(),

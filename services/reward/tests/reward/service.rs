@@ -42,6 +42,7 @@ fn score(mut service: RewardService, domain: &str, texts: &[&str]) -> Result<Vec
     let prompt =
         Prompt { row_id: "r7".to_owned(), ground_truth: "12".to_owned(), ..Prompt::default() };
     let group = Group {
+        episodes: Vec::new(),
         prompt,
         policy: PolicyVersion(0),
         responses: texts.iter().zip(0..).map(response).collect(),

@@ -163,7 +163,7 @@ fn case_7_trainer_and_reference_follow_the_sampling_temperature() {
     let model = constant_model();
     for (scaled, expected) in [(true, -0.01815), (false, -0.12693)] {
         let (mut run, mut trainer) = (Run::of(model.path()), trainer());
-        run.setup.config.actor_infer.generating_args.temperature = 0.5;
+        run.setup.config.actor_infer.generating_args.sampling.temperature = 0.5;
         run.setup.config.temperature_scaled_log_probs = scaled;
         let response = Response {
             ids: vec![0],
@@ -172,7 +172,12 @@ fn case_7_trainer_and_reference_follow_the_sampling_temperature() {
             finish: Finish::Length,
         };
         let prompt = Prompt { ids: vec![1], ..Prompt::default() };
-        let group = Group { prompt, policy: PolicyVersion(0), responses: vec![response] };
+        let group = Group {
+            episodes: Vec::new(),
+            prompt,
+            policy: PolicyVersion(0),
+            responses: vec![response],
+        };
 
         let groups = vec![run.blobs.put(&encode(&group)).unwrap()];
         let events =

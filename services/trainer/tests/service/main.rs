@@ -54,7 +54,7 @@ impl Run {
         let model = ModelSource { name: "tiny".into(), folder: folder.to_owned(), files };
         let mut config =
             Config { rollout_batch_size: 2, num_return_sequences_in_group: 4, ..Config::default() };
-        config.actor_infer.generating_args.temperature = 1.0;
+        config.actor_infer.generating_args.sampling.temperature = 1.0;
         config.actor_train.model_args.dtype = Dtype::Fp32;
         config.reference.model_args.dtype = Dtype::Fp32;
         let args = &mut config.actor_train.training_args;
@@ -114,7 +114,12 @@ impl Run {
                     finish: Finish::EndToken,
                 }
             };
-            Group { responses: (0..4).map(response).collect(), prompt, policy: PolicyVersion(0) }
+            Group {
+                episodes: Vec::new(),
+                responses: (0..4).map(response).collect(),
+                prompt,
+                policy: PolicyVersion(0),
+            }
         };
         (0..2).map(group).collect()
     }

@@ -1,5 +1,6 @@
 //! From one domain's graded responses to their advantages.
 
+pub(crate) mod episodes;
 pub(crate) mod mask;
 pub(crate) mod normalise;
 #[cfg(test)]

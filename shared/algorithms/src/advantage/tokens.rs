@@ -21,6 +21,10 @@ pub(crate) struct TokenRow {
     pub teachers: Vec<Teacher>,
     /// Filled only with a critic, since nothing else needs them.
     pub returns: Vec<f32>,
+    /// The tokens of each turn.
+    pub segments: Vec<usize>,
+    /// What the first turns earn by themselves.
+    pub early_rewards: Vec<f64>,
 }
 
 impl TokenRow {
@@ -31,6 +35,8 @@ impl TokenRow {
             values: response.values.unwrap_or_default(),
             teachers: response.teachers,
             returns: Vec::new(),
+            segments: vec![response.tokens],
+            early_rewards: Vec::new(),
         }
     }
 
@@ -57,6 +63,11 @@ pub(crate) fn reward(
             let penalty = kl::penalty(config.kl_penalty, f64::from(*slot));
             sum += penalty;
             *slot = (if at + 1 == tokens { *reward } else { 0.0 } - applied * penalty) as f32;
+        }
+        let mut end = 0;
+        for (turn_tokens, early) in row.segments.iter().zip(&row.early_rewards) {
+            end += turn_tokens;
+            row.signal[end - 1] += *early as f32;
         }
         row_kls.add(sum / tokens.max(1) as f64);
     }
@@ -87,6 +98,9 @@ pub(crate) fn estimate(
     for row in rows.iter_mut().filter(|row| row.kept) {
         match objective {
             Objective::Rewards if uses_critic => gae(config, row),
+            Objective::Rewards if config.adv_estimator == AdvEstimator::AgenticReinforce => {
+                discount_turns(config, row)
+            }
             Objective::Rewards => discount(config, &mut row.signal),
             Objective::PureDistillation => {
                 row.signal.fill(0.0);
@@ -133,6 +147,17 @@ fn discount(config: &Config, rewards: &mut [f32]) {
     for slot in rewards.iter_mut().rev() {
         later = f64::from(*slot) + config.gamma * later;
         *slot = later as f32;
+    }
+}
+
+/// All of a turn's tokens get its rewards' sum, and the discounted return of the next turn.
+pub(crate) fn discount_turns(config: &Config, row: &mut TokenRow) {
+    let (mut later, mut end) = (0.0, row.signal.len());
+    for tokens in row.segments.iter().rev() {
+        let turn = &mut row.signal[end - tokens..end];
+        later = widen(turn).sum::<f64>() + config.gamma * later;
+        turn.fill(later as f32);
+        end -= tokens;
     }
 }
 

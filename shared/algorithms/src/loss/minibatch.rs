@@ -177,32 +177,40 @@ impl<'a> Minibatch<'a> {
     }
 
     fn policy_loss(&mut self, pass: &mut Pass<'_>, score: f64, sample_weight: f64) -> f64 {
-        let count = pass.tokens.len().max(1) as f64;
         let token_weight = self.kept.token_weight(self.config, pass.tokens.len());
         let scale = self.config.rl_loss_coef * sample_weight * token_weight;
-        let shared = self.term.shares_ratio.then(|| pass.kept_log_ratios().sum::<f64>() / count);
+
         let (low, high) = self.term.clip_range();
-        let (mut sum, mut shared_slope) = (0.0, 0.0);
+        let mut sum = 0.0;
         let (mut clipped, mut below, mut above) = (0.0, 0.0, 0.0);
         let mut ratios = Summary::default();
-        for &at in &pass.tokens {
-            let log_ratio = shared.unwrap_or(pass.log_ratios[at]);
-            let advantage = pass.row.outcome.advantages.at(at).into();
-            let log_prob = pass.log_probs[at].into();
-            let term = self.term.at(Token { log_prob, log_ratio, advantage, score });
-            let weight = pass.correction.weights[at];
-            sum += weight * term.value;
-            match shared {
-                Some(_) => shared_slope += weight * term.slope / count,
-                None => pass.gradient[at] += scale * weight * term.slope,
+        let (mut rest, mut end) = (&pass.tokens[..], 0);
+        for length in self.term.shared_spans(&pass.row) {
+            end += length;
+            let span;
+            (span, rest) = rest.split_at(rest.partition_point(|&at| at < end));
+            let (count, mut shared_slope) = (span.len().max(1) as f64, 0.0);
+            let mean = || span.iter().map(|&at| pass.log_ratios[at]).sum::<f64>() / count;
+            let shared = self.term.shares_ratio.then(mean);
+            for &at in span {
+                let log_ratio = shared.unwrap_or(pass.log_ratios[at]);
+                let advantage = pass.row.outcome.advantages.at(at).into();
+                let log_prob = pass.log_probs[at].into();
+                let term = self.term.at(Token { log_prob, log_ratio, advantage, score });
+                let weight = pass.correction.weights[at];
+                sum += weight * term.value;
+                match shared {
+                    Some(_) => shared_slope += weight * term.slope / count,
+                    None => pass.gradient[at] += scale * weight * term.slope,
+                }
+                let ratio = capped_exp(log_ratio);
+                ratios.add(ratio);
+                clipped += indicator(term.clipped);
+                below += indicator(ratio < low);
+                above += indicator(ratio > high);
             }
-            let ratio = capped_exp(log_ratio);
-            ratios.add(ratio);
-            clipped += indicator(term.clipped);
-            below += indicator(ratio < low);
-            above += indicator(ratio > high);
+            span.iter().for_each(|&at| pass.gradient[at] += scale * shared_slope);
         }
-        pass.tokens.iter().for_each(|&at| pass.gradient[at] += scale * shared_slope);
 
         self.metrics.add("pg_loss", token_weight * sum);
         self.metrics.add("weighted_pg_loss", sample_weight * token_weight * sum);
@@ -290,9 +298,8 @@ fn zeroed_metrics(term: &PolicyTerm<'_>, rows: &[Row<'_>]) -> LossMetrics {
     metrics
 }
 
-/// A single-turn response is one segment.
 fn correct(config: &Config, row: &Row<'_>, old: &[f32]) -> Correction {
-    Correction::new(&config.train_infer_correction, old, row.sampler_log_probs, &[row.tokens()])
+    Correction::new(&config.train_infer_correction, old, row.sampler_log_probs, &row.turn_lengths())
 }
 
 fn kl_loss_coef(config: &Config) -> f64 {

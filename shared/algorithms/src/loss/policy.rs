@@ -1,14 +1,14 @@
 //! The policy term of one token, in each of its variants.
 
-use super::{LOG_RATIO_MAX, capped_exp};
-use reroll_config::{ActorWorker, Config, ImportanceSampling, PgVariant};
+use super::{LOG_RATIO_MAX, Row, capped_exp};
+use reroll_config::{ActorWorker, Config, ImportanceSampling, PgVariant, RatioType};
 use reroll_protocol::Failure;
 
 /// The policy term that a config selects.
 pub(super) struct PolicyTerm<'a> {
     config: &'a Config,
     pub variant: PgVariant,
-    /// Whether a row's tokens share one ratio, the geometric mean of their own.
+    /// Whether a span's tokens share one ratio, the geometric mean of their own.
     pub shares_ratio: bool,
 }
 
@@ -33,7 +33,8 @@ impl<'a> PolicyTerm<'a> {
     pub fn new(config: &'a Config) -> Result<Self, Failure> {
         let (variant, shares_ratio) = match config.actor_train.worker_cls {
             ActorWorker::Clipped => {
-                (PgVariant::Ppo, config.importance_sampling == ImportanceSampling::Seq)
+                let by_row = config.importance_sampling == ImportanceSampling::Seq;
+                (PgVariant::Ppo, by_row || config.ratio_type == RatioType::Segment)
             }
             ActorWorker::PolicyGradient => {
                 let unset = || Failure::invalid("ActorPGWorker needs actor_train.pg_variant");
@@ -41,6 +42,14 @@ impl<'a> PolicyTerm<'a> {
             }
         };
         Ok(Self { config, variant, shares_ratio })
+    }
+
+    /// The lengths of the spans whose tokens may share a ratio.
+    pub fn shared_spans(&self, row: &Row<'_>) -> Vec<usize> {
+        match self.config.ratio_type {
+            RatioType::Segment => row.turn_lengths(),
+            RatioType::Token => vec![row.tokens()],
+        }
     }
 
     /// The lowest and highest ratio that PPO leaves unclipped.

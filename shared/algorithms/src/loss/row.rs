@@ -18,6 +18,8 @@ pub struct Row<'a> {
     pub reference_log_probs: Option<&'a [f32]>,
     /// The row's weight relative to the others, before `length_loss_weight`.
     pub weight: f64,
+    /// The tokens of each turn. Empty means one turn.
+    pub segments: &'a [usize],
 }
 
 impl<'a> Row<'a> {
@@ -35,11 +37,16 @@ impl<'a> Row<'a> {
             old_log_probs: None,
             reference_log_probs: None,
             weight: difficulty_weight(config, prompt)?,
+            segments: &[],
         })
     }
 
     pub(crate) fn tokens(&self) -> usize {
         self.sampler_log_probs.len()
+    }
+
+    pub(crate) fn turn_lengths(&self) -> Vec<usize> {
+        if self.segments.is_empty() { vec![self.tokens()] } else { self.segments.to_vec() }
     }
 
     pub(crate) fn is_graded(&self) -> bool {

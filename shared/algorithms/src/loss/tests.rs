@@ -32,6 +32,7 @@ impl Sample {
 
     fn row(&self) -> Row<'_> {
         Row {
+            segments: &[],
             outcome: &self.outcome,
             sampler_log_probs: &self.sampler,
             old_log_probs: Some(&self.old),

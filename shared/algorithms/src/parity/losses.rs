@@ -18,12 +18,14 @@ pub(super) fn check_loss(case: &Case, mut config: Config, outcomes: &[BatchRow])
     fn at(lists: &Option<Vec<Vec<f32>>>, index: usize) -> Option<&[f32]> {
         lists.as_ref().map(|lists| lists[index].as_slice())
     }
+    let segments = mask.segments();
     let row = |index: usize| Row {
         outcome: &outcomes[index],
         sampler_log_probs: at(&sampler, index).or(at(&old, index)).unwrap_or(&log_probs[index]),
         old_log_probs: at(&old, index),
         reference_log_probs: at(&reference, index),
         weight: 1.0,
+        segments: &segments[index],
     };
     let mut rows: Vec<Row> = (0..outcomes.len()).map(row).collect();
     // ROLL normalised the weights within each micro-batch.
@@ -130,8 +132,7 @@ fn parity_train_infer() {
         let [old, sampler] =
             ["old_log_probs", "infer_log_probs"].map(|x| case.ragged(x, &mask).unwrap());
         let (mut weights, mut keep) = (Vec::new(), Vec::new());
-        for (index, bits) in mask.0.iter().enumerate() {
-            let segments: Vec<_> = bits.split(|bit| !bit).map(<[_]>::len).collect();
+        for (index, segments) in mask.segments().into_iter().enumerate() {
             let correction = Correction::new(&settings, &old[index], &sampler[index], &segments);
             weights.push(correction.weights.iter().map(|&weight| weight as f32).collect());
             keep.push(correction.keep.iter().map(|&keep| u8::from(keep).into()).collect());
@@ -183,7 +184,7 @@ fn parity_lr_schedule() {
                 &config,
                 Step(step as u64),
                 OptimizerStep((index - update) as u64),
-                update,
+                (update, per_step),
             )
         };
         case.expect("lr", (0..list(&case.want["lr"]).count()).map(rate).collect::<Value>());

@@ -1,6 +1,7 @@
 //! Comparisons with values that ROLL computed. Its arrays are padded, and ours are ragged.
 
 mod advantages;
+mod episodes;
 mod losses;
 
 use reroll_config::Config;
@@ -14,22 +15,38 @@ struct Case {
     inputs: Value,
     /// The result with ROLL's defect corrected, where there is one. Null where ROLL raised.
     want: Value,
+    /// Names a defect that `want` still has.
+    uncorrected: Option<String>,
 }
 
 /// Which columns of each row are response tokens.
 struct Mask(Vec<Vec<bool>>);
 
 fn cases(function: &str) -> Vec<Case> {
+    cases_in("algorithms", function)
+}
+
+fn cases_in(subject: &str, function: &str) -> Vec<Case> {
     let shipped = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../tests/reference");
     let folder = std::env::var_os("REROLL_REFERENCE").map_or_else(shipped, PathBuf::from);
-    let path = folder.join(format!("algorithms/{function}.json"));
+    let path = folder.join(format!("{subject}/{function}.json"));
     let text = std::fs::read_to_string(&path).unwrap_or_else(|e| panic!("{}: {e}", path.display()));
     let file: Value = serde_json::from_str(&text).unwrap();
     let case = |case: &Value| Case {
         name: format!("{function}: {}", case["name"].as_str().unwrap()),
         params: case["params"].clone(),
         inputs: case["inputs"].clone(),
-        want: case.get("corrected").unwrap_or(&case["outputs"]).clone(),
+        want: match (subject, &case["outputs"], case.get("corrected")) {
+            // These corrections hold only the outputs that change.
+            ("agentic", Value::Object(outputs), Some(Value::Object(corrected))) => {
+                outputs.clone().into_iter().chain(corrected.clone()).collect()
+            }
+            (_, outputs, corrected) => corrected.unwrap_or(outputs).clone(),
+        },
+        uncorrected: case["note"]
+            .as_str()
+            .filter(|_| case.get("corrected").is_none())
+            .map(String::from),
     };
     let cases: Vec<Case> = list(&file["cases"]).map(case).collect();
     assert!(!cases.is_empty(), "{} has no cases", path.display());
@@ -103,6 +120,13 @@ impl Mask {
 
     fn lengths(&self) -> Vec<usize> {
         self.0.iter().map(|row| row.iter().filter(|&&bit| bit).count()).collect()
+    }
+
+    /// The lengths of each row's unbroken runs.
+    fn segments(&self) -> Vec<Vec<usize>> {
+        let runs =
+            |bits: &Vec<bool>| bits.split(|bit| !bit).map(<[_]>::len).filter(|n| *n > 0).collect();
+        self.0.iter().map(runs).collect()
     }
 
     fn select(&self, padded: &Value) -> Vec<Vec<f32>> {

@@ -16,6 +16,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         loss(config),
         variants(config),
         tracking(config),
+        episodes(config),
     ]
     .concat();
     let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
@@ -23,6 +24,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
         .collect();
     keys.extend(super::rewards::idle_keys(config));
+    keys.extend(super::environments::idle_keys(config));
     if config.validation.data_args.file_name.is_empty() {
         let quotas = config.domain_quotas();
         let unused =
@@ -38,7 +40,11 @@ fn shadowed(config: &Config) -> Vec<Condition> {
     let megatron = actor.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
     let names_reference = config.reference.model_args.model_name_or_path.is_some();
     vec![
-        (&["exact"], config.exact == Some(false), "the built-in engine is no faster without it"),
+        (
+            &["exact"],
+            config.exact == Some(false) && !config.is_agentic(),
+            "the built-in engine is no faster without it",
+        ),
         (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
         (
             &["pretrain"],
@@ -87,9 +93,25 @@ fn shadowed(config: &Config) -> Vec<Condition> {
                 "val_prompt_length",
                 "val_sequence_length",
             ],
-            config.validation.data_args.file_name.is_empty(),
+            config.validation.data_args.file_name.is_empty() && !config.validates_episodes(),
             "there is no validation data",
         ),
+    ]
+}
+
+fn episodes(config: &Config) -> Vec<Condition> {
+    let is_gigpo = config.adv_estimator == AdvEstimator::Gigpo;
+    let has_length = config.sequence_length.is_some();
+    vec![
+        (
+            &["prompt_length"],
+            config.is_agentic() && has_length,
+            "`sequence_length` bounds episodes",
+        ),
+        (&["episode_reward_weight", "step_reward_weight"], !is_gigpo, "only gigpo reads it"),
+        (&["step_reward_gamma"], !config.trains_on_turns(), "a row is a whole episode"),
+        (&["per_turn_rewards"], config.trains_on_turns(), "a row is one turn"),
+        (&["val_env_manager"], !config.validates_episodes(), "there is no validation"),
     ]
 }
 
@@ -195,7 +217,11 @@ fn loss(config: &Config) -> Vec<Condition> {
             config.use_pg_clip_range && !config.dual_clip_loss,
             "`use_pg_clip_range` is on",
         ),
-        (&["importance_sampling"], by_variant, "ActorPGWorker takes a ratio per token"),
+        (
+            &["importance_sampling", "ratio_type"],
+            by_variant,
+            "ActorPGWorker takes a ratio per token",
+        ),
         (&["actor_train.pg_variant"], !by_variant, "`actor_train.worker_cls` is not ActorPGWorker"),
         (
             &[

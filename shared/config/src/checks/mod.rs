@@ -1,11 +1,14 @@
 //! What can be said about a config only by looking at several of its keys.
 
+mod agentic;
+mod environments;
 mod idle;
 mod judge;
 mod rewards;
 mod rules;
 mod unbuilt;
 
+pub(crate) use agentic::agentic_notices;
 pub(crate) use idle::idle_keys;
 pub(crate) use judge::{idle_judge_keys, stored_credentials};
 pub(crate) use rules::{broken_rules, rewards_without_grader};
@@ -19,7 +22,7 @@ impl Config {
     /// Checks every value's bounds, and the rules that tie keys together.
     pub fn validate(&self) -> Result<(), ConfigError> {
         let tree = Node::from_json(&self.to_json());
-        let reading = keys::read(&tree);
+        let reading = keys::read(&tree, self.pipeline);
         let mut problems = reading.problems;
         // JSON turns NaN and the infinities into null, which reads as the default.
         if problems.is_empty() && reading.config != *self {

@@ -14,7 +14,7 @@ const LENGTHS: [&str; 3] = ["prompt_length", "response_length", "sequence_length
 const TEMPLATES: [&str; 8] =
     ["native", "qwen2_5", "qwen3", "chatml", "empty", "longcot_V3", "base", "longCOT_qwen2.5"];
 /// Each domain has a queue, and an entry in several events of each step.
-const MAX_DOMAINS: usize = 64;
+pub(super) const MAX_DOMAINS: usize = 64;
 const MAX_DOMAIN_NAME_BYTES: usize = 64;
 /// The config is one event, and travels in messages.
 const MAX_CONFIG_BYTES: usize = 128 * 1024;
@@ -23,12 +23,19 @@ const MAX_CONFIG_BYTES: usize = 128 * 1024;
 /// skipped: it would complain about a default that the user never chose.
 pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> Vec<Problem> {
     let mut rules = Rules { config, tree, known, broken: Vec::new() };
-    rules.model_and_data();
+    rules.model_and_sampling();
     rules.templates();
-    rules.lengths();
+    if config.is_agentic() {
+        rules.episodes();
+        rules.environments();
+    } else {
+        rules.data();
+        rules.lengths();
+        rules.domains();
+        rules.quotas();
+    }
+    rules.token_budget();
     rules.batches();
-    rules.domains();
-    rules.quotas();
     rules.algorithm();
     rules.size();
     rules.broken.extend(super::judge::broken_judge_rules(config, tree, known));
@@ -37,7 +44,10 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
 }
 
 /// `worker_cls` has no sensible default, and its absence is how a misspelt domain shows.
-pub(crate) fn rewards_without_grader(tree: &Node) -> Vec<Problem> {
+pub(crate) fn rewards_without_grader(config: &Config, tree: &Node) -> Vec<Problem> {
+    if config.is_agentic() {
+        return Vec::new();
+    }
     let rewards = || tree.get("rewards").into_iter().flat_map(Node::entries);
     let graded = || rewards().filter(|(_, r)| r.get("worker_cls").is_some()).map(|(name, _)| name);
     rewards()
@@ -54,16 +64,16 @@ pub(crate) fn rewards_without_grader(tree: &Node) -> Vec<Problem> {
         .collect()
 }
 
-struct Rules<'a> {
-    config: &'a Config,
-    tree: &'a Node,
+pub(super) struct Rules<'a> {
+    pub config: &'a Config,
+    pub tree: &'a Node,
     known: &'a [Problem],
-    broken: Vec<Problem>,
+    pub broken: Vec<Problem>,
 }
 
 impl Rules<'_> {
     /// Blames `key`, for a rule that reads `others` too.
-    fn refuse(
+    pub fn refuse(
         &mut self,
         key: &str,
         others: &[&str],
@@ -102,9 +112,15 @@ impl Rules<'_> {
         }
     }
 
-    fn model_and_data(&mut self) {
+    fn data(&mut self) {
+        if self.config.actor_train.data_args.file_name.is_empty() {
+            self.refuse(&join(DATA, "file_name"), &[], "is required", "name the training data");
+        }
+        self.prompt_columns();
+    }
+
+    fn model_and_sampling(&mut self) {
         let config = self.config;
-        let data = &config.actor_train.data_args;
         if config.policy_model().is_empty() {
             let others = ["actor_train.model_args.model_name_or_path"];
             self.refuse(
@@ -114,10 +130,7 @@ impl Rules<'_> {
                 "name a folder or a Hugging Face model",
             );
         }
-        if data.file_name.is_empty() {
-            self.refuse(&join(DATA, "file_name"), &[], "is required", "name the training data");
-        }
-        self.prompt_columns();
+
         let samplers = [("actor_infer", config.sampling()), ("validation", config.val_sampling())];
         for (role, sampling) in samplers {
             if sampling.stop_strings.iter().any(String::is_empty) {
@@ -175,6 +188,10 @@ impl Rules<'_> {
             }
             _ => {}
         }
+    }
+
+    fn token_budget(&mut self) {
+        let config = self.config;
         let longest = config.sequence_length().max(config.val_sequence_length.unwrap_or(0));
         if config.rollout_token_budget < longest {
             let budget = config.rollout_token_budget;
@@ -220,7 +237,7 @@ impl Rules<'_> {
         }
 
         let (rows, per_update) = (config.rows_per_step(), role.rows_per_update());
-        if !rows.is_multiple_of(per_update) {
+        if !config.is_agentic() && !rows.is_multiple_of(per_update) {
             let ranks = role.ranks();
             let message = format!(
                 "a step's {rows} rows ({} prompts x {} responses) do not split into updates of \
@@ -292,7 +309,7 @@ impl Rules<'_> {
         let actor = &config.actor_train;
         let by_group = config.adv_estimator == AdvEstimator::Grpo
             || [config.norm_mean_type, config.norm_std_type].contains(&Some(NormType::Group));
-        if by_group && config.num_return_sequences_in_group < 2 {
+        if by_group && !config.is_agentic() && config.num_return_sequences_in_group < 2 {
             let message = "grpo and group normalisation compare the responses to one prompt";
             self.refuse(GROUP_SIZE, &[], message, "set it to 2 or more");
         }
@@ -348,7 +365,7 @@ pub(super) fn template_keys(config: &Config) -> impl Iterator<Item = (String, &s
 }
 
 /// A domain's name becomes part of a NATS subject.
-fn is_domain_name(name: &str) -> bool {
+pub(super) fn is_domain_name(name: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
     (1..=MAX_DOMAIN_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed)
 }

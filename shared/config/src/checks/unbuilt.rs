@@ -3,7 +3,6 @@
 use super::rules::template_keys;
 use crate::Config;
 use crate::error::{Place, Problem};
-use crate::types::Pipeline;
 
 /// Says that `key` needs `what`.
 pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
@@ -13,7 +12,7 @@ pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
 /// Each such key, with what it needs.
 pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
     let name = |key: &str| config.get(key).as_str().unwrap_or_default().to_owned();
-    if config.pipeline != Pipeline::Rlvr {
+    if !config.pipeline.is_built() {
         return vec![("pipeline".into(), format!("the {} pipeline", name("pipeline")))];
     }
     let mut unbuilt = Vec::new();

@@ -2,15 +2,15 @@
 
 use std::ops::Bound;
 
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::shape::{Key, Range, Record, Shape};
-use crate::Config;
 
-pub(super) fn keys() -> Record {
+pub(super) fn keys<T: JsonSchema>() -> Record {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    record(settings.into_generator().into_root_schema_for::<Config>().as_value())
+    record(settings.into_generator().into_root_schema_for::<T>().as_value())
 }
 
 fn record(schema: &Value) -> Record {
@@ -22,7 +22,8 @@ fn record(schema: &Value) -> Record {
 }
 
 fn key(schema: &Value) -> Key {
-    let nullable = types(schema).contains(&"null")
+    let nullable = *schema == true
+        || types(schema).contains(&"null")
         || list(&schema["anyOf"]).iter().any(|option| option["type"] == "null");
     Key { shape: shape(schema), nullable, description: description(schema), ..Key::default() }
 }

@@ -12,14 +12,14 @@ mod suggest;
 
 use std::sync::LazyLock;
 
-pub(crate) use read::{Reading, Use, read};
+pub(crate) use read::{Reading, Use, check_map, read};
 pub(crate) use shape::{Fate, Key, Record, Shape};
 pub(crate) use spelling::{RESPELT, hoist_megatron_training_args};
 pub(crate) use suggest::meant_key;
 
 /// The keys of the top level.
 pub(crate) static KEYS: LazyLock<Record> = LazyLock::new(|| {
-    let mut keys = honoured::keys();
+    let mut keys = honoured::keys::<crate::Config>();
     others::add_to(&mut keys);
     keys
 });

@@ -1,10 +1,11 @@
-# The keys that ROLL's RLVR pipeline knows and `Config` does not hold.
+# The keys that ROLL knows and `Config` does not hold, or holds only for some pipelines.
 #
 # A group gives one fate to its `keys`, which lie `under` each of some maps or at the top level:
 #   notice: why the key cannot change the result
 #   follows: the key that its value is always taken from
 #   unstored: the commands that honour it, without storing it in the run
 #   unbuilt: what it needs
+# With `outside`, the keys are honoured by those pipelines, and have the fate in the others.
 # A key set to its `neutral` value asks for what reroll does anyway, and escapes the fate.
 # A key keeps the first fate it is given, and an honoured key stays honoured. The fate of a map
 # covers all inside it.
@@ -24,7 +25,7 @@ groups:
       critic.model_args.model_type: [auto_sequence_classification, auto_token_classification, trl]
 
   - notice: a judge gives one greedy reply, so that its verdicts repeat
-    under: ["rewards.*", reward_model]
+    under: ["rewards.*", reward_model, reward]
     keys:
       generating_args.temperature: float
       generating_args.top_p: float
@@ -38,10 +39,94 @@ groups:
       generating_args.num_beams: 1
       generating_args.num_return_sequences: 1
 
+  - notice: only the agentic pipeline reads them
+    outside: [agentic]
+    keys:
+      custom_envs: record
+      train_env_manager: record
+      val_env_manager: record
+      val_batch_size: int
+      reward: record
+      reward_normalization: record
+      batch_adjust_mode: text
+      ratio_type: text
+      episode_reward_weight: float
+      step_reward_weight: float
+      step_reward_gamma: float
+      per_turn_rewards: bool
+      keep_episode_cache: bool
+      concurrent_cohorts: int
+  - notice: only RLVR reads them
+    outside: [rlvr]
+    keys:
+      rewards: record
+      reward_model: record
+      validation: record
+      num_return_sequences_in_group: int
+      val_prompt_length: int
+      val_sequence_length: int
+      exclude_rows: list
+      max_query_draws: int
+      norm_mean_type: text
+      norm_std_type: text
+      max_len_mask: bool
+      difficulty_mask: bool
+      difficulty_low_threshold: float
+      difficulty_high_threshold: float
+      error_max_len_clip: bool
+      error_max_len_threshold: int
+      difficulty_loss_weight: bool
+      length_loss_weight: bool
+      importance_sampling: text
+  - notice: only RLVR reads them
+    outside: [rlvr]
+    under: [actor_train.data_args]
+    keys:
+      file_name: list
+      messages: text
+      question: text
+      prompt: text
+      ground_truth: text
+      ground_truth_after: text
+      tag: text
+      id: text
+      domain_interleave_probs: map
+
+  - notice: every call to an environment has the deadline `call_timeout`
+    keys: {env_monitor.enable: bool, env_monitor.monitor_interval: float, env_monitor.hung_timeout: float}
+  - notice: turns are joined as the chat template joins them
+    keys: {skip_mock_system_prompt: bool}
+  - notice: only environments and managers that are not built read them
+    keys:
+      render_save_dir: text
+      dirty_data_mask: bool
+      open_feedback_turn: bool
+      use_token_reward: bool
+      exp_mode: text
+      partial_gpu_mode: bool
+      parse_tool_call_parameter_to_dict: bool
+  - notice: only `env_config` has a format penalty
+    under: &managers [train_env_manager, val_env_manager]
+    keys: {format_penalty: float}
+    neutral: {format_penalty: 0}
+  - notice: a turn has one response, and sampling is greedy only when `temperature` is 0
+    under: *managers
+    keys: {generating_args.num_return_sequences: int, generating_args.do_sample: bool}
+    neutral: {generating_args.num_return_sequences: 1, generating_args.do_sample: true}
+  - notice: "`concurrent_cohorts` sets the number of environment workers"
+    under: *managers
+    keys: {name: text, world_size: int, device_mapping: list, worker_cls: text}
+  - unbuilt: playing with anything but the policy
+    under: *managers
+    keys: {llm_proxy.proxy_type: [policy, openai, random], llm_proxy.proxy_config: map}
+    neutral: {llm_proxy.proxy_type: policy}
+  - unbuilt: a custom filter of groups
+    under: *managers
+    keys: {group_filter_cls: text}
+    neutral: {group_filter_cls: roll.pipeline.agentic.agentic_pipeline.GroupFilter}
+
   - notice: only other pipelines read them
     keys:
-      reward: record
-      val_batch_size: int
       is_offload_states: bool
       is_offload_optimizer_states_in_train_step: bool
       pure_opd_pipeline_type: [rlvr, agentic]
@@ -62,12 +147,14 @@ groups:
       reward.worker_cls: text
       reward_model.worker_cls: text
   - notice: *unread
-    under: [actor_infer, reference, validation, "rewards.*", reward_model]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward]
     keys: {training_args: record}
 
   - follows: response_length
-    under: [actor_infer, validation]
-    keys: {generating_args.max_new_tokens: int}
+    outside: [agentic]
+    keys: {actor_infer.generating_args.max_new_tokens: int}
+  - follows: response_length
+    keys: {validation.generating_args.max_new_tokens: int}
   - follows: num_return_sequences_in_group
     keys: {actor_infer.generating_args.num_return_sequences: int}
   - follows: eval_steps
@@ -107,11 +194,11 @@ groups:
     keys: {actor_train.model_update_frequency: int}
     neutral: {actor_train.model_update_frequency: 1}
   - unbuilt: beam search
-    under: [actor_infer, validation]
+    under: [actor_infer, validation, train_env_manager, val_env_manager]
     keys: {generating_args.num_beams: int}
     neutral: {generating_args.num_beams: 1}
   - unbuilt: cutting stop strings off responses
-    under: [actor_infer, validation]
+    under: [actor_infer, validation, train_env_manager, val_env_manager]
     keys: {generating_args.include_stop_str_in_output: bool}
     neutral: {generating_args.include_stop_str_in_output: true}
   - unbuilt: LoRA
@@ -163,7 +250,8 @@ groups:
   - unstored: &launchers "`run FILE`, `eval FILE` and `serve --config FILE`"
     keys: {system_envs: texts}
   - unstored: *launchers
-    under: [actor_train, actor_infer, reference, critic, "rewards.*"]
+    under:
+      [actor_train, actor_infer, reference, critic, "rewards.*", train_env_manager, val_env_manager]
     keys: {system_envs: texts}
 
   - notice: models come from Hugging Face, or from `HF_ENDPOINT`
@@ -180,7 +268,7 @@ groups:
   - notice: &stand_in the built-in engine stands in for ROLL's engines and GPUs
     keys: {num_nodes: int, num_gpus_per_node: int}
   - notice: *stand_in
-    under: [actor_infer, reference, validation, "rewards.*", reward_model]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward]
     keys: {strategy_args: record}
   - notice: *stand_in
     under: *roles
@@ -215,6 +303,10 @@ groups:
       validation.data_args.preprocessing_num_workers: int
       actor_infer.generating_args.logprobs: int
   - notice: *tuning
+    outside: [agentic]
+    under: [actor_train, reference, critic]
+    keys: {infer_batch_size: int}
+  - notice: *tuning
     under: *roles
     keys:
       name: text
@@ -243,6 +335,8 @@ groups:
 
   - notice: &dead ROLL does not read them either
     keys:
+      reward_normalization.global_scale_factor: float
+      reward_normalization.global_shift_value: float
       reward_norm: any
       reward_shift: any
       reward_scale: any

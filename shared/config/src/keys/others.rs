@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::shape::{Fate, Key, Range, Record, Shape};
+use crate::Pipeline;
 use crate::compose::parse_yaml;
 
 #[derive(Deserialize)]
@@ -19,6 +20,7 @@ struct Table {
 #[derive(Deserialize)]
 struct Group {
     under: Option<Vec<String>>,
+    outside: Option<Vec<Pipeline>>,
     #[serde(flatten)]
     fate: Fate,
     keys: IndexMap<String, Value>,
@@ -38,7 +40,10 @@ pub(super) fn add_to(top: &mut Record) {
                 let key = Key { shape: shape(kind), fate, neutral, ..Key::default() };
                 let (parents, name) = name.rsplit_once('.').unwrap_or(("", name));
                 let record = descend(descend(top, parent), parents);
-                slot(record, name, key);
+                let key = slot(record, name, key);
+                if let Some(pipelines) = &group.outside {
+                    key.only_in = Some((pipelines.clone(), group.fate.clone()));
+                }
             }
         }
     }

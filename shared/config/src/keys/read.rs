@@ -1,12 +1,13 @@
 //! Reads a composed tree against the known keys: checks each value and sorts it by its fate.
 
+use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
 use super::shape::{Fate, Key, Record, Shape};
-use super::{KEYS, spelling, suggest};
-use crate::Config;
+use super::{KEYS, honoured, spelling, suggest};
 use crate::error::{Place, Problem};
 use crate::node::{Data, Node, join};
+use crate::{Config, Pipeline};
 
 /// Finding a suggestion is slow enough to matter in a large file that is not a config at all.
 const MAX_PROBLEMS: usize = 200;
@@ -25,19 +26,28 @@ pub(crate) struct Reading {
     pub problems: Vec<Problem>,
 }
 
-pub(crate) fn read(root: &Node) -> Reading {
-    let mut reader = Reader::default();
+pub(crate) fn read(root: &Node, pipeline: Pipeline) -> Reading {
+    let mut reader = Reader { pipeline, ..Reader::default() };
     let honoured = reader.record(&KEYS, root, "");
     let config = serde_path_to_error::deserialize(honoured).unwrap_or_else(|error| {
         let key = error.path().to_string().replace('[', ".").replace(']', "");
         reader.problems.push(Problem::new(root.place_of(&key), &key, error.inner().to_string()));
         Config::default()
     });
+
     Reading { config, not_honoured: reader.not_honoured, problems: reader.problems }
+}
+
+/// What keeps the map at `path`, whose type depends on other keys, from being a `T`.
+pub(crate) fn check_map<T: JsonSchema>(root: &Node, path: &str) -> Vec<Problem> {
+    let mut reader = Reader::default();
+    root.get(path).map(|node| reader.record(&honoured::keys::<T>(), node, path));
+    reader.problems
 }
 
 #[derive(Default)]
 struct Reader {
+    pipeline: Pipeline,
     not_honoured: Vec<Use>,
     problems: Vec<Problem>,
 }
@@ -65,11 +75,12 @@ impl Reader {
         let respelt = spelling::respell(path, node).map_err(|p| self.problems.push(p)).ok()?;
         let respelt = respelt.map(|data| Node::new(data, &node.place));
         let node = respelt.as_ref().unwrap_or(node);
+        let fate = key.fate_in(self.pipeline);
         if node.data == Data::Null {
             return key.nullable.then_some(Value::Null);
         }
         let note = |fate| Use { key: path.into(), place: node.place.clone(), fate };
-        if key.fate == Fate::Honoured {
+        if *fate == Fate::Honoured {
             if path.ends_with(".model_args.dtype") && node.text() == Some("fp16") {
                 self.not_honoured.push(note(if path.starts_with("reward") {
                     Fate::Notice("a judge computes in bf16 in place of fp16".into())
@@ -84,7 +95,7 @@ impl Reader {
         let valid = self.value(&key.shape, node, path).is_some();
         self.not_honoured.truncate(noted_before);
         if valid && !asks_for_nothing(key, node) {
-            self.not_honoured.push(note(key.fate.clone()));
+            self.not_honoured.push(note(fate.clone()));
         }
         None
     }

@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::Pipeline;
+
 /// What becomes of a key that is valid.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,11 +29,22 @@ pub(crate) struct Key {
     pub shape: Shape,
     /// It covers everything inside the key too, unless it is `Honoured`.
     pub fate: Fate,
+    /// If there are any, only these pipelines honour the key, and in others it has that fate.
+    pub only_in: Option<(Vec<Pipeline>, Fate)>,
     /// The value that asks for what reroll does anyway, and so escapes the fate.
     pub neutral: Option<Value>,
     /// Whether null is a value of its own. Elsewhere it means the default.
     pub nullable: bool,
     pub description: String,
+}
+
+impl Key {
+    pub fn fate_in(&self, pipeline: Pipeline) -> &Fate {
+        match &self.only_in {
+            Some((pipelines, elsewhere)) if !pipelines.contains(&pipeline) => elsewhere,
+            _ => &self.fate,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

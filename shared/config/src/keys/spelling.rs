@@ -39,7 +39,9 @@ pub(super) fn respell(key: &str, node: &Node) -> Result<Option<Data>, Problem> {
         }
         ("threshold_up", Data::Float(f64::INFINITY)) => Some(Data::Null),
         ("worker_cls", Data::Text(path)) => {
-            let class = path.rsplit('.').next().unwrap_or(path);
+            // The agentic pipeline's two classes differ only in their modules.
+            let path = path.replace("pg_worker.ActorWorker", "pg_worker.ActorPGWorker");
+            let class = path.rsplit('.').next().unwrap_or(&path);
             let known = WORKER_CLASSES.iter().find(|&&(known, _)| known == class);
             known.map(|&(_, short)| Data::Text(short.into()))
         }

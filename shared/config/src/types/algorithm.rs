@@ -13,10 +13,14 @@ choice! {
         Reinforce,
         /// Discounted returns of rewards that are standardised within their group.
         Grpo,
-        /// With single-turn responses, the same as `reinforce`.
+        /// For a step manager's rows: the episode's reward, plus the turn's return against others
+        /// from the same state. In RLVR, the same as `reinforce`.
         Gigpo,
-        /// With single-turn responses, the same as `reinforce`.
+        /// For a step manager's rows: the turn's discounted return. In RLVR, the same as
+        /// `reinforce`.
         StepReinforce,
+        /// Returns that are discounted by the turn, and equal within one.
+        AgenticReinforce,
     }
 }
 

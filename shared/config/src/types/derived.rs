@@ -81,6 +81,9 @@ impl Config {
 
     /// The longest training response, in tokens.
     pub fn max_new_tokens(&self) -> usize {
+        if self.is_agentic() {
+            return self.turn_generating_args(false).1;
+        }
         self.sequence_length().saturating_sub(self.prompt_length)
     }
 
@@ -127,7 +130,7 @@ impl Config {
         kinds.any(|kind| kind != super::QueryFilterKind::NoFilter)
     }
 
-    /// Responses per step.
+    /// Responses per step. An episode counts as one.
     pub fn rows_per_step(&self) -> usize {
         self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)
     }
@@ -222,19 +225,28 @@ impl Config {
 
     /// How training responses are sampled.
     pub fn sampling(&self) -> Sampling {
-        let args = &self.actor_infer.generating_args;
+        if self.is_agentic() {
+            let (args, longest) = self.turn_generating_args(false);
+            return Sampling::new(&args, longest, self.train_env_manager.group_size);
+        }
+        let args = &self.actor_infer.generating_args.sampling;
         Sampling::new(args, self.max_new_tokens(), self.num_return_sequences_in_group)
     }
 
     /// How validation responses are sampled.
     pub fn val_sampling(&self) -> Sampling {
+        if self.is_agentic() {
+            let (args, longest) = self.turn_generating_args(true);
+            return Sampling::new(&args, longest, self.val_env_manager.group_size);
+        }
         let args = &self.validation.generating_args;
         Sampling::new(&args.sampling, self.val_max_new_tokens(), args.num_return_sequences)
     }
 
     /// What sampler, trainer and reference divide logits by before they take log-probs.
     pub fn log_prob_temperature(&self) -> f64 {
-        let temperature = self.actor_infer.generating_args.temperature;
+        let of_turns = self.train_env_manager.generating_args.temperature;
+        let temperature = of_turns.unwrap_or(self.actor_infer.generating_args.sampling.temperature);
         if self.temperature_scaled_log_probs && temperature > 0.0 { temperature } else { 1.0 }
     }
 }

@@ -3,6 +3,9 @@
 use super::root::MAX_TOKENS;
 use super::{Config, Dtype, Reward, RewardWorker, choice, settings};
 
+/// Stands for a domain where the judge is the one that environments ask. It is also its key.
+pub const ENVIRONMENTS_JUDGE: &str = "reward";
+
 choice! {
     /// Where a judge's model runs.
     pub enum JudgeKind {
@@ -120,6 +123,9 @@ impl Reward {
 impl Config {
     /// The settings of the domain's local judge, after the dotted key of the map that holds them.
     pub fn local_judge(&self, domain: &str) -> Option<(String, &JudgeModel)> {
+        if domain == ENVIRONMENTS_JUDGE && self.is_agentic() {
+            return (!self.reward.name().is_empty()).then(|| (domain.to_owned(), &self.reward));
+        }
         let reward = self.rewards.get(domain)?;
         match reward.judge_kind()? {
             JudgeKind::Api => None,

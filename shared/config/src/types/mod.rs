@@ -1,7 +1,10 @@
 //! The typed settings. A field's comment and bounds are also its entry in the key reference.
 
+mod agentic;
 mod algorithm;
 mod derived;
+mod environments;
+mod episodes;
 mod judge;
 mod placement;
 mod rewards;
@@ -9,9 +12,12 @@ mod roles;
 mod root;
 mod tracking;
 
+pub use agentic::*;
 pub use algorithm::*;
 pub use derived::Sampling;
 pub(crate) use derived::TrainedRole;
+pub use environments::*;
+pub use episodes::{Normalization, Playbill};
 pub use judge::*;
 pub use placement::{ModelRole, Placement};
 pub use rewards::*;

@@ -56,6 +56,9 @@ settings! {
         pub device_mapping: Vec<u32>,
         /// How the file splits the model over those GPUs.
         pub strategy_args: StrategyArgs,
+        /// Agentic: `batch_adjust_mode` makes the rows a multiple of this x data-parallel ranks.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub infer_batch_size: usize = 16,
     }
 }
 
@@ -65,7 +68,7 @@ settings! {
         /// The model.
         pub model_args: InferModelArgs,
         /// Sampling for training.
-        pub generating_args: GeneratingArgs,
+        pub generating_args: InferGeneratingArgs,
         /// The built-in engine generates on the first of these GPUs. Unset: `actor_train`'s.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
@@ -80,6 +83,9 @@ settings! {
         /// The built-in engine runs the reference on the first of these GPUs. Unset: `actor_train`'s.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
+        /// Agentic: as `actor_train`'s.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub infer_batch_size: usize = 16,
     }
 }
 
@@ -96,6 +102,9 @@ settings! {
         pub device_mapping: Vec<u32>,
         /// How the file splits the model over those GPUs.
         pub strategy_args: StrategyArgs,
+        /// Agentic: as `actor_train`'s.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub infer_batch_size: usize = 16,
     }
 }
 
@@ -268,7 +277,7 @@ settings! {
 }
 
 settings! {
-    /// Sampling for training.
+    /// How tokens are drawn.
     pub struct GeneratingArgs {
         /// Divides the logits. 0 is greedy.
         #[schemars(range(min = 0))]
@@ -284,6 +293,18 @@ settings! {
         pub repetition_penalty: f64 = 1.0,
         /// Texts that end a response. They stay part of it.
         pub stop_strings: Vec<String>,
+    }
+}
+
+settings! {
+    /// Sampling for training.
+    pub struct InferGeneratingArgs {
+        /// The keys that validation has too.
+        #[serde(flatten)]
+        pub sampling: GeneratingArgs,
+        /// Agentic: the longest turn, in tokens, unless a manager has its own.
+        #[schemars(range(min = 1, max = MAX_TOKENS))]
+        pub max_new_tokens: Option<usize>,
     }
 }
 

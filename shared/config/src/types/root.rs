@@ -63,7 +63,7 @@ settings! {
         pub pretrain: String,
         /// The model that the critic starts from, unless `critic` names one.
         pub reward_pretrain: Option<String>,
-        /// Prompts per step.
+        /// Prompts per step; in an agentic run, episodes.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub rollout_batch_size: usize = 128,
         /// Responses per prompt: the size of a group.
@@ -112,6 +112,39 @@ settings! {
         pub rewards: IndexMap<String, Reward>,
         /// The model that all judges of the type `cluster` share.
         pub reward_model: JudgeModel,
+
+        /// Agentic: the environments, by their tags.
+        pub custom_envs: IndexMap<String, CustomEnv>,
+        /// Agentic: the episodes of training.
+        pub train_env_manager: EnvManager,
+        /// Agentic: the episodes of validation.
+        pub val_env_manager: EnvManager,
+        /// Agentic: episodes per validation. Negative: each row of `roll_math`'s data once.
+        #[schemars(range(max = MAX_ROWS))]
+        pub val_batch_size: i64 = 128,
+        /// Agentic: a judge that environments may ask.
+        pub reward: JudgeModel,
+        /// Agentic: how episodes' rewards are centred and scaled.
+        pub reward_normalization: RewardNormalization,
+        /// Agentic: what is done when a step's rows do not fill whole updates.
+        pub batch_adjust_mode: BatchAdjustMode,
+        /// Agentic: what one probability ratio covers.
+        pub ratio_type: RatioType,
+        /// For `gigpo`: the weight of the episode's reward.
+        pub episode_reward_weight: f64 = 1.0,
+        /// For `gigpo`: the weight of the turn's return.
+        pub step_reward_weight: f64 = 1.0,
+        /// For `gigpo` and `step_reinforce`: the discount per turn.
+        #[schemars(range(min = 0, max = 1))]
+        pub step_reward_gamma: f64 = 0.95,
+        /// For a trajectory's row: each turn's reward lies on that turn, and not on the last.
+        pub per_turn_rewards: bool,
+        /// Agentic: a turn reuses the keys and values of the turns before it.
+        pub keep_episode_cache: bool = true,
+        /// Agentic: the tasks of episodes that one rollout worker serves at a time, each with a
+        /// cache of its own. `run` starts as many environment workers.
+        #[schemars(range(min = 1, max = 256))]
+        pub concurrent_cohorts: usize = 2,
 
         /// How rewards become advantages.
         pub adv_estimator: AdvEstimator,
@@ -218,7 +251,7 @@ settings! {
         /// Compute threads per model. Unset: the machine's cores at the first launch.
         #[schemars(range(min = 1, max = 1024))]
         pub threads: Option<usize>,
-        /// Responses per rollout task.
+        /// Responses, or episodes, per rollout task.
         #[schemars(range(min = 1, max = 4096))]
         pub rollout_task_size: usize = 64,
         /// Leaves a group out of the trainer's passes when its gradient is provably zero, as when
@@ -258,6 +291,13 @@ choice! {
         Distill,
         /// Supervised fine-tuning.
         Sft,
+    }
+}
+
+impl Pipeline {
+    /// Whether reroll can run it.
+    pub fn is_built(self) -> bool {
+        matches!(self, Self::Rlvr | Self::Agentic)
     }
 }
 

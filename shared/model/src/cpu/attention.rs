@@ -55,6 +55,18 @@ pub(crate) fn remember(
     store(storage, index, &fused[key..][..heads.size], &fused[value..][..heads.size]);
 }
 
+/// The inverse of [`remember`].
+#[inline(always)]
+pub(crate) fn recall(storage: &[f32], index: usize, heads: Heads, head: usize, fused: &mut [f32]) {
+    let ((key, value), width) = (key_value_columns(heads, head), padded(heads.size));
+    let (blocks, rows) = storage.split_at(storage.len() / 2);
+    let block = blocks[index / LANES * LANES * width..].as_chunks::<LANES>().0;
+    for (to, lanes) in fused[key..][..heads.size].iter_mut().zip(block) {
+        *to = lanes[index % LANES];
+    }
+    fused[value..][..heads.size].copy_from_slice(&rows[index * width..][..heads.size]);
+}
+
 #[inline(always)]
 fn store(storage: &mut [f32], index: usize, transposed: &[f32], plain: &[f32]) {
     let width = padded(plain.len());
@@ -201,13 +213,14 @@ fn split<'a, E>(
     })
 }
 
+/// The output has the rows of `segments`, which may be only the later ones of `fused`.
 pub(crate) fn forward<E: Element>(
     fused: &Matrix<f32>,
     segments: &[Segment],
     heads: Heads,
 ) -> Result<Matrix<E>> {
     let width = heads.query_width();
-    let mut output = Matrix::new(fused.rows, width)?;
+    let mut output = Matrix::new(segments.iter().map(|segment| segment.rows.len()).sum(), width)?;
     parallel::for_each(
         split(segments, &mut output, width),
         #[inline(always)]

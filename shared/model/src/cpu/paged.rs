@@ -1,6 +1,7 @@
 //! Attention in decoding: one new token of each sequence, over pages of keys and values.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::attention::{self, Memory, add_mixtures, padded};
 use super::buffer::{Buffer, Element};
@@ -15,7 +16,8 @@ pub(crate) const PAGE_TOKENS: usize = simd::LANES;
 
 /// The keys and values of a run of tokens. A page holds [`PAGE_TOKENS`] of them for every layer.
 pub(crate) struct Pages {
-    pages: Vec<Buffer<f32>>,
+    /// Only full ones are shared, so no shared page is ever written.
+    pages: Vec<Arc<Buffer<f32>>>,
     heads: Heads,
     layers: usize,
 }
@@ -28,7 +30,7 @@ impl Pages {
     /// Takes pages until there is room for `tokens` in all.
     pub fn grow(&mut self, tokens: usize) -> Result<()> {
         while self.pages.len() * PAGE_TOKENS < tokens {
-            self.pages.push(Buffer::zeros(self.range(self.layers, 0).start)?);
+            self.pages.push(Arc::new(Buffer::zeros(self.range(self.layers, 0).start)?));
         }
         Ok(())
     }
@@ -45,8 +47,34 @@ impl Pages {
     pub fn remember(&mut self, layer: usize, index: usize, fused: &[f32]) {
         for head in 0..self.heads.key_value {
             let range = self.range(layer, head);
-            let storage = &mut self.pages[index / PAGE_TOKENS][range];
-            attention::remember(storage, index % PAGE_TOKENS, self.heads, head, fused);
+            let page = Arc::get_mut(&mut self.pages[index / PAGE_TOKENS]).expect("it is not full");
+            attention::remember(&mut page[range], index % PAGE_TOKENS, self.heads, head, fused);
+        }
+    }
+
+    /// Writes the keys and values of token `index` into a row of the fused projection.
+    #[inline(always)]
+    pub fn recall(&self, layer: usize, index: usize, fused: &mut [f32]) {
+        for head in 0..self.heads.key_value {
+            let storage = &self.pages[index / PAGE_TOKENS][self.range(layer, head)];
+            attention::recall(storage, index % PAGE_TOKENS, self.heads, head, fused);
+        }
+    }
+
+    /// The pages that lie wholly within the first `tokens`, without a copy, and the tokens in them.
+    pub fn share(&self, tokens: usize) -> (Self, usize) {
+        let full = tokens / PAGE_TOKENS;
+        (Self { pages: self.pages[..full].to_vec(), ..*self }, full * PAGE_TOKENS)
+    }
+
+    /// Copies some tokens of `source` to the places from `first` on.
+    pub fn copy(&mut self, first: usize, source: &Self, tokens: Range<usize>) {
+        let mut fused = vec![0.0; self.heads.query_width() + 2 * self.heads.key_width()];
+        for layer in 0..self.layers {
+            for (place, index) in (first..).zip(tokens.clone()) {
+                source.recall(layer, index, &mut fused);
+                self.remember(layer, place, &fused);
+            }
         }
     }
 }

@@ -56,6 +56,10 @@ impl<'a> Pass<'a> {
             let path = pack.insert(row.prompt.iter().chain(inputs).copied());
             sites.extend_from_slice(&path[row.prompt.len() - 1..]);
             targets.extend_from_slice(row.response);
+            // A trajectory comes as a row for each turn, each of which holds those before it.
+            paths.pop_if(|earlier: &mut Vec<usize>| {
+                path.len() > earlier.len() && path.starts_with(earlier)
+            });
             paths.push(path);
         }
         if paths.is_empty() {

@@ -2,7 +2,7 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use reroll_model::{AdamW, AdamWSettings, Durability};
+use reroll_model::{AdamW, AdamWSettings, Durability, Logits};
 
 use super::*;
 
@@ -252,4 +252,44 @@ fn tokens_that_cannot_be_run_are_errors() {
     assert!(error(&[1], &[300]).contains("token id 300"));
     assert!(error(&[], &[1]).contains("no tokens"));
     assert_eq!(model.score(&[], 1.0).unwrap(), []);
+}
+
+#[test]
+fn a_prefill_that_reuses_caches_gives_the_logits_of_a_whole_one() {
+    let model = tiny("qwen3");
+    for seed in 0..4 {
+        let sequences = sequences(seed);
+        let earlier = Vec::from_iter(sequences.iter().step_by(2).map(|(prompt, _)| &prompt[..]));
+        let mut known = Vec::new();
+        for (prompt, (_, response)) in
+            model.prefill(&earlier).unwrap().0.iter().zip(sequences.iter().step_by(2))
+        {
+            let mut cache = KvCache::new(model.weights.architecture(), 0).unwrap();
+            for &token in response.iter().take(20) {
+                model.decode(&mut [Continuation { prompt, response: &mut cache, token }]).unwrap();
+            }
+            known.push(prompt.followed_by(&cache).unwrap());
+        }
+        // Some go on from a cache, some part from it, and some lie wholly within one.
+        let texts = Vec::from_iter(
+            sequences.iter().map(|(prompt, response)| [&prompt[..], response].concat()),
+        );
+        let texts = Vec::from_iter(texts.iter().map(Vec::as_slice).chain(earlier));
+        let next = |(caches, logits): (Vec<KvCache>, Logits)| {
+            let mut empty = Vec::from_iter(
+                caches.iter().map(|_| KvCache::new(model.weights.architecture(), 0).unwrap()),
+            );
+            let batch = caches.iter().zip(&mut empty).map(|(prompt, response)| Continuation {
+                prompt,
+                response,
+                token: 1,
+            });
+            let after = model.decode(&mut Vec::from_iter(batch)).unwrap();
+            Vec::from_iter(
+                (0..texts.len()).flat_map(|row| [logits.row(row), after.row(row)].concat()),
+            )
+        };
+        let reused = next(model.prefill_after(&texts, &Vec::from_iter(&known)).unwrap());
+        assert_close(&reused, &next(model.prefill(&texts).unwrap()), 1e-4, "logits");
+    }
 }

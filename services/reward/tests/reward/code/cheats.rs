@@ -127,7 +127,12 @@ fn a_cancelled_task_ends_without_a_verdict() {
     let cancelled = AtomicBool::new(false);
     let job = Job { assignment: &assignment, blobs: &blobs, cancelled: &cancelled };
     let responses = vec![response("import time; time.sleep(60)")];
-    let group = Group { prompt: script("inc()"), policy: PolicyVersion(0), responses };
+    let group = Group {
+        episodes: Vec::new(),
+        prompt: script("inc()"),
+        policy: PolicyVersion(0),
+        responses,
+    };
     let start = Instant::now();
     std::thread::scope(|scope| {
         scope.spawn(|| {

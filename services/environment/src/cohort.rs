@@ -1,0 +1,237 @@
+//! Plays a cohort: each episode on a thread of its own, and their turns gathered into requests.
+
+use crate::arena::Arena;
+use crate::environment::{Call, Fault};
+use crate::episode::{Finished, Player};
+use reroll_config::{ENVIRONMENTS_JUDGE, Playbill};
+use reroll_protocol::{Conversation, Cue, EpisodeEnd, EpisodeId, Failure, Job, Move};
+use reroll_protocol::{PolicyReply, PolicyRequest, Prompt, Step};
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// Outside lockstep, ready episodes wait this share of the last turn's time for the others, since a
+/// batch of one takes nearly as long as a full one.
+const GATHERING_SHARE: u32 = 4;
+
+enum Message {
+    Cue(Cue, Sender<Option<Move>>),
+    Judge(String, Sender<Result<String, String>>),
+    /// From the group at this position.
+    Ended(usize, EpisodeId, Option<Box<Finished>>),
+    Panicked,
+}
+
+struct Cohort<'a> {
+    job: &'a Job<'a>,
+    conversation: &'a mut dyn Conversation,
+    group_size: usize,
+    is_in_lockstep: bool,
+    /// For each group: set once its members need not go on.
+    dismissed: &'a [AtomicBool],
+    playing: usize,
+    cues: BTreeMap<EpisodeId, (Cue, Sender<Option<Move>>)>,
+    ended: Vec<EpisodeId>,
+    finished: Vec<Vec<Finished>>,
+}
+
+/// The episodes that are kept of each entrant's group, by their numbers.
+pub fn play(
+    job: &Job<'_>,
+    conversation: &mut dyn Conversation,
+    bill: Playbill<'_>,
+    entrants: &[(&Prompt, &dyn Arena)],
+) -> Result<Vec<Vec<Finished>>, Failure> {
+    let PolicyReply::Begun { is_exact } = conversation.ask(job, PolicyRequest::Begin)? else {
+        return Err(off_topic());
+    };
+    let dismissed = Vec::from_iter(entrants.iter().map(|_| AtomicBool::new(false)));
+    let (run, round) = (&job.assignment.run, job.assignment.task.round());
+    let (outbox, inbox) = mpsc::channel();
+    let groups = thread::scope(|scope| {
+        let start = |position: usize, member: usize| {
+            let ((prompt, arena), outbox) = (entrants[position], outbox.clone());
+            let id = EpisodeId { group: prompt.index, member: member as u32 };
+            let name = format!("{run}-{}-{:?}-{}-{member}", round.step, round.split, id.group);
+            let seat = Seat { position, id, name, outbox, dismissed: &dismissed[position] };
+            thread::Builder::new().spawn_scoped(scope, move || seat.play(prompt, arena)).map(drop)
+        };
+        let members = |position| (0..bill.members()).try_for_each(|member| start(position, member));
+        let cohort = Cohort {
+            job,
+            conversation,
+            group_size: bill.manager.group_size,
+            is_in_lockstep: is_exact,
+            dismissed: &dismissed,
+            playing: entrants.len() * bill.members(),
+            cues: BTreeMap::new(),
+            ended: Vec::new(),
+            finished: entrants.iter().map(|_| Vec::new()).collect(),
+        };
+        let no_thread = |error| Failure::transient(format!("cannot start an episode: {error}"));
+        let started = (0..entrants.len()).try_for_each(members).map_err(no_thread);
+        // This drops every channel, which frees the threads that wait on one.
+        let groups = started.and_then(move |()| cohort.run(inbox));
+        dismissed.iter().for_each(|group| group.store(true, Ordering::Relaxed));
+        groups
+    })?;
+    groups.into_iter().zip(entrants).map(|(group, it)| with_room(job, it.0, group)).collect()
+}
+
+/// At the first step, a prompt that leaves no room is the config's fault. Later it is one seed's.
+fn with_room(
+    job: &Job<'_>,
+    prompt: &Prompt,
+    mut group: Vec<Finished>,
+) -> Result<Vec<Finished>, Failure> {
+    for Finished { episode, .. } in &mut group {
+        if episode.end == EpisodeEnd::ContextFull && episode.turns.is_empty() {
+            let limit = job.assignment.config().sequence_length();
+            let cause =
+                format!("the first prompt of {} fills sequence_length, {limit}", prompt.row_id);
+            if job.assignment.task.round().step == Step(0) {
+                return Err(Failure::invalid(cause + "; raise it, in a new output_dir"));
+            }
+            episode.end = EpisodeEnd::Failed(cause);
+        }
+    }
+    Ok(group)
+}
+
+fn off_topic() -> Failure {
+    Failure::transient("the rollout worker's reply does not answer the request")
+}
+
+/// An episode's thread.
+struct Seat<'a> {
+    position: usize,
+    id: EpisodeId,
+    name: String,
+    outbox: Sender<Message>,
+    dismissed: &'a AtomicBool,
+}
+
+impl Seat<'_> {
+    fn play(&self, prompt: &Prompt, arena: &dyn Arena) {
+        let is_cancelled = || self.dismissed.load(Ordering::Relaxed);
+        let judge =
+            |request| self.ask(|reply| Message::Judge(request, reply))?.map_err(Fault::Broken);
+        let player = Player {
+            id: self.id,
+            name: self.name.clone(),
+            prompt,
+            arena,
+            call: &Call { is_cancelled: &is_cancelled, judge: &judge },
+            policy: &|cue| self.ask(|reply| Message::Cue(cue, reply)),
+        };
+        let _ = self.outbox.send(match catch_unwind(AssertUnwindSafe(|| player.play())) {
+            Ok(finished) => Message::Ended(self.position, self.id, finished.map(Box::new)),
+            Err(_) => Message::Panicked,
+        });
+    }
+
+    fn ask<T>(&self, message: impl FnOnce(Sender<T>) -> Message) -> Result<T, Fault> {
+        let (reply, replied) = mpsc::channel();
+        if !self.dismissed.load(Ordering::Relaxed) {
+            let _ = self.outbox.send(message(reply));
+            return replied.recv().map_err(|_| Fault::Cancelled);
+        }
+        Err(Fault::Cancelled)
+    }
+}
+
+impl Cohort<'_> {
+    fn run(mut self, inbox: Receiver<Message>) -> Result<Vec<Vec<Finished>>, Failure> {
+        let (mut gathering, mut first_cue) = (POLL_PERIOD, None::<Instant>);
+        while self.playing > 0 {
+            self.job.check_cancelled()?;
+            let next = inbox.recv_timeout(POLL_PERIOD).into_iter().chain(inbox.try_iter());
+            next.into_iter().try_for_each(|message| self.hear(message))?;
+            if self.cues.is_empty() {
+                continue;
+            }
+            let waited = first_cue.get_or_insert_with(Instant::now).elapsed();
+            if self.cues.len() == self.playing || !self.is_in_lockstep && waited >= gathering {
+                let started = Instant::now();
+                self.turn()?;
+                (gathering, first_cue) =
+                    (POLL_PERIOD.max(started.elapsed() / GATHERING_SHARE), None);
+            }
+        }
+        let has_failed = |it: &Finished| matches!(it.episode.end, EpisodeEnd::Failed(_));
+        for group in &mut self.finished {
+            // Outside lockstep they are in the order in which they finished.
+            group.sort_by_key(|it| {
+                (has_failed(it), self.is_in_lockstep.then_some(it.episode.member))
+            });
+            let spare = group.split_off(self.group_size.min(group.len()));
+            if let Some(first) = group.first_mut() {
+                first.setbacks.extend(spare.into_iter().flat_map(|it| it.setbacks));
+            }
+            group.sort_by_key(|it| it.episode.member);
+        }
+        Ok(self.finished)
+    }
+
+    fn hear(&mut self, message: Message) -> Result<(), Failure> {
+        match message {
+            Message::Cue(cue, reply) => drop(self.cues.insert(cue.episode, (cue, reply))),
+            Message::Judge(request, reply) => drop(reply.send(self.judge(request)?)),
+            Message::Ended(position, id, finished) => {
+                self.playing -= 1;
+                self.ended.push(id);
+                let group = &mut self.finished[position];
+                group.extend(finished.map(|finished| *finished));
+                let whole = group.iter().filter(|it| it.episode.verdict().score.is_some()).count();
+                if !self.is_in_lockstep && whole >= self.group_size {
+                    self.dismissed[position].store(true, Ordering::Relaxed);
+                    self.cues.retain(|waiting, _| waiting.group != id.group);
+                }
+            }
+            Message::Panicked => return Err(Failure::transient("an episode's thread panicked")),
+        }
+        Ok(())
+    }
+
+    /// The inner error is the environment's to bear.
+    fn judge(&mut self, request: String) -> Result<Result<String, String>, Failure> {
+        if self.job.assignment.config().local_judge(ENVIRONMENTS_JUDGE).is_none() {
+            return Ok(Err(
+                "it asks a judge, and reward.model_args.model_name_or_path names none".into()
+            ));
+        }
+        match self.conversation.ask(self.job, PolicyRequest::Judge(request))? {
+            PolicyReply::Judgement(reply) => {
+                Ok(reply.ok_or_else(|| "its request does not fit in the judge's context".into()))
+            }
+            _ => Err(off_topic()),
+        }
+    }
+
+    fn turn(&mut self) -> Result<(), Failure> {
+        let (cues, replies): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.cues).into_values().unzip();
+        let request = PolicyRequest::Turn { cues, ended: std::mem::take(&mut self.ended) };
+        let moves = match self.conversation.ask(self.job, request)? {
+            PolicyReply::Moves(moves) if moves.len() == replies.len() => moves,
+            _ => return Err(off_topic()),
+        };
+        // Text cannot stand in for them: it may tokenize to other ids than were sampled.
+        let lacks_ids = |Move { prompt_ids, response, .. }: &Move| {
+            prompt_ids.is_empty()
+                || response.ids.is_empty()
+                || response.ids.len() != response.log_probs.len()
+        };
+        if moves.iter().flatten().any(lacks_ids) {
+            return Err(Failure::transient(
+                "the engine's reply lacks token ids or their log-probs",
+            ));
+        }
+        replies.into_iter().zip(moves).for_each(|(reply, made)| drop(reply.send(made)));
+        Ok(())
+    }
+}

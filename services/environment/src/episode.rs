@@ -1,0 +1,177 @@
+//! Plays one episode, in as many attempts as it takes.
+
+use crate::arena::Arena;
+use crate::environment::{Aggregation, Call, Fault, Outcome};
+use crate::manager;
+use reroll_config::Manager;
+use reroll_protocol::{Cue, Episode, EpisodeEnd, EpisodeId, Finish, Metrics, Move, Prompt};
+use reroll_protocol::{Response, SEED_COLUMN, SUCCESS_METRIC, Turn, Words};
+use std::collections::BTreeMap;
+
+/// Each becomes a curve for each tag.
+const METRICS_MAX: usize = 32;
+const METRIC_NAME_BYTES_MAX: usize = 64;
+const CUT_NOTICE: &str = "\n[the rest is cut off]";
+
+pub struct Player<'a> {
+    pub id: EpisodeId,
+    /// Unique among all runs.
+    pub name: String,
+    pub prompt: &'a Prompt,
+    pub arena: &'a dyn Arena,
+    pub call: &'a Call<'a>,
+    /// Waits for the model's move. None if the context is full.
+    pub policy: &'a dyn Fn(Cue) -> Result<Option<Move>, Fault>,
+}
+
+pub struct Finished {
+    pub response: Response,
+    pub episode: Episode,
+    /// Why attempts failed.
+    pub setbacks: Vec<String>,
+}
+
+#[derive(Default)]
+struct Transcript {
+    /// The attempt's: that of `reset`, then one for each turn.
+    outcomes: Vec<Outcome>,
+    /// These outlast an attempt. While a retry shows the model the same words it gets the same
+    /// moves without asking, so a crash changes neither the episode nor the cohort's batches.
+    moves: Vec<(Words, Option<Move>)>,
+}
+
+impl Player<'_> {
+    /// None if the environment has no more data, or the episode was cancelled.
+    pub fn play(&self) -> Option<Finished> {
+        let (mut transcript, mut setbacks) = (Transcript::default(), Vec::new());
+        let end = loop {
+            transcript.outcomes.clear();
+            match self.attempt(setbacks.len() as u32, &mut transcript) {
+                Ok(end) => break end?,
+                Err(Fault::Cancelled) => return None,
+                Err(Fault::Broken(cause)) => {
+                    setbacks.push(format!("{}: {cause}", self.prompt.row_id));
+                    if setbacks.len() as u32 >= self.arena.settings().max_attempts {
+                        break EpisodeEnd::Failed(cause);
+                    }
+                }
+            }
+        };
+        let (response, episode) = self.write_down(transcript, end);
+        Some(Finished { response, episode, setbacks })
+    }
+
+    fn attempt(
+        &self,
+        attempt: u32,
+        transcript: &mut Transcript,
+    ) -> Result<Option<EpisodeEnd>, Fault> {
+        let (settings, gate, Transcript { outcomes, moves }) =
+            (self.arena.settings(), self.arena.gate(), transcript);
+        let mut env = self.arena.make(self.prompt, &self.name, attempt);
+        let seed = self.prompt.columns.get(SEED_COLUMN).and_then(|seed| seed.as_u64()).unwrap_or(0);
+        let Some(first) = gate.pass(|| env.reset(self.call, seed))? else { return Ok(None) };
+        outcomes.push(self.bounded(first)?);
+        for turn in 0..settings.max_steps {
+            let made = moves[..turn].iter().flat_map(|(_, made)| made);
+            let responses = Vec::from_iter(made.map(|made| made.response.text.as_str()));
+            let words = manager::words(settings, outcomes, &responses).map_err(Fault::Broken)?;
+            if moves.get(turn).is_none_or(|(asked, _)| *asked != words) {
+                let made = (self.policy)(Cue {
+                    episode: self.id,
+                    tag: self.prompt.tag.clone(),
+                    turn,
+                    words: words.clone(),
+                    max_new_tokens: settings.max_tokens_per_step,
+                })?;
+                moves.truncate(turn);
+                moves.push((words, made));
+            }
+            let Some(made) = &moves[turn].1 else { return Ok(Some(EpisodeEnd::ContextFull)) };
+            let outcome = self.bounded(gate.pass(|| env.step(self.call, &made.spoken))?)?;
+            if outcomes.push_mut(outcome).terminated {
+                return Ok(Some(EpisodeEnd::Terminated));
+            }
+        }
+        Ok(Some(EpisodeEnd::TurnLimit))
+    }
+
+    fn bounded(&self, mut outcome: Outcome) -> Result<Outcome, Fault> {
+        if !outcome.reward.is_finite() {
+            return Err(Fault::Broken(format!("its reward is {}", outcome.reward)));
+        }
+        let info = &mut outcome.info;
+        let others = [&mut info.suffix, &mut info.action_content].into_iter().flatten();
+        for text in others.chain([&mut outcome.observation]) {
+            if let Some((end, _)) =
+                text.char_indices().nth(self.arena.settings().max_observation_chars)
+            {
+                text.replace_range(end.., CUT_NOTICE);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn write_down(&self, transcript: Transcript, end: EpisodeEnd) -> (Response, Episode) {
+        let (settings, Transcript { outcomes, moves }) = (self.arena.settings(), transcript);
+        let (ids, log_probs, text) = Default::default();
+        let (mut whole, mut turns) =
+            (Response { ids, log_probs, text, finish: Finish::EndToken }, Vec::new());
+        let moves = moves.into_iter().flat_map(|(_, made)| made);
+        for ([before, after], Move { prompt_ids, response, .. }) in
+            outcomes.array_windows().zip(moves)
+        {
+            whole.ids.extend(&response.ids);
+            whole.log_probs.extend(&response.log_probs);
+            (whole.text, whole.finish) = (response.text.clone(), response.finish);
+            turns.push(Turn {
+                observation: manager::state(settings, before),
+                prompt_ids,
+                tokens: response.ids.len(),
+                response: response.text,
+                finish: response.finish,
+                action: after.info.action_content.clone(),
+                reward: after.reward,
+            });
+        }
+        let episode = Episode {
+            member: self.id.member,
+            is_stepwise: settings.manager() != Some(Manager::Trajectory),
+            turns,
+            final_observation: outcomes.last().map(|it| it.observation.clone()).unwrap_or_default(),
+            end,
+            metrics: aggregate(outcomes.get(1..).unwrap_or_default()),
+        };
+        (whole, episode)
+    }
+}
+
+/// Each metric over the turns that report it.
+fn aggregate(turns: &[Outcome]) -> Metrics {
+    let mut modes = BTreeMap::from([(SUCCESS_METRIC, Aggregation::Last)]);
+    let mut values = BTreeMap::<&str, Vec<f64>>::new();
+    for Outcome { info, .. } in turns {
+        modes.extend(info.metrics_agg_mode.iter().map(|(name, mode)| (name.as_str(), *mode)));
+        for name in info.metrics.keys().filter(|name| name.len() <= METRIC_NAME_BYTES_MAX) {
+            info.metric(name)
+                .into_iter()
+                .for_each(|value| values.entry(name).or_default().push(value));
+        }
+    }
+    let mut names = Vec::from_iter(values.keys().copied());
+    names.sort_by_key(|name| *name != SUCCESS_METRIC);
+    let one = |name: &str| {
+        let (values, all) = (&values[name], values[name].iter().copied());
+        let value = match modes.get(name).unwrap_or(&Aggregation::Mean) {
+            Aggregation::Mean => all.sum::<f64>() / values.len() as f64,
+            Aggregation::Sum => all.sum(),
+            Aggregation::Min => all.fold(f64::INFINITY, f64::min),
+            Aggregation::Max => all.fold(f64::NEG_INFINITY, f64::max),
+            Aggregation::First => values[0],
+            Aggregation::Last => values[values.len() - 1],
+        };
+        (name.to_owned(), value)
+    };
+    let actions = ("num_actions".to_owned(), turns.len() as f64);
+    names.into_iter().take(METRICS_MAX).map(one).chain([actions]).collect()
+}

@@ -1,0 +1,196 @@
+//! An environment in a child process: the user's program, or our adapter around a Python class or
+//! a GEM id. `docs/own-environment.md` describes the protocol.
+
+mod process;
+
+use crate::environment::{Call, Environment, Fault, Info, Outcome};
+use crate::tool_calls;
+use process::Process;
+use reroll_config::{CustomEnv, EnvKind};
+use reroll_protocol::{Failure, Job};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use tempfile::TempDir;
+
+const ADAPTER: &str = include_str!("adapter.py");
+/// The user's file may load a model.
+const IMPORT_TIMEOUT: Duration = Duration::from_secs(600);
+/// The adapter itself does nothing that takes long.
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Program {
+    words: Vec<OsString>,
+    /// The adapter gives each episode a process, so one's crash or hang is no other's.
+    is_adapter: bool,
+    settings: CustomEnv,
+    shared: Mutex<Option<Arc<Process>>>,
+    /// Holds the logged `env_file`.
+    _folder: TempDir,
+}
+
+pub struct Remote<'a> {
+    program: &'a Program,
+    episode: String,
+    attempt: u32,
+    process: Option<Arc<Process>>,
+    tools: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    observation: Option<String>,
+    reward: Option<f64>,
+    terminated: Option<bool>,
+    truncated: Option<bool>,
+    info: Option<Info>,
+}
+
+impl Program {
+    pub fn open(job: &Job<'_>, tag: &str, settings: &CustomEnv) -> Result<Self, Failure> {
+        let unwritable =
+            |error| Failure::transient(format!("cannot make a temporary folder: {error}"));
+        let folder = TempDir::new().map_err(unwritable)?;
+        let mut words = Vec::from_iter(settings.env_command.iter().map(OsString::from));
+        let served = match settings.kind() {
+            Some(EnvKind::Gem) => Some(&settings.env_type),
+            Some(EnvKind::Python) => Some(&settings.env_class),
+            _ => None,
+        };
+        if let Some(name) = served {
+            words.extend(words.is_empty().then(|| "python3".into()));
+            words.extend(["-B", "-c", ADAPTER, name].map(OsString::from));
+        }
+        if let Some(file) = job.assignment.inputs().graders.get(tag) {
+            words.push(file.unpack(job.blobs, folder.path())?.into());
+        }
+        let (is_adapter, settings) = (served.is_some(), settings.clone());
+        Ok(Self { words, is_adapter, settings, shared: Mutex::default(), _folder: folder })
+    }
+
+    pub fn episode(&self, episode: &str, attempt: u32) -> Remote<'_> {
+        Remote { program: self, episode: episode.into(), attempt, process: None, tools: Vec::new() }
+    }
+
+    /// A retry gets a program of its own, so that an episode which brings the shared one down costs
+    /// each of the others only one attempt.
+    fn process(&self, attempt: u32, call: &Call<'_>) -> Result<Arc<Process>, Fault> {
+        if attempt > 0 && !self.is_adapter {
+            return self.start(call);
+        }
+        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = shared.take().filter(|process| !process.has_ended());
+        Ok(shared.insert(running.map_or_else(|| self.start(call), Ok)?).clone())
+    }
+
+    fn start(&self, call: &Call<'_>) -> Result<Arc<Process>, Fault> {
+        let (program, arguments) =
+            self.words.split_first().ok_or_else(|| broken("env_command is empty"))?;
+        let mut command = Command::new(program);
+        // Sets of strings would otherwise iterate differently in every process.
+        command.args(arguments).env("PYTHONHASHSEED", "0");
+        let process = Process::spawn(command);
+        if self.is_adapter {
+            let hello =
+                process.call(json!({"call": "hello"}), IMPORT_TIMEOUT, call.is_cancelled)?;
+            without_error(hello.ok_or_else(|| broken("importing it takes too long"))?)?;
+        }
+        Ok(Arc::new(process))
+    }
+}
+
+fn broken(cause: impl Into<String>) -> Fault {
+    Fault::Broken(cause.into())
+}
+
+fn without_error(reply: Value) -> Result<Value, Fault> {
+    match &reply["error"] {
+        Value::Null => Ok(reply),
+        Value::String(error) => Err(broken(error)),
+        other => Err(broken(other.to_string())),
+    }
+}
+
+impl Remote<'_> {
+    fn request(&self, name: &str, mut fields: Value) -> Value {
+        fields["call"] = name.into();
+        fields["episode"] = self.episode.as_str().into();
+        fields["attempt"] = self.attempt.into();
+        fields["timeout_s"] = self.program.settings.call_timeout.into();
+        fields
+    }
+
+    /// The environment may ask the judge any number of times before it answers.
+    fn ask(&self, call: &Call<'_>, name: &str, fields: Value) -> Result<Reply, Fault> {
+        const JUDGEMENTS_MAX: usize = 1000;
+        let process = self.process.as_ref().ok_or_else(|| broken("it was never reset"))?;
+        let seconds = self.program.settings.call_timeout;
+        let mut request = self.request(name, fields);
+        for _ in 0..JUDGEMENTS_MAX {
+            let Some(reply) =
+                process.call(request, Duration::from_secs_f64(seconds), call.is_cancelled)?
+            else {
+                let ping =
+                    || process.call(json!({"call": "hello"}), PING_TIMEOUT, call.is_cancelled);
+                if !self.program.is_adapter || ping() == Ok(None) {
+                    process
+                        .end("the program was ended, since another episode's call had no answer");
+                }
+                return Err(broken(format!("its `{name}` gave no answer in {seconds} s")));
+            };
+            let reply = without_error(reply)?;
+            let Some(question) = reply["judge"].as_str() else {
+                let malformed =
+                    |error| broken(format!("its reply to `{name}` is malformed: {error:.300}"));
+                return serde_json::from_value(reply).map_err(|error| malformed(error.to_string()));
+            };
+            request = self.request("judged", json!({"reply": (call.judge)(question.into())?}));
+        }
+        Err(broken(format!("it asked the judge {JUDGEMENTS_MAX} times in one call")))
+    }
+}
+
+impl Environment for Remote<'_> {
+    fn reset(&mut self, call: &Call<'_>, seed: u64) -> Result<Option<Outcome>, Fault> {
+        let mut config = self.program.settings.forwarded_config().map_err(broken)?;
+        config.get_mut("seed").into_iter().for_each(|stated| *stated = seed.into());
+        self.process = Some(self.program.process(self.attempt, call)?);
+        let Reply { observation, info, .. } =
+            self.ask(call, "reset", json!({"seed": seed, "config": config}))?;
+        let info = info.unwrap_or_default();
+        self.tools.clone_from(&info.tools);
+        Ok(observation.map(|observation| Outcome { info, ..Outcome::showing(observation) }))
+    }
+
+    fn step(&mut self, call: &Call<'_>, response: &str) -> Result<Outcome, Fault> {
+        let calls = if self.tools.is_empty() {
+            Vec::new()
+        } else {
+            tool_calls::read(response, &self.tools)
+        };
+        let reply = self.ask(call, "step", json!({"action": response, "tool_calls": calls}))?;
+        Ok(Outcome {
+            observation: reply.observation.unwrap_or_default(),
+            reward: reply.reward.ok_or_else(|| broken("its `step` gave no finite reward"))?,
+            terminated: reply.terminated.unwrap_or_default(),
+            truncated: reply.truncated.unwrap_or_default(),
+            info: reply.info.unwrap_or_default(),
+        })
+    }
+}
+
+impl Drop for Remote<'_> {
+    fn drop(&mut self) {
+        const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+        let Some(process) = &self.process else { return };
+        let close = self.request("close", json!({}));
+        if Arc::strong_count(process) > 1 {
+            return process.tell(close);
+        }
+        // The program is this attempt's own, and is killed next.
+        let _ = process.call(close, CLOSE_TIMEOUT, &|| false);
+    }
+}

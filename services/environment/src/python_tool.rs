@@ -1,0 +1,118 @@
+//! `python_code`: runs a block of the response in the sandbox, and shows what it printed.
+
+use crate::environment::{Call, Fault};
+use crate::gate::Gate;
+use crate::tools::{Tool, ToolOutput};
+use regex::Regex;
+use reroll_config::PythonToolArgs;
+use reroll_sandbox::{Ending, Limit, Limits, PYTHON, Sandbox};
+use std::{sync::LazyLock, thread, time::Duration};
+
+pub const RESULT_LABEL: &str = "Output of the code: ";
+const INSTRUCTION: &str = "You may run Python by writing it between <code> and </code>. You will \
+    see what it prints. Each block runs by itself, so it must define all that it uses.";
+const WALL_TIME_PER_CPU_TIME: u32 = 3;
+const WALL_TIME_EXTRA: Duration = Duration::from_secs(5);
+
+static BLOCKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    ["(?s)<code>(.*?)</code>", "(?s)```python(.*?)```"]
+        .map(|it| Regex::new(it).expect("it is valid"))
+});
+
+pub struct PythonTool {
+    args: PythonToolArgs,
+    sandbox: Sandbox,
+    /// More programs than cores would pass their wall time for each other's sake.
+    cores: Gate,
+}
+
+impl PythonTool {
+    pub fn open(args: PythonToolArgs) -> Result<Self, String> {
+        let sandbox = match Sandbox::new() {
+            Ok(sandbox) => sandbox,
+            Err(_) if args.allow_unsandboxed_code => Sandbox::unconfined(),
+            Err(cause) => {
+                return Err(format!(
+                    "the Python tool needs a sandbox, and none works here: {cause}. Install \
+                     bubblewrap 0.7 or later, or set `allow_unsandboxed_code: true` in \
+                     `tool_args` to let the model's code do whatever you can"
+                ));
+            }
+        };
+        let cores = Gate::new(thread::available_parallelism().map_or(1, usize::from));
+        let tool = Self { args, sandbox, cores };
+        // A missing interpreter must not look like the model's mistake.
+        match tool.execute("", &|| false) {
+            Ok((true, ..)) => Ok(tool),
+            Ok((.., cause)) | Err(Fault::Broken(cause)) => {
+                Err(format!("cannot run {PYTHON}: {cause}"))
+            }
+            Err(Fault::Cancelled) => unreachable!("nothing cancels it"),
+        }
+    }
+
+    /// Whether it ended well, and its two outputs.
+    fn execute(
+        &self,
+        code: &str,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<(bool, String, String), Fault> {
+        let cpu_time = Duration::from_secs_f64(self.args.timeout);
+        let limits = Limits {
+            cpu_time,
+            wall_time: cpu_time * WALL_TIME_PER_CPU_TIME + WALL_TIME_EXTRA,
+            memory_bytes: 1 << 30,
+            processes: 32,
+            output_bytes: 1 << 20,
+        };
+        let output = self.cores.pass(|| {
+            let running = self.sandbox.start(&[PYTHON, "-B", "-"], code.into(), limits);
+            running.map(|running| running.finish(is_cancelled))
+        });
+        let output =
+            output.map_err(|error| Fault::Broken(format!("the sandbox did not start: {error}")))?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        // What a stopped program had printed depends on timing, so it is left out.
+        let stopped = |what| Ok((false, String::new(), format!("The code was stopped: {what}.")));
+        match output.ending {
+            Ending::Exited(status) => Ok((status == 0, text(&output.stdout), text(&output.stderr))),
+            Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => stopped("it took too long"),
+            Ending::Exceeded(Limit::Memory) => stopped("it took too much memory"),
+            Ending::Exceeded(Limit::Processes) => stopped("it started too many processes"),
+            Ending::Exceeded(Limit::Output) => stopped("it printed too much"),
+            Ending::Cancelled => Err(Fault::Cancelled),
+        }
+    }
+}
+
+/// Gives `execute` the block that ends first, and words its result.
+pub fn run_block(
+    response: &str,
+    execute: impl FnOnce(&str) -> Result<(bool, String, String), Fault>,
+) -> Result<Option<ToolOutput>, Fault> {
+    let blocks = BLOCKS.iter().filter_map(|pattern| pattern.captures(response)?.get(1));
+    let Some(code) = blocks.min_by_key(|code| code.end()) else { return Ok(None) };
+    let (ended_well, mut printed, complaint) = execute(code.as_str().trim())?;
+    if !complaint.is_empty() {
+        printed = format!("{printed}\n{complaint}");
+    }
+    let printed = printed.trim_start();
+    let succeeded = ended_well && !printed.is_empty();
+    Ok(Some(ToolOutput { text: format!("{RESULT_LABEL}{printed}\n"), succeeded }))
+}
+
+impl Tool for PythonTool {
+    fn instruction(&self) -> &str {
+        INSTRUCTION
+    }
+
+    fn run(&self, call: &Call<'_>, response: &str) -> Result<Option<ToolOutput>, Fault> {
+        run_block(response, |code| {
+            let (ended_well, printed, mut complaint) = self.execute(code, call.is_cancelled)?;
+            if self.args.keep_error_last_line {
+                complaint = complaint.trim_end().lines().next_back().unwrap_or_default().to_owned();
+            }
+            Ok((ended_well, printed, complaint))
+        })
+    }
+}

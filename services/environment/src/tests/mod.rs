@@ -1,0 +1,84 @@
+//! Cohorts against a scripted policy.
+
+mod cohorts;
+mod maps;
+mod parity;
+
+use crate::arena::Arena;
+use crate::environment::{Call, Environment};
+use crate::episode::Finished;
+use crate::gate::Gate;
+use reroll_config::{Config, CustomEnv, Pipeline};
+use reroll_protocol::*;
+use std::sync::atomic::AtomicBool;
+
+const CALL: Call<'static> = Call { is_cancelled: &|| false, judge: &|_| Ok(String::new()) };
+
+/// Makes an environment from a member's number and its attempt.
+struct Scripted<F>(CustomEnv, Gate, F);
+
+fn arena<F: Fn(u32, u32) -> Box<dyn Environment> + Sync>(
+    settings: CustomEnv,
+    make: F,
+) -> Scripted<F> {
+    Scripted(settings, Gate::new(usize::MAX), make)
+}
+
+impl<F: Fn(u32, u32) -> Box<dyn Environment> + Sync> Arena for Scripted<F> {
+    fn settings(&self) -> &CustomEnv {
+        &self.0
+    }
+
+    fn gate(&self) -> &Gate {
+        &self.1
+    }
+
+    fn make(&self, _: &Prompt, episode: &str, attempt: u32) -> Box<dyn Environment + '_> {
+        self.2(episode.rsplit('-').next().unwrap().parse().unwrap(), attempt)
+    }
+}
+
+/// Answers each request's cues.
+struct Policy<F> {
+    is_exact: bool,
+    answer: F,
+}
+
+impl<F: FnMut(&[Cue]) -> Vec<Option<Move>>> Conversation for Policy<F> {
+    fn ask(&mut self, _: &Job<'_>, request: PolicyRequest) -> Result<PolicyReply, Failure> {
+        Ok(match request {
+            PolicyRequest::Turn { cues, .. } => PolicyReply::Moves((self.answer)(&cues)),
+            _ => PolicyReply::Begun { is_exact: self.is_exact },
+        })
+    }
+}
+
+fn says(prompt_ids: Vec<u32>, ids: Vec<u32>, text: &str) -> Move {
+    let log_probs = vec![-1.0; ids.len()];
+    let response = Response { ids, log_probs, text: text.into(), finish: Finish::EndToken };
+    Move { prompt_ids, response, spoken: text.into() }
+}
+
+/// One group at step 0.
+fn play(
+    config: Config,
+    arena: &dyn Arena,
+    policy: &mut dyn Conversation,
+) -> Result<Vec<Finished>, Failure> {
+    let setup = Setup {
+        config: Config { pipeline: Pipeline::Agentic, ..config },
+        inputs: Inputs::default(),
+    };
+    let task = Task::Sample { round: Round::train(Step(0)), cursors: Cursors::new(), refill: None };
+    let assignment = &Assignment::standalone(task, setup, RunFolder(".".into()));
+    let job =
+        Job { assignment, blobs: &MemoryBlobs::default(), cancelled: &AtomicBool::new(false) };
+    let entrants = [(&Prompt::default(), arena)];
+    Ok(crate::cohort::play(&job, policy, assignment.config().train_episodes(), &entrants)?
+        .remove(0))
+}
+
+fn group_of(finished: Vec<Finished>) -> Group {
+    let (responses, episodes) = finished.into_iter().map(|it| (it.response, it.episode)).unzip();
+    Group { prompt: Prompt::default(), policy: PolicyVersion(0), responses, episodes }
+}

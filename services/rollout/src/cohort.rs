@@ -1,0 +1,123 @@
+//! The conversations of one cohort of episodes, and their caches between turns.
+
+use std::collections::BTreeMap;
+
+use reroll_config::{ModelRole, Sampling};
+use reroll_model::{Backend, KvCache, Role};
+use reroll_protocol::{Assignment, Cue, EpisodeId, Failure, Job, Move, Policy};
+use reroll_text::{ChatTemplate, Dialogue, Tokenizer};
+
+use crate::generate::{Generation, Request};
+use crate::sample::Sampler;
+use crate::stepper::Memory;
+
+pub struct Cohort {
+    pub policy: Policy,
+    dialogues: BTreeMap<EpisodeId, Dialogue>,
+    /// Together within `rollout_token_budget`. An episode that has none here still reuses what it
+    /// has in common with the others.
+    caches: BTreeMap<EpisodeId, KvCache>,
+    /// By tag.
+    templates: BTreeMap<String, ChatTemplate>,
+}
+
+impl Cohort {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            dialogues: BTreeMap::new(),
+            caches: BTreeMap::new(),
+            templates: BTreeMap::new(),
+        }
+    }
+
+    pub fn forget(&mut self, episode: EpisodeId) {
+        self.dialogues.remove(&episode);
+        self.caches.remove(&episode);
+    }
+
+    /// One move for each cue whose context has room for one.
+    pub fn turn(
+        &mut self,
+        job: &Job<'_>,
+        (role, tokenizer): (&mut Role, &mut Tokenizer),
+        cues: &[Cue],
+    ) -> Result<Vec<Option<Move>>, Failure> {
+        let (assignment, config) = (job.assignment, job.assignment.config());
+        let added = cues.iter().map(|cue| self.say(assignment, tokenizer, cue));
+        let mut added = added.collect::<Result<Vec<_>, _>>()?;
+
+        let settings = crate::sampling(assignment);
+        let (mut asked, mut requests) = (Vec::new(), Vec::new());
+        for (position, cue) in cues.iter().enumerate() {
+            let ids = self.dialogues[&cue.episode].ids();
+            if let Some(max_new_tokens) = config.turn_room(&settings, ids.len(), cue.max_new_tokens)
+            {
+                asked.push(position);
+                requests.push(Request {
+                    ids,
+                    row_id: &cue.tag,
+                    index: cue.episode.group,
+                    first_sample: (cue.turn as u64) << 32 | u64::from(cue.episode.member),
+                    max_new_tokens,
+                });
+            }
+        }
+        let replaced = cues.iter().filter_map(|cue| self.caches.remove(&cue.episode));
+        let replaced = Vec::from_iter(replaced);
+        let held: usize = self.caches.values().map(|cache| cache.tokens().len()).sum();
+        let budget = config.rollout_token_budget;
+        let mut memory = Memory {
+            known: replaced.iter().chain(self.caches.values()).collect(),
+            kept: Vec::new(),
+            room: if config.keep_episode_cache { budget.saturating_sub(held) } else { 0 },
+        };
+        let generation = Generation {
+            tokenizer,
+            sampler: Sampler {
+                settings: &Sampling { num_return_sequences: 1, ..settings },
+                log_prob_temperature: config.log_prob_temperature() as f32,
+            },
+            prompts: &requests,
+            seed: config.seed,
+            round: assignment.task.round(),
+        };
+        let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
+        let responses =
+            generation.run_with(&mut memory, role, backend, budget, || job.check_cancelled())?;
+
+        let Memory { kept, .. } = memory;
+        self.caches.extend(kept.into_iter().map(|(at, cache)| (cues[asked[at]].episode, cache)));
+        let mut moves = vec![None; cues.len()];
+        for (position, response) in asked.into_iter().zip(responses.into_iter().flatten()) {
+            self.dialogues.entry(cues[position].episode).or_default().hear(&response.ids);
+            let (prompt_ids, spoken) =
+                (std::mem::take(&mut added[position]), tokenizer.decode(&response.ids)?);
+            moves[position] = Some(Move { prompt_ids, response, spoken });
+        }
+        Ok(moves)
+    }
+
+    fn say(
+        &mut self,
+        assignment: &Assignment,
+        tokenizer: &mut Tokenizer,
+        Cue { episode, tag, turn, words, .. }: &Cue,
+    ) -> Result<Vec<u32>, Failure> {
+        if !self.templates.contains_key(tag) {
+            let (name, now_ms) = (assignment.config().template_of(tag), assignment.started_ms);
+            let template = match assignment.inputs().templates.get(name) {
+                Some(file) => ChatTemplate::from_jinja(
+                    &String::from_utf8_lossy(&file.read()?),
+                    tokenizer,
+                    now_ms,
+                ),
+                None => ChatTemplate::named(name, tokenizer, now_ms),
+            };
+            self.templates.insert(tag.clone(), template?);
+        }
+        let dialogue = self.dialogues.entry(*episode).or_default();
+        let said = dialogue.say(*turn, words, &self.templates[tag], tokenizer);
+        said.map_err(|error| Failure::invalid(format!("custom_envs.{tag}: {error}")))
+    }
+}

@@ -1,0 +1,132 @@
+//! A two-way line between two workers, for messages of any size. Each arrives once and in order,
+//! or the line fails.
+
+use crate::{Bus, BusError, Patience, ask, message};
+use futures::{StreamExt, stream::BoxStream};
+use reroll_protocol::{CHUNK_BYTES_MAX, LinkFrame, decode, encode};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{sync::Arc, time::Duration};
+use tokio::sync::{mpsc, oneshot};
+use tokio::{task::JoinSet, time::sleep};
+
+const PING_PERIOD_MAX: Duration = Duration::from_secs(1);
+
+/// One end, before it knows the other.
+pub struct Listener {
+    pub subject: String,
+    /// The subject of the first worker to join.
+    pub joined: oneshot::Receiver<String>,
+    messages: mpsc::UnboundedReceiver<Vec<u8>>,
+    _listening: JoinSet<()>,
+}
+
+pub struct Link {
+    bus: Arc<dyn Bus>,
+    own: Listener,
+    peer: String,
+    patience: Patience,
+    parts_sent: u64,
+}
+
+impl Listener {
+    pub async fn open(bus: &Arc<dyn Bus>) -> Result<Self, BusError> {
+        let subject = format!("reroll.link.{:032x}", rand::random::<u128>());
+        let frames = bus.subscribe(subject.clone()).await?;
+        let ((join, joined), (deliver, messages)) = (oneshot::channel(), mpsc::unbounded_channel());
+        let mut listening = JoinSet::new();
+        listening.spawn(listen(bus.clone(), frames, join, deliver));
+        Ok(Self { subject, joined, messages, _listening: listening })
+    }
+}
+
+async fn listen(
+    bus: Arc<dyn Bus>,
+    mut frames: BoxStream<'static, crate::Incoming>,
+    join: oneshot::Sender<String>,
+    deliver: mpsc::UnboundedSender<Vec<u8>>,
+) {
+    let (mut join, mut peer, mut parts, mut whole) = (Some(join), None, 0, Vec::new());
+    while let Some(incoming) = frames.next().await {
+        let is_accepted = match decode(&incoming.message) {
+            Ok(LinkFrame::Join { subject }) => {
+                let _ = join.take().map(|join| join.send(subject.clone()));
+                *peer.get_or_insert(subject.clone()) == subject
+            }
+            Ok(LinkFrame::Part { number, is_last, mut bytes }) => {
+                if number == parts {
+                    parts += 1;
+                    whole.append(&mut bytes);
+                    let _ = is_last.then(|| deliver.send(std::mem::take(&mut whole)));
+                }
+                number < parts
+            }
+            Ok(LinkFrame::Ping) => true,
+            Ok(LinkFrame::Close) => return,
+            Err(_) => false,
+        };
+        if let Some(reply_to) = incoming.reply_to {
+            // The sender asks again if this is lost.
+            let _ = bus.publish(reply_to, message(&is_accepted)).await;
+        }
+    }
+}
+
+fn closed() -> BusError {
+    BusError::Broker("it closed the line".to_owned())
+}
+
+impl Link {
+    pub fn new(bus: Arc<dyn Bus>, own: Listener, peer: String, timeout: Duration) -> Self {
+        let each = Patience::ACROSS_RESTART.each.min(timeout);
+        Self { bus, own, peer, patience: Patience { each, total: timeout }, parts_sent: 0 }
+    }
+
+    /// Whether the other end takes this one. It is asked once, since it may be long gone.
+    pub async fn join(&self) -> bool {
+        let frame = message(&LinkFrame::Join { subject: self.own.subject.clone() });
+        let once = Patience::once(self.patience.each);
+        // If only the answer was lost, the first message shows that.
+        !matches!(
+            ask(&*self.bus, self.peer.clone(), frame, once).await,
+            Ok(false) | Err(BusError::NoResponder)
+        )
+    }
+
+    pub async fn send<T: Serialize>(&mut self, value: &T) -> Result<(), BusError> {
+        let bytes = encode(value);
+        let mut parts = bytes.chunks(CHUNK_BYTES_MAX).peekable();
+        while let Some(part) = parts.next() {
+            let (number, is_last) = (self.parts_sent, parts.peek().is_none());
+            let frame = message(&LinkFrame::Part { number, is_last, bytes: part.to_vec() });
+            if !ask::<bool>(&*self.bus, self.peer.clone(), frame, self.patience).await? {
+                return Err(closed());
+            }
+            self.parts_sent += 1;
+        }
+        Ok(())
+    }
+
+    /// Waits for as long as the other end answers pings.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, BusError> {
+        let (bus, peer, patience) = (&*self.bus, &self.peer, self.patience);
+        let lost = async {
+            loop {
+                sleep(PING_PERIOD_MAX.min(patience.total / 4)).await;
+                let ping = ask::<bool>(bus, peer.clone(), message(&LinkFrame::Ping), patience);
+                if let Err(error) = ping.await {
+                    return error;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            bytes = self.own.messages.recv() => Ok(decode(&bytes.ok_or_else(closed)?)?),
+            error = lost => Err(error),
+        }
+    }
+
+    /// Spares the other end its time-out, if this arrives.
+    pub async fn close(&self) {
+        let _ = self.bus.publish(self.peer.clone(), message(&LinkFrame::Close)).await;
+    }
+}

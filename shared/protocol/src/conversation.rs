@@ -1,0 +1,84 @@
+//! How a cohort of episodes reaches the policy. The environment's side has only text; the rollout
+//! service keeps each episode's tokens and cache, so sampled ids are never tokenized again.
+
+use crate::{Failure, Job, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Finds a rollout worker for the job's policy.
+pub trait Rollouts: Send {
+    fn open(&self, job: &Job<'_>) -> Result<Box<dyn Conversation>, Failure>;
+}
+
+/// One cohort's line to one rollout worker, which forgets the cohort when this is dropped. After a
+/// failure the cohort must start again.
+pub trait Conversation {
+    fn ask(&mut self, job: &Job<'_>, request: PolicyRequest) -> Result<PolicyReply, Failure>;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PolicyRequest {
+    /// Comes first, and is answered by `Begun`.
+    Begin,
+    /// Answered by `Moves`. `ended` are the episodes that have ended since the last such request.
+    Turn {
+        cues: Vec<Cue>,
+        ended: Vec<EpisodeId>,
+    },
+    /// One user message to the `reward` role's judge, answered by `Judgement`.
+    Judge(String),
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PolicyReply {
+    /// An exact worker repeats its results only if it is sent the same cues together.
+    Begun {
+        is_exact: bool,
+    },
+    /// One for each cue. None where the context has no room left.
+    Moves(Vec<Option<Move>>),
+    /// None if the request does not fit in the judge's context.
+    Judgement(Option<String>),
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EpisodeId {
+    /// [`Prompt::index`](crate::Prompt::index).
+    pub group: u32,
+    pub member: u32,
+}
+
+/// What one episode says to the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cue {
+    pub episode: EpisodeId,
+    pub tag: String,
+    /// From 0. A turn that was asked for before replaces that one and all after it.
+    pub turn: usize,
+    pub words: Words,
+    pub max_new_tokens: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Words {
+    /// Starts a new conversation. `tools` are JSON schemas, for the chat template.
+    Opening {
+        system: Option<String>,
+        user: String,
+        tools: Vec<Value>,
+    },
+    User(String),
+    Tool(String),
+}
+
+/// The model's answer to a [`Cue`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    /// As [`Turn::prompt_ids`](crate::Turn::prompt_ids).
+    pub prompt_ids: Vec<u32>,
+    pub response: Response,
+    /// The response's text with its end token, which is what an environment reads.
+    pub spoken: String,
+}

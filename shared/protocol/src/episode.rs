@@ -1,0 +1,124 @@
+//! What a [`Group`] stores of its episodes, and the token sequences that are trained on.
+
+use crate::{Finish, Group, Metrics, Reason, Verdict};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// The column of an episode's [`Prompt`](crate::Prompt) that holds its seed.
+pub const SEED_COLUMN: &str = "seed";
+/// The column that holds `roll_math`'s problem.
+pub const QUESTION_COLUMN: &str = "question";
+/// The metric by which an environment says that an episode was won.
+pub const SUCCESS_METRIC: &str = "success";
+
+/// The sampled ids of all its turns lie, one after the other, in its [`Response`](crate::Response).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    /// Its number in its group, among the spare members too.
+    pub member: u32,
+    /// Each turn is a conversation, and a row, of its own.
+    pub is_stepwise: bool,
+    pub turns: Vec<Turn>,
+    /// What the last turn led to, which the model never saw.
+    pub final_observation: String,
+    pub end: EpisodeEnd,
+    /// The environment's, over all turns.
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    /// Turns with the same one are in the same state.
+    pub observation: String,
+    /// The tokens between the previous turn's sampled ids and this one's. In a stepwise episode,
+    /// the whole prompt.
+    pub prompt_ids: Vec<u32>,
+    /// How many ids were sampled.
+    pub tokens: usize,
+    /// Decoded, without the end token.
+    pub response: String,
+    pub finish: Finish,
+    /// What the environment made of the response, if it said.
+    pub action: Option<String>,
+    pub reward: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EpisodeEnd {
+    Terminated,
+    TurnLimit,
+    ContextFull,
+    /// Why its last attempt failed. It has no score.
+    Failed(String),
+}
+
+impl Episode {
+    /// The sum of its rewards. It is correct if the environment says so, or else from 1 on.
+    pub fn verdict(&self) -> Verdict {
+        if let EpisodeEnd::Failed(_) = self.end {
+            return Verdict::GRADER_ERROR;
+        }
+        let score = self.turns.iter().fold(0.0, |sum, turn| sum + turn.reward);
+        let is_won = self.metrics.get(SUCCESS_METRIC).unwrap_or(&score) >= &1.0;
+        Verdict::new(score, if is_won { Reason::Correct } else { Reason::Wrong })
+    }
+
+    /// Sampled tokens per row.
+    pub fn response_length(&self) -> f64 {
+        let tokens: usize = self.turns.iter().map(|turn| turn.tokens).sum();
+        tokens as f64 / self.rows().count().max(1) as f64
+    }
+
+    /// The turns of each of its rows.
+    pub fn rows(&self) -> impl Iterator<Item = &[Turn]> {
+        self.turns.chunks(if self.is_stepwise { 1 } else { self.turns.len().max(1) })
+    }
+}
+
+/// The tokens of one training row, as the model saw and sampled them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    pub ids: Vec<u32>,
+    /// Where in `ids` the sampled ones lie. There is at least one span.
+    pub spans: Vec<Range<usize>>,
+    /// The response that they belong to.
+    pub response: usize,
+    /// Where they lie in that response's ids, and so in its log-probs and advantages.
+    pub sampled: Range<usize>,
+}
+
+impl Group {
+    /// Whether a response counts towards accuracy.
+    pub fn is_correct(&self, verdict: &Verdict) -> bool {
+        match self.episodes.is_empty() {
+            true => verdict.score == Some(1.0),
+            false => verdict.reason == Reason::Correct,
+        }
+    }
+
+    /// Its training rows, in order.
+    pub fn sequences(&self) -> Vec<Sequence> {
+        let mut sequences = Vec::new();
+        for (index, response) in self.responses.iter().enumerate() {
+            let mut taken = 0;
+            let mut add = |parts: &mut dyn Iterator<Item = (&Vec<u32>, usize)>| {
+                let (mut ids, mut spans, first) = (Vec::new(), Vec::new(), taken);
+                for (prompt, tokens) in parts {
+                    ids.extend(prompt);
+                    spans.push(ids.len()..ids.len() + tokens);
+                    ids.extend(&response.ids[taken..taken + tokens]);
+                    taken += tokens;
+                }
+                sequences.push(Sequence { ids, spans, response: index, sampled: first..taken });
+            };
+            match self.episodes.get(index) {
+                None => add(&mut [(&self.prompt.ids, response.ids.len())].into_iter()),
+                Some(episode) => episode.rows().for_each(|turns| {
+                    add(&mut turns.iter().map(|turn| (&turn.prompt_ids, turn.tokens)))
+                }),
+            }
+        }
+        sequences
+    }
+}
