@@ -42,7 +42,7 @@ def load(name: str, path: str | None = None) -> Callable[..., Any]:
     sys.modules[module.__name__] = module
     with open(path, "rb") as file:
         exec(compile(file.read(), path, "exec"), module.__dict__)  # noqa: S102
-    make = getattr(module, name, None)
+    make: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(make):
         raise TypeError(f"{os.path.basename(path)} has no class `{name}`")
     return make
