@@ -55,6 +55,11 @@ pub fn build(
             });
         }
     }
+    if played.is_empty() {
+        return Err(Failure::invalid(format!(
+            "step {step} has no episode: every `reset` gave the observation None, which means that there is no more data"
+        )));
+    }
     let result = episode_advantages(config, &played, &mut carry)?;
     let mut batch = Batch { groups: groups.iter().map(without_rows).collect() };
     let (mut outcomes, mut returns) = (result.rows.into_iter(), result.returns.into_iter());

@@ -47,7 +47,7 @@ impl Preflight for LocalFiles {
         let (train, validation) =
             (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
         let templates = reroll_sampler::template_files(config)?;
-        let datasets = reroll_sampler::problem_files(config)?;
+        let datasets = reroll_sampler::problem_files(config, Default::default())?;
         let model = find_model(config.policy_model())?;
         let inputs = Inputs {
             reference: find_reference(config, [&model])?,
@@ -74,13 +74,11 @@ impl Preflight for LocalFiles {
         if changes.contains_key("validation.data_args.file_name") {
             inputs.validation = reroll_sampler::validation_files(config)?;
         }
-        if changes.keys().any(|key| {
-            key.starts_with("custom_envs")
-                || key.starts_with("val_")
-                || key.contains("_env_manager")
-        }) {
-            inputs.datasets = reroll_sampler::problem_files(config)?;
-        }
+        inputs.datasets.retain(|tag, _| {
+            let keys = ["custom_envs".to_owned(), format!("custom_envs.{tag}.env_config")];
+            !keys.iter().any(|key| changes.contains_key(key))
+        });
+        inputs.datasets = reroll_sampler::problem_files(config, inputs.datasets)?;
         if changes.keys().any(|key| key.contains("template") && !key.starts_with("custom_envs")) {
             inputs.templates = reroll_sampler::template_files(config)?;
         }

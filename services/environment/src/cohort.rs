@@ -13,6 +13,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub const NO_JUDGE: &str = "it asks a judge, and reward.model_args.model_name_or_path names none";
+
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Outside lockstep, ready episodes wait this share of the last turn's time for the others, since a
 /// batch of one takes nearly as long as a full one.
@@ -200,9 +202,7 @@ impl Cohort<'_> {
     /// The inner error is the environment's to bear.
     fn judge(&mut self, request: String) -> Result<Result<String, String>, Failure> {
         if self.job.assignment.config().local_judge(ENVIRONMENTS_JUDGE).is_none() {
-            return Ok(Err(
-                "it asks a judge, and reward.model_args.model_name_or_path names none".into()
-            ));
+            return Ok(Err(NO_JUDGE.into()));
         }
         match self.conversation.ask(self.job, PolicyRequest::Judge(request))? {
             PolicyReply::Judgement(reply) => {

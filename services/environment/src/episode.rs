@@ -3,7 +3,7 @@
 use crate::arena::Arena;
 use crate::environment::{Aggregation, Call, Fault, Outcome};
 use crate::manager;
-use reroll_config::Manager;
+use reroll_config::{EnvKind, Manager};
 use reroll_protocol::{Cue, Episode, EpisodeEnd, EpisodeId, Finish, Metrics, Move, Prompt};
 use reroll_protocol::{Response, SEED_COLUMN, SUCCESS_METRIC, Turn, Words};
 use std::collections::BTreeMap;
@@ -134,13 +134,18 @@ impl Player<'_> {
                 reward: after.reward,
             });
         }
+        let mut metrics = aggregate(outcomes.get(1..).unwrap_or_default());
+        // An episode that was spent on tools never made a move, whatever they earned.
+        if matches!(settings.kind(), Some(EnvKind::FrozenLake | EnvKind::Sokoban | EnvKind::Math)) {
+            metrics.entry(SUCCESS_METRIC.into()).or_default();
+        }
         let episode = Episode {
             member: self.id.member,
             is_stepwise: settings.manager() != Some(Manager::Trajectory),
             turns,
             final_observation: outcomes.last().map(|it| it.observation.clone()).unwrap_or_default(),
             end,
-            metrics: aggregate(outcomes.get(1..).unwrap_or_default()),
+            metrics,
         };
         (whole, episode)
     }

@@ -17,6 +17,7 @@ mod tools;
 
 use arena::{Arena, Configured};
 use environment::{Call, Fault};
+use reroll_config::ENVIRONMENTS_JUDGE;
 use reroll_protocol::{Digest, Event, Failure, Group, GroupRef, Job, Prompt, Prompts, Rollouts};
 use reroll_protocol::{Service, Split, Task, encode};
 use std::collections::BTreeSet;
@@ -59,7 +60,11 @@ fn arena_key(job: &Job<'_>, tag: &str) -> Digest {
 /// Starts one episode of the tag's environment, to show that it can run here.
 pub fn try_out(job: &Job<'_>, tag: &str) -> Result<(), Failure> {
     let arena = Configured::open(job, tag)?;
-    let judge = |_| Ok(String::new());
+    // No model is loaded for a trial, so it ends well at its first question to a judge.
+    let judge = |_| match job.assignment.config().local_judge(ENVIRONMENTS_JUDGE) {
+        Some(_) => Err(Fault::Cancelled),
+        None => Err(Fault::Broken(cohort::NO_JUDGE.into())),
+    };
     let started = arena
         .make(&Prompt::default(), "trial", 0)
         .reset(&Call { is_cancelled: &|| false, judge: &judge }, 0);

@@ -25,11 +25,18 @@ pub fn validation_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
     expand(&config.validation.data_args.file_name, "validation.data_args.file_name")
 }
 
-/// The files of each tag that plays `roll_math`.
-pub fn problem_files(config: &Config) -> Result<BTreeMap<String, Vec<FileSource>>, Failure> {
+/// The files of each tag that plays `roll_math`. Those that are `known` stay as they are.
+pub fn problem_files(
+    config: &Config,
+    mut known: BTreeMap<String, Vec<FileSource>>,
+) -> Result<BTreeMap<String, Vec<FileSource>>, Failure> {
     let mut found = BTreeMap::new();
     for (tag, env) in config.played_envs() {
         let Some(args) = env.dataset() else { continue };
+        if let Some(files) = known.remove(tag) {
+            found.insert(tag.clone(), files);
+            continue;
+        }
         let (key, name) = (format!("custom_envs.{tag}.env_config.dataset_name"), args.dataset_name);
         if !Path::new(&name).exists() {
             return Err(Failure::invalid(format!(
@@ -37,18 +44,29 @@ pub fn problem_files(config: &Config) -> Result<BTreeMap<String, Vec<FileSource>
                  with `hf download --repo-type dataset NAME --local-dir FOLDER`"
             )));
         }
-        found.insert(tag.clone(), expand(&split_paths(name, &args.split), &key)?);
+        let paths = split_paths(name, &args.split)
+            .map_err(|cause| Failure::invalid(format!("{key}: {cause}")))?;
+        found.insert(tag.clone(), expand(&paths, &key)?);
     }
     Ok(found)
 }
 
 /// Where the hub's layouts keep a split: `train/`, `train.jsonl` or `data/train-00000.parquet`.
-fn split_paths(name: String, split: &str) -> Vec<String> {
+fn split_paths(name: String, split: &str) -> Result<Vec<String>, String> {
+    const USUAL: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
     let folders = [PathBuf::from(&name), Path::new(&name).join("data")];
     let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
-    let is_split = |path: &PathBuf| file_name(path).split(['-', '.']).next() == Some(split);
-    let paths = BTreeSet::from_iter(entries.filter(is_split).map(|it| it.display().to_string()));
-    if paths.is_empty() { vec![name] } else { paths.into_iter().collect() }
+    let entries = BTreeSet::from_iter(entries);
+    let of = |split: &str| {
+        let is_split = |path: &&PathBuf| file_name(path).split(['-', '.']).next() == Some(split);
+        Vec::from_iter(entries.iter().filter(is_split).map(|it| it.display().to_string()))
+    };
+    let others = Vec::from_iter(USUAL.into_iter().filter(|other| !of(other).is_empty()));
+    match of(split) {
+        paths if !paths.is_empty() => Ok(paths),
+        _ if others.is_empty() => Ok(vec![name]),
+        _ => Err(format!("`{name}` has no split `{split}`, but {}", others.join(", "))),
+    }
 }
 
 /// The user's own chat templates, by the names that the config gives them.

@@ -144,6 +144,11 @@ fn math_problems_come_from_a_file_and_validation_can_take_each_once() {
     assert!(played["prompt"].as_str().unwrap().contains("+ 2?\nYou may run Python"), "{played}");
     assert_eq!(metric(&run, 0, "env/Math/tool_use_counter"), 0.0);
 
+    let splits = tempfile::tempdir().unwrap();
+    std::fs::copy(&data, splits.path().join("test.csv")).unwrap();
+    let folder = format!("custom_envs.Math.env_config.dataset_name={}", splits.path().display());
+    agentic(&[]).launch(&[&env, tags[0], &folder]).wait().says(2, "no split `train`, but test");
+
     std::fs::write(&data, "problem,answer\nWhat is 1 + 2?,\n").unwrap();
     agentic(&[]).launch(&[&env, tags[0]]).wait().says(2, "sums.csv:2: column `answer` is empty");
 }

@@ -1,7 +1,7 @@
 //! The user's own environments, and GEM's.
 
 use super::{AGENTIC, agentic, finished, metric, rollouts};
-use crate::harness::{Run, spawn_with};
+use crate::harness::{Run, spawn_with, wait_until};
 use reroll_protocol::Event;
 use std::{fs, process::Command};
 
@@ -148,4 +148,47 @@ fn a_gem_game_trains_through_the_adapter_and_repeats() {
     );
     assert_eq!(played, rollouts(&runs[1]));
     own("game:Nonesuch-v0", &keys).launch(&[]).wait().says(2, "not found in registry");
+}
+
+fn written(source: &str) -> Run {
+    let run = agentic(&[]);
+    let file = run.dir.path().join("env.py");
+    fs::write(&file, source).unwrap();
+    let keys = format!("env_file:'{}',call_timeout:3", file.display());
+    Run { settings: replacing("python", &keys), ..run }
+}
+
+#[test]
+fn an_environment_that_offers_nothing_ends_the_run() {
+    let run = written("class Env:\n  def reset(self, seed): return None, {}");
+    run.launch(&[]).wait().says(2, "step 0 has no episode");
+    let misspelt = r#"env_command:[perl,-pe,'BEGIN{$|=1}']"#;
+    own("command", misspelt).launch(&[]).wait().says(2, "has no `observation`");
+}
+
+#[test]
+fn a_reset_may_rely_on_the_judge() {
+    let run = written(
+        "class Env:\n  def reset(self, seed, judge): return 'Say ' + judge('Hello')[0], {}\n  \
+         def step(self, action): return '', len(action), True, False, {}",
+    );
+    run.launch(&[]).wait().says(2, "names none");
+    let judge = "reward.model_args.model_name_or_path=tests/fixtures/tiny-chat";
+    run.launch(&[judge, "max_steps=1", "val_batch_size=0"]).wait().ok();
+}
+
+#[test]
+fn a_call_that_hangs_takes_its_children_with_it() {
+    let run = written(
+        "import subprocess\nclass Env:\n  def reset(self, seed): return 'Go', {}\n  \
+         def step(self, action): subprocess.run(['sleep', '987.65'])",
+    );
+    let _launched = run.launch(&["val_batch_size=0", "custom_envs.Own.max_attempts=1"]);
+    run.wait_for("the run pauses", |event| matches!(event, Event::Paused { .. }));
+    wait_until("no child is left", || {
+        let mut commands = fs::read_dir("/proc").unwrap().flatten();
+        commands.all(|it| {
+            fs::read(it.path().join("cmdline")).unwrap_or_default() != b"sleep\x00987.65\x00"
+        })
+    });
 }

@@ -30,8 +30,12 @@ pub fn set(folder: &RunFolder, overrides: &[String]) -> Result<()> {
         if changes.keys().any(|key| graded_domain(key).is_some()) {
             let config = state.latest().config.with_changes(changes)?;
             // Not a refusal, since the workers may be on machines that have what this one lacks.
-            if let Err(failure) = graders::try_out(&Setup { config, inputs: (**inputs).clone() }) {
+            let setup = Setup { config, inputs: (**inputs).clone() };
+            if let Err(failure) = graders::try_out(&setup) {
                 notice(format!("the grader does not start on this machine: {failure}"));
+            }
+            if let Err(failure) = graders::try_out_environments(&setup) {
+                notice(format!("the environment does not start on this machine: {failure}"));
             }
         }
     }

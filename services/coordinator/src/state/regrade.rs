@@ -9,9 +9,12 @@ use reroll_protocol::{Setup, Split, Step};
 impl State {
     /// The step from which these changes would hold.
     pub(crate) fn first_step_for(&self, changes: &Changes) -> Step {
+        let is_of_episodes = |key: &str| {
+            self.launch.is_agentic() && (key == "sequence_length" || key.starts_with("reward."))
+        };
         let mends = self.paused.is_some()
             && self.rounds.values().any(|progress| progress.overmasked().is_some())
-            && changes.keys().all(|key| graded_domain(key).is_some());
+            && changes.keys().all(|key| graded_domain(key).is_some() || is_of_episodes(key));
         // A round that is scored may have its advantages under way.
         let unsettled = self.rounds.iter().find(|(round, progress)| {
             round.split == Split::Train
@@ -47,7 +50,9 @@ impl State {
 
 fn grade_alike(old: &Setup, new: &Setup, domain: &str) -> bool {
     let file = |setup: &Setup| setup.inputs.graders.get(domain).map(|file| file.digest);
+    let of_episodes = |it: &Setup| (it.config.reward.clone(), it.config.sequence_length());
     old.config.rewards.get(domain) == new.config.rewards.get(domain)
         && old.config.custom_envs.get(domain) == new.config.custom_envs.get(domain)
+        && (!new.config.is_agentic() || of_episodes(old) == of_episodes(new))
         && file(old) == file(new)
 }

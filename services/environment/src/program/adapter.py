@@ -21,6 +21,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 Message = dict[str, Any]
@@ -82,12 +83,17 @@ class Episode:
         self.id = 0
 
     def serve(self) -> None:
+        timeout_s = 1.0
         while (request := self.receive())["call"] != "close":
+            timeout_s = request["timeout_s"]
             try:
                 reply = self.reset(request) if request["call"] == "reset" else self.step(request)
                 send(self.replies, {"id": self.id, **reply})
             except (Exception, SystemExit) as error:  # noqa: BLE001
                 send(self.replies, {"id": self.id, "error": describe(error)})
+        # Nobody waits for `close`, so it keeps its own deadline.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, timeout_s)
         getattr(self.env, "close", lambda: None)()
 
     def receive(self) -> Message:
@@ -132,6 +138,19 @@ class Fork:
     unread: bytearray
     # The call that it has not answered.
     busy_with: int | None = None
+
+
+def kill_with_descendants(pid: int) -> None:
+    """Forks stay in the adapter's process group, so that its end is theirs too."""
+    children: list[str] = []
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += listing.read_text().split()
+    for child in children:
+        kill_with_descendants(int(child))
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def take_lines(unread: bytearray, more: bytes) -> Iterator[bytes]:
@@ -179,7 +198,7 @@ class Router:
         if request["call"] in ("reset", "close") and (old := self.forks.pop(key, None)):
             with contextlib.suppress(OSError):
                 if old.busy_with is not None:
-                    os.kill(old.pid, signal.SIGKILL)
+                    kill_with_descendants(old.pid)
                 old.line.shutdown(socket.SHUT_WR)
         if request["call"] == "reset":
             self.forks[key] = self.fork(make)

@@ -143,6 +143,10 @@ impl Remote<'_> {
             };
             let reply = without_error(reply)?;
             let Some(question) = reply["judge"].as_str() else {
+                // Only an explicit null means that there is no more data.
+                if name == "reset" && reply.get("observation").is_none() {
+                    return Err(broken("its reply to `reset` has no `observation`"));
+                }
                 let malformed =
                     |error| broken(format!("its reply to `{name}` is malformed: {error:.300}"));
                 return serde_json::from_value(reply).map_err(|error| malformed(error.to_string()));

@@ -142,7 +142,7 @@ settings! {
         /// Agentic: a turn reuses the keys and values of the turns before it.
         pub keep_episode_cache: bool = true,
         /// Agentic: the tasks of episodes that one rollout worker serves at a time, each with a
-        /// cache of its own. `run` starts as many environment workers.
+        /// cache of its own. `run` starts as many environment workers, at its launch.
         #[schemars(range(min = 1, max = 256))]
         pub concurrent_cohorts: usize = 2,
 
