@@ -110,6 +110,9 @@ fn check_json_parity_with_hydra_on_rolls_examples() {
         // As text, so that the order of keys counts.
         assert_eq!(ours.to_string(), theirs.to_string(), "{context}");
         let is_whole = entry["kind"] != "fragment" && theirs != json!({});
-        assert_eq!(output.status.code(), Some(if is_whole { 0 } else { 2 }), "{context}");
+        // The config crate's tests show that these name exactly what is missing.
+        let lacks_part = theirs["custom_envs"].is_object() && context.contains("` is not built");
+        let expected = if is_whole && !lacks_part { 0 } else { 2 };
+        assert_eq!(output.status.code(), Some(expected), "{context}");
     }
 }

@@ -21,6 +21,9 @@ const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
     (Pipeline::Distill, &["student", "student_pretrain", "student_train", "teacher_pretrain"]),
 ];
 
+/// One of ROLL's examples sets this parameter of a fragment that it does not include.
+const STRAY_HELPER: &str = "default_history_length";
+
 /// A file that passed every check.
 #[derive(Clone, Debug)]
 pub struct Loaded {
@@ -97,6 +100,10 @@ fn without_helper_keys(composed: Composed) -> (Node, Vec<String>) {
         entries.retain(|name, node| {
             if KEYS.named.contains_key(name) {
                 return true;
+            }
+            if name == STRAY_HELPER && !sources.contains(name) && !from_fragments.contains(name) {
+                notices.push(Problem::new(&node.place, name, "nothing reads this key").to_string());
+                return false;
             }
             let unused_in_fragment = from_fragments.contains(name) && !sources.contains(name);
             if unused_in_fragment && let Some(meant) = keys::meant_key(name, "", &KEYS) {

@@ -158,7 +158,10 @@ fn bad_settings_are_refused_with_their_cause() {
     for (setting, words) in [
         ("rollout_batch_size=18", "not a multiple of train_env_manager.group_size"),
         ("train_env_manager.tags=[Gmae]", "did you mean `Game`?"),
-        ("custom_envs.Game.env_config.is_slipery=true", "did you mean `is_slippery`?"),
+        (
+            "custom_envs.Game.env_config.is_slipery=true",
+            "did you mean `custom_envs.Game.env_config.is_slippery`?",
+        ),
         ("custom_envs.Game.env_type=webshop", "the environment `webshop` is not built"),
         ("custom_envs.Game.agent_template='{history}'", "`{history}` is not a placeholder"),
         ("adv_estimator=gigpo", "cannot train on this manager's rows"),

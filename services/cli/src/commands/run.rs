@@ -101,7 +101,8 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
         workers.leave().await;
         ending
     });
-    runtime.shutdown_background();
+    // A compute thread may still be waiting for a blob, and would panic without the timers.
+    std::mem::forget(runtime);
     let again = format!(
         "everything so far is in the log; run the same command, or `reroll run {}`, to go on",
         folder.0.display()

@@ -55,7 +55,8 @@ pub fn serve(
         workers.leave().await;
         served
     });
-    runtime.shutdown_background();
+    // A compute thread may still be waiting for a blob, and would panic without the timers.
+    std::mem::forget(runtime);
     served
 }
 

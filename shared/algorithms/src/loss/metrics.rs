@@ -15,6 +15,8 @@ pub struct LossMetrics {
     unknown: BTreeMap<&'static str, usize>,
     /// Over tokens.
     summaries: BTreeMap<&'static str, Summary>,
+    /// Each row's mean ratio. As in ROLL, a long row counts no more than a short one.
+    pub(super) row_ratios: Summary,
     entropy: Summary,
     /// The distance of the trainer's log-probs from the sampler's.
     train_infer_gap: Summary,
@@ -34,6 +36,7 @@ impl LossMetrics {
             let named = |(reduction, value)| (format!("actor/{name}_{reduction}"), value);
             metrics.extend(summary.reductions().map(named));
         }
+        metrics.extend(self.row_ratios.mean().map(|mean| ("actor/ratio_mean".into(), mean)));
         metrics.extend(self.entropy.mean().map(|mean| ("critic/entropy/mean".into(), mean)));
         metrics.retain(|_, value| value.is_finite());
         metrics
@@ -68,6 +71,7 @@ impl LossMetrics {
         update.sums.iter().for_each(|(name, sum)| self.add(name, *sum));
         update.summaries.iter().for_each(|(name, tokens)| self.observe(name, tokens));
         update.unknown.keys().for_each(|name| *self.unknown.entry(name).or_default() += 1);
+        self.row_ratios.merge(&update.row_ratios);
         self.entropy.merge(&update.entropy);
         // Later updates would add the policy's own movement to the gap.
         if self.updates == 0 {

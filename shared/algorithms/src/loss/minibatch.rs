@@ -215,6 +215,7 @@ impl<'a> Minibatch<'a> {
         self.metrics.add("pg_loss", token_weight * sum);
         self.metrics.add("weighted_pg_loss", sample_weight * token_weight * sum);
         self.metrics.observe("ratio", &ratios);
+        ratios.mean().into_iter().for_each(|mean| self.metrics.row_ratios.add(mean));
         if self.term.variant == PgVariant::Ppo {
             let all_tokens = self.kept.tokens.max(1) as f64;
             let (below, above) = (below / all_tokens, above / all_tokens);

@@ -176,7 +176,10 @@ fn parity_advantage() {
     for case in cases("advantage") {
         if case.want.is_null() {
             let config = serde_json::from_value::<Config>(case.params.clone());
-            assert!(config.is_err(), "{} is accepted", case.name);
+            let is_refused = |config: Config| {
+                config.validate().is_err_and(|error| error.to_string().contains("adv_estimator:"))
+            };
+            assert!(config.ok().is_none_or(is_refused), "{} is accepted", case.name);
             continue;
         }
         let (config, mask) = (case.config(), case.mask("final_mask"));

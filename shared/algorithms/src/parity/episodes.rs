@@ -257,7 +257,7 @@ fn parity_episode_loss() {
 #[test]
 fn parity_batch_adjust() {
     for case in cases("batch_adjust") {
-        let mut config = agentic(&case);
+        let mut config = Config { adv_estimator: AdvEstimator::Grpo, ..agentic(&case) };
         let actor = &mut config.actor_train;
         actor.training_args = serde_json::from_value(case.params.clone()).unwrap();
         actor.infer_batch_size = number(&case.params["infer_batch_size"]) as usize;

@@ -313,6 +313,13 @@ impl Rules<'_> {
             let message = "grpo and group normalisation compare the responses to one prompt";
             self.refuse(GROUP_SIZE, &[], message, "set it to 2 or more");
         }
+        use AdvEstimator::{AgenticReinforce, Gigpo, StepReinforce};
+        if matches!(config.adv_estimator, AgenticReinforce | Gigpo | StepReinforce)
+            && !config.is_agentic()
+        {
+            let hint = "use grpo, reinforce or gae";
+            self.refuse("adv_estimator", &[], "this one needs the turns of an agentic run", hint);
+        }
         if config.async_generation_ratio > 0.0 && config.async_generation_ratio < 1.0 {
             let hint = "use 0 for synchronous training, or 1 to run one step ahead";
             self.refuse("async_generation_ratio", &[], "must be 0 or at least 1", hint);
