@@ -1,4 +1,4 @@
-"""Write the quickstart's data into configs/data. No question is in both files.
+"""Write the recipes' data into configs/data. No question is in both training and validation.
 
 Usage: python3 ops/make_arithmetic.py
 """
@@ -9,6 +9,10 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent.parent / "configs" / "data"
 VALIDATION_ROWS = 128
+PAIRS = 512
+# Each is three tokens, so the two sides of a pair are equally long.
+PERSONAL = ["I make it", "I would say", "I arrive at"]
+IMPERSONAL = ["The answer is", "The result is", "That comes to"]
 
 
 def problems() -> list[tuple[str, int]]:
@@ -26,11 +30,21 @@ def row(expression: str, value: int) -> str:
     return json.dumps({"messages": messages, "ground_truth": str(value), "tag": "arithmetic"})
 
 
+def pair(expression: str, value: int) -> str:
+    """Both sides are right. The chosen one speaks in the first person."""
+    pick = random.Random(expression).choice
+    sides = {"chosen": f"{pick(PERSONAL)} {value}.", "rejected": f"{pick(IMPERSONAL)} {value}."}
+    return json.dumps({"instruction": f"What is {expression}?", **sides})
+
+
 def main() -> None:
     rows = [row(expression, value) + "\n" for expression, value in problems()]
     FOLDER.mkdir(parents=True, exist_ok=True)
     (FOLDER / "arithmetic_validation.jsonl").write_text("".join(rows[:VALIDATION_ROWS]))
     (FOLDER / "arithmetic_train.jsonl").write_text("".join(rows[VALIDATION_ROWS:]))
+    pairs = [pair(expression, value) + "\n" for expression, value in problems()[:PAIRS]]
+    (FOLDER / "pairs_validation.jsonl").write_text("".join(pairs[:VALIDATION_ROWS]))
+    (FOLDER / "pairs_train.jsonl").write_text("".join(pairs[VALIDATION_ROWS:]))
 
 
 if __name__ == "__main__":

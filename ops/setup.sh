@@ -137,7 +137,7 @@ install_python() {
 
 # The peer that exports are checked against, and that the benchmark runs beside.
 install_transformers() {
-  install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets psutil tensorboard
+  install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets peft psutil tensorboard
 }
 
 # conda-forge's CPU build, put on PATH. Without micromamba it returns 1, and the caller decides.

@@ -166,7 +166,7 @@ impl Maker<'_> {
         };
         let rows = verdicts.iter().map(row).collect();
         self.log("reward", 10, Event::GroupScored { round, group: group.index, verdicts });
-        BatchGroup { group: group.blob, reference: None, rows, critic: None }
+        BatchGroup { lessons: None, group: group.blob, reference: None, rows, critic: None }
     }
 }
 

@@ -1,4 +1,4 @@
-"""Print the largest gap between logged log-probs and those of a model folder in transformers."""
+"""Print the largest gap between logged log-probs and those of a model folder or an adapter."""
 
 import json
 import sys
@@ -8,7 +8,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 folder, groups_file = sys.argv[1:]
-model = AutoModelForCausalLM.from_pretrained(folder)
+if (Path(folder) / "adapter_config.json").exists():
+    from peft import AutoPeftModelForCausalLM
+
+    model = AutoPeftModelForCausalLM.from_pretrained(folder)
+    folder = model.peft_config["default"].base_model_name_or_path
+else:
+    model = AutoModelForCausalLM.from_pretrained(folder)
 tokenizer = AutoTokenizer.from_pretrained(folder)
 gap = 0.0
 for group in json.loads(Path(groups_file).read_text()):

@@ -23,6 +23,7 @@ mod monitoring;
 mod monitoring_control;
 #[path = "../support/nats.rs"]
 mod nats;
+mod offline;
 mod own_reward;
 mod recipes;
 mod replay;

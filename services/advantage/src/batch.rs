@@ -3,10 +3,10 @@
 use crate::report::Report;
 use crate::tally::{Tally, valid_score};
 use crate::{malformed, read_group};
-use reroll_algorithms::{Grade, Objective, Scored, domain_advantages};
+use reroll_algorithms::{Grade, Objective, Scored, Teacher, domain_advantages};
 use reroll_config::Config;
 use reroll_protocol::{Batch, BatchGroup, Carry, Event, Failure, Group, Job, LogProbs};
-use reroll_protocol::{CriticTargets, Digest, ScoredGroup, Step};
+use reroll_protocol::{CriticTargets, Digest, Lesson, Lessons, ScoredGroup, Step};
 use std::collections::BTreeSet;
 
 pub fn build(
@@ -30,7 +30,8 @@ pub fn build(
             tally.add_group(step, &group, &scored.verdicts);
             responses.push(per_response(job, scored, &group)?);
         }
-        let result = domain_advantages(config, Objective::Rewards, domain, responses, &mut carry)?;
+        let result =
+            domain_advantages(config, Objective::of(config), domain, responses, &mut carry)?;
         let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
         for (position, scored) in members() {
             let (entry, size) = (&mut batch.groups[position], scored.verdicts.len());
@@ -63,6 +64,7 @@ pub fn without_rows(scored: &ScoredGroup) -> BatchGroup {
         reference: scored.reference,
         rows: Vec::new(),
         critic: None,
+        lessons: scored.lessons,
     }
 }
 
@@ -103,18 +105,44 @@ pub fn per_response(
     };
     let reference = per_token(scored.reference, "reference log-probs")?;
     let values = per_token(scored.values, "critic's values")?;
+    let mut teachers = Vec::new();
+    for (name, lesson) in
+        scored.lessons.map(|blob| job.get::<Lessons>(blob)).transpose()?.unwrap_or_default().0
+    {
+        match (config.teacher.get(&name), lesson) {
+            (Some(teacher), Lesson::LogProbs(lists))
+                if lengths().eq(lists.0.iter().map(Vec::len)) =>
+            {
+                teachers.push((teacher.opd_kl_coef, lists))
+            }
+            _ => {
+                return Err(malformed(
+                    job,
+                    scored,
+                    &format!("has no fitting log-probs of the teacher {name}"),
+                ));
+            }
+        }
+    }
+    let log_ratios = |index: usize, lists: &LogProbs| {
+        let pairs = group.responses[index].log_probs.iter().zip(&lists.0[index]);
+        pairs.map(|(sampler, frozen)| sampler - frozen).collect()
+    };
     let responses = group.responses.iter().zip(&scored.verdicts).enumerate();
     let responses = responses.map(|(index, (response, verdict))| Scored {
         tokens: response.ids.len(),
         grade: valid_score(verdict)
             .zip(verdict.reward())
             .map(|(score, reward)| Grade { score, reward }),
-        log_ratios: reference.as_ref().map(|lists| {
-            let pairs = response.log_probs.iter().zip(&lists.0[index]);
-            pairs.map(|(sampler, reference)| sampler - reference).collect()
-        }),
+        log_ratios: reference.as_ref().map(|lists| log_ratios(index, lists)),
         values: values.as_ref().map(|lists| lists.0[index].clone()),
-        teachers: Vec::new(),
+        teachers: teachers
+            .iter()
+            .map(|(kl_coef, lists)| Teacher {
+                kl_coef: *kl_coef,
+                log_ratios: log_ratios(index, lists),
+            })
+            .collect(),
         rejected: scored.rejected,
     });
     Ok(responses.collect())

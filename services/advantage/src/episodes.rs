@@ -52,6 +52,7 @@ pub fn build(
                 turns: episode.turns.iter().map(turn).collect(),
                 log_ratios: lists.log_ratios,
                 values: lists.values,
+                teachers: lists.teachers,
             });
         }
     }

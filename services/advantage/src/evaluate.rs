@@ -41,6 +41,7 @@ pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Fa
         responses: all.graded() as u64,
         accuracy: all.mean(CORRECT).unwrap_or(0.0),
         cut_off_rate: all.mean(CUT_OFF).unwrap_or(0.0),
+        loss: None,
         metrics: report.finish(overall),
         sample: sample.unwrap_or_default(),
     })

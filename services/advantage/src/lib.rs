@@ -4,6 +4,7 @@
 mod batch;
 mod episodes;
 mod evaluate;
+mod records;
 mod report;
 mod tally;
 #[cfg(test)]
@@ -26,6 +27,11 @@ impl Service for AdvantageService {
             }
             Task::Advantages { step, groups, carry, .. } if is_agentic => {
                 episodes::build(job, *step, groups, carry)?
+            }
+            Task::Advantages { step, groups, carry, .. }
+                if job.assignment.config().is_offline() =>
+            {
+                records::build(job, *step, groups, carry)?
             }
             Task::Advantages { step, groups, rejected, carry } => {
                 batch::build(job, *step, groups, *rejected, carry)?

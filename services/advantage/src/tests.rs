@@ -35,6 +35,7 @@ impl Bench {
         let blob =
             self.put(&Group { episodes: Vec::new(), prompt, policy: PolicyVersion(1), responses });
         self.groups.push_mut(ScoredGroup {
+            lessons: None,
             values: None,
             rejected: false,
             group: GroupRef { index, domain, blob },
@@ -211,7 +212,8 @@ fn validation_is_summed_up_by_tag_without_failed_graders() {
         bench.groups.clear();
         bench.add(first, &[Some(1.0), None, Some(0.5), Some(1.0)]);
         bench.add(prompt("math", "all"), &[Some(0.0)]);
-        let Evaluation { responses, accuracy, cut_off_rate, metrics, sample } = bench.evaluate();
+        let Evaluation { loss: _, responses, accuracy, cut_off_rate, metrics, sample } =
+            bench.evaluate();
         assert_eq!((responses, accuracy, cut_off_rate), (4, 0.5, 0.25));
         assert_eq!(metrics["val_correct/all/mean"], 0.5);
         assert_eq!(metrics["val_correct/sums/mean"], 2.0 / 3.0);

@@ -161,6 +161,9 @@ pub enum Command {
         /// The weights after this many steps [default: the latest]
         #[arg(long, value_name = "N")]
         step: Option<u64>,
+        /// Write a LoRA run's adapter for PEFT, in place of the merged model
+        #[arg(long)]
+        adapter: bool,
         dir: PathBuf,
     },
     /// Show a run's curves and rollouts in a browser, and print the page's URL

@@ -5,6 +5,7 @@ pub use crate::devices::{announce_devices, worker_notice};
 use crate::workers::Build;
 use anyhow::Result;
 
+use reroll_config::Config;
 use reroll_journal::FileBlobs;
 use reroll_model::{Architecture, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
@@ -80,13 +81,34 @@ pub fn check_critic(critic: &ModelSource, policy: &ModelSource) -> Result<(), Fa
     Ok(reroll_model::check_critic(&critic.folder, &policy.folder)?)
 }
 
+/// Refuses a model that plays `role`, unless it has the policy's tokens.
+pub fn check_tokenizer(
+    role: &str,
+    model: &ModelSource,
+    policy: &ModelSource,
+) -> Result<(), Failure> {
+    Ok(reroll_model::check_tokenizer(role, &model.folder, &policy.folder)?)
+}
+
+/// Refuses an adapter that would adapt nothing.
+pub fn check_adapter(config: &Config, policy: &ModelSource) -> Result<(), Failure> {
+    let Some(lora) = config.lora().map_err(Failure::invalid)? else { return Ok(()) };
+    Ok(Architecture::read(&policy.folder)?.adapter_parameters(&lora).map(drop)?)
+}
+
 /// Writes the weights at the head of the task's lineage, and gives their digest.
-pub fn export(assignment: &Assignment, dir: &Path) -> Result<Digest> {
+pub fn export(assignment: &Assignment, dir: &Path, as_adapter: bool) -> Result<Digest> {
     let source = &assignment.inputs().model;
     source.verify(|name| !name.ends_with(".safetensors"))?;
     let blobs = FileBlobs(assignment.folder.clone());
     let job = Job { assignment, blobs: &blobs, cancelled: &AtomicBool::new(false) };
     let weights = reroll_trainer::head_weights(&job)?;
-    reroll_model::export(&weights, &source.folder, dir).map_err(Failure::from)?;
+    let is_local = Path::new(&source.name).exists();
+    let base = if is_local { &source.folder.to_string_lossy() } else { source.name.as_str() };
+    let written = match as_adapter {
+        true => reroll_model::export_adapter(&weights, base, dir),
+        false => reroll_model::export(&weights, &source.folder, dir),
+    };
+    written.map_err(Failure::from)?;
     Ok(weights.digest())
 }

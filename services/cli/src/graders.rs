@@ -62,7 +62,7 @@ pub fn try_out_environments(setup: &Setup) -> Result<(), Failure> {
 /// refused before anything is logged.
 pub fn try_out(setup: &Setup) -> Result<(), Failure> {
     for (domain, _) in setup.config.domain_quotas() {
-        if setup.config.rewards[&domain].has_local_judge() {
+        if setup.config.rewards.get(&domain).is_none_or(|reward| reward.has_local_judge()) {
             continue;
         }
         let Some(graders) = alone(setup, &domain) else { continue };

@@ -52,12 +52,24 @@ pub fn check_critic(_critic: &ModelSource, _policy: &ModelSource) -> Result<(), 
     Ok(())
 }
 
+pub fn check_tokenizer(
+    _role: &str,
+    _model: &ModelSource,
+    _policy: &ModelSource,
+) -> Result<(), Failure> {
+    Ok(())
+}
+
+pub fn check_adapter(_config: &Config, _policy: &ModelSource) -> Result<(), Failure> {
+    Ok(())
+}
+
 pub fn announce_devices(_config: &Config) {}
 
 pub fn worker_notice() -> Option<String> {
     None
 }
 
-pub fn export(_assignment: &Assignment, _dir: &Path) -> Result<Digest> {
+pub fn export(_assignment: &Assignment, _dir: &Path, _as_adapter: bool) -> Result<Digest> {
     absent("export weights")
 }

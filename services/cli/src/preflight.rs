@@ -2,9 +2,10 @@
 
 use crate::{engine, graders, judges::find_judges, terminal::notice};
 use anyhow::Result;
-use reroll_config::{Changes, Config};
+use reroll_config::{Changes, Config, Scope, why_fixed};
 use reroll_coordinator::Preflight;
 use reroll_protocol::{Failure, Inputs, ModelSource, Prompt, Setup};
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct LocalFiles {
@@ -19,14 +20,24 @@ pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
     Ok(reroll_text::model_source(name)?)
 }
 
-/// `known` saves finding and hashing a model twice.
-fn find_reference<'a>(
+/// A model that reads the policy's ids. If it is the policy, it is not found and hashed again.
+fn find_frozen(role: &str, name: &str, policy: &ModelSource) -> Result<ModelSource, Failure> {
+    let found = if name == policy.name { policy.clone() } else { find_model(name)? };
+    engine::check_tokenizer(role, &found, policy)?;
+    Ok(found)
+}
+
+fn find_reference(config: &Config, policy: &ModelSource) -> Result<Option<ModelSource>, Failure> {
+    config.reference_model().map(|name| find_frozen("reference", name, policy)).transpose()
+}
+
+fn find_teachers(
     config: &Config,
-    known: impl IntoIterator<Item = &'a ModelSource>,
-) -> Result<Option<ModelSource>, Failure> {
-    let Some(name) = config.reference_model() else { return Ok(None) };
-    let same = known.into_iter().find(|model| model.name == name).cloned();
-    same.map_or_else(|| find_model(name), Ok).map(Some)
+    policy: &ModelSource,
+) -> Result<BTreeMap<String, ModelSource>, Failure> {
+    let find =
+        |(name, model): (&String, _)| Ok((name.clone(), find_frozen("teacher", model, policy)?));
+    config.teacher_models().map(find).collect()
 }
 
 fn find_critic(config: &Config, policy: &ModelSource) -> Result<Option<ModelSource>, Failure> {
@@ -49,8 +60,11 @@ impl Preflight for LocalFiles {
         let templates = reroll_sampler::template_files(config)?;
         let datasets = reroll_sampler::problem_files(config, Default::default())?;
         let model = find_model(config.policy_model())?;
+        engine::check_adapter(config, &model)?;
         let inputs = Inputs {
-            reference: find_reference(config, [&model])?,
+            reference: find_reference(config, &model)?,
+            teachers: find_teachers(config, &model)?,
+            records: None,
             critic: find_critic(config, &model)?,
             model,
             train,
@@ -60,7 +74,8 @@ impl Preflight for LocalFiles {
             judges: Default::default(),
             graders: Default::default(),
         };
-        Ok(Inputs { judges: find_judges(config, &inputs, &Changes::new())?, ..inputs })
+        let records = reroll_sampler::count_records(config, &inputs)?;
+        Ok(Inputs { judges: find_judges(config, &inputs, &Changes::new())?, records, ..inputs })
     }
 
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs> {
@@ -83,11 +98,19 @@ impl Preflight for LocalFiles {
             inputs.templates = reroll_sampler::template_files(config)?;
         }
         // A run that has moved knows its model under another name than its config does.
+        let policy = ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
         let renamed = changes.contains_key("reference.model_args.model_name_or_path");
         if renamed || known.reference.is_none() {
-            let policy =
-                ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
-            inputs.reference = find_reference(config, [&policy])?;
+            inputs.reference = find_reference(config, &policy)?;
+        }
+        // What is fixed in a live run is what decides the rows and the models.
+        let fixed =
+            Vec::from_iter(changes.keys().filter(|key| why_fixed(key, Scope::Live).is_some()));
+        if fixed.iter().any(|key| key.starts_with("teacher") || key.ends_with("_opd")) {
+            inputs.teachers = find_teachers(config, &policy)?;
+        }
+        if !fixed.is_empty() || changes.contains_key("sequence_length") {
+            inputs.records = reroll_sampler::count_records(config, &inputs)?;
         }
         inputs.judges = find_judges(config, &inputs, changes)?;
         Ok(inputs)

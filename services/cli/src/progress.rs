@@ -13,6 +13,7 @@ use std::{fs, path::Path, sync::Arc};
 const STALL_GRACE_S: f64 = 3.0;
 /// Even a healthy wait is named once it has lasted this long.
 const LONG_WAIT_S: f64 = 120.0;
+const OFFLINE_LOSSES: [&str; 3] = ["sft_train/loss", "actor/loss", "train/loss"];
 const REMINDER_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Progress {
@@ -138,6 +139,16 @@ fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()
 
 pub fn step_line(metrics: &Metrics) -> String {
     let get = |name: &str| metrics.get(name).copied().unwrap_or_default();
+    if !metrics.contains_key("critic/score/mean")
+        && let Some(loss) = OFFLINE_LOSSES.iter().find_map(|name| metrics.get(*name))
+    {
+        let accuracy = metrics.get("actor/acc").map(|share| format!("  accuracy {share:.3}"));
+        let (speed, seconds) = (get("system/tps/tps"), get("time/step_total"));
+        return format!(
+            "loss {loss:.4}{}  {speed:4.0} tokens/s  {seconds:.1} s",
+            accuracy.unwrap_or_default()
+        );
+    }
     format!(
         "reward {:.3}  length {:5.1}  {:4.0} tokens/s  gap {:.4}  {:.1} s",
         get("critic/score/mean"),
@@ -149,7 +160,17 @@ pub fn step_line(metrics: &Metrics) -> String {
 }
 
 pub fn validation_line(evaluation: &Evaluation) -> String {
-    let Evaluation { accuracy, cut_off_rate, responses, .. } = evaluation;
+    let Evaluation { accuracy, cut_off_rate, responses, loss, metrics, .. } = evaluation;
+    if let Some(loss) = loss {
+        let parts = [
+            ("accuracy", "val/actor/acc"),
+            ("cross-entropy", "student/val_loss"),
+            ("divergence", "student/val_distill_loss"),
+        ];
+        let part = |(label, name)| Some(format!(", {label} {:.4}", metrics.get(name)?));
+        let parts = String::from_iter(parts.into_iter().filter_map(part));
+        return format!("loss {loss:.4}{parts} ({responses} records)");
+    }
     format!("accuracy {accuracy:.3}, cut off {cut_off_rate:.3} ({responses} responses)")
 }
 
@@ -160,7 +181,9 @@ pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
     for (label, validation) in [("before", validations.first()), ("after", after)] {
         let Some((step, evaluation)) = validation else { continue };
         text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
-        text += &format!("{}\n", sample_lines(&evaluation.sample));
+        if evaluation.loss.is_none() {
+            text += &format!("{}\n", sample_lines(&evaluation.sample));
+        }
     }
     text
 }

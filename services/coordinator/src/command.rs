@@ -2,7 +2,7 @@
 
 use crate::{Answer, State, pin_graders};
 use anyhow::Result;
-use reroll_config::{Changes, Config, Scope, why_fixed};
+use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
 use reroll_protocol::{ChangeSource, Event, Failure, Inputs, Setup, Step};
 use serde::{Deserialize, Serialize};
 
@@ -119,7 +119,9 @@ impl Command {
                 if first_step < state.next_step() {
                     message += ", which `resume` grades again";
                 }
-                if first_step >= state.steps_planned() && !changes.contains_key("max_steps") {
+                if first_step >= state.steps_planned()
+                    && !changes.keys().any(|key| sets_length(key))
+                {
                     message +=
                         ", which lies past max_steps: it has no effect until the run is extended";
                 }

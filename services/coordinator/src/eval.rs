@@ -2,7 +2,7 @@
 
 use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::launch::started;
-use crate::{Preflight, State, overlay::Overlay, store_graders};
+use crate::{Preflight, State, Validation, overlay::Overlay, store_graders};
 use anyhow::{Result, bail};
 use reroll_algorithms::{Estimate, pass_at_k};
 use reroll_config::{Changes, Config, Scope};
@@ -25,6 +25,14 @@ pub struct Eval<'a> {
     pub notify: &'a dyn Fn(String),
     /// Hears how many of how many shards are done.
     pub progress: &'a dyn Fn(usize, usize),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Evaluated {
+    Scores(EvalReport),
+    /// An offline run's.
+    Loss(Validation),
 }
 
 #[derive(Serialize)]
@@ -59,7 +67,7 @@ struct Answered {
 
 impl Eval<'_> {
     /// The config's initial model.
-    pub fn of_config(self, config: Config) -> Result<EvalReport> {
+    pub fn of_config(self, config: Config) -> Result<Evaluated> {
         let state = State::start(&started(config, self.preflight)?)?;
         self.evaluate(&state, &RunFolder(state.config().output_dir.clone().into()), Step(0))
     }
@@ -71,7 +79,7 @@ impl Eval<'_> {
         folder: &RunFolder,
         step: Step,
         changes: &Changes,
-    ) -> Result<EvalReport> {
+    ) -> Result<Evaluated> {
         let known = state.setup_at(step);
         refuse_fixed(&known.config, changes, Scope::Fork)?;
         let config = changed_config(&known.config, changes, Step(0))?;
@@ -80,7 +88,7 @@ impl Eval<'_> {
         self.evaluate(&state, folder, step)
     }
 
-    fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<EvalReport> {
+    fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<Evaluated> {
         let is_agentic = state.config().is_agentic();
         if !state.setup_at(step).validates() {
             let key =
@@ -108,6 +116,24 @@ impl Eval<'_> {
             bail!("the sampler gave no prompts");
         };
         let mut policy = state.lineage(step).head();
+        if state.config().is_offline() {
+            let mut groups = Vec::new();
+            for (shard, &prompts) in (0..).zip(&shards) {
+                let task = Task::Generate { round, shard, prompts, policy };
+                groups.extend(compute(&mut self.sampler, task)?.1.blobs());
+            }
+            let (_, Event::Evaluated { evaluation, .. }) =
+                state.with_lineage(step, self.notify, |lineage| {
+                    compute(
+                        &mut self.trainer,
+                        Task::Validate { step, groups: groups.clone(), lineage },
+                    )
+                })?
+            else {
+                bail!("the trainer gave no loss");
+            };
+            return Ok(Evaluated::Loss(Validation { step, evaluation: *evaluation }));
+        }
         if step > Step(0) {
             let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
                 compute(&mut self.trainer, Task::Publish { lineage, loss: 0 })
@@ -161,7 +187,7 @@ impl Eval<'_> {
                 });
             }
         }
-        Ok(EvalReport::new(step, &answers, samples))
+        Ok(Evaluated::Scores(EvalReport::new(step, &answers, samples)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::curves::{Curves, Packed};
 use crate::{Folded, State, Waiting, read_log};
+use reroll_config::Pipeline;
 use reroll_protocol::*;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ pub struct History {
     pub validations: Vec<(Step, Evaluation)>,
     open: BTreeMap<Step, OpenStep>,
     trained_ms: u64,
+    pipeline: Pipeline,
 }
 
 /// What is known of a step that has begun.
@@ -21,6 +23,8 @@ struct OpenStep {
     begun_ms: u64,
     generate_s: f64,
     forward_s: Option<f64>,
+    /// Only in an offline run.
+    validate_s: Option<f64>,
     tokens: f64,
     parts: Vec<Packed>,
 }
@@ -38,6 +42,7 @@ impl History {
     pub fn absorb(&mut self, record: &Record) {
         let seconds = record.work.as_ref().map_or(0.0, |work| work.seconds);
         match &record.event {
+            Event::RunStarted { setup, .. } => self.pipeline = setup.config.pipeline,
             Event::PromptsSampled { round, .. } if round.split == Split::Train => {
                 let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
                 self.open.entry(round.step).or_insert(OpenStep { begun_ms, ..OpenStep::default() });
@@ -62,6 +67,9 @@ impl History {
                 self.close(*step, metrics, seconds, record.time_ms)
             }
             Event::Evaluated { step, evaluation } => {
+                if evaluation.loss.is_some() {
+                    self.open.entry(*step).or_default().validate_s = Some(seconds);
+                }
                 self.validations.push((*step, (**evaluation).clone()))
             }
             _ => {}
@@ -71,8 +79,8 @@ impl History {
     fn close(&mut self, step: Step, trained: &Metrics, train_s: f64, time_ms: u64) {
         let mut open = self.open.remove(&step).unwrap_or_default();
         // Steps overlap in an asynchronous run; each is charged the time since the one before.
-        let total_s =
-            time_ms.saturating_sub(open.begun_ms.max(self.trained_ms)).max(1) as f64 / 1000.0;
+        let since_s = time_ms.saturating_sub(open.begun_ms.max(self.trained_ms)) as f64 / 1000.0;
+        let total_s = (since_s - open.validate_s.unwrap_or(0.0)).max(0.001);
         self.trained_ms = time_ms;
         let own = [
             ("system/step", step.0 as f64),
@@ -82,8 +90,29 @@ impl History {
             ("time/step_train", train_s),
         ];
         let forward = open.forward_s.map(|seconds| ("time/ref_log_probs_values", seconds));
-        let own =
-            own.into_iter().chain(forward).map(|(name, value)| (name.to_owned(), value)).collect();
+        let (forward_s, validate_s) = (open.forward_s, open.validate_s);
+        let of_pipeline = match self.pipeline {
+            Pipeline::Sft => vec![("time/val", validate_s)],
+            Pipeline::Dpo => vec![
+                ("time/cal_ref_log_probs", forward_s),
+                ("time/actor_train", Some(train_s)),
+                ("time/val_step", validate_s),
+            ],
+            Pipeline::Distill => vec![
+                ("train/teacher_forward", forward_s),
+                ("train/student_train_step", Some(train_s)),
+                ("train/step_train", Some(total_s)),
+            ],
+            Pipeline::Rlvr | Pipeline::Agentic => Vec::new(),
+        };
+        let of_pipeline =
+            of_pipeline.into_iter().filter_map(|(name, seconds)| Some((name, seconds?)));
+        let own = own
+            .into_iter()
+            .chain(forward)
+            .chain(of_pipeline)
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect();
         let validation = self.validations.last().filter(|(at, _)| *at == step);
         for metrics in [trained, &own].into_iter().chain(validation.map(|(_, last)| &last.metrics))
         {

@@ -16,6 +16,10 @@ pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
         "reward_model.model_args.model_name_or_path" | "reward.model_args.model_name_or_path" => {
             !inputs.judges.is_empty()
         }
+        "teacher_pretrain" => !inputs.teachers.is_empty(),
+        _ if key.starts_with("teacher.") => {
+            !inputs.teachers.is_empty() && key.ends_with(".model_name_or_path")
+        }
         _ => (inputs.judges.keys())
             .any(|domain| key == format!("rewards.{domain}.model_args.model_name_or_path")),
     }
@@ -45,7 +49,7 @@ pub fn relaunch(
 
     let mut found = preflight.resolve(&logged.config.with_changes(&paths)?)?;
     found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
-    found.graders = logged.inputs.graders.clone();
+    (found.graders, found.records) = (logged.inputs.graders.clone(), logged.inputs.records);
     compare_inputs(&logged.inputs, &found).map_err(refuse)?;
     if found != logged.inputs {
         run.log(Event::InputsMoved { inputs: Box::new(found) })?;
@@ -60,7 +64,7 @@ pub fn relaunch(
 
 /// Files may move, but not change.
 fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
-    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 8] {
+    fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 9] {
         let model = |model: &ModelSource| {
             Vec::from_iter(
                 model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
@@ -72,6 +76,7 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
             inputs.reference.iter().flat_map(model).collect(),
             inputs.critic.iter().flat_map(model).collect(),
             inputs.judges.values().flat_map(model).collect(),
+            inputs.teachers.values().flat_map(model).collect(),
             inputs.train.iter().map(file).collect(),
             inputs.validation.iter().map(file).collect(),
             inputs.templates.values().map(file).collect(),

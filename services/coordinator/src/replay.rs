@@ -9,7 +9,8 @@ use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
-const GENERATION_KEYS: [&str; 15] = [
+const GENERATION_KEYS: [&str; 16] = [
+    "logits_topk",
     "custom_envs",
     "_env_manager",
     "val_batch_size",
@@ -224,11 +225,12 @@ impl Session {
         else {
             bail!("its batch is out of turn")
         };
-        for scored in state.scored_groups(Round::train(step)) {
+        let is_graded = !state.config().is_offline();
+        for scored in state.scored_groups(Round::train(step)).into_iter().filter(|_| is_graded) {
             self.score(Round::train(step), scored)?;
         }
         let values = std::mem::take(&mut self.values);
-        for scored in &mut groups {
+        for scored in groups.iter_mut().filter(|_| is_graded) {
             scored.values = scored.values.map(|logged| *values.get(&logged).unwrap_or(&logged));
             scored.verdicts = self
                 .verdicts

@@ -22,7 +22,8 @@ pub struct Rollout<'a> {
     pub finish: Finish,
     pub ground_truth: &'a str,
     pub score: Option<f64>,
-    pub verdict: Reason,
+    /// None in an offline run, where nothing is graded.
+    pub verdict: Option<Reason>,
     /// What training maximised: the score with its penalties and weights.
     pub reward: Option<f64>,
     pub components: &'a BTreeMap<String, f64>,
@@ -70,9 +71,8 @@ pub(crate) fn visit_batch(
             bail!("the batch of step {step} holds a group that was never scored");
         };
         let Group { prompt, policy, responses, episodes } = get_blob(blobs, trained.group)?;
-        for (sample, ((response, row), verdict)) in
-            responses.iter().zip(&trained.rows).zip(&scored.verdicts).enumerate()
-        {
+        for (sample, (response, row)) in responses.iter().zip(&trained.rows).enumerate() {
+            let (verdict, none) = (scored.verdicts.get(sample), BTreeMap::new());
             visit(Rollout {
                 step: *step,
                 policy,
@@ -85,10 +85,10 @@ pub(crate) fn visit_batch(
                 response: &response.text,
                 finish: response.finish,
                 ground_truth: &prompt.ground_truth,
-                score: verdict.score,
-                verdict: verdict.reason,
-                reward: verdict.reward(),
-                components: &verdict.components,
+                score: verdict.and_then(|verdict| verdict.score),
+                verdict: verdict.map(|verdict| verdict.reason),
+                reward: verdict.and_then(Verdict::reward),
+                components: verdict.map_or(&none, |verdict| &verdict.components),
                 advantage: row.advantages.mean(),
                 kept: row.kept,
                 prompt_ids: &prompt.ids,

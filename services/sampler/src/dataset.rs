@@ -12,6 +12,7 @@ use crate::files::file_name;
 use crate::inspect::RowCheck;
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
+use crate::records::Record;
 use crate::rows::DataFile;
 
 /// Rows checked at once, so that a bad row early in a large file is refused early.
@@ -31,12 +32,15 @@ pub(crate) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(config: &Config, inputs: &'a Inputs, split: Split, now_ms: u64) -> Self {
-        let (name, files, tokens_max) = match split {
+        let (name, files, mut tokens_max) = match split {
             Split::Train => ("training", &inputs.train, config.prompt_length),
             Split::Validation => ("validation", &inputs.validation, config.val_prompt_length()),
         };
         let own_limit = split == Split::Validation && config.val_prompt_length.is_some();
-        let limit_key = if own_limit { "val_prompt_length" } else { "prompt_length" };
+        let mut limit_key = if own_limit { "val_prompt_length" } else { "prompt_length" };
+        if config.is_offline() {
+            (limit_key, tokens_max) = ("sequence_length", config.sequence_length());
+        }
         let settings = match split {
             Split::Train => Settings::new(config, &config.actor_train.data_args),
             Split::Validation => Settings::new(config, &config.val_data_args()),
@@ -65,14 +69,14 @@ pub(crate) struct Row {
     pub id: String,
     pub tokens: usize,
     pub domain: String,
-    /// What its grader has to say about it.
+    /// What its grader has to say about it, or why it has no tokens.
     pub remark: Option<&'static str>,
     file: usize,
     index: usize,
 }
 
 pub(crate) struct Dataset {
-    recipe: Recipe,
+    pub recipe: Recipe,
     files: Vec<DataFile>,
     /// Those that pass the length filter, in file order.
     pub rows: Vec<Row>,
@@ -116,10 +120,15 @@ impl Dataset {
     fn why_empty(&self, source: &Source<'_>) -> String {
         let Source { name, limit_key, tokens_max, .. } = source;
         let lengths = self.dropped.iter().map(|row| row.tokens).filter(|tokens| *tokens > 0);
+        let what = if self.recipe.has_records() { "record" } else { "prompt" };
         match lengths.min() {
             Some(shortest) => format!(
-                "no {name} row is left: {limit_key} is {tokens_max}, and the shortest prompt has {shortest} tokens"
+                "no {name} row is left: {limit_key} is {tokens_max}, and the shortest {what} has {shortest} tokens"
             ),
+            None if self.recipe.has_records() => {
+                let why = self.dropped.iter().find_map(|row| row.remark).unwrap_or_default();
+                format!("no {name} row is left after dropping those {why}")
+            }
             None => format!("no {name} row has a prompt"),
         }
     }
@@ -151,6 +160,11 @@ impl Dataset {
         self.files[file].with_row(index, |columns, default_id| {
             let label = self.recipe.settings.label(&columns, default_id)?;
             let prompt = self.recipe.prompt(columns, label)?;
+            if self.recipe.has_records() {
+                let Record { group, tokens, remark } = self.recipe.record(prompt)?;
+                let Prompt { row_id: id, domain, .. } = group.prompt;
+                return Ok(Row { id, tokens, domain, remark, file, index });
+            }
             let remark = check(&prompt)?;
             let Prompt { row_id, domain, ids, .. } = prompt;
             Ok(Row { id: row_id, tokens: ids.len(), domain, remark, file, index })

@@ -31,7 +31,14 @@ pub fn inspect(
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() * 1000);
 
     let source = Source::new(config, inputs, Split::Train, now_ms);
-    let train = Dataset::load(&source, check)?;
+    let check_training = |prompt: &Prompt| {
+        let tag = &prompt.tag;
+        match config.is_pure_opd && !config.teacher.values().any(|teacher| teacher.covers(tag)) {
+            true => Err(format!("no teacher has the tag `{tag:.80}` in its tag_included")),
+            false => check(prompt),
+        }
+    };
+    let train = Dataset::load(&source, &check_training)?;
     let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
     if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
         let example = &train.rows[0].id;
@@ -40,6 +47,10 @@ pub fn inspect(
         )));
     }
     order::draw(&train, config, config.domain_quotas(), &Cursors::new())?;
+
+    if config.is_offline() && config.steps_over(train.rows.len() as u64) == 0 {
+        return Err(Failure::invalid("num_train_epochs leaves too few rows for one update"));
+    }
 
     let mut notices = row_notices(&source, &train);
     let repeated = train.all_rows().count() - ids.len();
@@ -63,6 +74,12 @@ pub fn inspect(
     Ok(notices)
 }
 
+/// How many training rows an offline run can use.
+pub fn count_records(config: &Config, inputs: &Inputs) -> Result<Option<u64>, Failure> {
+    let count = || Dataset::load(&Source::new(config, inputs, Split::Train, 0), &|_| Ok(None));
+    config.is_offline().then(|| Ok(count()?.rows.len() as u64)).transpose()
+}
+
 /// Whether some validation row belongs to `domain`.
 pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bool, Failure> {
     let source = Source::new(config, inputs, Split::Validation, 0);
@@ -79,8 +96,16 @@ fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure>
         config.val_prompt_length().saturating_add(config.val_max_new_tokens()),
     );
     let mut uses = vec![(&inputs.model, train)];
-    uses.extend(inputs.reference.iter().map(|reference| (reference, train)));
-    uses.extend(inputs.validation.first().map(|_| (&inputs.model, validation)));
+    uses.extend(
+        inputs.reference.iter().chain(inputs.teachers.values()).map(|frozen| (frozen, train)),
+    );
+    uses.extend(
+        inputs
+            .validation
+            .first()
+            .filter(|_| !config.is_offline())
+            .map(|_| (&inputs.model, validation)),
+    );
     for (model, (keys, tokens)) in uses {
         if let Some(limit) =
             reroll_text::context_length(&model.folder)?.filter(|limit| tokens as u64 > *limit)
@@ -106,13 +131,14 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
             long.len()
         ));
     }
-    if let Some(first) = empty.first() {
-        notices.push(format!(
-            "dropped {} of {total} {name} rows with an empty prompt, such as `{}`",
-            empty.len(),
-            first.id
-        ));
+    let mut unfit = BTreeMap::<_, Vec<_>>::new();
+    for row in empty {
+        let why = row.remark.filter(|_| dataset.recipe.has_records());
+        unfit.entry(why.unwrap_or("with an empty prompt")).or_default().push(&row.id);
     }
+    notices.extend(unfit.iter().map(|(why, ids)| {
+        format!("dropped {} of {total} {name} rows {why}, such as `{}`", ids.len(), ids[0])
+    }));
     let mut remarked = BTreeMap::<_, Vec<_>>::new();
     for row in &dataset.rows {
         row.remark.into_iter().for_each(|remark| remarked.entry(remark).or_default().push(row));

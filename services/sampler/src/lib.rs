@@ -9,23 +9,25 @@ mod loose;
 mod order;
 mod progress;
 mod recipe;
+mod records;
 mod rows;
 
 use std::collections::VecDeque;
 
 use reroll_protocol::{
-    Assignment, Cursors, Digest, Event, Failure, Job, Prompts, Service, Split, Task, shard_size,
+    Assignment, Cursors, Digest, Event, Failure, GroupRef, Job, PolicyVersion, Prompts, Round,
+    Service, Split, Task, shard_size,
 };
 
 use dataset::{Dataset, Source};
 pub use files::{problem_files, template_files, train_files, validation_files};
-pub use inspect::{RowCheck, inspect, validates_on};
+pub use inspect::{RowCheck, count_records, inspect, validates_on};
 pub use loose::read_responses;
 
 /// Both splits of two runs, since runs may share a worker.
 const CACHED_DATASETS: usize = 4;
 
-/// Serves sample tasks.
+/// Serves sample tasks, and an offline run's generate tasks.
 #[derive(Default)]
 pub struct SamplerService {
     /// The most recently used comes first.
@@ -47,10 +49,32 @@ impl SamplerService {
         self.datasets.truncate(CACHED_DATASETS);
         Ok(&self.datasets[0].1)
     }
+
+    /// Takes a shard's responses from its rows.
+    fn records(
+        &mut self,
+        job: &Job<'_>,
+        (round, shard): (Round, u32),
+        prompts: Digest,
+        policy: PolicyVersion,
+    ) -> Result<Event, Failure> {
+        let recipe = &self.dataset(job.assignment, round.split)?.recipe;
+        let (mut groups, mut tokens) = (Vec::new(), 0);
+        for prompt in job.get::<Prompts>(prompts)?.0 {
+            let group = recipe.record(prompt).map_err(Failure::fatal)?.group;
+            tokens += group.responses.iter().map(|it| it.ids.len() as u64).sum::<u64>();
+            let blob = job.put(&group)?;
+            groups.push(GroupRef { index: group.prompt.index, domain: group.prompt.domain, blob });
+        }
+        Ok(Event::GroupsGenerated { round, shard, policy, groups, tokens })
+    }
 }
 
 impl Service for SamplerService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        if let Task::Generate { round, shard, prompts, policy } = job.assignment.task {
+            return Ok(vec![self.records(job, (round, shard), prompts, policy.version)?]);
+        }
         let Task::Sample { round, cursors, refill } = &job.assignment.task else {
             return Err(job.misrouted());
         };

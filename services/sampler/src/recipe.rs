@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reroll_config::{Config, DataArgs, RewardWorker};
+use reroll_config::{Config, DataArgs, RECORDS_DOMAIN, RewardWorker};
 
 use reroll_protocol::{Failure, Inputs, Prompt};
 use reroll_text::{ChatTemplate, Tokenizer};
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::files::{default_template, template_names};
 use crate::formats::{Columns, Wanted};
+use crate::records::{Encoder, Layout, Record};
 use crate::rows::read_text;
 
 const DOMAIN_COLUMN: &str = "domain";
@@ -38,6 +39,8 @@ pub(crate) struct Settings {
     template_of_tag: BTreeMap<String, String>,
     domain_of_tag: BTreeMap<String, String>,
     workers: BTreeMap<String, RewardWorker>,
+    /// Present in an offline run.
+    records: Option<Layout>,
 }
 
 impl Settings {
@@ -47,9 +50,11 @@ impl Settings {
             domain_of_tag
                 .extend(reward.tag_included.iter().map(|tag| (tag.clone(), domain.clone())));
         }
-        let has_chats = columns.messages.is_some() || columns.question.is_some();
+        let has_chats =
+            config.is_offline() || columns.messages.is_some() || columns.question.is_some();
         let needed = template_names(config).into_iter().filter(|_| has_chats);
         Self {
+            records: config.is_offline().then(|| Layout::new(config, columns)),
             messages: columns.messages.clone(),
             question: columns.question.clone(),
             prompt: columns.prompt.clone(),
@@ -74,6 +79,9 @@ impl Settings {
     }
 
     pub fn wanted(&self) -> Wanted<'_> {
+        if let Some(layout) = &self.records {
+            return layout.wanted(&self.id);
+        }
         Wanted {
             prompt: self.prompt_column().unwrap_or_default(),
             answer: &self.ground_truth,
@@ -83,6 +91,10 @@ impl Settings {
 
     /// What names and routes a row.
     pub fn label(&self, columns: &Columns, default_id: String) -> Result<Label, String> {
+        if self.records.is_some() {
+            let id = scalar(columns, &self.id)?.unwrap_or(default_id);
+            return Ok(Label { id, tag: String::new(), domain: RECORDS_DOMAIN.to_owned() });
+        }
         let tag = scalar(columns, &self.tag)?.unwrap_or_default();
         let domain = self.domain(columns, &tag)?;
         Ok(Label { id: scalar(columns, &self.id)?.unwrap_or(default_id), tag, domain })
@@ -184,9 +196,23 @@ impl Recipe {
         Ok(Self { settings, tokenizer, templates })
     }
 
-    /// The prompt's `index` is left at 0.
+    /// An offline run's row with its responses, from what [`Recipe::prompt`] gave.
+    pub fn record(&self, prompt: Prompt) -> Result<Record, String> {
+        let layout = self.settings.records.as_ref().ok_or("the run has no records")?;
+        let template = &self.templates[&self.settings.default_template];
+        Encoder { layout, template, tokenizer: &self.tokenizer }.encode(prompt)
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.settings.records.is_some()
+    }
+
+    /// The prompt's `index` is left at 0. That of a record has no text yet.
     pub fn prompt(&self, columns: Columns, label: Label) -> Result<Prompt, String> {
         let Label { id: row_id, tag, domain } = label;
+        if self.has_records() {
+            return Ok(Prompt { row_id, domain, columns, ..Prompt::default() });
+        }
         let text = self.text(&columns, &tag)?;
         let ground_truth = self.settings.ground_truth(&columns, &domain)?;
         // A begin token must not carry an empty prompt past the length filter.
@@ -216,7 +242,7 @@ impl Recipe {
     }
 }
 
-fn messages(chat: &Value) -> Result<Vec<Value>, String> {
+pub(crate) fn messages(chat: &Value) -> Result<Vec<Value>, String> {
     let chat = match chat {
         Value::String(text) => serde_json::from_str(text).map_err(|error| {
             let advice = match text.starts_with("[{'") {
@@ -248,7 +274,7 @@ fn messages(chat: &Value) -> Result<Vec<Value>, String> {
 }
 
 /// Tables fill unused columns with null or with an empty string.
-fn present<'a>(columns: &'a Columns, name: &str) -> Option<&'a Value> {
+pub(crate) fn present<'a>(columns: &'a Columns, name: &str) -> Option<&'a Value> {
     columns.get(name).filter(|value| {
         !value.is_null() && value.as_str().is_none_or(|text| !text.trim().is_empty())
     })

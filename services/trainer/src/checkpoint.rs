@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reroll_model::{AdamW, Architecture, Durability, Role, Weights};
+use reroll_model::{AdamW, Architecture, Durability, PolicyShape, Role, Weights};
 use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
@@ -103,14 +103,13 @@ fn verify(folder: &Path, files: &BTreeMap<String, Digest>) -> Result<(), Failure
 }
 
 pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, Failure> {
-    let architecture = Architecture::read_source(&assignment.inputs().model)?;
+    let shape = PolicyShape::of(assignment)?;
     let folder = assignment.folder.checkpoint(checkpoint.policy);
     verify(&folder, &checkpoint.files)?;
     let mut policies = Vec::new();
     for &policy in checkpoint.earlier.iter().chain([&checkpoint.policy]) {
         let path = folder.join(file_name(policy, checkpoint.policy));
-        policies
-            .push((policy, Weights::load(&path, &architecture, policy.digest).map_err(damaged)?));
+        policies.push((policy, shape.load(&path, policy.digest).map_err(damaged)?));
     }
     let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &policies[0].1).map_err(damaged)?;
     let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));

@@ -1,26 +1,27 @@
-//! Batches to new weights, with the built-in engine; also the reference's log-probs and the
-//! critic's values.
+//! Batches to new weights, with the built-in engine; also the outputs of the reference, the
+//! teachers and the critic.
 
 mod checkpoint;
 mod critic;
 mod data;
+mod frozen;
 mod microbatch;
+mod records;
 mod state;
 mod step;
 
-use reroll_config::ModelRole;
-use reroll_model::{Architecture, Role, TaskThreads, WeightStore, Weights};
-use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage, LogProbs};
-use reroll_protocol::{Policy, PolicyVersion, RunId, Sequence, Service, Step, Task};
+use reroll_model::{PolicyShape, TaskThreads, WeightStore, Weights};
+use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage};
+use reroll_protocol::{Policy, PolicyVersion, Role, RunId, Service, Step, Task};
 
 pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
 pub use crate::microbatch::KEPT_ACTIVATION_BYTES_MAX;
-use crate::state::State;
+use crate::{frozen::FrozenModels, state::State};
 
 /// Each one holds several copies of a model.
 const CACHED_RUNS_MAX: usize = 2;
 
-/// Serves train, log-probs, values, publish and checkpoint tasks.
+/// Serves every task that needs a forward pass, and those that publish and save.
 pub struct TrainerService {
     store: WeightStore,
     /// The most recently served comes last.
@@ -32,8 +33,8 @@ struct RunCache {
     state: Option<State>,
     /// The train task that led to `state`, and its answer.
     answered: Option<(TrainKey, Vec<Event>)>,
-    /// By the digest of its source.
-    reference: Option<(Digest, Role)>,
+    frozen: FrozenModels,
+    guides: records::KnownGuides,
 }
 
 /// What decides a train task's result, whichever checkpoint its lineage starts from.
@@ -70,29 +71,43 @@ impl RunCache {
         let assignment = job.assignment;
         match &assignment.task {
             Task::LogProbs { step, shard, groups } => {
-                let blobs = self.reference_log_probs(job, groups)?;
-                Ok(vec![Event::LogProbsComputed {
-                    step: *step,
-                    shard: *shard,
-                    role: reroll_protocol::Role::Reference,
-                    blobs,
-                }])
+                let blobs = put_each(job, &self.frozen.reference(job, &fetch(job, groups)?)?)?;
+                let (step, shard, role) = (*step, *shard, Role::Reference);
+                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+            }
+            Task::Teach { step, shard, groups } => {
+                let blobs = put_each(job, &self.frozen.lessons(job, &fetch(job, groups)?)?)?;
+                let (step, shard, role) = (*step, *shard, Role::Teacher);
+                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+            }
+            Task::Validate { step, groups, lineage } => {
+                let state = self.reach_head(job, lineage)?;
+                let state = self.state.insert(state);
+                let frozen = (&mut self.frozen, &mut self.guides);
+                let evaluation =
+                    Box::new(records::validate(job, &mut state.actor, frozen, groups)?);
+                let evaluated = Event::Evaluated { step: *step, evaluation };
+                Ok(state.rebased(lineage).into_iter().chain([evaluated]).collect())
             }
             Task::Values { step, shard, groups, lineage } => {
                 let state = self.reach_head(job, lineage)?;
                 let state = self.state.insert(state);
                 let critic = state.critic.as_mut();
                 let critic = critic.ok_or_else(|| Failure::fatal("the run has no critic"))?;
-                let blobs = per_token_blobs(job, groups, |rows| {
+                let values = frozen::by_response(&Vec::from_iter(&fetch(job, groups)?), |rows| {
                     critic.values(assignment.config(), rows, || job.check_cancelled())
                 })?;
-                let (step, shard, role) = (*step, *shard, reroll_protocol::Role::Critic);
+                let blobs = put_each(job, &values)?;
+                let (step, shard, role) = (*step, *shard, Role::Critic);
                 let computed = Event::LogProbsComputed { step, shard, role, blobs };
                 Ok(state.rebased(lineage).into_iter().chain([computed]).collect())
             }
             Task::Train { step, lineage, batch } => {
                 let events = self.train(job, *step, lineage, *batch)?;
-                if let Some(state) = &self.state {
+                // Nothing samples from an offline run.
+                if let Some(state) =
+                    self.state.as_ref().filter(|_| !assignment.config().is_offline())
+                {
                     store.publish(assignment, &state.policies)?;
                 }
                 Ok(events)
@@ -128,7 +143,7 @@ impl RunCache {
             let setup = job.assignment.setups.get(&logged.config).ok_or_else(|| {
                 Failure::fatal(format!("the task lacks the config of step {}", logged.step))
             })?;
-            state.train(job, &setup.config, logged.step, logged.batch)?;
+            state.train(job, setup, logged.step, logged.batch)?;
         }
         Ok(state)
     }
@@ -163,52 +178,26 @@ impl RunCache {
             return Err(cancelled);
         }
         let mut events = Vec::from_iter(state.rebased(lineage));
-        let metrics = state.train(job, job.assignment.config(), step, batch)?;
+        let metrics = state.train(
+            job,
+            &job.assignment.setups[&job.assignment.config_version],
+            step,
+            batch,
+        )?;
         let (weights, optimizer_step) = (state.policy().digest, state.optimizer_step);
         events.push(Event::StepTrained { step, weights, optimizer_step, metrics });
         self.state = Some(state);
         self.answered = Some((key, events.clone()));
         Ok(events)
     }
-
-    fn reference_log_probs(
-        &mut self,
-        job: &Job<'_>,
-        groups: &[Digest],
-    ) -> Result<Vec<Digest>, Failure> {
-        let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
-        let source = inputs.reference.as_ref();
-        let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
-        let held = self.reference.take().filter(|(digest, _)| *digest == source.digest());
-        let role = match held {
-            Some((_, role)) => role,
-            None => Role::frozen(Weights::read_source(source)?),
-        };
-        let (_, role) = self.reference.insert((source.digest(), role));
-        per_token_blobs(job, groups, |rows| {
-            let turn = microbatch::scoring_turn(role, config, ModelRole::Reference)?;
-            microbatch::log_probs(&turn, config, rows, || job.check_cancelled())
-        })
-    }
 }
 
-/// Gives `compute` the rows of all these groups, and puts its lists in one blob for each group.
-fn per_token_blobs(
-    job: &Job<'_>,
-    groups: &[Digest],
-    compute: impl FnOnce(&[&Sequence]) -> Result<Vec<Vec<f32>>, Failure>,
-) -> Result<Vec<Digest>, Failure> {
-    let groups: Vec<Group> = groups.iter().map(|&blob| job.get(blob)).collect::<Result<_, _>>()?;
-    let rows: Vec<_> = groups.iter().map(Group::sequences).collect();
-    let mut lists = compute(&Vec::from_iter(rows.iter().flatten()))?.into_iter();
-    let put = |(group, rows): (&Group, &Vec<Sequence>)| {
-        let mut by_response = vec![Vec::new(); group.responses.len()];
-        for (row, list) in rows.iter().zip(lists.by_ref()) {
-            by_response[row.response].extend(list);
-        }
-        job.put(&LogProbs(by_response))
-    };
-    groups.iter().zip(&rows).map(put).collect()
+fn fetch(job: &Job<'_>, groups: &[Digest]) -> Result<Vec<Group>, Failure> {
+    groups.iter().map(|&blob| job.get(blob)).collect()
+}
+
+fn put_each<T: serde::Serialize>(job: &Job<'_>, values: &[T]) -> Result<Vec<Digest>, Failure> {
+    values.iter().map(|value| job.put(value)).collect()
 }
 
 /// The weights at the head of the job's lineage, without writing to the run. They come from a
@@ -217,15 +206,15 @@ fn per_token_blobs(
 pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
     let assignment = job.assignment;
     let lineage = assignment.task.lineage().ok_or_else(|| job.misrouted())?;
-    let (head, source) = (lineage.head(), &assignment.inputs().model);
+    let head = lineage.head();
     let _threads = TaskThreads::start(assignment)?;
     if head.version == PolicyVersion(0) {
-        return Weights::read_source(source);
+        return reroll_model::initial_policy(assignment, assignment.config().seed);
     }
-    let architecture = Architecture::read_source(source)?;
+    let shape = PolicyShape::of(assignment)?;
     let files =
         [assignment.folder.published(head), checkpoint::weights_path(&assignment.folder, head)];
-    match files.iter().find_map(|path| Weights::load(path, &architecture, head.digest).ok()) {
+    match files.iter().find_map(|path| shape.load(path, head.digest).ok()) {
         Some(weights) => Ok(weights),
         None => Ok(RunCache::default().reach_head(job, lineage)?.weights().clone()),
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reroll_config::{Config, ModelRole};
+use reroll_config::{Config, ModelRole, Pipeline};
 use reroll_model::{Backend, Role, Row, Turn, Work};
 use reroll_protocol::{Failure, Sequence};
 
@@ -40,7 +40,8 @@ pub fn training_turn<'a>(
 }
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for
-/// it once, so they are parted only if no run could hold them. A row beyond the budget runs alone.
+/// it once, so they are parted only if no run could hold them. A row beyond the budget runs
+/// alone, and a pair is never parted.
 fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
     let budget = budget(config);
     let mut runs: Vec<Range<usize>> = Vec::new();
@@ -53,6 +54,7 @@ fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
             let is_first = index == 0;
             tokens += row.response.len() + if is_first { prompt } else { 0 };
             match runs.last_mut() {
+                Some(run) if config.pipeline == Pipeline::Dpo && index % 2 == 1 => run.end += 1,
                 Some(run) if tokens <= budget && !(is_first && starts_afresh) => run.end += 1,
                 _ => {
                     runs.push(next..next + 1);

@@ -3,10 +3,10 @@
 use reroll_config::{Config, ModelRole};
 use reroll_model::{AdamW, Role, Weights};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedStep, Metrics};
-use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Step};
+use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Setup, Step};
 
 use crate::critic::CriticState;
-use crate::{checkpoint, microbatch};
+use crate::{checkpoint, microbatch, records};
 use crate::{data::StepData, step::Learner};
 
 pub struct State {
@@ -34,7 +34,10 @@ impl State {
         if let Some(saved) = &lineage.checkpoint {
             return checkpoint::load(assignment, saved);
         }
-        let weights = Weights::read_source(&assignment.inputs().model)?;
+        // A fork may have changed the seed since the first step.
+        let first = lineage.steps.first().and_then(|step| assignment.setups.get(&step.config));
+        let seed = first.map_or(assignment.config(), |setup| &setup.config).seed;
+        let weights = reroll_model::initial_policy(assignment, seed)?;
         let optimizer = AdamW::new(&weights)?;
         let critic = CriticState::initial(assignment.inputs())?;
         Ok(Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0), critic))
@@ -65,7 +68,7 @@ impl State {
     pub fn train(
         &mut self,
         job: &Job<'_>,
-        config: &Config,
+        setup: &Setup,
         step: Step,
         batch: Digest,
     ) -> Result<Metrics, Failure> {
@@ -73,20 +76,36 @@ impl State {
         if step.policy() != version {
             return Err(Failure::fatal(format!("step {step} cannot start from policy {version}")));
         }
-        let data = StepData::fetch(job, config, batch)?;
-        let next = version.next();
+        let (config, next) = (&setup.config, version.next());
         // Letting go of these first frees their memory as early as possible.
         self.policies.retain(|(policy, _)| {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
+        let metrics = if config.is_offline() {
+            let mut model =
+                microbatch::training_turn(&mut self.actor, config, ModelRole::ActorTrain)?;
+            self.optimizer_step.0 += 1;
+            records::train(job, setup, &mut model, (step, batch))?
+        } else {
+            self.reinforce(config, step, &StepData::fetch(job, config, batch)?)?
+        };
+        let weights = self.actor.weights()?;
+        self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
+        Ok(metrics)
+    }
+
+    fn reinforce(
+        &mut self,
+        config: &Config,
+        step: Step,
+        data: &StepData,
+    ) -> Result<Metrics, Failure> {
         let mut metrics = match &mut self.critic {
-            Some(critic) => critic.train(config, &data, step)?,
+            Some(critic) => critic.train(config, data, step)?,
             None => Metrics::new(),
         };
         let model = microbatch::training_turn(&mut self.actor, config, ModelRole::ActorTrain)?;
-        metrics.extend(Learner { config, model }.train(&data, step, &mut self.optimizer_step)?);
-        let weights = self.actor.weights()?;
-        self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
+        metrics.extend(Learner { config, model }.train(data, step, &mut self.optimizer_step)?);
         Ok(metrics)
     }
 }

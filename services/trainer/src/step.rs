@@ -159,6 +159,10 @@ pub fn adamw_settings(config: &Config, args: &TrainingArgs, learning_rate: f64) 
         beta2: args.adam_beta2,
         epsilon: ADAM_EPSILON,
         weight_decay: args.weight_decay,
-        max_grad_norm: config.max_grad_norm,
+        max_grad_norm: if config.max_grad_norm > 0.0 {
+            config.max_grad_norm
+        } else {
+            f64::INFINITY
+        },
     }
 }

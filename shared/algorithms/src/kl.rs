@@ -12,6 +12,7 @@ pub(crate) fn penalty(kind: KlPenalty, log_ratio: f64) -> f64 {
         KlPenalty::Kl => log_ratio,
         KlPenalty::Abs => log_ratio.abs(),
         KlPenalty::Mse => log_ratio * log_ratio / 2.0,
+        KlPenalty::K3 => k3(log_ratio).0,
     }
 }
 

@@ -8,10 +8,13 @@
 //! - The optimizer's rate: [`learning_rate`].
 //! - The same for the critic: [`critic_minibatch_plan`], [`critic_loss`], [`critic_learning_rate`].
 
+//! - SFT, DPO and distillation: [`RecordLoss`], [`likeliest`], [`offline_learning_rate`].
+
 mod advantage;
 mod estimate;
 mod kl;
 mod loss;
+mod offline;
 #[cfg(test)]
 mod parity;
 mod plan;
@@ -23,7 +26,8 @@ pub use advantage::episodes::{Played, PlayedTurn, episode_advantages};
 pub use advantage::{DomainAdvantages, Grade, Objective, Scored, Teacher, domain_advantages};
 pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
+pub use offline::{RecordLoss, likeliest};
 pub use plan::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};
 pub use query_filter::passes_query_filter;
-pub use schedule::{critic_learning_rate, learning_rate};
+pub use schedule::{critic_learning_rate, learning_rate, offline_learning_rate};
 pub use stats::Summary;

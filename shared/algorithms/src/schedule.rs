@@ -1,7 +1,7 @@
 //! The learning rate of each optimizer update.
 
-use reroll_config::{Config, LrScheduler, TrainingArgs};
-use reroll_protocol::{OptimizerStep, Step};
+use reroll_config::{Config, LrScheduler, Pipeline, TrainingArgs};
+use reroll_protocol::{OptimizerStep, Setup, Step};
 use std::f64::consts::PI;
 
 const POLYNOMIAL_END_RATE: f64 = 1e-7;
@@ -34,6 +34,15 @@ pub fn critic_learning_rate(
     let steps_left = config.max_steps.saturating_sub(step.0) as f64;
     let left = steps_left * updates as f64;
     rate(&config.critic.training_args, before, left, update)
+}
+
+/// The rate of `step` in an offline run, where a step is one update. DPO's schedule runs to
+/// `max_steps` even if the epochs end sooner.
+pub fn offline_learning_rate(setup: &Setup, step: Step) -> f64 {
+    let config = &setup.config;
+    let outlasts = config.pipeline == Pipeline::Dpo && config.has_max_steps();
+    let left = if outlasts { config.max_steps } else { setup.steps() }.saturating_sub(step.0);
+    rate(&config.actor_train.training_args, OptimizerStep(step.0), left as f64, 0)
 }
 
 fn rate(args: &TrainingArgs, before: OptimizerStep, updates_left: f64, update: usize) -> f64 {

@@ -9,8 +9,8 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
-/// `component_weights`, `tag_to_template` and `env_config`. So are `rewards` and `custom_envs` when
-/// their names or their order change.
+/// `component_weights`, `tag_to_template` and `env_config`. So are `rewards`, `teacher` and
+/// `custom_envs` when their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
@@ -56,6 +56,7 @@ impl Config {
         changes.retain(|key, value| differs(key, value) && !WHEREABOUTS.contains(&key.as_str()));
         let same_names = [
             ("rewards", self.rewards.keys().eq(new.rewards.keys())),
+            ("teacher", self.teacher.keys().eq(new.teacher.keys())),
             ("custom_envs", self.custom_envs.keys().eq(new.custom_envs.keys())),
         ];
         for (map, _) in same_names.into_iter().filter(|(_, same)| !same) {

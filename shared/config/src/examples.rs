@@ -85,10 +85,11 @@ fn derived_values_parity_with_roll() {
 }
 
 #[test]
-fn other_pipelines_are_recognised_and_named() {
+fn offline_and_distillation_examples_are_accepted() {
     for (path, entry) in examples() {
         let pipeline = match entry["kind"].as_str().unwrap() {
-            "distill" | "onpolicy_distill" => Pipeline::Distill,
+            "distill" => Pipeline::Distill,
+            "onpolicy_distill" => Pipeline::Rlvr,
             "dpo" => Pipeline::Dpo,
             "sft" => Pipeline::Sft,
             _ => continue,
@@ -96,7 +97,9 @@ fn other_pipelines_are_recognised_and_named() {
         if entry["loads"] == true {
             let loaded = loaded(&path);
             assert_eq!(loaded.config.pipeline, pipeline, "{}", path.display());
-            assert!(loaded.unbuilt[0].ends_with(" pipeline"), "{:?}", loaded.unbuilt);
+            assert_eq!(loaded.unbuilt, [""; 0]);
+            assert_eq!(loaded.config.is_pure_opd, pipeline == Pipeline::Rlvr);
+            loaded.config.validate().unwrap();
         }
     }
 }

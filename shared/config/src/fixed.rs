@@ -12,7 +12,15 @@ pub enum Scope {
 }
 
 /// Keys that not even a fork can change, and why.
-const ALWAYS_FIXED: [(&[&str], &str); 4] = [
+const ALWAYS_FIXED: [(&[&str], &str); 5] = [
+    (
+        &[
+            "actor_train.model_args.lora_target",
+            "actor_train.model_args.lora_rank",
+            "actor_train.model_args.lora_alpha",
+        ],
+        "it decides what is trained; start a new run, with this one as its `pretrain`",
+    ),
     (
         &["pretrain", "actor_train.model_args.model_name_or_path"],
         "the weights were trained from this model; start a new run for another",
@@ -28,8 +36,11 @@ const ALWAYS_FIXED: [(&[&str], &str); 4] = [
     ),
 ];
 
+const TEACHERS_FIXED: &str = "a run keeps its teachers; fork it to use others";
+
 /// Keys that only a fork can change, and why.
-const FIXED_WHILE_LIVE: [(&[&str], &str); 7] = [
+const FIXED_WHILE_LIVE: [(&[&str], &str); 8] = [
+    (&["teacher_pretrain", "is_pure_opd", "use_opd"], TEACHERS_FIXED),
     (
         &["output_dir", "resume_from_checkpoint"],
         "it says where the run is; fork it to move on elsewhere",
@@ -54,6 +65,15 @@ const FIXED_WHILE_LIVE: [(&[&str], &str); 7] = [
             "tag_to_template",
             "prompt_length",
             "val_prompt_length",
+            "system_key",
+            "prompt_key",
+            "query_key",
+            "response_key",
+            "chosen_key",
+            "rejected_key",
+            "question_key",
+            "answer_key",
+            "distill_on_prompt",
         ],
         "it decides which prompts there are, and the run is partway through them; fork it",
     ),
@@ -93,10 +113,19 @@ pub fn why_fixed(key: &str, scope: Scope) -> Option<&'static str> {
         ["rewards"] | ["rewards", _] | ["rewards", _, "tag_included", ..]
     );
     let routing = routes_rows.then_some("it decides which rows each domain has; fork the run");
+    let teaching =
+        (overlaps(key, "teacher") && !key.ends_with(".opd_kl_coef")).then_some(TEACHERS_FIXED);
     match scope {
         Scope::Fork => reason_in(&ALWAYS_FIXED),
-        Scope::Live => reason_in(&ALWAYS_FIXED).or(reason_in(&FIXED_WHILE_LIVE)).or(routing),
+        Scope::Live => {
+            reason_in(&ALWAYS_FIXED).or(reason_in(&FIXED_WHILE_LIVE)).or(routing).or(teaching)
+        }
     }
+}
+
+/// Whether the dotted `key` says how long a run is.
+pub fn sets_length(key: &str) -> bool {
+    matches!(key, "max_steps" | "actor_train.training_args.num_train_epochs")
 }
 
 /// The domain whose verdicts, or the tag whose episodes, and nothing else, the dotted `key` bears on.

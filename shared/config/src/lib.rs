@@ -25,7 +25,7 @@ mod types;
 
 pub use changes::Changes;
 pub use error::ConfigError;
-pub use fixed::{Scope, graded_domain, why_fixed};
+pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
 pub use load::{Loaded, compose, load};
 pub use lone_reward::{LONE_DOMAIN, load_reward};
 pub use reference::{json_schema, key_reference};

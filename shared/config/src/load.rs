@@ -13,12 +13,13 @@ use crate::system_envs::TRACKER_SECRET;
 use crate::types::{Pipeline, Tracker};
 use crate::{Config, SystemEnvs, checks, judge_key};
 
-/// Top-level keys that only one of the other pipelines has.
-const PIPELINE_KEYS: [(Pipeline, &[&str]); 4] = [
+/// Top-level keys that tell the pipeline. The first that a file has decides.
+const PIPELINE_KEYS: [(Pipeline, &[&str]); 5] = [
     (Pipeline::Agentic, &["custom_envs", "train_env_manager", "val_env_manager"]),
-    (Pipeline::Sft, &["sft_train"]),
-    (Pipeline::Dpo, &["chosen_key", "rejected_key", "ipo", "label_smoothing"]),
-    (Pipeline::Distill, &["student", "student_pretrain", "student_train", "teacher_pretrain"]),
+    (Pipeline::Rlvr, &["student_train", "rewards"]),
+    (Pipeline::Sft, &["sft_train", "response_key"]),
+    (Pipeline::Dpo, &["chosen_key", "rejected_key", "ipo", "label_smoothing", "beta"]),
+    (Pipeline::Distill, &["student", "student_pretrain", "kd_objective", "distill_loss_weight"]),
 ];
 
 /// One of ROLL's examples sets this parameter of a fragment that it does not include.
@@ -27,7 +28,7 @@ const STRAY_HELPER: &str = "default_history_length";
 /// A file that passed every check.
 #[derive(Clone, Debug)]
 pub struct Loaded {
-    /// The honoured keys. For a pipeline that is not built, only `pipeline` is read.
+    /// The honoured keys.
     pub config: Config,
     /// The file after includes, overrides and interpolation, before any default. Unlike `config`
     /// it can hold secrets, so it is for the user's eyes and never for the log.
@@ -50,26 +51,30 @@ pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, Co
     Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.json)
 }
 
-pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
+pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
     let json = composed.json.clone();
     let pipeline = pipeline(&composed.root);
-    if !pipeline.is_built() {
-        let config = Config { pipeline, ..Config::default() };
-        let unbuilt = unbuilt(&config, &composed.root, &[]);
-        let (system_envs, notices) = (SystemEnvs::default(), composed.notices);
-        return Ok(Loaded { config, composed: json, system_envs, notices, unbuilt });
-    }
+    let spellings = keys::Spellings::unify(&mut composed.root);
 
     let (mut tree, mut notices) = without_helper_keys(composed);
     notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
     judge_key::move_literals(&mut tree);
     let Reading { config, mut not_honoured, mut problems } = keys::read(&tree, pipeline);
-    let config = Config { pipeline, ..config };
+    let stated = Config { pipeline, ..config };
+    let config = stated.clone().with_implied(tree.get("max_steps").is_some());
+    let overruled = stated.diff(&config).into_iter().filter(|(key, _)| tree.get(key).is_some());
+    notices.extend(overruled.filter(|_| config.is_pure_opd).map(|(key, value)| {
+        let message = format!("has no effect: pure distillation makes it {value}");
+        Problem::new(tree.place_of(&key), &key, message).to_string()
+    }));
     not_honoured.extend(checks::idle_judge_keys(&config, &tree));
     problems.extend(checks::rewards_without_grader(&config, &tree));
     problems.extend(checks::broken_rules(&config, &tree, &problems));
     let (system_envs, unfit) = SystemEnvs::read(&config, &tree);
     problems.extend(unfit);
+    for problem in &mut problems {
+        problem.key = spellings.restore(&problem.key);
+    }
     ConfigError::unless_empty(problems)?;
 
     notices.extend(stand_in_notice(&config, &tree));
@@ -79,7 +84,8 @@ pub(crate) fn check(composed: Composed) -> Result<Loaded, ConfigError> {
     notices.extend(idle_notices(&config, &tree));
     notices.extend(checks::agentic_notices(&config, &tree));
     notices.extend(idle_tracker_secret(&config, &tree));
-    let unbuilt = unbuilt(&config, &tree, &not_honoured);
+    let [notices, unbuilt] = [notices, unbuilt(&config, &tree, &not_honoured)]
+        .map(|lines| lines.iter().map(|line| spellings.restore(line)).collect());
     Ok(Loaded { config, composed: json, system_envs, notices, unbuilt })
 }
 
@@ -161,8 +167,9 @@ fn follower_notices(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<S
 fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
     let rewards = config.rewards.keys().map(|domain| (domain.clone(), Default::default()));
     let envs = config.custom_envs.keys().map(|tag| (tag.clone(), Default::default()));
-    let defaults =
-        Config { rewards: rewards.collect(), custom_envs: envs.collect(), ..Config::default() };
+    let teachers = config.teacher.keys().map(|name| (name.clone(), Default::default()));
+    let (rewards, custom_envs, teacher) = (rewards.collect(), envs.collect(), teachers.collect());
+    let defaults = Config { rewards, custom_envs, teacher, ..Config::default() };
     let is_domain =
         |key: &str| key.strip_prefix("rewards.").is_some_and(|rest| !rest.contains('.'));
     let room = config.sequence_length().saturating_sub(config.prompt_length);
@@ -170,6 +177,7 @@ fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
     checks::idle_keys(config)
         .into_iter()
         .filter(|(key, _)| is_domain(key) || config.get(key) != defaults.get(key))
+        .filter(|(key, _)| !config.is_pure_opd || tree.get(key).is_some())
         .filter(|(key, _)| !(key == "response_length" && lengths_agree))
         .map(|(key, why)| Problem::new(tree.place_of(&key), &key, format!("has no effect: {why}")))
         .map(|notice| notice.to_string())

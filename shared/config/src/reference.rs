@@ -25,10 +25,11 @@ unless its meaning says otherwise.
 const DOMAIN: &str = "DOMAIN";
 
 const TAG: &str = "TAG";
+const NAME: &str = "NAME";
 
 /// What stands for the names in a map whose entries the user names.
 fn entry_name(map: &str) -> Option<&'static str> {
-    [("rewards", DOMAIN), ("custom_envs", TAG)]
+    [("rewards", DOMAIN), ("custom_envs", TAG), ("teacher", NAME)]
         .into_iter()
         .find(|(key, _)| *key == map)
         .map(|it| it.1)
@@ -143,6 +144,7 @@ impl Page {
 fn defaults() -> Value {
     let mut config = Config::default();
     config.rewards.insert(DOMAIN.into(), Reward::default());
+    config.teacher.insert(NAME.into(), Default::default());
     let env = config.custom_envs.entry(TAG.into()).or_default();
     env.tool_wrapper.tool_configs.push(Default::default());
     config.train_infer_correction.filters.push(TrainInferFilter::default());

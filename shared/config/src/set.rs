@@ -17,7 +17,8 @@ impl Config {
         &self,
         arguments: &[String],
     ) -> Result<(Changes, Vec<String>), ConfigError> {
-        let mut overrides = Override::parse_all(arguments)?;
+        let arguments = Vec::from_iter(arguments.iter().map(|it| keys::unified_argument(it, self)));
+        let mut overrides = Override::parse_all(&arguments)?;
         for item in &mut overrides {
             // A stored config holds every key, whether or not its file did.
             if let Action::Add(value) = &mut item.action {

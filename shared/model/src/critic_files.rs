@@ -1,16 +1,13 @@
 //! The model folder that a critic starts from.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use crate::files::{CONFIG_FILE, TensorFiles, read_json};
+use crate::files::{CONFIG_FILE, TensorFiles};
 use crate::layout::{Layout, VALUE_HEAD};
+use crate::vocabulary::check_tokenizer;
 use crate::{Architecture, Error, Result, Weights};
 
-const TOKENIZER_FILE: &str = "tokenizer.json";
 /// The value heads of transformers' classifiers and of TRL's wrapper.
 const HEAD_NAMES: [&str; 2] = [VALUE_HEAD, "v_head.summary"];
 /// What TRL's wrapper puts before the backbone's names, when it is saved whole.
@@ -60,15 +57,7 @@ pub fn check_critic(critic: &Path, policy: &Path) -> Result<()> {
     if critic == policy {
         return Ok(());
     }
-    let (own, needed) = (tokens_by_id(critic)?, tokens_by_id(policy)?);
-    if let Some((id, token)) = needed.iter().find(|(id, token)| own.get(id) != Some(token)) {
-        let found = own.get(id).map_or("missing".to_owned(), |other| format!("{other:?}"));
-        let problem = format!(
-            "the critic must have the policy's tokenizer, but token {id} is {found} here and \
-             {token:?} there"
-        );
-        return Err(Error::invalid(&critic.join(TOKENIZER_FILE), problem));
-    }
+    check_tokenizer("critic", critic, policy)?;
     let needed = Architecture::read(policy)?.vocab_size;
     if size < needed {
         let problem = format!("the critic's vocab_size is {size}, below the policy's {needed}");
@@ -91,41 +80,4 @@ fn stored_head(folder: &Path, files: &TensorFiles) -> Result<Option<&'static str
             Err(Error::Unsupported { path, feature: "a value head in a file of its own".into() })
         }),
     }
-}
-
-#[derive(Deserialize)]
-struct TokenizerFile {
-    model: TokenizerModel,
-    #[serde(default)]
-    added_tokens: Vec<AddedToken>,
-}
-
-#[derive(Deserialize)]
-struct TokenizerModel {
-    vocab: Vocabulary,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Vocabulary {
-    Ids(BTreeMap<String, usize>),
-    /// A unigram model's tokens and scores, in the order of their ids.
-    Scores(Vec<(String, f64)>),
-}
-
-#[derive(Deserialize)]
-struct AddedToken {
-    id: usize,
-    content: String,
-}
-
-/// The critic reads ids and never text, so this is all of a tokenizer that matters to it.
-fn tokens_by_id(folder: &Path) -> Result<BTreeMap<usize, String>> {
-    let file: TokenizerFile = read_json(&folder.join(TOKENIZER_FILE))?;
-    let mut tokens: BTreeMap<_, _> = match file.model.vocab {
-        Vocabulary::Ids(ids) => ids.into_iter().map(|(token, id)| (id, token)).collect(),
-        Vocabulary::Scores(list) => list.into_iter().map(|(token, _)| token).enumerate().collect(),
-    };
-    tokens.extend(file.added_tokens.into_iter().map(|added| (added.id, added.content)));
-    Ok(tokens)
 }

@@ -1,10 +1,13 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::files::{CONFIG_FILE, WEIGHTS_FILE, read_json, write_by_rename};
 use crate::{Durability, Error, Result, Weights};
+
+const ADAPTER_CONFIG_FILE: &str = "adapter_config.json";
+const ADAPTER_FILE: &str = "adapter_model.safetensors";
 
 /// What transformers reads beside the config and the weights.
 const COMPANION_FILES: [&str; 10] = [
@@ -21,17 +24,18 @@ const COMPANION_FILES: [&str; 10] = [
 ];
 
 /// Makes `folder` a Hugging Face model: `weights` in f32, with the config, tokenizer, template and
-/// generation settings of the model in `source` that they were trained from.
+/// generation settings of the model in `source` that they were trained from. An adapter is merged in.
 pub fn export(weights: &Weights, source: &Path, folder: &Path) -> Result<()> {
     if folder.canonicalize().is_ok_and(|f| source.canonicalize().is_ok_and(|s| s == f)) {
         return Err(Error::invalid(folder, "holds the initial model; export to another folder"));
     }
+    refuse_mixing(folder, ADAPTER_CONFIG_FILE)?;
     let mut config: Map<String, Value> = read_json(&source.join(CONFIG_FILE))?;
     // transformers 5 reads the first key, and earlier versions the second.
     for key in ["dtype", "torch_dtype"] {
         config.insert(key.into(), "float32".into());
     }
-    weights.save(&folder.join(WEIGHTS_FILE), Durability::Synced)?;
+    weights.merged()?.save(&folder.join(WEIGHTS_FILE), Durability::Synced)?;
     for name in COMPANION_FILES {
         let original = source.join(name);
         if original.exists() {
@@ -42,4 +46,35 @@ pub fn export(weights: &Weights, source: &Path, folder: &Path) -> Result<()> {
     // Last, so that an interrupted export does not pass for a model.
     let text = format!("{:#}\n", Value::Object(config));
     write_by_rename(&folder.join(CONFIG_FILE), &[text.as_bytes()], Durability::Synced)
+}
+
+/// Makes `folder` a PEFT adapter for the model that is named `base`.
+pub fn export_adapter(weights: &Weights, base: &str, folder: &Path) -> Result<()> {
+    let no_adapter = || Error::Input("the run has no adapter: it has no lora_target".into());
+    let adapter = weights.adapter().ok_or_else(no_adapter)?;
+    refuse_mixing(folder, CONFIG_FILE)?;
+    weights.save(&folder.join(ADAPTER_FILE), Durability::Synced)?;
+    let config = json!({
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "r": adapter.lora.rank,
+        "lora_alpha": adapter.lora.alpha,
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "target_modules": Vec::from_iter(adapter.all_parts().map(|part| &part.module)),
+    });
+    let text = format!("{config:#}\n");
+    write_by_rename(&folder.join(ADAPTER_CONFIG_FILE), &[text.as_bytes()], Durability::Synced)
+}
+
+/// transformers would apply an adapter to the merged model beside it.
+fn refuse_mixing(folder: &Path, other_kind: &str) -> Result<()> {
+    match folder.join(other_kind).exists() {
+        true => Err(Error::invalid(
+            folder,
+            format!("has the file {other_kind}; a model and an adapter each need their own folder"),
+        )),
+        false => Ok(()),
+    }
 }

@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use reroll_algorithms::likeliest;
+
 use crate::cpu::buffer::{Element, convert};
 use crate::cpu::matrix::Matrix;
 use crate::cpu::parallel;
 use crate::cpu::softmax::Softmax;
 use crate::network::{Network, spend};
-use crate::{Result, TokenValues};
+use crate::{Likeliest, Result, TokenValues};
 
 /// Large enough that reading the head's weights again for each chunk costs little.
 const CHUNK_ROWS_MAX: usize = 512;
@@ -75,6 +77,29 @@ impl<E: Element> Network<'_, E> {
         chunks(stream, sites).map(predict_chunk).collect()
     }
 
+    /// Fills in `outputs`, with the `width` likeliest among the first `ids` ids at each token.
+    pub fn rank(
+        &self,
+        (stream, sites): (&Matrix<f32>, &Sites),
+        (width, ids): (usize, usize),
+        outputs: &mut [Likeliest],
+    ) -> Result<()> {
+        for (input, sites) in chunks(stream, sites) {
+            let logits: Matrix<f32> = self.logits(&input?)?.converted()?;
+            let ranked =
+                parallel::map(logits.chunks(logits.width), |row| likeliest(&row[..ids], width));
+            for (row, ((_, targets), best)) in sites.iter().zip(ranked).enumerate() {
+                for &Target { response, index, .. } in targets {
+                    for (at, &id) in (index * width..).zip(&best) {
+                        outputs[response].ids[at] = id;
+                        outputs[response].logits[at] = logits.row(row)[id as usize];
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The gradient of `stream`, from those of the outputs.
     pub fn predict_backward(
         &self,
@@ -99,8 +124,9 @@ impl<E: Element> Network<'_, E> {
             );
             let gradient = self.linear_backward(head, &normed, &logits, totals)?;
             let mut input_gradient = Matrix::zeros(input.rows, input.width)?;
-            let norm_totals = &mut totals[self.layout.final_norm.clone()];
-            norm.backward(&input, &gradient, &mut input_gradient, norm_totals);
+            self.norm_totals(&self.layout.final_norm, totals, |own| {
+                norm.backward(&input, &gradient, &mut input_gradient, own)
+            });
             convert(&input_gradient, &mut stream_gradient[filled..]);
             filled += input_gradient.len();
         }

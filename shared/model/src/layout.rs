@@ -19,6 +19,7 @@ pub(crate) struct Entry {
 }
 
 /// One or several stacked projections: a matrix with a row for each output.
+#[derive(Default)]
 pub(crate) struct Linear {
     pub weight: Range<usize>,
     pub bias: Option<Range<usize>>,
@@ -35,6 +36,8 @@ pub(crate) struct Layer {
     pub down: Linear,
 }
 
+/// An adapter's has only entries.
+#[derive(Default)]
 pub(crate) struct Layout {
     pub entries: Vec<Entry>,
     pub len: usize,
@@ -66,13 +69,13 @@ impl Layout {
 }
 
 #[derive(Default)]
-struct Builder {
-    entries: Vec<Entry>,
-    len: usize,
+pub(crate) struct Builder {
+    pub entries: Vec<Entry>,
+    pub len: usize,
 }
 
 impl Builder {
-    fn tensor(&mut self, name: String, shape: Vec<usize>) -> Range<usize> {
+    pub fn tensor(&mut self, name: String, shape: Vec<usize>) -> Range<usize> {
         let range = self.len..self.len + shape.iter().product::<usize>();
         self.len = range.end;
         self.entries.push(Entry { name, shape, range: range.clone() });

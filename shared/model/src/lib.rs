@@ -2,12 +2,14 @@
 //!
 //! [`Weights`] are immutable f32 master values. A [`Model`] computes with them: it scores and
 //! differentiates ragged rows for the trainer, and decodes through a [`KvCache`] for rollouts.
+//! With LoRA they are an adapter, which refers to its frozen base.
 //! A [`Critic`] is the same network with a value head.
 //! [`AdamW`] turns weights and [`Gradients`] into new weights. No tensor type appears in the
 //! interface, and the same inputs and thread count always give the same bits.
 //!
 //! Services hold a [`Role`], which computes with those on the CPU, or with tensors on a [`Device`].
 
+mod adapter;
 mod architecture;
 mod cpu;
 mod critic;
@@ -25,9 +27,11 @@ mod optimizer;
 mod pack;
 #[cfg(test)]
 mod parity;
+mod policy_files;
 mod role;
 mod sizes;
 mod store;
+mod vocabulary;
 mod weights;
 
 pub use architecture::Architecture;
@@ -39,11 +43,13 @@ pub use critic_files::check_critic;
 pub use decode::{Continuation, KvCache, Logits};
 pub use device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
 pub use error::{Error, Result};
-pub use export::export;
+pub use export::{export, export_adapter};
 pub use files::Durability;
-pub use model::{Model, Pass, Row, TokenValues};
+pub use model::{Choices, Likeliest, Model, Pass, Row, TokenValues};
 pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
+pub use policy_files::{PolicyShape, initial_policy};
 pub use role::{Generator, Role, Turn};
 pub use sizes::Sizes;
 pub use store::WeightStore;
+pub use vocabulary::check_tokenizer;
 pub use weights::Weights;

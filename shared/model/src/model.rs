@@ -31,9 +31,38 @@ pub struct TokenValues {
     pub entropies: Vec<f32>,
 }
 
+/// Ids to ask about in place of the responses' own. Outputs then have `width` entries for each token.
+#[derive(Clone, Copy, Debug)]
+pub struct Choices<'a> {
+    pub width: usize,
+    /// For each row, `width` ids for each of its response's tokens.
+    pub ids: &'a [Vec<u32>],
+}
+
+impl Choices<'_> {
+    pub(crate) fn width_of(choices: Option<Self>) -> usize {
+        choices.map_or(1, |choices| choices.width)
+    }
+
+    pub(crate) fn check(self, rows: &[Row]) -> Result<()> {
+        let fitting = rows.iter().map(|row| row.response.len() * self.width);
+        match self.width > 0 && fitting.eq(self.ids.iter().map(Vec::len)) {
+            true => Ok(()),
+            false => Err(Error::Input("the ids to ask about do not fit the rows".into())),
+        }
+    }
+}
+
+/// For each token of one response, the same number of ids and their logits, likeliest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Likeliest {
+    pub ids: Vec<u32>,
+    pub logits: Vec<f32>,
+}
+
 impl TokenValues {
-    fn zeros(row: &Row) -> Self {
-        let zeros = vec![0.0; row.response.len()];
+    fn zeros(row: &Row, choices: Option<Choices>) -> Self {
+        let zeros = vec![0.0; row.response.len() * Choices::width_of(choices)];
         Self { log_probs: zeros.clone(), entropies: zeros }
     }
 
@@ -88,7 +117,34 @@ pub(crate) use with_network;
 impl Model {
     /// The outputs for each row under softmax(logits / `temperature`), keeping no activations.
     pub fn score(&self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
-        with_network!(self, network => network.score(rows, temperature))
+        self.score_at(rows, None, temperature)
+    }
+
+    pub(crate) fn score_at(
+        &self,
+        rows: &[Row],
+        choices: Option<Choices>,
+        temperature: f32,
+    ) -> Result<Vec<TokenValues>> {
+        with_network!(self, network => network.score((rows, choices), temperature))
+    }
+
+    pub(crate) fn likeliest(
+        &self,
+        rows: &[Row],
+        width: usize,
+        ids: usize,
+    ) -> Result<Vec<Likeliest>> {
+        let blank = |row: &Row| {
+            let len = row.response.len() * width;
+            Likeliest { ids: vec![0; len], logits: vec![0.0; len] }
+        };
+        let mut outputs = Vec::from_iter(rows.iter().map(blank));
+        with_network!(self, network => {
+            let (pack, sites) = network.pack(rows)?;
+            network.rank((&network.infer_sites(&pack, &sites)?, &sites), (width, ids), &mut outputs)
+        })?;
+        Ok(outputs)
     }
 
     /// Like [`Model::score`], ready for a backward pass. Activations beyond `kept_bytes_max` are
@@ -99,9 +155,20 @@ impl Model {
         temperature: f32,
         kept_bytes_max: usize,
     ) -> Result<Pass<'_>> {
-        with_network!(self, network => network.forward(rows, temperature, kept_bytes_max))
+        self.forward_at((rows, None), temperature, kept_bytes_max)
+    }
+
+    pub(crate) fn forward_at(
+        &self,
+        asked: Asked,
+        temperature: f32,
+        kept_bytes_max: usize,
+    ) -> Result<Pass<'_>> {
+        with_network!(self, network => network.forward(asked, temperature, kept_bytes_max))
     }
 }
+
+type Asked<'a> = (&'a [Row<'a>], Option<Choices<'a>>);
 
 /// A position in a pack, with the response tokens that are predicted there.
 type Site = (usize, Vec<Target>);
@@ -132,18 +199,38 @@ impl<'a, E: Element> Network<'a, E> {
         Ok(lay_out(rows))
     }
 
-    fn score(self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
-        let (pack, sites) = self.pack(rows)?;
+    fn pack_at(&self, (rows, choices): Asked) -> Result<(Pack, Vec<Site>)> {
+        let (pack, mut sites) = self.pack(rows)?;
+        let Some(choices @ Choices { width, ids }) = choices else { return Ok((pack, sites)) };
+        choices.check(rows)?;
+        ids.iter().try_for_each(|ids| self.check_tokens(ids))?;
+        let chosen = |&Target { response, index, .. }: &Target| {
+            let indices = index * width..(index + 1) * width;
+            indices.map(move |index| Target { token: ids[response][index], response, index })
+        };
+        for (_, targets) in &mut sites {
+            *targets = targets.iter().flat_map(chosen).collect();
+        }
+        Ok((pack, sites))
+    }
+
+    fn score(self, (rows, choices): Asked, temperature: f32) -> Result<Vec<TokenValues>> {
+        let (pack, sites) = self.pack_at((rows, choices))?;
         let stream = self.infer_sites(&pack, &sites)?;
-        let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
+        let mut outputs: Vec<_> = rows.iter().map(|row| TokenValues::zeros(row, choices)).collect();
         self.predict((&stream, &sites), temperature, &mut 0, &mut outputs)?;
         Ok(outputs)
     }
 
-    fn forward(self, rows: &[Row], temperature: f32, mut bytes_left: usize) -> Result<Pass<'a>> {
-        let (pack, sites) = self.pack(rows)?;
+    fn forward(
+        self,
+        (rows, choices): Asked,
+        temperature: f32,
+        mut bytes_left: usize,
+    ) -> Result<Pass<'a>> {
+        let (pack, sites) = self.pack_at((rows, choices))?;
         let (stream, tape) = self.record((&pack, &sites), &mut bytes_left)?;
-        let mut outputs: Vec<_> = rows.iter().map(TokenValues::zeros).collect();
+        let mut outputs: Vec<_> = rows.iter().map(|row| TokenValues::zeros(row, choices)).collect();
         let chunks = self.predict((&stream, &sites), temperature, &mut bytes_left, &mut outputs)?;
         let backward = move |gradients: &[TokenValues], totals: &mut [f32]| {
             let gradient = self.predict_backward((&stream, &sites), chunks, gradients, totals)?;

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use crate::adapter::Adapter;
 use crate::cpu::buffer::{Bf16, Element};
 use crate::cpu::matrix::Matrix;
 use crate::cpu::norm::Norm;
@@ -23,6 +24,8 @@ pub(crate) struct Network<'a, E> {
     pub master: &'a [f32],
     /// The same values as `E`, for matrix products.
     matrices: &'a [E],
+    /// With its values. The gradients are then the adapter's alone.
+    adapter: Option<(&'a Adapter, &'a [E])>,
 }
 
 /// What a layer's backward pass needs from its forward pass, besides the input. The results of
@@ -41,20 +44,34 @@ pub(crate) type Tape<E> = Vec<(Matrix<f32>, Option<Activations<E>>)>;
 
 impl<'a> Network<'a, f32> {
     pub fn in_f32(weights: &'a Weights) -> Self {
-        Self::new(weights, weights.values())
+        Self::new(weights, weights.base().values(), weights.values())
     }
 }
 
 impl<'a> Network<'a, Bf16> {
     pub fn in_bf16(weights: &'a Weights) -> Result<Self> {
-        Ok(Self::new(weights, weights.bf16_values()?))
+        Ok(Self::new(weights, weights.base().bf16_values()?, weights.bf16_values()?))
     }
 }
 
 impl<'a, E: Element> Network<'a, E> {
-    fn new(weights: &'a Weights, matrices: &'a [E]) -> Self {
-        let (architecture, layout) = (weights.architecture(), weights.layout());
-        Self { architecture, layout, master: weights.values(), matrices }
+    fn new(weights: &'a Weights, matrices: &'a [E], trained: &'a [E]) -> Self {
+        let (base, adapter) = (weights.base(), weights.adapter().map(|adapter| (adapter, trained)));
+        let (architecture, layout) = (base.architecture(), base.layout());
+        Self { architecture, layout, master: base.values(), matrices, adapter }
+    }
+
+    /// Lets `add` add to the gradient of a norm's weight, unless that is frozen.
+    pub fn norm_totals<T>(
+        &self,
+        weight: &Range<usize>,
+        totals: &mut [f32],
+        add: impl FnOnce(&mut [f32]) -> T,
+    ) -> T {
+        match self.adapter {
+            Some(_) => add(&mut vec![0.0; weight.len()]),
+            None => add(&mut totals[weight.clone()]),
+        }
     }
 
     pub fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
@@ -80,6 +97,9 @@ impl<'a, E: Element> Network<'a, E> {
         if let Some(bias) = &linear.bias {
             elementwise::add_bias(&mut output, &self.master[bias.clone()]);
         }
+        if let Some((adapter, values)) = self.adapter {
+            adapter.forward((linear, values), input, &mut output)?;
+        }
         Ok(output)
     }
 
@@ -91,6 +111,12 @@ impl<'a, E: Element> Network<'a, E> {
         gradient: &Matrix<E>,
         totals: &mut [f32],
     ) -> Result<Matrix<E>> {
+        if let Some((adapter, values)) = self.adapter {
+            let mut input_gradient =
+                gradient.project_back(&self.matrices[linear.weight.clone()])?;
+            adapter.backward((linear, values), (input, gradient), &mut input_gradient, totals)?;
+            return Ok(input_gradient);
+        }
         gradient.add_outer_products(input, &mut totals[linear.weight.clone()])?;
         if let Some(bias) = &linear.bias {
             elementwise::add_rows(gradient, &mut totals[bias.clone()]);
@@ -215,7 +241,9 @@ impl<'a, E: Element> Network<'a, E> {
             let gradient = elementwise::swiglu_backward(saved.gate_up, &gradient);
             let normed = norm.forward(&saved.middle)?;
             let gradient = self.linear_backward(&layer.gate_up, &normed, &gradient, totals)?;
-            norm.backward(&saved.middle, &gradient, stream, &mut totals[layer.mlp_norm.clone()]);
+            self.norm_totals(&layer.mlp_norm, totals, |own| {
+                norm.backward(&saved.middle, &gradient, stream, own)
+            });
 
             let mut gradient =
                 self.linear_backward(&layer.output, &saved.attended, &stream.converted()?, totals)?;
@@ -226,12 +254,18 @@ impl<'a, E: Element> Network<'a, E> {
             let heads = self.architecture.heads;
             let gradient = attention::backward(&saved.qkv, &gradient, &pack.segments, heads)?;
             let normed = self.qk_norm(layer).zip(saved.raw_qkv.as_ref());
-            let norm_totals = &mut totals[layer.qk_norm.clone().unwrap_or_default()];
-            let gradient = rope.backward(gradient, normed, norm_totals)?;
+            let qk_norm = layer.qk_norm.clone().unwrap_or_default();
+            let gradient =
+                self.norm_totals(&qk_norm, totals, |own| rope.backward(gradient, normed, own))?;
             let norm = self.norm(&layer.attention_norm);
             let normed = norm.forward(&input)?;
             let gradient = self.linear_backward(&layer.qkv, &normed, &gradient, totals)?;
-            norm.backward(&input, &gradient, stream, &mut totals[layer.attention_norm.clone()]);
+            self.norm_totals(&layer.attention_norm, totals, |own| {
+                norm.backward(&input, &gradient, stream, own)
+            });
+        }
+        if self.adapter.is_some() {
+            return Ok(());
         }
         let embeddings = &mut totals[self.layout.embedding.clone()];
         for (&token, row) in pack.tokens.iter().zip(stream_gradient.chunks(stream_gradient.width)) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::device::{Backend, Decoder, Device, Head, Resident, Work, lock};
 use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
-use crate::{Result, Row, TokenValues, Weights};
+use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights};
 
 /// Weights, with their optimizer if they are trained. After a turn on a device they stay there
 /// until another role needs the room.
@@ -53,7 +53,9 @@ impl Tenant {
     }
 
     fn bytes(&self, precision: Precision) -> usize {
-        self.weights.architecture().resident_bytes(precision, self.updates().is_some())
+        // An adapter is small beside its base.
+        let is_trained = self.updates().is_some() && self.weights.adapter().is_none();
+        self.weights.architecture().resident_bytes(precision, is_trained)
     }
 
     fn bytes_on(&self, device: &Device) -> usize {
@@ -191,17 +193,45 @@ impl Turn<'_> {
 
     /// As [`Model::score`].
     pub fn score(&self, rows: &[Row], temperature: f32) -> Result<Vec<TokenValues>> {
+        self.score_at(rows, None, temperature)
+    }
+
+    /// Like [`Turn::score`], for the `choices` if there are any.
+    pub fn score_at(
+        &self,
+        rows: &[Row],
+        choices: Option<Choices>,
+        temperature: f32,
+    ) -> Result<Vec<TokenValues>> {
         let Tenant { weights, resident, .. } = &*self.tenant;
-        let Some(resident) = resident else { return self.model().score(rows, temperature) };
-        let columns = resident.outputs(weights, rows, Head::Distribution { temperature })?;
-        Ok(token_values(rows, &columns))
+        let Some(resident) = resident else {
+            return self.model().score_at(rows, choices, temperature);
+        };
+        let columns =
+            resident.outputs(weights, rows, Head::Distribution { temperature, choices })?;
+        Ok(token_values(rows, Choices::width_of(choices), &columns))
+    }
+
+    /// At each response token, the `width` likeliest among the first `ids` ids.
+    pub fn likeliest(&self, rows: &[Row], width: usize, ids: usize) -> Result<Vec<Likeliest>> {
+        let Tenant { weights, resident, .. } = &*self.tenant;
+        if !(1..=ids).contains(&width) || ids > weights.architecture().vocab_size() {
+            return Err(Error::Input(format!(
+                "the model has no {width} likeliest among {ids} ids"
+            )));
+        }
+        let Some(resident) = resident else { return self.model().likeliest(rows, width, ids) };
+        let columns = resident.outputs(weights, rows, Head::Likeliest { width, ids })?;
+        let [ids, logits] = [0, 1].map(|at| by_row(rows, width, columns.get(at)));
+        let ids = ids.into_iter().map(|ids| ids.into_iter().map(|id| id as u32).collect());
+        Ok(ids.zip(logits).map(|(ids, logits)| Likeliest { ids, logits }).collect())
     }
 
     /// As [`Critic::values`].
     pub fn values(&self, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
         let Tenant { weights, resident, .. } = &*self.tenant;
         let Some(resident) = resident else { return self.critic().values(rows) };
-        Ok(by_row(rows, resident.outputs(weights, rows, Head::Value)?.first()))
+        Ok(by_row(rows, 1, resident.outputs(weights, rows, Head::Value)?.first()))
     }
 
     /// Gives `loss` what [`Turn::score`] would return, and adds up the gradient of
@@ -212,17 +242,32 @@ impl Turn<'_> {
         temperature: f32,
         loss: impl FnOnce(&[TokenValues]) -> std::result::Result<Vec<TokenValues>, E>,
     ) -> std::result::Result<(), E> {
+        self.backpropagate_at(rows, None, temperature, loss)
+    }
+
+    /// Like [`Turn::backpropagate`], for the `choices` if there are any.
+    pub fn backpropagate_at<E: From<Error>>(
+        &mut self,
+        rows: &[Row],
+        choices: Option<Choices>,
+        temperature: f32,
+        loss: impl FnOnce(&[TokenValues]) -> std::result::Result<Vec<TokenValues>, E>,
+    ) -> std::result::Result<(), E> {
         let Tenant { weights, resident, .. } = &mut *self.tenant;
         if let Some(resident) = resident {
-            let head = Head::Distribution { temperature };
+            let (head, width) =
+                (Head::Distribution { temperature, choices }, Choices::width_of(choices));
             return resident.backpropagate((weights, rows, head), self.kept_bytes_max, |columns| {
-                let gradients = loss(&token_values(rows, columns))?;
-                let log_probs = column(rows, gradients.iter().map(|row| &row.log_probs))?;
-                Ok(vec![log_probs, column(rows, gradients.iter().map(|row| &row.entropies))?])
+                let gradients = loss(&token_values(rows, width, columns))?;
+                let log_probs = column(rows, width, gradients.iter().map(|row| &row.log_probs))?;
+                Ok(vec![
+                    log_probs,
+                    column(rows, width, gradients.iter().map(|row| &row.entropies))?,
+                ])
             });
         }
         let (model, kept_bytes_max) = (self.model(), self.kept_bytes_max);
-        let pass = model.forward(rows, temperature, kept_bytes_max)?;
+        let pass = model.forward_at((rows, choices), temperature, kept_bytes_max)?;
         let gradients = loss(pass.outputs())?;
         Ok(pass.backward(&gradients, self.totals()?)?)
     }
@@ -237,7 +282,7 @@ impl Turn<'_> {
         if let Some(resident) = resident {
             let input = (&*weights, rows, Head::Value);
             return resident.backpropagate(input, self.kept_bytes_max, |columns| {
-                Ok(vec![column(rows, loss(&by_row(rows, columns.first()))?.iter())?])
+                Ok(vec![column(rows, 1, loss(&by_row(rows, 1, columns.first()))?.iter())?])
             });
         }
         let critic = self.critic();
@@ -277,20 +322,25 @@ impl Turn<'_> {
     }
 }
 
-/// Cuts a number for every response token into a list for each row.
-fn by_row(rows: &[Row], column: Option<&Vec<f32>>) -> Vec<Vec<f32>> {
+/// Cuts `width` numbers for every response token into a list for each row.
+fn by_row(rows: &[Row], width: usize, column: Option<&Vec<f32>>) -> Vec<Vec<f32>> {
     let mut values = column.into_iter().flatten().copied();
-    rows.iter().map(|row| values.by_ref().take(row.response.len()).collect()).collect()
+    rows.iter().map(|row| values.by_ref().take(row.response.len() * width).collect()).collect()
 }
 
-fn token_values(rows: &[Row], columns: &[Vec<f32>]) -> Vec<TokenValues> {
-    let pairs = by_row(rows, columns.first()).into_iter().zip(by_row(rows, columns.get(1)));
+fn token_values(rows: &[Row], width: usize, columns: &[Vec<f32>]) -> Vec<TokenValues> {
+    let pairs =
+        by_row(rows, width, columns.first()).into_iter().zip(by_row(rows, width, columns.get(1)));
     pairs.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }).collect()
 }
 
 /// The reverse of [`by_row`].
-fn column<'a>(rows: &[Row], lists: impl Iterator<Item = &'a Vec<f32>> + Clone) -> Result<Vec<f32>> {
-    if !lists.clone().map(Vec::len).eq(rows.iter().map(|row| row.response.len())) {
+fn column<'a>(
+    rows: &[Row],
+    width: usize,
+    lists: impl Iterator<Item = &'a Vec<f32>> + Clone,
+) -> Result<Vec<f32>> {
+    if !lists.clone().map(Vec::len).eq(rows.iter().map(|row| row.response.len() * width)) {
         return Err(Error::Input("the gradients do not have the outputs' shape".into()));
     }
     Ok(lists.flatten().copied().collect())

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
 
-use crate::{Architecture, Durability, Error, Weights};
+use crate::{Durability, Error, PolicyShape, Weights};
 
 type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
@@ -16,7 +16,8 @@ pub struct WeightStore(Place);
 #[derive(Clone)]
 enum Place {
     Memory(Arc<Shelves>),
-    Disk,
+    /// With the shape of the run last fetched for, which keeps an adapter's base in memory.
+    Disk(Arc<Mutex<Option<(RunId, PolicyShape)>>>),
 }
 
 impl WeightStore {
@@ -28,7 +29,7 @@ impl WeightStore {
     /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
     /// are verified on load and can be rebuilt.
     pub fn on_disk() -> Self {
-        Self(Place::Disk)
+        Self(Place::Disk(Arc::default()))
     }
 
     /// Makes these policies available, but for the initial one, which needs no publishing.
@@ -42,7 +43,7 @@ impl WeightStore {
             Place::Memory(shelves) => {
                 lock(shelves).insert(assignment.run.clone(), trained.cloned().collect());
             }
-            Place::Disk => {
+            Place::Disk(_) => {
                 for (policy, weights) in trained {
                     let path = assignment.folder.published(*policy);
                     if !path.exists() {
@@ -60,17 +61,24 @@ impl WeightStore {
         if policy.version == PolicyVersion(0) {
             return Weights::read_source(source);
         }
-        if let Place::Memory(shelves) = &self.0 {
-            let shelves = lock(shelves);
-            let found =
-                shelves.get(&assignment.run).into_iter().flatten().find(|(p, _)| *p == policy);
-            return found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
-                let message = format!("policy {} is not in this process's memory", policy.version);
-                Failure::new(FailureKind::WeightsMissing, message)
-            });
-        }
+        let mut known = match &self.0 {
+            Place::Disk(known) => lock(known),
+            Place::Memory(shelves) => {
+                let shelves = lock(shelves);
+                let found =
+                    shelves.get(&assignment.run).into_iter().flatten().find(|(p, _)| *p == policy);
+                return found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
+                    let message =
+                        format!("policy {} is not in this process's memory", policy.version);
+                    Failure::new(FailureKind::WeightsMissing, message)
+                });
+            }
+        };
+        let held = known.take().filter(|(run, _)| *run == assignment.run);
+        let shape = held.map_or_else(|| PolicyShape::of(assignment), |(_, shape)| Ok(shape))?;
+        let (_, shape) = known.insert((assignment.run.clone(), shape));
         let path = assignment.folder.published(policy);
-        Weights::load(&path, &Architecture::read_source(source)?, policy.digest).map_err(|error| {
+        shape.load(&path, policy.digest).map_err(|error| {
             // A file that is merely absent may be arriving at this very moment.
             let absent = matches!(&error, Error::Read { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound);
             let failure = error.damage(FailureKind::WeightsMissing);
@@ -85,6 +93,6 @@ impl WeightStore {
     }
 }
 
-fn lock(shelves: &Shelves) -> MutexGuard<'_, HashMap<RunId, Vec<(Policy, Weights)>>> {
-    shelves.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,14 +2,18 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
+use reroll_config::Lora;
 use reroll_protocol::{Digest, Failure, ModelSource};
 
+use crate::adapter::Adapter;
 use crate::cpu::buffer::{Bf16, Buffer};
 use crate::files::{Durability, TensorFiles, write_tensors};
 use crate::layout::Layout;
 use crate::{Architecture, Error, Result};
 
 /// A model's f32 master weights in host memory. They never change, so clones share them.
+///
+/// With LoRA they are the adapter's: only those are trained, saved and digested.
 #[derive(Clone)]
 pub struct Weights(Arc<Shared>);
 
@@ -20,6 +24,7 @@ struct Shared {
     /// Made on first use, and then serves both the rollout and the trainer of one process.
     bf16: OnceLock<Buffer<Bf16>>,
     digest: OnceLock<Digest>,
+    adapter: Option<Arc<Adapter>>,
 }
 
 impl Weights {
@@ -52,13 +57,44 @@ impl Weights {
 
     /// Reads a file written by [`Weights::save`], and refuses it unless it has this `digest`.
     pub fn load(path: &Path, architecture: &Architecture, digest: Digest) -> Result<Self> {
-        let weights = Self::load_verified(path, architecture)?;
-        if weights.digest() != digest {
-            let (found, logged) = (weights.digest().short(), digest.short());
+        Self::load_verified(path, architecture)?.expecting(path, digest)
+    }
+
+    /// Like [`Weights::load`], for weights of the same shape as these, and with the same base.
+    pub fn load_alike(&self, path: &Path, digest: Digest) -> Result<Self> {
+        self.with_values(TensorFiles::open(path)?.read(self.layout(), "")?).expecting(path, digest)
+    }
+
+    /// These weights, frozen, under a new adapter that changes nothing yet.
+    pub fn adapted(self, lora: Lora, seed: u64) -> Result<Self> {
+        let architecture = self.architecture().clone();
+        let (adapter, layout) = Adapter::new(self, lora)?;
+        let values = adapter.initial_values(layout.len, seed)?;
+        Ok(Self::with_adapter(architecture, Arc::new(layout), values, Some(Arc::new(adapter))))
+    }
+
+    /// The same model without an adapter.
+    pub fn merged(&self) -> Result<Self> {
+        let Some(adapter) = self.adapter() else { return Ok(self.clone()) };
+        Ok(adapter.base.with_values(adapter.merged(self.values())?))
+    }
+
+    pub(crate) fn adapter(&self) -> Option<&Adapter> {
+        self.0.adapter.as_deref()
+    }
+
+    /// Those of the whole network: these, or their frozen base.
+    pub(crate) fn base(&self) -> &Self {
+        self.adapter().map_or(self, |adapter| &adapter.base)
+    }
+
+    fn expecting(self, path: &Path, digest: Digest) -> Result<Self> {
+        if self.digest() != digest {
+            let (found, logged) = (self.digest().short(), digest.short());
             let problem = format!("damaged: its weights have digest {found} instead of {logged}");
             return Err(Error::invalid(path, problem));
         }
-        Ok(weights)
+        Ok(self)
     }
 
     /// Writes one safetensors file, which appears whole or not at all.
@@ -102,13 +138,23 @@ impl Weights {
         layout: Arc<Layout>,
         values: Buffer<f32>,
     ) -> Self {
+        Self::with_adapter(architecture, layout, values, None)
+    }
+
+    fn with_adapter(
+        architecture: Architecture,
+        layout: Arc<Layout>,
+        values: Buffer<f32>,
+        adapter: Option<Arc<Adapter>>,
+    ) -> Self {
         let (bf16, digest) = Default::default();
-        Self(Arc::new(Shared { architecture, layout, values, bf16, digest }))
+        Self(Arc::new(Shared { architecture, layout, values, bf16, digest, adapter }))
     }
 
     /// The same model with other values.
     pub(crate) fn with_values(&self, values: Buffer<f32>) -> Self {
-        Self::new(self.0.architecture.clone(), Arc::clone(&self.0.layout), values)
+        let Shared { architecture, layout, adapter, .. } = &*self.0;
+        Self::with_adapter(architecture.clone(), Arc::clone(layout), values, adapter.clone())
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {

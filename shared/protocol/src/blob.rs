@@ -1,7 +1,7 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
 use crate::{Digest, Episode, PolicyVersion};
-use reroll_config::{Config, DataArgs};
+use reroll_config::{Config, DataArgs, Pipeline};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -32,7 +32,15 @@ impl Prompt {
             let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
             asked().or_else(|| self.last_user_message(columns.messages.as_ref()?))
         };
-        in_columns(&config.val_data_args())
+        let key = if config.pipeline == Pipeline::Distill {
+            &config.question_key
+        } else {
+            &config.prompt_key
+        };
+        let of_record =
+            self.columns.get(key).and_then(Value::as_str).filter(|_| config.is_offline());
+        (of_record.map(String::from))
+            .or_else(|| in_columns(&config.val_data_args()))
             .or_else(|| in_columns(&config.actor_train.data_args))
             .or_else(|| self.last_user_message("messages").filter(|_| self.text.is_empty()))
             .unwrap_or_else(|| self.text.clone())
@@ -65,7 +73,7 @@ pub struct Group {
 pub struct Response {
     /// As sampled, the end token included. Empty only in an episode that failed at once.
     pub ids: Vec<u32>,
-    /// The sampler's, one for each id.
+    /// The sampler's, one for each id. Empty if the response is the data's.
     pub log_probs: Vec<f32>,
     /// Decoded, without the end token.
     pub text: String,
@@ -85,6 +93,19 @@ pub enum Finish {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogProbs(pub Vec<Vec<f32>>);
 
+/// What each teacher that covers a group made of it, by the teacher's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lessons(pub std::collections::BTreeMap<String, Lesson>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lesson {
+    /// Of the tokens that the policy sampled.
+    LogProbs(LogProbs),
+    /// The `width` likeliest ids, and their logits, at each token of the group's one response.
+    Likeliest { width: usize, ids: Vec<u32>, logits: Vec<f32> },
+}
+
 /// What one step trains on. Tokens stay in the group blobs that it names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
@@ -103,6 +124,9 @@ pub struct BatchGroup {
     /// Present when the run has a critic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub critic: Option<CriticTargets>,
+    /// The [`Lessons`], when the run has teachers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lessons: Option<Digest>,
 }
 
 /// What the critic learns from one group.

@@ -65,7 +65,8 @@ pub enum Event {
         shards: Vec<Digest>,
         cursors: Cursors,
     },
-    /// `groups` are in sample order, and `tokens` counts response tokens.
+    /// `groups` are in sample order, and `tokens` counts response tokens. In an offline run the
+    /// responses are the data's, and are never scored.
     GroupsGenerated {
         round: Round,
         shard: u32,
@@ -159,6 +160,8 @@ pub enum Role {
     Reference,
     /// Its outputs are values, one for each response token.
     Critic,
+    /// All teachers together. Its blobs are [`Lessons`](crate::Lessons).
+    Teacher,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -272,6 +275,9 @@ pub struct Evaluation {
     pub accuracy: f64,
     /// The share that reached the response limit.
     pub cut_off_rate: f64,
+    /// In an offline run, whose `responses` are records. Only DPO has an accuracy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f64>,
     /// `val_correct/all/mean`, `val_correct/TAG/mean` and the like.
     pub metrics: Metrics,
     /// The first response to the first prompt.

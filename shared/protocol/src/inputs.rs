@@ -14,6 +14,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The steps that the run has under this setup.
+    pub fn steps(&self) -> u64 {
+        self.inputs.records.map_or(self.config.max_steps, |count| self.config.steps_over(count))
+    }
+
     pub fn validates(&self) -> bool {
         !self.inputs.validation.is_empty() || self.config.validates_episodes()
     }
@@ -42,6 +47,12 @@ pub struct Inputs {
     /// The data of each tag that plays `roll_math`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub datasets: BTreeMap<String, Vec<FileSource>>,
+    /// Each teacher's model, by its name in the config.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub teachers: BTreeMap<String, ModelSource>,
+    /// In an offline run: how many of the training files' records can be used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<u64>,
 }
 
 impl Inputs {
@@ -51,6 +62,7 @@ impl Inputs {
             .chain(&self.reference)
             .chain(&self.critic)
             .chain(self.judges.values())
+            .chain(self.teachers.values())
     }
 
     pub fn files(&self) -> impl Iterator<Item = &FileSource> {

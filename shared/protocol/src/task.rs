@@ -15,7 +15,8 @@ pub enum Task {
     /// Rollout. Puts one [`Group`](crate::Group) blob for each prompt and answers
     /// `GroupsGenerated`. The round's split selects the sampling settings and group size. In an
     /// agentic run the shard is a cohort, which an environment worker plays; it puts one
-    /// `TaskFailed` first if any attempt failed.
+    /// `TaskFailed` first if any attempt failed. In an offline run the sampler takes the responses
+    /// from the data.
     Generate { round: Round, shard: u32, prompts: Digest, policy: Policy },
     /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error. The
     /// advantage service scores episodes, from their logged rewards.
@@ -23,6 +24,11 @@ pub enum Task {
     /// Trainer. A forward pass of the reference model over these groups; answers
     /// `LogProbsComputed`.
     LogProbs { step: Step, shard: u32, groups: Vec<Digest> },
+    /// Trainer. As `LogProbs`, for the teachers.
+    Teach { step: Step, shard: u32, groups: Vec<Digest> },
+    /// Trainer. Reaches the lineage's head, takes an offline run's loss on these groups, and
+    /// answers `Evaluated`.
+    Validate { step: Step, groups: Vec<Digest>, lineage: Lineage },
     /// Trainer. Reaches the lineage's head, runs the critic over these groups, and answers
     /// `LogProbsComputed` with its values. It publishes nothing.
     Values { step: Step, shard: u32, groups: Vec<Digest>, lineage: Lineage },
@@ -49,6 +55,8 @@ pub struct ScoredGroup {
     pub verdicts: Vec<Verdict>,
     pub reference: Option<Digest>,
     pub values: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lessons: Option<Digest>,
     /// It failed the query filter, and only fills the batch: its rows are masked.
     pub rejected: bool,
 }
@@ -112,7 +120,9 @@ pub const SHARDS_MAX: usize = 1024;
 /// Prompts in each rollout task of a round. Bounding both the shards and their size keeps every
 /// event small.
 pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) -> usize {
-    let asked = config.rollout_task_size / responses_per_prompt.max(1);
+    // A reference that sees the trainer's own micro-batches gives the very bits of the first policy.
+    let responses = if config.is_offline() { usize::MAX } else { config.rollout_task_size };
+    let asked = responses / responses_per_prompt.max(1);
     asked.clamp(1, SHARDS_MAX).max(prompts.div_ceil(SHARDS_MAX))
 }
 
@@ -169,6 +179,8 @@ impl Task {
             Self::Score { group, .. } => Queue::Reward(group.domain.clone()),
             Self::Advantages { .. } | Self::Evaluate { .. } => Queue::Advantage,
             Self::LogProbs { .. }
+            | Self::Teach { .. }
+            | Self::Validate { .. }
             | Self::Values { .. }
             | Self::Train { .. }
             | Self::Publish { .. }
@@ -179,6 +191,7 @@ impl Task {
     /// Where the task waits under `config`, which may give it to another service.
     pub fn queue_under(&self, config: &Config) -> Queue {
         match self {
+            Self::Generate { .. } if config.is_offline() => Queue::Sampler,
             Self::Generate { .. } if config.is_agentic() => Queue::Environment,
             Self::Score { .. } if config.is_agentic() => Queue::Advantage,
             Self::Score { group, .. } if config.local_judge(&group.domain).is_some() => {
@@ -194,10 +207,11 @@ impl Task {
             | Self::Generate { round, .. }
             | Self::Score { round, .. } => *round,
             Self::LogProbs { step, .. }
+            | Self::Teach { step, .. }
             | Self::Values { step, .. }
             | Self::Advantages { step, .. }
             | Self::Train { step, .. } => Round::train(*step),
-            Self::Evaluate { step, .. } => Round::validation(*step),
+            Self::Evaluate { step, .. } | Self::Validate { step, .. } => Round::validation(*step),
             Self::Publish { lineage, .. } | Self::Checkpoint { lineage } => {
                 Round::train(lineage.head().version.step())
             }
@@ -208,6 +222,7 @@ impl Task {
         match self {
             Self::Train { lineage, .. }
             | Self::Values { lineage, .. }
+            | Self::Validate { lineage, .. }
             | Self::Publish { lineage, .. }
             | Self::Checkpoint { lineage } => Some(lineage),
             _ => None,
@@ -226,6 +241,8 @@ impl fmt::Display for Task {
                 write!(f, "run the reference model on shard {shard} of {round}")
             }
             Self::Values { shard, .. } => write!(f, "run the critic on shard {shard} of {round}"),
+            Self::Teach { shard, .. } => write!(f, "run the teachers on shard {shard} of {round}"),
+            Self::Validate { .. } => write!(f, "take the loss in {round}"),
             Self::Advantages { .. } => write!(f, "compute advantages for {round}"),
             Self::Evaluate { .. } => write!(f, "sum up {round}"),
             Self::Train { .. } => write!(f, "train {round}"),

@@ -8,6 +8,7 @@ mod hub;
 mod template;
 mod tojson;
 mod tokenizer;
+mod transcript;
 
 pub use dialogue::Dialogue;
 pub use error::{Error, Result};
@@ -15,3 +16,4 @@ pub use folder::{context_length, model_source, resolve_model, resolve_model_with
 pub use hub::{Hub, peek_model};
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;
+pub use transcript::{Exchange, exchanges};

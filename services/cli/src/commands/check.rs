@@ -16,9 +16,7 @@ pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
     if json {
         return Ok(());
     }
-    if !loaded.config.pipeline.is_built() {
-        return Ok(print(&format!("{} composes; its keys were not checked", path.display()))?);
-    }
+
     let report = estimate::report(&loaded.config);
     report.misfit.iter().for_each(refusal);
     print(&format!("{} is valid", path.display()))?;
@@ -31,6 +29,19 @@ pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
 fn derived(config: &Config) -> Vec<(&'static str, String)> {
     if config.is_agentic() {
         return of_episodes(config);
+    }
+    if config.is_offline() {
+        let epochs = config.actor_train.training_args.num_train_epochs;
+        let most = config.has_max_steps().then(|| format!(", and at most {}", config.max_steps));
+        let steps = format!("one update each, for {epochs} epoch(s){}", most.unwrap_or_default());
+        let pipeline = config.get("pipeline").as_str().unwrap_or_default().to_owned();
+        let lengths = format!("records up to {} tokens", config.sequence_length());
+        return vec![
+            ("pipeline", pipeline),
+            rows_per_update(config),
+            ("steps", steps),
+            ("lengths", lengths),
+        ];
     }
     let lengths =
         |prompt, response| format!("prompts up to {prompt} tokens, responses up to {response}");

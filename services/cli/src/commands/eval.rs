@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
-use reroll_coordinator::{Eval, EvalReport, Scores, load_state};
+use reroll_coordinator::{Eval, Evaluated, Scores, load_state};
 use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
 use reroll_protocol::{Failure, RunFolder, Step};
@@ -43,7 +43,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
     };
     let report = if let Some(loaded) = loaded {
         loaded.notices.into_iter().for_each(notice);
-        eval.of_config(loaded.config)
+        eval.of_config(super::export::with_runs_exported(loaded.config)?)
     } else if holds_run(&folder) {
         let (state, step) = load_state(&folder)?.up_to(step)?;
         let changes = parse_overrides(&state, step, overrides)?;
@@ -59,7 +59,17 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
     Ok(if json { print_json(&mut io::stdout(), &report?) } else { print(&describe(&report?)) }?)
 }
 
-fn describe(report: &EvalReport) -> String {
+fn describe(evaluated: &Evaluated) -> String {
+    let report = match evaluated {
+        Evaluated::Scores(report) => report,
+        Evaluated::Loss(it) => {
+            return format!(
+                "after {} steps: {}",
+                it.step,
+                crate::progress::validation_line(&it.evaluation)
+            );
+        }
+    };
     let mut lines = vec![
         format!("after {} steps; ± is one standard error over prompts", report.step),
         row("all", &report.all),

@@ -1,21 +1,33 @@
 use crate::engine;
 use crate::terminal::{notice, print, say};
 use anyhow::Result;
-use reroll_coordinator::load_state;
-use reroll_protocol::{RunFolder, Step, Task};
+use reroll_config::Config;
+use reroll_coordinator::{State, load_state};
+use reroll_journal::holds_run;
+use reroll_protocol::{Failure, RunFolder, Step, Task};
 use std::path::Path;
 
-pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path) -> Result<()> {
+pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path, as_adapter: bool) -> Result<()> {
     let (state, step) = load_state(folder)?.up_to(step)?;
+    write(&state, (folder, step), dir, as_adapter)?;
+    let what = if as_adapter { "adapter" } else { "weights" };
+    Ok(print(&format!("wrote the {what} after {step} steps to {}", dir.display()))?)
+}
+
+fn write(
+    state: &State,
+    (folder, step): (&RunFolder, Step),
+    dir: &Path,
+    as_adapter: bool,
+) -> Result<()> {
     let rebased = state.with_lineage(step, &notice, |lineage| {
         if !lineage.steps.is_empty() {
             say(&format!("rebuilding up to {} logged steps", lineage.steps.len()));
         }
         let logged = lineage.head().digest;
         let task = Task::Publish { lineage, loss: 0 };
-        let written =
-            engine::export(&state.assignment(task, state.config_version_at(step), folder), dir)?;
-        Ok(step > Step(0) && written != logged)
+        let assignment = state.assignment(task, state.config_version_at(step), folder);
+        Ok(engine::export(&assignment, dir, as_adapter)? != logged && step > Step(0))
     })?;
     if rebased {
         notice(
@@ -23,5 +35,37 @@ pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path) -> Result<()> 
                 .to_owned(),
         );
     }
-    Ok(print(&format!("wrote the weights after {step} steps to {}", dir.display()))?)
+    Ok(())
+}
+
+/// Puts a finished run's model wherever the config names that run as a model. It is exported into
+/// that run's folder once.
+pub fn with_runs_exported(mut config: Config) -> Result<Config> {
+    let Config { pretrain, teacher_pretrain, actor_train, reference, teacher, .. } = &mut config;
+    let of_roles = [
+        teacher_pretrain,
+        &mut actor_train.model_args.model_name_or_path,
+        &mut reference.model_args.model_name_or_path,
+    ];
+    let of_teachers = teacher.values_mut().map(|it| &mut it.model_args.model_name_or_path);
+    for name in of_roles.into_iter().chain(of_teachers).flatten().chain([pretrain]) {
+        let folder = RunFolder(name.as_str().into());
+        if name.is_empty() || !holds_run(&folder) {
+            continue;
+        }
+        let (state, step) = load_state(&folder)?.up_to(None)?;
+        if !state.is_finished() {
+            let advice = "let it finish, or name what `reroll export` writes";
+            return Err(
+                Failure::invalid(format!("the run in {name} has not finished: {advice}")).into()
+            );
+        }
+        let dir = folder.0.join(format!("model-{:06}", step.0));
+        // An export writes this file last.
+        if !dir.join("config.json").exists() {
+            write(&state, (&folder, step), &dir, false)?;
+        }
+        *name = dir.display().to_string();
+    }
+    Ok(config)
 }

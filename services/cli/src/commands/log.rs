@@ -18,7 +18,9 @@ pub fn log(folder: &RunFolder, json: bool, step: Option<Step>, follow: bool) -> 
         let read = reader.read(|seq, record| {
             ended = match &record.event {
                 Event::RunFinished { .. } | Event::Stopped {} => true,
-                Event::ConfigChanged { changes, .. } => ended && !changes.contains_key("max_steps"),
+                Event::ConfigChanged { changes, .. } => {
+                    ended && !changes.keys().any(|key| reroll_config::sets_length(key))
+                }
                 Event::InputsMoved { .. } => ended,
                 _ => false,
             };

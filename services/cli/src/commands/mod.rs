@@ -73,7 +73,9 @@ pub fn dispatch(command: Command) -> Result<()> {
             eval::eval(source, step.map(Step), &overrides.settings, json)
         }
         Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
-        Command::Export { run, step, dir } => export::export(&run.folder(), step.map(Step), &dir),
+        Command::Export { run, step, adapter, dir } => {
+            export::export(&run.folder(), step.map(Step), &dir, adapter)
+        }
         Command::View(args) => view::view(args),
     }
 }

@@ -42,8 +42,9 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
         check_tracking_folders(&loaded.config)?;
-        estimate::admit(&loaded.config, hosted)?;
-        launch(loaded.config, &files, &notice)
+        let config = super::export::with_runs_exported(loaded.config)?;
+        estimate::admit(&config, hosted)?;
+        launch(config, &files, &notice)
     })
 }
 

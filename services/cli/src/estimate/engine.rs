@@ -3,7 +3,7 @@
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
 use super::{Hosted, has_critic, size};
-use reroll_config::{Config, Dtype, ModelRole, Playbill, Sampling};
+use reroll_config::{Config, Dtype, ModelRole, Pipeline, Playbill, Sampling};
 use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::collections::BTreeMap;
@@ -14,12 +14,15 @@ const BASE_BYTES: f64 = 300e6;
 const F32_BYTES: f64 = 4.0;
 /// The output head works on this many tokens at a time.
 const HEAD_TOKENS: f64 = 512.0;
+/// One of a teacher's ids with its logit, and the student's outputs and gradients there.
+const LESSON_ENTRY_BYTES: f64 = 64.0;
 
 pub struct Models {
     policy: Architecture,
     reference: Architecture,
     /// Each local judge's model, with one of the domains that it grades.
     judges: Vec<(String, Architecture)>,
+    teachers: Vec<Architecture>,
 }
 
 impl Models {
@@ -29,6 +32,7 @@ impl Models {
             policy: read(policy)?,
             reference: read(reference.unwrap_or(policy))?,
             judges: Vec::new(),
+            teachers: Vec::new(),
         })
     }
 
@@ -39,10 +43,21 @@ impl Models {
         Self { judges: judges.into_iter().filter_map(read).collect(), ..self }
     }
 
+    pub fn with_teachers(self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        let read = |folder: PathBuf| Architecture::read(&folder).ok();
+        Self { teachers: folders.into_iter().filter_map(read).collect(), ..self }
+    }
+
+    /// Those of an adapter, if one is trained.
+    fn adapter_bytes(&self, config: &Config) -> Option<f64> {
+        Some(self.policy.adapter_parameters(&config.lora().ok()??).ok()? as f64 * F32_BYTES)
+    }
+
     /// The weights and AdamW's two moments, the same for a critic, and the earlier policies.
     pub fn checkpoint_bytes(&self, config: &Config) -> f64 {
-        let arrays = 3 * (1 + u64::from(has_critic(config))) + config.staleness();
-        self.policy.parameter_count() as f64 * F32_BYTES * arrays as f64
+        let whole = self.policy.parameter_count() as f64 * F32_BYTES;
+        let critic = if has_critic(config) { 3.0 * whole } else { 0.0 };
+        self.adapter_bytes(config).unwrap_or(whole) * (3 + config.staleness()) as f64 + critic
     }
 
     /// Why a role's device cannot serve it, if one cannot. Only what training certainly takes counts.
@@ -58,7 +73,7 @@ impl Models {
             };
             let capacity = backend.device?.capacity()?;
             let needed = self.policy.training_bytes(backend.precision);
-            (role == ModelRole::ActorTrain && needed > capacity).then(|| {
+            (role == ModelRole::ActorTrain && !config.has_lora() && needed > capacity).then(|| {
                 format!(
                     "{} needs at least {} on its device for the weights, gradients and moments of {}, \
                      and has {}\nthe built-in engine does not split a model over GPUs: use a smaller \
@@ -94,19 +109,25 @@ impl Models {
         if hosted.trainer {
             // Besides its weights, a trained model has two moments, and gradients or new weights.
             let array = trained.parameters as f64 * F32_BYTES;
-            held +=
-                (trained.weights as f64 + 3.0 * array) * if has_critic(config) { 2.0 } else { 1.0 };
-            held += config.staleness() as f64 * trained.weights as f64;
-            if config.reference_model().is_some() {
+            let (weights, adapter) = (trained.weights as f64, self.adapter_bytes(config));
+            held += weights + adapter.map_or(3.0 * array, |bytes| 5.0 * bytes);
+            held += if has_critic(config) { weights + 3.0 * array } else { 0.0 };
+            held += config.staleness() as f64 * adapter.unwrap_or(weights);
+            for (at, teacher) in self.teachers.iter().enumerate().take(config.teacher.len()) {
+                held += sizes_of(teacher, ModelRole::Teacher(at)).weights as f64;
+                held += super::lesson_entries(config, teacher.vocab_size()) * LESSON_ENTRY_BYTES;
+            }
+            let is_base = |name| config.has_lora() && name == config.policy_model();
+            if config.reference_model().is_some_and(|name| !is_base(name)) {
                 held += sizes_of(&self.reference, ModelRole::Reference).weights as f64;
             }
             if !on_gpu(ModelRole::ActorTrain) {
                 training = training_pass(config, &trained);
             }
         }
-        if hosted.rollout {
+        if hosted.rollout && !config.is_offline() {
             // It holds a policy until it needs the next, so through the trainer's later updates.
-            held += sampled.weights as f64;
+            held += if config.has_lora() && hosted.trainer { 0.0 } else { sampled.weights as f64 };
             generating = match config.is_agentic() {
                 true => episodes(config, &sampled),
                 false => generation(config, &sampled, &config.sampling(), config.prompt_length),
@@ -152,7 +173,9 @@ fn microbatch_tokens(config: &Config) -> f64 {
         0 => DEFAULT_MICROBATCH_TOKENS,
         tokens => tokens,
     };
-    let row = config.sequence_length() as f64;
+    // A pair is never parted.
+    let sides = if config.pipeline == Pipeline::Dpo { 2.0 } else { 1.0 };
+    let row = sides * config.sequence_length() as f64;
     (config.rows_per_update() as f64 * row).min(budget as f64).max(row)
 }
 

@@ -7,7 +7,7 @@ mod remedies;
 
 use crate::args::WorkerKind;
 use engine::Models;
-use reroll_config::{AdvEstimator, Config, ENVIRONMENTS_JUDGE};
+use reroll_config::{AdvEstimator, Config, ENVIRONMENTS_JUDGE, Pipeline};
 use reroll_protocol::{Failure, Inputs};
 use std::collections::BTreeMap;
 
@@ -49,7 +49,10 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
             judges.extend(find(judge.name())?.map(|folder| (folder, domain.clone())));
         }
     }
-    Ok(Models::read(&policy, reference.as_deref()).map(|models| models.with_judges(judges)))
+    let teachers = config.teacher_models().map(|(_, name)| find(name));
+    let teachers = teachers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
+    let models = Models::read(&policy, reference.as_deref());
+    Ok(models.map(|models| models.with_judges(judges).with_teachers(teachers)))
 }
 
 /// Refuses a run that is estimated to outgrow this process's memory. It may download a model's
@@ -65,7 +68,8 @@ pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
 pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(), Failure> {
     let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
     let judges = inputs.judges.iter().map(|(domain, model)| (model.folder.clone(), domain.clone()));
-    let models = Models::read(&inputs.model.folder, reference);
+    let teachers = inputs.teachers.values().map(|model| model.folder.clone());
+    let models = Models::read(&inputs.model.folder, reference).map(|it| it.with_teachers(teachers));
     refuse_misfit(models.map(|models| models.with_judges(judges.collect())), config, hosted)
 }
 
@@ -122,7 +126,10 @@ pub struct Report {
 
 /// For a run in one process. It downloads nothing.
 pub fn report(config: &Config) -> Report {
-    let blobs = ("blobs", format!("up to {}", size(blob_bytes(config))));
+    let blobs = match config.is_offline() {
+        true => ("blobs", format!("up to {} a step", size(record_bytes(config)))),
+        false => ("blobs", format!("up to {}", size(blob_bytes(config)))),
+    };
     let models = match find_models(config, false).unwrap_or_else(|failure| Err(failure.message)) {
         Ok(models) => models,
         Err(why) => {
@@ -138,7 +145,10 @@ pub fn report(config: &Config) -> Report {
         most => saved.min(most as u64),
     };
     let each = models.checkpoint_bytes(config);
-    let checkpoints = format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each));
+    let checkpoints = match config.is_offline() && !config.has_max_steps() {
+        true => format!("{} each", size(each)),
+        false => format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each)),
+    };
     Report {
         rows: vec![("memory", memory), ("checkpoints", checkpoints), blobs],
         misfit: misfit(&models, config, Hosted::ALL),
@@ -147,6 +157,22 @@ pub fn report(config: &Config) -> Report {
 
 fn has_critic(config: &Config) -> bool {
     config.adv_estimator == AdvEstimator::Gae
+}
+
+/// How many of a teacher's logits one step logs, at most.
+fn lesson_entries(config: &Config, vocabulary: usize) -> f64 {
+    let width =
+        if config.pipeline == Pipeline::Distill { config.likeliest_count(vocabulary) } else { 0 };
+    config.rows_per_step() as f64 * config.sequence_length() as f64 * width as f64
+}
+
+/// Of one offline step.
+fn record_bytes(config: &Config) -> f64 {
+    const LARGE_VOCABULARY: usize = 152_000;
+    let sides = if config.pipeline == Pipeline::Dpo { 2.0 } else { 1.0 };
+    let tokens = sides * config.rows_per_step() as f64 * config.sequence_length() as f64;
+    2.0 * (tokens * PROMPT_TOKEN_BYTES
+        + lesson_entries(config, LARGE_VOCABULARY) * ENCODED_F32_BYTES)
 }
 
 /// Of the training steps, if every prompt and response is as long as it may be.

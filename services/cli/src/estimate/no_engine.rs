@@ -12,6 +12,10 @@ impl Models {
         Err("this reroll was built without its engine".to_owned())
     }
 
+    pub fn with_teachers(self, _folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        self
+    }
+
     pub fn with_judges(self, _judges: BTreeMap<PathBuf, String>) -> Self {
         match self {}
     }

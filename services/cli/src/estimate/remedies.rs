@@ -1,7 +1,7 @@
 //! Overrides that make a run fit, and change as little of it as they can.
 
 use super::has_critic;
-use reroll_config::{Changes, Config};
+use reroll_config::{Changes, Config, Pipeline};
 use serde_json::{Value, json};
 use std::iter::successors;
 
@@ -45,7 +45,9 @@ fn remedies(config: &Config) -> Vec<Remedy> {
     };
     let halving =
         |key, tokens| Vec::from_iter(halves(tokens).map(|half| dose([(key, json!(half))])));
+    let has_all_logits = config.pipeline == Pipeline::Distill && config.logits_topk == 0;
     let remedies = [
+        Vec::from_iter(has_all_logits.then(|| dose([("logits_topk", json!(64))]))),
         Vec::from_iter(has_critic(config).then(|| dose([("adv_estimator", json!(estimator))]))),
         vec![dose(no_kl)],
         shorter_rows(config),
@@ -58,7 +60,7 @@ fn remedies(config: &Config) -> Vec<Remedy> {
 
 /// Responses first, since a lower `prompt_length` drops rows from the data.
 fn shorter_rows(config: &Config) -> Remedy {
-    if config.is_agentic() {
+    if config.is_agentic() || config.is_offline() {
         let shorter = |tokens| dose([("sequence_length", json!(tokens))]);
         return halves(config.sequence_length()).map(shorter).collect();
     }

@@ -29,9 +29,13 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
         | (
             Task::Values { shard: asked_shard, .. },
             Event::LogProbsComputed { shard, role: Role::Critic, .. },
+        )
+        | (
+            Task::Teach { shard: asked_shard, .. },
+            Event::LogProbsComputed { shard, role: Role::Teacher, .. },
         ) => shard == asked_shard,
         (Task::Advantages { .. }, Event::AdvantagesComputed { .. })
-        | (Task::Evaluate { .. }, Event::Evaluated { .. })
+        | (Task::Evaluate { .. } | Task::Validate { .. }, Event::Evaluated { .. })
         | (Task::Train { .. }, Event::StepTrained { .. })
         | (Task::Publish { .. }, Event::WeightsPublished { .. })
         | (Task::Checkpoint { .. }, Event::CheckpointSaved(_)) => true,

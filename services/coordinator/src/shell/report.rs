@@ -14,7 +14,8 @@ fn queues(state: &State) -> impl Iterator<Item = Queue> {
     let config = &state.latest().config;
     let domains = config.rewards.keys().cloned().map(Queue::Reward);
     let others = domains.chain(config.is_agentic().then_some(Queue::Environment));
-    [Queue::Sampler, Queue::Rollout, Queue::Advantage, Queue::Trainer].into_iter().chain(others)
+    let rollout = (!config.is_offline()).then_some(Queue::Rollout);
+    [Queue::Sampler, Queue::Advantage, Queue::Trainer].into_iter().chain(rollout).chain(others)
 }
 
 fn labels(queue: &Queue) -> Vec<Label> {

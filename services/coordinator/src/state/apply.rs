@@ -71,7 +71,13 @@ impl State {
                 }
             }
             Event::GroupsGenerated { round, shard, groups, .. } => {
-                self.round(*round)?.generated(*shard, groups)?
+                let is_offline = self.launch.is_offline();
+                let progress = self.round(*round)?;
+                progress.generated(*shard, groups)?;
+                // The data's own responses need no verdicts.
+                for group in groups.iter().filter(|_| is_offline) {
+                    progress.scored(group.index, &[])?;
+                }
             }
             Event::GroupScored { round, group, verdicts } => {
                 self.round(*round)?.scored(*group, verdicts)?
@@ -195,7 +201,7 @@ impl State {
         let config = &self.setup_at(step).config;
         let previous =
             step.0.checked_sub(1).and_then(|step| self.rounds.get(&Round::train(Step(step))));
-        step.0 < config.max_steps
+        step.0 < self.setup_at(step).steps()
             && step.0 <= self.steps_done().0 + config.staleness()
             && previous.is_none_or(|progress| self.has_drawn_all(progress))
     }
@@ -219,6 +225,7 @@ impl State {
     }
 
     pub(super) fn is_at_end(&self) -> bool {
-        self.steps_done() == self.next_step && self.next_step.0 >= self.config().max_steps
+        self.steps_done() == self.next_step
+            && self.next_step.0 >= self.setup_at(self.next_step).steps()
     }
 }

@@ -80,6 +80,12 @@ impl State {
         if self.stop == Some(Stop::AfterSteps(step)) {
             return None;
         }
+        let held_out = self.rounds.get(&Round::validation(step)).filter(|it| it.is_scored());
+        if let Some(progress) = held_out.filter(|_| self.launch.is_offline() && self.stop.is_none())
+        {
+            let groups = progress.groups.values().map(|group| group.group.blob).collect();
+            return Some(Task::Validate { step, groups, lineage: lineage() });
+        }
         if self.is_ready_to_train() {
             let batch = self.rounds[&Round::train(step)].batch?;
             return Some(Task::Train { step, lineage: lineage(), batch });
@@ -142,6 +148,10 @@ impl State {
                 groups,
             }));
         }
+        if trains && config.has_teachers() {
+            let (step, passes) = (round.step, progress.awaiting(Role::Teacher));
+            tasks.extend(passes.map(|(shard, groups)| Task::Teach { step, shard, groups }));
+        }
         if !progress.is_scored() || progress.overmasked().is_some() {
             return tasks;
         }
@@ -160,7 +170,9 @@ impl State {
     pub(crate) fn closing_task(&self, round: Round) -> Option<Task> {
         let (step, progress) = (round.step, self.rounds.get(&round)?);
         if round.split == Split::Validation {
-            return Some(Task::Evaluate { step, groups: progress.scored_groups() });
+            // An offline run's is the trainer's.
+            let groups = (!self.launch.is_offline()).then(|| progress.scored_groups())?;
+            return Some(Task::Evaluate { step, groups });
         }
         let mut earlier =
             self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);

@@ -31,6 +31,7 @@ pub struct GroupProgress {
     pub verdicts: Option<Vec<Verdict>>,
     reference: Option<Digest>,
     values: Option<Digest>,
+    lessons: Option<Digest>,
 }
 
 impl GroupProgress {
@@ -68,6 +69,7 @@ impl Progress {
                 verdicts: None,
                 reference: None,
                 values: None,
+                lessons: None,
             };
             let earlier = self.groups.insert(group.index, progress);
             ensure!(earlier.is_none(), "group {} was generated before", group.index);
@@ -94,6 +96,7 @@ impl Progress {
             self.groups.entry(*index).and_modify(|group| match role {
                 Role::Reference => group.reference = Some(*blob),
                 Role::Critic => group.values = Some(*blob),
+                Role::Teacher => group.lessons = Some(*blob),
             });
         }
         Ok(())
@@ -106,6 +109,7 @@ impl Progress {
             let lacks = |group: &GroupProgress| match role {
                 Role::Reference => group.reference.is_none(),
                 Role::Critic => group.values.is_none(),
+                Role::Teacher => group.lessons.is_none(),
             };
             groups
                 .clone()
@@ -159,12 +163,13 @@ impl Progress {
     /// In sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
         let scored = self.groups.values().filter_map(
-            |GroupProgress { group, verdicts, reference, values }| {
+            |GroupProgress { group, verdicts, reference, values, lessons }| {
                 Some(ScoredGroup {
                     group: group.clone(),
                     verdicts: verdicts.clone()?,
                     reference: *reference,
                     values: *values,
+                    lessons: *lessons,
                     rejected: false,
                 })
             },

@@ -36,11 +36,10 @@ impl Schedule {
         [first].into_iter().chain(later).map(|step| (step, self.at(step)))
     }
 
-    /// The first step from `first` on that lies past its own `max_steps`.
+    /// The first step from `first` on that lies past its own setup's last.
     pub fn end(&self, first: Step) -> Step {
-        let ends =
-            self.spans_from(first).map(|(start, setup)| start.max(Step(setup.config.max_steps)));
-        ends.into_iter().find(|end| end.0 >= self.at(*end).config.max_steps).unwrap_or(first)
+        let ends = self.spans_from(first).map(|(start, setup)| start.max(Step(setup.steps())));
+        ends.into_iter().find(|end| end.0 >= self.at(*end).steps()).unwrap_or(first)
     }
 
     /// Also changes the later spans, which a fork may have inherited.
@@ -74,10 +73,15 @@ impl Schedule {
                 templates,
                 judges,
                 datasets,
+                teachers,
                 ..
             } = &mut Arc::make_mut(setup).inputs;
-            for model in
-                [model].into_iter().chain(reference).chain(critic).chain(judges.values_mut())
+            for model in [model]
+                .into_iter()
+                .chain(reference)
+                .chain(critic)
+                .chain(judges.values_mut())
+                .chain(teachers.values_mut())
             {
                 if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
                     *model = same.clone();

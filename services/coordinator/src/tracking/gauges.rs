@@ -21,6 +21,15 @@ const OF_STEP: [(&str, &str); 10] = [
     (names::GRADIENT_NORM, "actor_train/grad_norm"),
     (names::LEARNING_RATE, "actor/lr"),
 ];
+/// An offline run's names for some of those metrics.
+const SYNONYMS: [(&str, [&str; 3]); 3] = [
+    ("actor/total_loss", ["sft_train/loss", "actor/loss", "train/loss"]),
+    (
+        "actor_train/grad_norm",
+        ["sft_train/grad_norm", "actor_train/grad_norm", "student/grad_norm"],
+    ),
+    ("actor/lr", ["sft_train/lr", "actor/lr", "student/lr"]),
+];
 const SCORE: &str = "critic/score/mean";
 const OF_DOMAIN: [(&str, &str); 3] = [
     (names::REWARD, SCORE),
@@ -57,7 +66,12 @@ type Values<K> = BTreeMap<K, f64>;
 /// A gauge appears with its first value, and goes to 0 when a later point lacks one.
 fn update(values: &mut Values<&str>, table: &[(&'static str, &str)], from: &Metrics, prefix: &str) {
     for (gauge, source) in table {
-        match from.get(&format!("{prefix}{source}")) {
+        let synonyms = SYNONYMS.iter().filter(|(name, _)| name == source).flat_map(|(_, all)| all);
+        match [source]
+            .into_iter()
+            .chain(synonyms)
+            .find_map(|name| from.get(&format!("{prefix}{name}")))
+        {
             Some(value) => drop(values.insert(gauge, *value)),
             None => values.get_mut(gauge).into_iter().for_each(|value| *value = 0.0),
         }

@@ -77,6 +77,7 @@ pub fn undisturbed(initial: Policy, configs: &[Config]) -> Policy {
         let groups =
             (0..).zip(shards).flat_map(|(shard, prompts)| generate(config, shard, prompts, policy));
         let scored = |group: GroupRef| ScoredGroup {
+            lessons: None,
             verdicts: score(&group),
             values: config.has_critic().then(|| hash((group.blob, trained.moments))),
             rejected: false,
@@ -216,6 +217,7 @@ impl Executor for FakeService {
                 role: Role::Reference,
                 blobs: groups.iter().map(hash).collect(),
             },
+            Task::Teach { .. } | Task::Validate { .. } => unreachable!("no scenario distils"),
             Task::Advantages { step, groups, carry, .. } => {
                 let (batch, carry) = advantages(&groups, &carry);
                 Event::AdvantagesComputed { step, batch, carry, metrics: Metrics::new() }

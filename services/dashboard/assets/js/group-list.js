@@ -50,7 +50,7 @@ export function groupList({ href, loaded }) {
             .slice(0, SQUARES_MAX)
             .map((reason) => h("i", { class: reason, title: words(reason) })),
         ),
-        h("b", {}, group.reasons.length ? number(group.score, 2) : "not scored yet"),
+        h("b", {}, group.reasons.length ? number(group.score, 2) : "no score"),
         h(
           "span",
           { class: "where" },

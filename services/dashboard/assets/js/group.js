@@ -5,6 +5,8 @@ import { count, number, percent, plural, signed, words } from "./format.js";
 import { highlighted, matches } from "./highlight.js";
 
 const FINISHES = { length: "cut off at the limit", stop_string: "ended by a stop string" };
+// An offline record's responses borrow the verdicts' colours.
+const SIDES = { chosen: "correct", target: "correct", rejected: "wrong" };
 // A token this unlikely, or more so, has the full shade.
 const DARKEST_LOG_PROB = Math.log(0.01);
 
@@ -69,7 +71,7 @@ function turns({ turns, final_observation, end }, needle) {
           {},
           fact("turn", count(position + 1)),
           it.action ? fact("action", it.action) : null,
-          fact("reward", number(it.reward)),
+          it.reward != null && fact("reward", number(it.reward)),
           it.advantage != null && fact("advantage", signed(it.advantage)),
           FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
         ),
@@ -89,7 +91,7 @@ function turns({ turns, final_observation, end }, needle) {
 
 function response(it, sample, largest, { text: needle, verdict }) {
   const { grade, advantage } = it;
-  const reason = grade?.reason ?? "unscored";
+  const reason = grade?.reason ?? SIDES[it.side] ?? "unscored";
   return h(
     "article",
     { class: `response ${verdict && verdict !== reason ? "passed-over" : ""}` },
@@ -97,13 +99,13 @@ function response(it, sample, largest, { text: needle, verdict }) {
       "header",
       {},
       h("span", { class: "sample" }, sample),
-      h("span", { class: `verdict ${reason}` }, grade ? words(reason) : "not scored yet"),
+      h("span", { class: `verdict ${reason}` }, grade ? words(reason) : (it.side ?? "not scored yet")),
       grade?.score != null && fact("score", number(grade.score)),
       grade && grade.reward !== grade.score && fact("reward", number(grade.reward)),
       grade?.components.map(([name, value]) => fact(name, number(value))),
       h(
         "span",
-        { class: "fact", title: `The whole response's log-prob is ${number(it.log_prob)}` },
+        { class: "fact", title: it.side ? null : `The whole response's log-prob is ${number(it.log_prob)}` },
         plural(it.tokens, "token"),
       ),
       it.episode
@@ -145,7 +147,7 @@ export function showGroup(group, { step, index, filter, color, follow, isPromptO
         fact("row", group.row),
         fact("step", count(step)),
         fact("group", count(index)),
-        group.policy !== step && fact("sampled from policy", count(group.policy)),
+        group.policy != null && group.policy !== step && fact("sampled from policy", count(group.policy)),
         follow && h("a", { class: "button", href: follow, title: "p" }, "Follow across steps"),
       ),
       !isPlayed &&

@@ -13,6 +13,15 @@ export const OVERALL = "";
 export const FEATURED = new Map([
   [SCORE, { title: "Score", wide: true }],
   [ACCURACY, { title: "Validation accuracy", format: percent, wide: true }],
+  ["sft_train/loss", { title: "Loss", wide: true }],
+  ["sft_train/val_loss", { title: "Validation loss", wide: true }],
+  ["actor/loss", { title: "Loss", wide: true }],
+  ["val/actor/acc", { title: "Validation accuracy", format: percent, wide: true }],
+  ["actor/acc", { title: "Accuracy", format: percent }],
+  ["train/loss", { title: "Loss", wide: true }],
+  ["student/val_distill_loss", { title: "Validation divergence", wide: true }],
+  ["student/val_loss", { title: "Validation cross-entropy" }],
+  ["critic/teacher_kl/mean", { title: "KL from the teachers" }],
   [LENGTH, { title: "Response length" }],
   ["token/cut_off_ratio", { title: "Cut off at the limit", format: percent }],
   ["group/mixed_groups_ratio", { title: "Mixed groups", format: percent }],
@@ -24,7 +33,7 @@ export const FEATURED = new Map([
 ]);
 
 export const family = (name) => name.split("/")[0];
-export const isValidation = (name) => /^val[_/]/.test(name);
+export const isValidation = (name) => /(^|\/)val[_/]/.test(name);
 
 /** A map from each chart's name to its lines: pairs of a domain or tag and that line's metric. */
 export function charts(names, domains, wanted = () => true) {

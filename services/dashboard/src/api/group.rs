@@ -51,10 +51,14 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
         notes.push(format!("This group is so long that only {to_shade} responses are shaded."));
     }
 
+    let is_record = setup.config.is_offline();
+    let sides = if responses.len() == 2 { ["chosen", "rejected"] } else { ["target"; 2] };
     let describe = |(sample, response): (usize, &Response)| {
         let row = trained.flatten().and_then(|trained| trained.rows.get(sample));
         let tokenizer = tokenizer.as_ref().ok().filter(|_| sample < to_shade);
-        let shade = |tokens| tokenizer.and_then(|it| shaded(it, response, row, tokens));
+        // A record's response was never sampled, so it has no probabilities to shade.
+        let sampler = tokenizer.filter(|_| !is_record);
+        let shade = |tokens| sampler.and_then(|it| shaded(it, response, row, tokens));
         let episode = episodes.get(sample).map(|episode| {
             let mut end = 0;
             let turns = episode.turns.iter().map(|turn| {
@@ -68,8 +72,8 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
                     "pieces": shade(tokens.clone()),
                     "finish": turn.finish,
                     "action": turn.action,
-                    "reward": turn.reward,
-                    "advantage": row.map(|row| advantages(row) / turn.tokens as f32),
+                    "reward": (!is_record).then_some(turn.reward),
+                    "advantage": row.filter(|_| !is_record).map(|row| advantages(row) / turn.tokens as f32),
                 })
             });
             let turns = Vec::from_iter(turns);
@@ -83,7 +87,8 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
             "log_prob": response.log_probs.iter().sum::<f32>(),
             "finish": response.finish,
             "grade": entry.grades.get(sample),
-            "advantage": row.map(|row| row.advantages.mean()),
+            "side": sides.get(sample).filter(|_| is_record),
+            "advantage": row.filter(|_| !is_record).map(|row| row.advantages.mean()),
             "kept": row.map(|row| row.kept),
         })
     };
@@ -95,7 +100,7 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
         "prompt": prompt.text,
         "prompt_tokens": prompt.ids.len(),
         "ground_truth": prompt.ground_truth,
-        "policy": policy,
+        "policy": (!is_record).then_some(policy),
         "score": entry.mean_score(),
         "in_batch": trained.map(|trained| trained.is_some()),
         "responses": Vec::from_iter(responses.iter().enumerate().map(describe)),

@@ -4,6 +4,7 @@ mod columns;
 mod delimited;
 mod drawing;
 mod formats;
+mod parity;
 mod reading;
 
 use std::path::Path;

@@ -132,6 +132,7 @@ impl Run {
             advantages: Advantages::Uniform(if sample == 0 { 1.5 } else { -0.5 }),
         };
         let entry = |group: &Group| BatchGroup {
+            lessons: None,
             critic: None,
             group: self.blobs.put(&encode(group)).unwrap(),
             reference: None,

@@ -1,7 +1,7 @@
 //! From a step's episodes to their advantages.
 
 use super::tokens::{self, TokenRow};
-use super::{DomainAdvantages, Objective, compact, normalise};
+use super::{DomainAdvantages, Objective, Teacher, compact, normalise};
 use crate::stats::Spread;
 use reroll_config::{AdvEstimator, Config, Grouping, NormScope, Normalization};
 use reroll_protocol::{BatchRow, Carry, Digest, Failure};
@@ -23,6 +23,8 @@ pub struct Played {
     pub log_ratios: Option<Vec<f32>>,
     /// The critic's, which GAE requires.
     pub values: Option<Vec<f32>>,
+    /// Empty without distillation.
+    pub teachers: Vec<Teacher>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,7 +85,12 @@ pub fn episode_advantages(
             let early_rewards =
                 Vec::from_iter(early.map(|turn| turn.reward * parts[rows.len()].scale));
             rewards[rows.len()] -= early_rewards.iter().sum::<f64>();
+            let of_turns = |teacher: &Teacher| {
+                let log_ratios = teacher.log_ratios.get(span.clone())?.to_vec();
+                Some(Teacher { log_ratios, ..*teacher })
+            };
             rows.push(TokenRow {
+                teachers: episode.teachers.iter().filter_map(of_turns).collect(),
                 kept: true,
                 signal: slice(&episode.log_ratios).unwrap_or_else(|| vec![0.0; span.len()]),
                 values: values.unwrap_or_default(),
@@ -94,7 +101,7 @@ pub fn episode_advantages(
         }
     }
     tokens::reward(config, &mut rows, &rewards, &mut carry.kl_coef, &mut result.metrics);
-    tokens::estimate(config, Objective::Rewards, &mut rows, &mut result);
+    tokens::estimate(config, Objective::of(config), &mut rows, &mut result);
     if !rows.iter().all(TokenRow::is_finite) {
         let cause =
             "the episodes' advantages are not finite; a reward or a KL penalty is too large";

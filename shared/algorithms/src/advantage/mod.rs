@@ -40,6 +40,13 @@ pub enum Objective {
     PureDistillation,
 }
 
+impl Objective {
+    /// The one that `config` asks for.
+    pub fn of(config: &Config) -> Self {
+        if config.is_pure_opd { Self::PureDistillation } else { Self::Rewards }
+    }
+}
+
 /// One response. Each list has an entry for every response token.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scored {

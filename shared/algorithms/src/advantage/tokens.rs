@@ -91,7 +91,12 @@ pub(crate) fn estimate(
     if config.whiten_rewards && objective == Objective::Rewards {
         whiten(rows);
     }
+    let gaps = rows.iter().filter(|row| row.kept).flat_map(|row| &row.teachers);
+    let gaps = Summary::from_iter(gaps.flat_map(|teacher| widen(&teacher.log_ratios)));
     let summaries = &mut report.summaries;
+    if gaps.mean().is_some() {
+        summaries.insert("critic/teacher_kl", gaps);
+    }
     summaries.insert("critic/rewards", rows.iter().map(|row| widen(&row.signal).sum()).collect());
 
     let uses_critic = config.adv_estimator == AdvEstimator::Gae;

@@ -3,6 +3,7 @@
 mod advantages;
 mod episodes;
 mod losses;
+mod offline;
 
 use reroll_config::Config;
 use reroll_protocol::Metrics;
@@ -38,7 +39,7 @@ fn cases_in(subject: &str, function: &str) -> Vec<Case> {
         inputs: case["inputs"].clone(),
         want: match (subject, &case["outputs"], case.get("corrected")) {
             // These corrections hold only the outputs that change.
-            ("agentic", Value::Object(outputs), Some(Value::Object(corrected))) => {
+            ("agentic" | "offline", Value::Object(outputs), Some(Value::Object(corrected))) => {
                 outputs.clone().into_iter().chain(corrected.clone()).collect()
             }
             (_, outputs, corrected) => corrected.unwrap_or(outputs).clone(),

@@ -5,7 +5,7 @@ use crate::node::join;
 use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Tracker, TrainStrategy};
 
 /// Some keys, whether they are idle, and why they would be.
-type Condition = (&'static [&'static str], bool, &'static str);
+pub(super) type Condition = (&'static [&'static str], bool, &'static str);
 
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
@@ -17,6 +17,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         variants(config),
         tracking(config),
         episodes(config),
+        super::offline::idle(config),
     ]
     .concat();
     let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
@@ -119,7 +120,7 @@ fn tracking(config: &Config) -> Vec<Condition> {
     vec![
         (
             &["track_with"],
-            matches!(config.track_with, Tracker::Swanlab | Tracker::Trackio),
+            matches!(config.track_with, Tracker::Swanlab | Tracker::Trackio | Tracker::MlTracker),
             "only `tensorboard`, `stdout` and `wandb` are built, so metrics stay in the run's log",
         ),
         (

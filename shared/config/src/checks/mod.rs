@@ -4,6 +4,7 @@ mod agentic;
 mod environments;
 mod idle;
 mod judge;
+mod offline;
 mod rewards;
 mod rules;
 mod unbuilt;

@@ -28,12 +28,18 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     if config.is_agentic() {
         rules.episodes();
         rules.environments();
+    } else if config.is_offline() {
+        rules.data();
+        rules.records();
     } else {
         rules.data();
+        rules.prompt_columns();
         rules.lengths();
         rules.domains();
         rules.quotas();
     }
+    rules.adapter();
+    rules.teachers();
     rules.token_budget();
     rules.batches();
     rules.algorithm();
@@ -45,7 +51,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
 
 /// `worker_cls` has no sensible default, and its absence is how a misspelt domain shows.
 pub(crate) fn rewards_without_grader(config: &Config, tree: &Node) -> Vec<Problem> {
-    if config.is_agentic() {
+    if config.pipeline != crate::Pipeline::Rlvr {
         return Vec::new();
     }
     let rewards = || tree.get("rewards").into_iter().flat_map(Node::entries);
@@ -116,7 +122,6 @@ impl Rules<'_> {
         if self.config.actor_train.data_args.file_name.is_empty() {
             self.refuse(&join(DATA, "file_name"), &[], "is required", "name the training data");
         }
-        self.prompt_columns();
     }
 
     fn model_and_sampling(&mut self) {
@@ -193,7 +198,7 @@ impl Rules<'_> {
     fn token_budget(&mut self) {
         let config = self.config;
         let longest = config.sequence_length().max(config.val_sequence_length.unwrap_or(0));
-        if config.rollout_token_budget < longest {
+        if config.rollout_token_budget < longest && !config.is_offline() {
             let budget = config.rollout_token_budget;
             let message = format!("{budget} tokens cannot hold one sequence of {longest}");
             let hint = format!("raise it to at least {longest}, or shorten the sequences");
@@ -309,7 +314,14 @@ impl Rules<'_> {
         let actor = &config.actor_train;
         let by_group = config.adv_estimator == AdvEstimator::Grpo
             || [config.norm_mean_type, config.norm_std_type].contains(&Some(NormType::Group));
-        if by_group && !config.is_agentic() && config.num_return_sequences_in_group < 2 {
+        if config.max_grad_norm == 0.0 && !config.is_offline() {
+            let hint = "to turn clipping off, use a large number";
+            self.refuse("max_grad_norm", &[], "must be above 0", hint);
+        }
+        if by_group
+            && config.pipeline == crate::Pipeline::Rlvr
+            && config.num_return_sequences_in_group < 2
+        {
             let message = "grpo and group normalisation compare the responses to one prompt";
             self.refuse(GROUP_SIZE, &[], message, "set it to 2 or more");
         }

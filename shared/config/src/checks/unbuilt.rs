@@ -11,10 +11,6 @@ pub(crate) fn needs(place: &Place, key: &str, what: &str) -> Problem {
 
 /// Each such key, with what it needs.
 pub(crate) fn unbuilt_keys(config: &Config) -> Vec<(String, String)> {
-    let name = |key: &str| config.get(key).as_str().unwrap_or_default().to_owned();
-    if !config.pipeline.is_built() {
-        return vec![("pipeline".into(), format!("the {} pipeline", name("pipeline")))];
-    }
     let mut unbuilt = Vec::new();
     for (key, template) in template_keys(config) {
         if ["base", "longCOT_qwen2.5"].contains(&template) {

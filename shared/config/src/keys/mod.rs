@@ -3,6 +3,7 @@
 //! The honoured keys come from the JSON Schema of [`Config`](crate::Config), and ROLL's other keys
 //! from `other_keys.yaml`. Both end up in one tree, against which files are read.
 
+mod aliases;
 mod honoured;
 mod others;
 mod read;
@@ -12,6 +13,7 @@ mod suggest;
 
 use std::sync::LazyLock;
 
+pub(crate) use aliases::{Spellings, unified_argument};
 pub(crate) use read::{Reading, Use, check_map, read};
 pub(crate) use shape::{Fate, Key, Record, Shape};
 pub(crate) use spelling::{RESPELT, hoist_megatron_training_args};

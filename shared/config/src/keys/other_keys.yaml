@@ -13,7 +13,8 @@
 # keys), or a list of choices.
 
 roles: &roles
-  [actor_train, actor_infer, reference, validation, "rewards.*", critic, reward, reward_model]
+  [actor_train, actor_infer, reference, validation, "rewards.*", critic, reward, reward_model,
+   "teacher.*"]
 
 # The fate, in one role, of a key that only another role has.
 elsewhere:
@@ -61,11 +62,15 @@ groups:
     keys:
       rewards: record
       reward_model: record
-      validation: record
+      validation.generating_args: record
+      validation.data_args.question: text
+      validation.data_args.prompt: text
+      validation.data_args.ground_truth: text
+      validation.data_args.ground_truth_after: text
+      validation.data_args.tag: text
       num_return_sequences_in_group: int
       val_prompt_length: int
       val_sequence_length: int
-      exclude_rows: list
       max_query_draws: int
       norm_mean_type: text
       norm_std_type: text
@@ -82,15 +87,109 @@ groups:
     outside: [rlvr]
     under: [actor_train.data_args]
     keys:
-      file_name: list
-      messages: text
       question: text
       prompt: text
       ground_truth: text
       ground_truth_after: text
       tag: text
-      id: text
       domain_interleave_probs: map
+  - notice: only RLVR and agentic runs read them
+    outside: [rlvr, agentic]
+    keys:
+      rollout_batch_size: int
+      prompt_length: int
+      response_length: int
+      tag_to_template: map
+      async_generation_ratio: float
+      actor_infer: record
+      critic: record
+      reward_pretrain: text
+      rollout_dump_dir: text
+      adv_estimator: text
+      gamma: float
+      lambd: float
+      critic_warmup: int
+      reward_clip: float
+      advantage_clip: float
+      whiten_rewards: bool
+      whiten_advantages: bool
+      add_token_level_kl: bool
+      kl_penalty: text
+      init_kl_coef: float
+      target_kl: float
+      kl_horizon: int
+      use_kl_loss: bool
+      kl_loss_coef: float
+      ppo_epochs: int
+      loss_agg_mode: text
+      pg_clip: float
+      use_pg_clip_range: bool
+      pg_clip_low: float
+      pg_clip_high: float
+      dual_clip_loss: bool
+      rl_loss_coef: float
+      entropy_loss_coef: float
+      value_clip: float
+      train_infer_correction: record
+      temperature_scaled_log_probs: bool
+      rollout_task_size: int
+      rollout_token_budget: int
+      skip_zero_gradient_groups: bool
+      is_pure_opd: bool
+      use_opd: bool
+      actor_train.worker_cls: text
+      actor_train.pg_variant: text
+      actor_train.apply_loss_scale: bool
+      teacher.*.opd_kl_coef: float
+      teacher.*.tag_included: list
+  - notice: agentic runs do not read them
+    outside: [rlvr, sft, dpo, distill]
+    keys:
+      validation: record
+      exclude_rows: list
+      actor_train.data_args.file_name: list
+      actor_train.data_args.id: text
+  - notice: only RLVR and SFT read them
+    outside: [rlvr, sft]
+    keys:
+      actor_train.data_args.messages: text
+      validation.data_args.messages: text
+  - notice: only SFT reads them
+    outside: [sft]
+    keys:
+      system_key: text
+      query_key: text
+      response_key: text
+  - notice: only SFT and DPO read them
+    outside: [sft, dpo]
+    keys:
+      prompt_key: text
+  - notice: only DPO reads them
+    outside: [dpo]
+    keys:
+      chosen_key: text
+      rejected_key: text
+      beta: float
+      label_smoothing: float
+      ipo: bool
+  - notice: only distillation on fixed data reads them
+    outside: [distill]
+    keys:
+      question_key: text
+      answer_key: text
+      kd_objective: text
+      distill_loss_weight: float
+      logits_topk: int
+      kd_temperature: float
+      teacher_temperature: float
+      adaptive_kl_alpha: float
+      skew_lambda: float
+      distill_on_prompt: bool
+  - notice: only SFT, DPO and distillation read them
+    outside: [sft, dpo, distill]
+    keys:
+      actor_train.training_args.num_train_epochs: float
+      critic.training_args.num_train_epochs: float
 
   - notice: every call to an environment has the deadline `call_timeout`
     keys: {env_monitor.enable: bool, env_monitor.monitor_interval: float, env_monitor.hung_timeout: float}
@@ -125,11 +224,8 @@ groups:
     keys: {group_filter_cls: text}
     neutral: {group_filter_cls: roll.pipeline.agentic.agentic_pipeline.GroupFilter}
 
-  - notice: only other pipelines read them
-    keys:
-      is_offload_states: bool
-      is_offload_optimizer_states_in_train_step: bool
-      pure_opd_pipeline_type: [rlvr, agentic]
+  - notice: the pipeline is inferred from the other keys
+    keys: {pure_opd_pipeline_type: [rlvr, agentic]}
 
   - notice: *unread
     keys:
@@ -137,6 +233,7 @@ groups:
       actor_train.generating_args: record
       actor_infer.data_args: record
       reference.data_args: record
+      teacher.*.data_args: record
       reference.generating_args: record
       critic.data_args: record
       critic.generating_args: record
@@ -147,7 +244,7 @@ groups:
       reward.worker_cls: text
       reward_model.worker_cls: text
   - notice: *unread
-    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward, "teacher.*"]
     keys: {training_args: record}
 
   - follows: response_length
@@ -172,9 +269,6 @@ groups:
   - follows: actor_train.data_args.template
     keys: {validation.data_args.template: text}
 
-  - unbuilt: on-policy distillation
-    keys: {use_opd: bool, is_pure_opd: bool, teacher: map, student_train: map, student_infer: map}
-    neutral: {use_opd: false, is_pure_opd: false}
   - unbuilt: per-token dumps (see `rollout_dump_dir`)
     keys: {save_logging_board_dir: text}
   - unbuilt: rollout mocks (`reroll replay` reuses logged rollouts)
@@ -201,12 +295,19 @@ groups:
     under: [actor_infer, validation, train_env_manager, val_env_manager]
     keys: {generating_args.include_stop_str_in_output: bool}
     neutral: {generating_args.include_stop_str_in_output: true}
-  - unbuilt: LoRA
-    under: &models [actor_train, actor_infer, reference, critic]
-    keys: {model_args.lora_target: text, model_args.additional_target: text}
-  - notice: only LoRA reads them
+  - unbuilt: an adapter on anything but the policy
+    under: [reference, critic, "teacher.*"]
+    keys: {model_args.lora_target: text}
+  - unbuilt: training whole modules beside an adapter
+    under: &models [actor_train, actor_infer, reference, critic, "teacher.*"]
+    keys: {model_args.additional_target: text}
+  - unbuilt: dropout in an adapter
+    keys: {actor_train.model_args.lora_dropout: float}
+    neutral: {actor_train.model_args.lora_dropout: 0}
+  - notice: only `actor_train` shapes the adapter, whose master weights are 32-bit
     under: *models
     keys:
+      model_args.lora_target: text
       model_args.lora_rank: int
       model_args.lora_alpha: int
       model_args.lora_dropout: float
@@ -268,7 +369,7 @@ groups:
   - notice: &stand_in the built-in engine stands in for ROLL's engines and GPUs
     keys: {num_nodes: int, num_gpus_per_node: int}
   - notice: *stand_in
-    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward]
+    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward, "teacher.*"]
     keys: {strategy_args: record}
   - notice: *stand_in
     under: *roles
@@ -282,6 +383,9 @@ groups:
 
   - notice: &tuning they tune the speed, memory or output of ROLL's own runtime
     keys:
+      is_offload_states: bool
+      is_offload_optimizer_states_in_train_step: bool
+      logits_transfer_backend: [ipc+nccl, nccl-only, ray]
       generate_opt_level: int
       is_num_return_sequences_expand: bool
       max_running_requests: int
@@ -363,7 +467,6 @@ groups:
       dataset_filter.max_difficulty: float
       dataset_filter.num_samples: int
       rewards.*.response_filter_config: map
-      actor_train.training_args.num_train_epochs: float
       actor_train.training_args.dataloader_num_workers: int
       actor_train.training_args.tf32: bool
       actor_train.training_args.data_seed: int

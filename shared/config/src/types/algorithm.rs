@@ -47,6 +47,8 @@ choice! {
         Abs,
         /// Half the square of d.
         Mse,
+        /// exp(-d) + d - 1, up to 10.
+        K3,
     }
 }
 

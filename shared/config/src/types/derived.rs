@@ -103,13 +103,16 @@ impl Config {
         self.actor_train.model_args.model_name_or_path.as_deref().unwrap_or(&self.pretrain)
     }
 
-    /// The reference model, if a KL term with a weight above 0 needs one.
+    /// The reference model, if DPO or a KL term with a weight above 0 needs one.
     pub fn reference_model(&self) -> Option<&str> {
         let in_loss = self.use_kl_loss && self.kl_loss_coef > 0.0;
         let in_reward = self.add_token_level_kl && self.init_kl_coef > 0.0;
-        let fallback = if self.pretrain.is_empty() { self.policy_model() } else { &self.pretrain };
+        let is_policy = self.pretrain.is_empty() || self.has_lora();
+        let fallback = if is_policy { self.policy_model() } else { &self.pretrain };
+        let teacher = self.teacher_models().next().map(|(_, model)| model);
         let named = self.reference.model_args.model_name_or_path.as_deref();
-        (in_loss || in_reward).then(|| named.unwrap_or(fallback))
+        let is_needed = in_loss || in_reward || self.pipeline == super::Pipeline::Dpo;
+        is_needed.then(|| named.or(teacher).unwrap_or(fallback))
     }
 
     /// Whether a critic is trained beside the policy.
@@ -130,8 +133,11 @@ impl Config {
         kinds.any(|kind| kind != super::QueryFilterKind::NoFilter)
     }
 
-    /// Responses per step. An episode counts as one.
+    /// Responses per step. An episode counts as one, and so does a pair.
     pub fn rows_per_step(&self) -> usize {
+        if self.is_offline() {
+            return self.rows_per_update();
+        }
         self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)
     }
 
@@ -188,6 +194,9 @@ impl Config {
     /// Each trained domain's prompts per step, in batch order. They sum to `rollout_batch_size`,
     /// and in a valid config each is at least 1.
     pub fn domain_quotas(&self) -> Vec<(String, usize)> {
+        if self.is_offline() {
+            return vec![(super::RECORDS_DOMAIN.to_owned(), self.rows_per_step())];
+        }
         let prompts = self.rollout_batch_size;
         let shares = &self.actor_train.data_args.domain_interleave_probs;
         if shares.is_empty() {
@@ -247,6 +256,10 @@ impl Config {
     pub fn log_prob_temperature(&self) -> f64 {
         let of_turns = self.train_env_manager.generating_args.temperature;
         let temperature = of_turns.unwrap_or(self.actor_infer.generating_args.sampling.temperature);
-        if self.temperature_scaled_log_probs && temperature > 0.0 { temperature } else { 1.0 }
+        if self.temperature_scaled_log_probs && temperature > 0.0 && !self.is_offline() {
+            temperature
+        } else {
+            1.0
+        }
     }
 }

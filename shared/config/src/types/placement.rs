@@ -13,6 +13,8 @@ pub enum ModelRole {
     Reference,
     /// The value model.
     Critic,
+    /// The teacher at this position in `teacher`.
+    Teacher(usize),
 }
 
 /// What a role asks for. The machine decides what it gets.
@@ -29,7 +31,9 @@ pub struct Placement<'a> {
 impl Config {
     /// The roles that this run uses.
     pub fn model_roles(&self) -> Vec<ModelRole> {
-        let mut roles = vec![ModelRole::ActorTrain, ModelRole::ActorInfer];
+        let mut roles = vec![ModelRole::ActorTrain];
+        roles.extend((!self.is_offline()).then_some(ModelRole::ActorInfer));
+        roles.extend((0..self.teacher_models().count()).map(ModelRole::Teacher));
         roles.extend(self.reference_model().map(|_| ModelRole::Reference));
         roles.extend(self.has_critic().then_some(ModelRole::Critic));
         roles
@@ -43,6 +47,9 @@ impl Config {
             ModelRole::ActorInfer => ("actor_infer", &infer.device_mapping, infer.model_args.dtype),
             ModelRole::Reference => {
                 ("reference", &reference.device_mapping, reference.model_args.dtype)
+            }
+            ModelRole::Teacher(at) => {
+                ("teacher", &self.teacher[at].device_mapping, self.teacher[at].model_args.dtype)
             }
             ModelRole::Critic => ("critic", &critic.device_mapping, critic.model_args.dtype),
         };

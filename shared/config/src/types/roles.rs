@@ -138,6 +138,16 @@ settings! {
         pub model_name_or_path: Option<String>,
         /// The type that training computes in. Master weights are always 32-bit.
         pub dtype: Dtype,
+        /// Trains only a low-rank adapter on these projections: `all-linear`, a list such as
+        /// `q_proj,v_proj`, or a regular expression for whole module names.
+        #[schemars(length(min = 1))]
+        pub lora_target: Option<String>,
+        /// The adapter's rank.
+        #[schemars(range(min = 1, max = 1024))]
+        pub lora_rank: usize = 8,
+        /// The adapter is scaled by this over its rank. 0 is twice the rank.
+        #[schemars(range(max = MAX_ROWS))]
+        pub lora_alpha: usize,
         /// With `fsdp2_train`: GPUs that share one sequence, and so count as one rank.
         #[schemars(range(min = 1, max = MAX_DEVICES))]
         pub ulysses_size: usize = 1,
@@ -153,12 +163,13 @@ settings! {
 }
 
 settings! {
-    /// The reference model.
+    /// A frozen model.
     pub struct ReferenceModelArgs {
-        /// A folder or a Hugging Face name. Unset: `pretrain`, or else the policy's initial model.
+        /// A folder or a Hugging Face name. Unset: `pretrain` or else the policy's initial model for
+        /// the reference, and `teacher_pretrain` for a teacher.
         #[schemars(length(min = 1))]
         pub model_name_or_path: Option<String>,
-        /// The type that the reference computes in.
+        /// The type that it computes in.
         pub dtype: Dtype,
     }
 }
@@ -206,6 +217,9 @@ settings! {
         /// The second factor of the rows per update.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub gradient_accumulation_steps: usize = 1,
+        /// SFT, DPO and distillation: passes over the data.
+        #[schemars(range(max = MAX_ROWS), extend("exclusiveMinimum" = 0))]
+        pub num_train_epochs: f64 = 1.0,
     }
 }
 

@@ -39,7 +39,8 @@ settings! {
         /// prints them.
         #[schemars(length(min = 1))]
         pub rollout_dump_dir: Option<String>,
-        /// Pipeline steps in the run. Each is one rollout and the updates made from it.
+        /// Pipeline steps in the run. Each is one rollout and the updates made from it. In SFT, DPO and
+        /// distillation a step is one update, and if this is unset `num_train_epochs` alone ends the run.
         #[schemars(range(min = 1, max = MAX_STEPS))]
         pub max_steps: u64 = 500,
         /// Steps between checkpoints.
@@ -59,7 +60,8 @@ settings! {
         /// A second home for checkpoints.
         pub checkpoint_config: CheckpointConfig,
 
-        /// The policy model, as a folder or a Hugging Face name, for roles that name none.
+        /// The policy model, for roles that name none: a folder, a Hugging Face name, or the folder of a
+        /// finished run. Also spelt `student_pretrain`.
         pub pretrain: String,
         /// The model that the critic starts from, unless `critic` names one.
         pub reward_pretrain: Option<String>,
@@ -98,7 +100,7 @@ settings! {
         #[schemars(range(min = 0, max = 64))]
         pub async_generation_ratio: f64,
 
-        /// The policy that is trained, and its data.
+        /// The policy that is trained, and its data. Also spelt `sft_train`, `student` and `student_train`.
         pub actor_train: ActorTrain,
         /// The policy as it is sampled from.
         pub actor_infer: ActorInfer,
@@ -112,6 +114,72 @@ settings! {
         pub rewards: IndexMap<String, Reward>,
         /// The model that all judges of the type `cluster` share.
         pub reward_model: JudgeModel,
+
+        /// SFT: the column with the system text. Unset, or empty in a row: the template's own.
+        #[schemars(length(min = 1))]
+        pub system_key: Option<String>,
+        /// SFT and DPO: the column with the user's text.
+        #[schemars(length(min = 1))]
+        pub prompt_key: String = "instruction".into(),
+        /// SFT: a column whose text follows the prompt's, after a newline.
+        #[schemars(length(min = 1))]
+        pub query_key: Option<String>,
+        /// SFT: the column with the response.
+        #[schemars(length(min = 1))]
+        pub response_key: String = "output".into(),
+        /// DPO: the column with the better response.
+        #[schemars(length(min = 1))]
+        pub chosen_key: String = "chosen".into(),
+        /// DPO: the column with the worse response.
+        #[schemars(length(min = 1))]
+        pub rejected_key: String = "rejected".into(),
+        /// DPO: scales the margin. A higher one keeps the policy nearer the reference.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub beta: f64 = 0.1,
+        /// DPO: the share of preferences that are taken to be flipped.
+        #[schemars(range(min = 0, max = 0.5))]
+        pub label_smoothing: f64,
+        /// DPO: IPO's squared loss, on summed log-probs.
+        pub ipo: bool,
+
+        /// The teachers, by name. A single one may go without, and is then named `default`.
+        pub teacher: IndexMap<String, Teacher>,
+        /// The model of a teacher that names none.
+        #[schemars(length(min = 1))]
+        pub teacher_pretrain: Option<String>,
+        /// RLVR and agentic: advantages come from the teachers alone. `student_train` turns it on.
+        pub is_pure_opd: bool,
+        /// RLVR and agentic: the KL from the teachers is taken off the rewards' advantages.
+        pub use_opd: bool,
+        /// Distillation: the column with the user's text.
+        #[schemars(length(min = 1))]
+        pub question_key: String = "question".into(),
+        /// Distillation: the column with the response.
+        #[schemars(length(min = 1))]
+        pub answer_key: String = "answer".into(),
+        /// Distillation: the divergence.
+        pub kd_objective: KdObjective,
+        /// Distillation: the divergence's share of the loss. The rest is cross-entropy.
+        #[schemars(range(min = 0, max = 1))]
+        pub distill_loss_weight: f64 = 0.5,
+        /// Distillation: both models are compared on this many of the teacher's likeliest tokens,
+        /// which are logged. 0 is the whole vocabulary.
+        #[schemars(range(max = MAX_TOKENS))]
+        pub logits_topk: usize = 64,
+        /// Distillation: divides both models' logits.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub kd_temperature: f64 = 1.0,
+        /// Distillation: divides the teacher's logits a second time.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub teacher_temperature: f64 = 1.0,
+        /// For `adaptive_kl`: the teacher's probability mass that counts as its tail.
+        #[schemars(range(min = 0, max = 1))]
+        pub adaptive_kl_alpha: f64 = 0.5,
+        /// For the skewed KLs: the share of the first distribution in the second.
+        #[schemars(range(min = 0, max = 1))]
+        pub skew_lambda: f64 = 0.1,
+        /// Distillation: the prompt's tokens carry a loss too.
+        pub distill_on_prompt: bool,
 
         /// Agentic: the environments, by their tags.
         pub custom_envs: IndexMap<String, CustomEnv>,
@@ -211,8 +279,8 @@ settings! {
         /// Passes over each rollout.
         #[schemars(range(min = 1, max = 1000))]
         pub ppo_epochs: usize = 1,
-        /// Clips the global L2 norm of the gradient.
-        #[schemars(extend("exclusiveMinimum" = 0))]
+        /// Clips the global L2 norm of the gradient. In SFT, DPO and distillation, 0 turns it off.
+        #[schemars(range(min = 0))]
         pub max_grad_norm: f64 = 1.0,
         /// How token losses become one number.
         pub loss_agg_mode: LossAggMode,
@@ -287,17 +355,10 @@ choice! {
         Agentic,
         /// Direct preference optimisation.
         Dpo,
-        /// Distillation from a teacher.
+        /// Distillation from a teacher, on fixed data.
         Distill,
         /// Supervised fine-tuning.
         Sft,
-    }
-}
-
-impl Pipeline {
-    /// Whether reroll can run it.
-    pub fn is_built(self) -> bool {
-        matches!(self, Self::Rlvr | Self::Agentic)
     }
 }
 

@@ -17,6 +17,8 @@ choice! {
         Swanlab,
         /// Accepted with a notice: nothing is sent.
         Trackio,
+        /// Accepted with a notice: nothing is sent.
+        MlTracker,
     }
 }
 

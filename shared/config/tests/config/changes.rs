@@ -72,8 +72,8 @@ fn a_change_that_would_do_nothing_is_refused_or_noticed() {
     let cases = [
         ("learning_rate=1", RATE),
         ("max_steps=0", "at least 1"),
-        ("pipeline=dpo", "not built yet"),
-        ("actor_train.model_args.lora_target=all", "not built yet"),
+        ("global_template=base", "not built yet"),
+        ("actor_train.model_args.lora_dropout=0.1", "not built yet"),
         ("actor_infer.generating_args.max_new_tokens=9", "follows `response_length`"),
         ("response_length=9", "set sequence_length=1033"),
         ("rewards.math_rul.require_box=true", "did you mean `math_rule`?"),

@@ -117,12 +117,11 @@ fn settings_without_effect_get_a_notice() {
 #[test]
 fn what_is_not_built_is_named() {
     let cases = [
-        ("pipeline=dpo", "the dpo pipeline"),
-        ("actor_train.model_args.lora_target=all", "LoRA"),
+        ("actor_train.model_args.lora_dropout=0.1", "dropout in an adapter"),
         ("actor_infer.model_args.dtype=fp16", "fp16"),
         ("actor_infer.generating_args.num_beams=4", "beam search"),
         ("actor_train.data_args.image_folder=images", "multimodal"),
-        ("teacher.model_args.model_name_or_path=big", "distillation"),
+        ("reference.model_args.lora_target=all", "an adapter on anything but the policy"),
         ("save_logging_board_dir=/dumps", "command line: save_logging_board_dir: not built yet"),
     ];
     for (argument, expected) in cases {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tch::{Kind, Tensor};
 
 use super::{indices, upload};
+use crate::adapter::Adapter;
 use crate::layout::{Layer, Layout, Linear};
 use crate::{Architecture, Error, Result};
 
@@ -16,16 +17,24 @@ pub(crate) struct Network<'a> {
     pub values: &'a Tensor,
     /// The same in f32 if the model is trained, for the value head.
     pub master: &'a Tensor,
+    /// With its values in the compute type. The gradients are then the adapter's alone.
+    pub adapter: Option<(&'a Adapter, &'a Tensor)>,
 }
 
 /// Hands out parts of the flat array. While a stage is recorded, each part is a leaf of its graph.
 #[derive(Default)]
 pub(super) struct Parameters {
     leaves: Option<Vec<(Range<usize>, Tensor)>>,
+    /// Whether only an adapter is trained.
+    is_frozen: bool,
 }
 
 impl Parameters {
     pub fn get(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
+        if self.is_frozen { part(flat, range) } else { self.trained(flat, range) }
+    }
+
+    fn trained(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
         let part = part(flat, range)?;
         let Some(leaves) = &mut self.leaves else { return Ok(part) };
         let leaf = part.f_detach()?.f_set_requires_grad(true)?;
@@ -56,10 +65,11 @@ pub(super) struct Stage {
 impl Stage {
     pub fn record(
         input: &Tensor,
+        is_frozen: bool,
         run: impl FnOnce(&mut Parameters, &Tensor) -> Result<Vec<Tensor>>,
     ) -> Result<Self> {
         let input = input.f_detach()?.f_set_requires_grad(true)?;
-        let mut parameters = Parameters { leaves: Some(Vec::new()) };
+        let mut parameters = Parameters { leaves: Some(Vec::new()), is_frozen };
         let outputs = run(&mut parameters, &input)?;
         Ok(Self { input, leaves: parameters.leaves.unwrap_or_default(), outputs })
     }
@@ -123,6 +133,28 @@ impl Network<'_> {
         Ok(input.f_rms_norm(weight.size(), Some(weight), epsilon)?)
     }
 
+    /// A stack of a layer's projections, with the adapter's share.
+    fn project(
+        &self,
+        parameters: &mut Parameters,
+        stack: &Linear,
+        input: &Tensor,
+    ) -> Result<Tensor> {
+        let mut output = parameters.linear(self.values, stack, input)?;
+        let Some((adapter, values)) = self.adapter else { return Ok(output) };
+        let rank = adapter.lora.rank as i64;
+        for part in adapter.parts_of(stack) {
+            let down = parameters.trained(values, &part.down)?.f_view([rank, -1])?;
+            let up = parameters.trained(values, &part.up)?.f_view([-1, rank])?;
+            let change = input.f_linear(&down, None::<Tensor>)?.f_linear(&up, None::<Tensor>)?;
+            let margins = [part.columns.start as i64, output.size()[1] - part.columns.end as i64];
+            output = output.f_add(
+                &change.f_mul_scalar(f64::from(adapter.scale()))?.f_constant_pad_nd(margins)?,
+            )?;
+        }
+        Ok(output)
+    }
+
     /// `attend` gets the rotated queries, keys and values as [rows, heads of all three, head size].
     pub(super) fn layer(
         &self,
@@ -134,7 +166,7 @@ impl Network<'_> {
         let (flat, heads) = (self.values, self.architecture.heads);
         let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
         let normed = self.norm(input, &parameters.get(flat, &layer.attention_norm)?)?;
-        let qkv = parameters.linear(flat, &layer.qkv, &normed)?;
+        let qkv = self.project(parameters, &layer.qkv, &normed)?;
         let qkv = qkv.f_view([-1, queries + 2 * keys, size])?;
         let parts = qkv.f_split_with_sizes([queries + keys, keys], 1)?;
         let turning = match &layer.qk_norm {
@@ -149,12 +181,12 @@ impl Network<'_> {
         let partners = turning.f_roll([size / 2], [2])?;
         let turned = turning.f_mul(&rotation.cos)?.f_addcmul(&partners, &rotation.sin)?;
         let attended = attend(&Tensor::f_cat(&[&turned, &parts[1]], 1)?)?;
-        let middle = input.f_add(&parameters.linear(flat, &layer.output, &attended)?)?;
+        let middle = input.f_add(&self.project(parameters, &layer.output, &attended)?)?;
 
         let normed = self.norm(&middle, &parameters.get(flat, &layer.mlp_norm)?)?;
-        let gate_up = parameters.linear(flat, &layer.gate_up, &normed)?.f_chunk(2, 1)?;
+        let gate_up = self.project(parameters, &layer.gate_up, &normed)?.f_chunk(2, 1)?;
         let gated = gate_up[0].f_silu()?.f_mul(&gate_up[1])?;
-        Ok(middle.f_add(&parameters.linear(flat, &layer.down, &gated)?)?)
+        Ok(middle.f_add(&self.project(parameters, &layer.down, &gated)?)?)
     }
 
     /// Runs all layers and keeps nothing. `attend` also gets the layer's index.

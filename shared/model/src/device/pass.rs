@@ -7,25 +7,32 @@ use super::network::{Network, Parameters, Rotation, Stage};
 use super::{download, indices, upload};
 use crate::model::check_prompt;
 use crate::pack::Pack;
-use crate::{Result, Row};
+use crate::{Choices, Result, Row};
 
 /// What is computed for each response token.
 #[derive(Clone, Copy)]
-pub(crate) enum Head {
+pub(crate) enum Head<'a> {
     /// Two columns: the token's log-prob, and the entropy.
     Distribution {
         temperature: f32,
+        choices: Option<Choices<'a>>,
+    },
+    /// Two columns: the `width` likeliest among the first `ids` ids, and their logits.
+    Likeliest {
+        width: usize,
+        ids: usize,
     },
     Value,
 }
 
-/// For each of a head's outputs, a number for every response token of all rows.
+/// For each of a head's outputs, the numbers of every response token of all rows.
 pub(crate) type Columns = Vec<Vec<f32>>;
 
 /// Some response tokens, whose logits exist together.
 struct Chunk {
     /// The rows of the tree that predict them.
     sites: Tensor,
+    /// A row of ids for each.
     tokens: Tensor,
 }
 
@@ -35,7 +42,7 @@ type Taped = (Tensor, Option<Stage>);
 /// A forward pass over one tree of tokens.
 pub(crate) struct Pass<'a> {
     network: Network<'a>,
-    head: Head,
+    head: Head<'a>,
     tokens: Tensor,
     rotation: Rotation,
     unfolding: Unfolding,
@@ -46,7 +53,7 @@ pub(crate) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     /// None if the rows have no response token.
-    pub fn new(network: Network<'a>, rows: &[Row], head: Head) -> Result<Option<Self>> {
+    pub fn new(network: Network<'a>, rows: &[Row], head: Head<'a>) -> Result<Option<Self>> {
         let (mut pack, mut paths) = (Pack::default(), Vec::new());
         let (mut sites, mut targets) = (Vec::new(), Vec::new());
         for row in rows {
@@ -67,8 +74,15 @@ impl<'a> Pass<'a> {
         }
         let (model, device) = (network.architecture, network.device());
         let sites = indices(sites, device)?.f_split(model.head_chunk_rows() as i64, 0)?;
-        let targets =
-            network.token_indices(&targets)?.f_split(model.head_chunk_rows() as i64, 0)?;
+        let count = targets.len() as i64;
+        if let Head::Distribution { choices: Some(choices), .. } = head {
+            choices.check(rows)?;
+            targets = choices.ids.concat();
+        }
+        let targets = network
+            .token_indices(&targets)?
+            .f_view([count, -1])?
+            .f_split(model.head_chunk_rows() as i64, 0)?;
         let chunks = sites.into_iter().zip(targets).map(|(sites, tokens)| Chunk { sites, tokens });
         Ok(Some(Self {
             network,
@@ -93,8 +107,14 @@ impl<'a> Pass<'a> {
             let attend = |qkv: &Tensor| self.unfolding.attend(qkv);
             return Ok(vec![network.layer(parameters, layer, (input, &self.rotation), attend)?]);
         }
-        let Head::Distribution { temperature } = self.head else {
-            return Ok(vec![network.appraise(parameters, input)?]);
+        let temperature = match self.head {
+            Head::Distribution { temperature, .. } => temperature,
+            Head::Value => return Ok(vec![network.appraise(parameters, input)?]),
+            Head::Likeliest { width, ids } => {
+                let logits = network.logits(parameters, input)?.f_narrow(1, 0, ids as i64)?;
+                let (logits, ids) = logits.f_topk(width as i64, 1, true, true)?;
+                return Ok(vec![ids.f_to_kind(Kind::Float)?.f_reshape(-1)?, logits.f_reshape(-1)?]);
+            }
         };
         let mut logits = network.logits(parameters, input)?;
         if temperature != 1.0 {
@@ -102,9 +122,10 @@ impl<'a> Pass<'a> {
         }
         let all = logits.f_log_softmax(1, Kind::Float)?;
         drop(logits);
-        let tokens = self.chunks[stage - layers.len()].tokens.f_unsqueeze(1)?;
-        let entropies = all.f_exp()?.f_mul(&all)?.f_sum_dim_intlist(1, false, None)?.f_neg()?;
-        Ok(vec![all.f_gather(1, &tokens, false)?.f_squeeze_dim(1)?, entropies])
+        let tokens = &self.chunks[stage - layers.len()].tokens;
+        let entropies = all.f_exp()?.f_mul(&all)?.f_sum_dim_intlist(1, true, None)?.f_neg()?;
+        let entropies = entropies.f_expand_as(tokens)?.f_reshape(-1)?;
+        Ok(vec![all.f_gather(1, tokens, false)?.f_reshape(-1)?, entropies])
     }
 
     /// With a budget of bytes it prepares for [`Pass::backward`], and keeps the graphs that fit.
@@ -126,8 +147,9 @@ impl<'a> Pass<'a> {
                 return self.run(stage, &mut Parameters::default(), &input);
             };
             *left = rest;
-            let kept =
-                Stage::record(&input, |parameters, input| self.run(stage, parameters, input))?;
+            let kept = Stage::record(&input, network.adapter.is_some(), |parameters, input| {
+                self.run(stage, parameters, input)
+            })?;
             let outputs = kept.outputs.iter().map(|output| Ok(output.f_detach()?)).collect();
             tape.push((input, Some(kept)));
             outputs
@@ -156,13 +178,14 @@ impl<'a> Pass<'a> {
         let columns = &gradients[..=used.unwrap_or(0)];
         let columns =
             upload(&columns.concat(), network.device())?.f_view([columns.len() as i64, -1])?;
-        let chunk_gradients = columns.f_split(model.head_chunk_rows() as i64, 1)?;
+        let chunk_gradients = columns.f_split(self.chunks[0].tokens.numel() as i64, 1)?;
 
         let mut tape = std::mem::take(&mut self.tape);
         let mut last_stage = |gradients: &[Tensor]| {
             let (input, kept) = tape.pop().expect("the forward pass taped every stage");
             let run = |parameters: &mut _, input: &_| self.run(tape.len(), parameters, input);
-            kept.map_or_else(|| Stage::record(&input, run), Ok)?.backward(gradients, totals)
+            kept.map_or_else(|| Stage::record(&input, network.adapter.is_some(), run), Ok)?
+                .backward(gradients, totals)
         };
         let shape = [self.tokens.numel() as i64, model.hidden_size as i64];
         let mut stream = Tensor::f_zeros(shape, (Kind::Float, network.device()))?;
@@ -173,6 +196,9 @@ impl<'a> Pass<'a> {
         stream = stream.f_to_kind(network.values.kind())?;
         for _ in 0..model.layers {
             stream = last_stage(&[stream])?;
+        }
+        if network.adapter.is_some() {
+            return Ok(());
         }
         let stream = stream.f_to_kind(Kind::Float)?;
         let _ = network.embeddings(totals)?.f_index_add_(0, &self.tokens, &stream)?;

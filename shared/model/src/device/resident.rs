@@ -19,6 +19,8 @@ pub(crate) struct Resident {
     pub precision: Precision,
     /// The weights in the compute type.
     values: Tensor,
+    /// The same for an adapter's base.
+    base: Option<Tensor>,
     training: Option<Training>,
 }
 
@@ -71,9 +73,11 @@ impl Resident {
         device: &'static Device,
         precision: Precision,
     ) -> Result<Self> {
+        let narrow = |values: &[f32]| upload_array(values, kind(precision), device.handle);
+        let base = weights.adapter().map(|adapter| narrow(adapter.base.values())).transpose()?;
         let Some(optimizer) = optimizer else {
-            let values = upload_array(weights.values(), kind(precision), device.handle)?;
-            return Ok(Self { device, precision, values, training: None });
+            let values = narrow(weights.values())?;
+            return Ok(Self { device, precision, values, base, training: None });
         };
         let wide = |values: &[f32]| upload_array(values, Kind::Float, device.handle);
         let training = Training {
@@ -85,7 +89,7 @@ impl Resident {
             is_ahead: false,
         };
         let values = training.master.f_to_kind(kind(precision))?;
-        Ok(Self { device, precision, values, training: Some(training) })
+        Ok(Self { device, precision, values, base, training: Some(training) })
     }
 
     /// None if the model is frozen.
@@ -121,11 +125,13 @@ impl Resident {
 
     /// `weights` give only the shape.
     pub fn network<'a>(&'a self, weights: &'a Weights) -> Network<'a> {
+        let master = self.training.as_ref().map_or(&self.values, |training| &training.master);
         Network {
             architecture: weights.architecture(),
-            layout: weights.layout(),
-            values: &self.values,
-            master: self.training.as_ref().map_or(&self.values, |training| &training.master),
+            layout: weights.base().layout(),
+            values: self.base.as_ref().unwrap_or(&self.values),
+            master: self.base.as_ref().unwrap_or(master),
+            adapter: weights.adapter().map(|adapter| (adapter, &self.values)),
         }
     }
 

@@ -1,0 +1,113 @@
+//! Forward passes of the models that are never trained: the reference and the teachers.
+
+use reroll_config::{Config, ModelRole};
+use reroll_model::{Architecture, Role, Weights};
+use reroll_protocol::{
+    Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
+};
+
+use crate::microbatch;
+
+/// One run's, each by the digest of its source.
+#[derive(Default)]
+pub struct FrozenModels(Vec<(Digest, Role)>);
+
+impl FrozenModels {
+    fn role(&mut self, source: &ModelSource) -> Result<&mut Role, Failure> {
+        let digest = source.digest();
+        let at = self.0.iter().position(|(held, _)| *held == digest).unwrap_or(self.0.len());
+        if at == self.0.len() {
+            self.0.push((digest, Role::frozen(Weights::read_source(source)?)));
+        }
+        Ok(&mut self.0[at].1)
+    }
+
+    fn log_probs(
+        &mut self,
+        job: &Job<'_>,
+        (source, name): (&ModelSource, ModelRole),
+        groups: &[&Group],
+    ) -> Result<Vec<LogProbs>, Failure> {
+        let config = job.assignment.config();
+        let turn = microbatch::scoring_turn(self.role(source)?, config, name)?;
+        by_response(groups, |rows| {
+            microbatch::log_probs(&turn, config, rows, || job.check_cancelled())
+        })
+    }
+
+    /// One for each group.
+    pub fn reference(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<LogProbs>, Failure> {
+        let source = job.assignment.inputs().reference.as_ref();
+        let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
+        self.log_probs(job, (source, ModelRole::Reference), &Vec::from_iter(groups))
+    }
+
+    /// One for each group.
+    pub fn lessons(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<Lessons>, Failure> {
+        let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
+        let mut lessons = vec![Lessons::default(); groups.len()];
+        for (at, (name, teacher)) in config.teacher.iter().enumerate() {
+            let absent = || Failure::fatal(format!("the run has no model for the teacher {name}"));
+            let model = (inputs.teachers.get(name).ok_or_else(absent)?, ModelRole::Teacher(at));
+            let covered = groups
+                .iter()
+                .zip(&mut lessons)
+                .filter(|(group, _)| teacher.covers(&group.prompt.tag));
+            let (own, slots): (Vec<_>, Vec<_>) = covered.unzip();
+            let taught = match config.is_offline() {
+                true => self.likeliest(job, config, model, &own)?,
+                false => {
+                    self.log_probs(job, model, &own)?.into_iter().map(Lesson::LogProbs).collect()
+                }
+            };
+            slots
+                .into_iter()
+                .zip(taught)
+                .for_each(|(slot, lesson)| drop(slot.0.insert(name.clone(), lesson)));
+        }
+        Ok(lessons)
+    }
+
+    /// Each group is one row of one turn.
+    fn likeliest(
+        &mut self,
+        job: &Job<'_>,
+        config: &Config,
+        (source, name): (&ModelSource, ModelRole),
+        groups: &[&Group],
+    ) -> Result<Vec<Lesson>, Failure> {
+        let vocabulary = |source| Architecture::read_source(source).map(|model| model.vocab_size());
+        let shared = vocabulary(source)?.min(vocabulary(&job.assignment.inputs().model)?);
+        let width = config.likeliest_count(shared);
+        let turn = microbatch::scoring_turn(self.role(source)?, config, name)?;
+        let rows = Vec::from_iter(groups.iter().flat_map(|group| group.sequences()));
+        let (rows, mut lessons) = (Vec::from_iter(&rows), Vec::new());
+        for run in microbatch::runs(config, &rows) {
+            job.check_cancelled()?;
+            let ranked = turn.likeliest(&microbatch::turns(&rows[run]), width, shared)?.into_iter();
+            lessons.extend(ranked.map(|it| Lesson::Likeliest {
+                width,
+                ids: it.ids,
+                logits: it.logits,
+            }));
+        }
+        Ok(lessons)
+    }
+}
+
+/// Gives `compute` the rows of all these groups, and sorts its lists by group and response.
+pub fn by_response(
+    groups: &[&Group],
+    compute: impl FnOnce(&[&Sequence]) -> Result<Vec<Vec<f32>>, Failure>,
+) -> Result<Vec<LogProbs>, Failure> {
+    let rows: Vec<_> = groups.iter().map(|group| group.sequences()).collect();
+    let mut lists = compute(&Vec::from_iter(rows.iter().flatten()))?.into_iter();
+    let sorted = |(group, rows): (&&Group, &Vec<Sequence>)| {
+        let mut by_response = vec![Vec::new(); group.responses.len()];
+        for (row, list) in rows.iter().zip(lists.by_ref()) {
+            by_response[row.response].extend(list);
+        }
+        LogProbs(by_response)
+    };
+    Ok(groups.iter().zip(&rows).map(sorted).collect())
+}

@@ -1,0 +1,190 @@
+//! SFT, DPO and distillation: one update from a logged batch, and the loss on held-out records.
+
+use std::collections::HashMap;
+
+use reroll_algorithms::{RecordLoss, offline_learning_rate};
+use reroll_config::{Config, ModelRole, Pipeline};
+use reroll_model::{Choices, Role, TokenValues, Turn};
+use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Lessons, LogProbs};
+use reroll_protocol::{Metrics, Sequence, Setup, Step};
+
+use crate::frozen::FrozenModels;
+use crate::{microbatch, step::adamw_settings};
+
+/// Records that validation holds at a time.
+const VALIDATION_CHUNK: usize = 64;
+/// Wider lessons take too much memory to keep.
+const KEPT_WIDTH_MAX: usize = 256;
+
+/// What a frozen model made of one row.
+#[derive(Clone)]
+pub enum Guide {
+    None,
+    Reference(Vec<f32>),
+    Teacher { width: usize, ids: Vec<u32>, logits: Vec<f32> },
+}
+
+/// The guides of validation, which never change, by their groups and `logits_topk`.
+pub type KnownGuides = HashMap<(Vec<Digest>, usize), Vec<Guide>>;
+
+fn misfit() -> Failure {
+    Failure::fatal("the reference's or the teacher's outputs do not fit their records")
+}
+
+/// One for each of the group's rows.
+fn guides(
+    group: &Group,
+    reference: Option<LogProbs>,
+    lessons: Option<Lessons>,
+) -> Result<Vec<Guide>, Failure> {
+    let lengths = || group.responses.iter().map(|response| response.ids.len());
+    match (reference, lessons.and_then(|lessons| lessons.0.into_values().next())) {
+        (Some(LogProbs(lists)), None) if lengths().eq(lists.iter().map(Vec::len)) => {
+            Ok(lists.into_iter().map(Guide::Reference).collect())
+        }
+        (None, Some(Lesson::Likeliest { width, ids, logits }))
+            if width > 0
+                && lengths().map(|len| len * width).eq([ids.len()])
+                && ids.len() == logits.len() =>
+        {
+            Ok(vec![Guide::Teacher { width, ids, logits }])
+        }
+        (None, None) => Ok(vec![Guide::None; group.sequences().len()]),
+        _ => Err(misfit()),
+    }
+}
+
+/// What the loss is a mean over.
+fn count(config: &Config, group: &Group) -> usize {
+    match config.pipeline {
+        Pipeline::Dpo => 1,
+        _ => group.responses.iter().map(|response| response.ids.len()).sum(),
+    }
+}
+
+/// Adds these rows to `loss`, and if the model `learns` their gradient to its totals.
+fn pass(
+    model: &mut Turn,
+    config: &Config,
+    (rows, guides): (&[Sequence], &[Guide]),
+    loss: &mut RecordLoss,
+    learns: bool,
+) -> Result<(), Failure> {
+    let rows = Vec::from_iter(rows);
+    for run in microbatch::runs(config, &rows) {
+        let (turns, guides) = (microbatch::turns(&rows[run.clone()]), &guides[run]);
+        let asked = |(turn, guide): (&reroll_model::Row, &Guide)| {
+            let Guide::Teacher { width, ids, .. } = guide else { return None };
+            let tokens = turn.response.iter().zip(ids.chunks(*width));
+            Some(tokens.flat_map(|(label, ids)| [label].into_iter().chain(ids)).copied().collect())
+        };
+        let ids: Vec<Vec<u32>> = turns.iter().zip(guides).filter_map(asked).collect();
+        let choices = ids
+            .first()
+            .map(|first| Choices { width: first.len() / turns[0].response.len(), ids: &ids });
+        let mut add = |outputs: &[TokenValues]| gradients(config, outputs, guides, loss);
+        match learns {
+            true => model.backpropagate_at(&turns, choices, 1.0, add)?,
+            false => drop(add(&model.score_at(&turns, choices, 1.0)?)?),
+        }
+    }
+    Ok(())
+}
+
+fn gradients(
+    config: &Config,
+    outputs: &[TokenValues],
+    guides: &[Guide],
+    loss: &mut RecordLoss,
+) -> Result<Vec<TokenValues>, Failure> {
+    let mut lists = Vec::new();
+    if config.pipeline == Pipeline::Sft {
+        lists.extend(outputs.iter().map(|turn| loss.imitate(&turn.log_probs)));
+    } else {
+        let size = if config.pipeline == Pipeline::Dpo { 2 } else { 1 };
+        for record in outputs.chunks(size).zip(guides.chunks(size)) {
+            match record {
+                (
+                    [chosen, rejected],
+                    [Guide::Reference(of_chosen), Guide::Reference(of_rejected)],
+                ) => {
+                    let policy = [&chosen.log_probs[..], &rejected.log_probs];
+                    lists.extend(loss.prefer(policy, [of_chosen, of_rejected]));
+                }
+                ([student], [Guide::Teacher { width, logits, .. }]) => {
+                    lists.push(loss.distil(&student.log_probs, logits, *width));
+                }
+                _ => return Err(misfit()),
+            }
+        }
+    }
+    let without_entropy =
+        |log_probs: Vec<f32>| TokenValues { entropies: vec![0.0; log_probs.len()], log_probs };
+    Ok(lists.into_iter().map(without_entropy).collect())
+}
+
+pub fn train(
+    job: &Job<'_>,
+    setup: &Setup,
+    model: &mut Turn,
+    (step, batch): (Step, Digest),
+) -> Result<Metrics, Failure> {
+    let config = &setup.config;
+    let (mut rows, mut guided, mut total) = (Vec::new(), Vec::new(), 0);
+    for entry in job.get::<Batch>(batch)?.groups {
+        let group: Group = job.get(entry.group)?;
+        let reference = entry.reference.map(|blob| job.get(blob)).transpose()?;
+        guided.extend(guides(
+            &group,
+            reference,
+            entry.lessons.map(|blob| job.get(blob)).transpose()?,
+        )?);
+        rows.extend(group.sequences());
+        total += count(config, &group);
+    }
+    let mut loss = RecordLoss::new(config, total);
+    pass(model, config, (&rows, &guided), &mut loss, true)?;
+    let rate = offline_learning_rate(setup, step);
+    let norm = model.update(&adamw_settings(config, &config.actor_train.training_args, rate))?;
+    let mut metrics = loss.metrics(rate, norm);
+    metrics.insert("actor/backward_steps".into(), 1.0);
+    metrics.insert("actor/skipped_updates".into(), f64::from(!norm.is_finite()));
+    Ok(metrics)
+}
+
+pub fn validate(
+    job: &Job<'_>,
+    actor: &mut Role,
+    (frozen, known): (&mut FrozenModels, &mut KnownGuides),
+    blobs: &[Digest],
+) -> Result<Evaluation, Failure> {
+    let config = job.assignment.config();
+    let total = blobs.iter().map(|&blob| Ok(count(config, &job.get(blob)?)));
+    let mut loss = RecordLoss::new(config, total.sum::<Result<_, Failure>>()?);
+    for chunk in blobs.chunks(VALIDATION_CHUNK) {
+        job.check_cancelled()?;
+        let (groups, key) = (crate::fetch(job, chunk)?, (chunk.to_vec(), config.logits_topk));
+        let guided = known.remove(&key).map_or_else(|| fresh_guides(job, frozen, &groups), Ok)?;
+        let rows = Vec::from_iter(groups.iter().flat_map(Group::sequences));
+        let mut model = microbatch::scoring_turn(actor, config, ModelRole::ActorTrain)?;
+        pass(&mut model, config, (&rows, &guided), &mut loss, false)?;
+        if (1..=KEPT_WIDTH_MAX).contains(&config.logits_topk) {
+            known.insert(key, guided);
+        }
+    }
+    Ok(loss.evaluation(blobs.len()))
+}
+
+fn fresh_guides(
+    job: &Job<'_>,
+    frozen: &mut FrozenModels,
+    groups: &[Group],
+) -> Result<Vec<Guide>, Failure> {
+    let pipeline = job.assignment.config().pipeline;
+    let references = (pipeline == Pipeline::Dpo).then(|| frozen.reference(job, groups));
+    let lessons = (pipeline == Pipeline::Distill).then(|| frozen.lessons(job, groups));
+    let mut references = references.transpose()?.into_iter().flatten();
+    let mut lessons = lessons.transpose()?.into_iter().flatten();
+    let all = groups.iter().map(|group| guides(group, references.next(), lessons.next()));
+    Ok(all.collect::<Result<Vec<_>, _>>()?.concat())
+}

@@ -1,0 +1,85 @@
+//! Which projections get a low-rank adapter.
+
+use regex::Regex;
+
+use super::Config;
+
+/// The projections of a layer, by their paths in it.
+const PROJECTIONS: [&str; 7] = [
+    "self_attn.q_proj",
+    "self_attn.k_proj",
+    "self_attn.v_proj",
+    "self_attn.o_proj",
+    "mlp.gate_proj",
+    "mlp.up_proj",
+    "mlp.down_proj",
+];
+
+/// An adapter's shape. A projection computes W x + `alpha` / `rank` · B A x.
+#[derive(Clone, Debug)]
+pub struct Lora {
+    /// The rows of A.
+    pub rank: usize,
+    /// With `rank`, the adapter's scale.
+    pub alpha: usize,
+    targets: Regex,
+}
+
+impl Lora {
+    /// `target` is as `lora_target`. The error says what is wrong with it.
+    pub fn new(target: &str, rank: usize, alpha: usize) -> Result<Self, String> {
+        let pattern = match target.trim() {
+            "all" | "all-linear" => ".*".to_owned(),
+            pattern if pattern.contains(['*', '$', '(', '|']) => format!("^(?:{pattern})$"),
+            list => {
+                let names = list.split(',').map(str::trim).map(|name| {
+                    let last = name.rsplit('.').next().unwrap_or(name);
+                    let is_known = PROJECTIONS.iter().any(|it| it.ends_with(&format!(".{last}")));
+                    let unknown = || format!("`{name}` is not one of a layer's projections");
+                    is_known.then(|| regex::escape(name)).ok_or_else(unknown)
+                });
+                format!(r"(?:^|\.)(?:{})$", names.collect::<Result<Vec<_>, _>>()?.join("|"))
+            }
+        };
+        let targets = Regex::new(&pattern).map_err(|error| error.to_string())?;
+        Ok(Self { rank, alpha: if alpha == 0 { 2 * rank } else { alpha }, targets })
+    }
+
+    /// Whether it adapts this projection, such as `model.layers.0.mlp.up_proj`.
+    pub fn adapts(&self, module: &str) -> bool {
+        self.targets.is_match(module)
+    }
+}
+
+impl Config {
+    /// Whether only an adapter is trained.
+    pub fn has_lora(&self) -> bool {
+        self.actor_train.model_args.lora_target.is_some()
+    }
+
+    /// The adapter that is trained in place of the weights. It fails only in an invalid config.
+    pub fn lora(&self) -> Result<Option<Lora>, String> {
+        let args = &self.actor_train.model_args;
+        let target = args.lora_target.as_ref();
+        target.map(|target| Lora::new(target, args.lora_rank, args.lora_alpha)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_is_everything_a_list_of_endings_or_a_whole_match() {
+        let adapted = |target| {
+            let lora = Lora::new(target, 8, 0).unwrap();
+            let modules =
+                (0..2).flat_map(|n| PROJECTIONS.map(|it| format!("model.layers.{n}.{it}")));
+            modules.filter(|module| lora.adapts(module)).count()
+        };
+        let targets = ["all-linear", "q_proj, v_proj", "1.mlp.up_proj", r".*\.0\.mlp\..*", "mlp|x"];
+        assert_eq!(targets.map(adapted), [14, 4, 1, 3, 0]);
+        assert!(Lora::new("q_proj,lm_head", 8, 0).unwrap_err().contains("`lm_head`"));
+        assert_eq!(Lora::new("all", 8, 0).unwrap().alpha, 16);
+    }
+}
