@@ -5,6 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/reroll
 # The version that the tch crate in Cargo.toml is written for.
 torch_version=2.11.0
+# Packages are installed uncompiled, and compiling torch anew on every import takes half a minute.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$cache/pycache
 
 fail() {
   echo "error: $*" >&2
@@ -138,6 +141,16 @@ install_python() {
 # The peer that exports are checked against, and that the benchmark runs beside.
 install_transformers() {
   install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets peft psutil tensorboard
+}
+
+# FSDP2 and DeepSpeed for the tests, beside the peers so that torch is not fetched again.
+install_training_engines() {
+  local venv=$cache/python-peers wanted=('deepspeed==0.20.*' msgpack)
+  if [ "$(cat "$venv/engines" 2>/dev/null)" != "${wanted[*]}" ]; then
+    "$venv/bin/pip" install --disable-pip-version-check --quiet --no-compile "${wanted[@]}" >&2
+    echo "${wanted[*]}" >"$venv/engines"
+  fi
+  export REROLL_DEEPSPEED_PYTHON=$venv/bin/python
 }
 
 # conda-forge's CPU build, put on PATH. Without micromamba it returns 1, and the caller decides.

@@ -13,6 +13,7 @@ mod critic;
 mod damage;
 mod device;
 mod dynamic_sampling;
+mod engines;
 mod eval;
 mod export;
 mod fork;

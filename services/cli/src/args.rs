@@ -40,6 +40,9 @@ pub enum Command {
         /// Export this file's system_envs for the service's roles; other settings come with each task
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
+        /// Tasks at a time. A rollout worker needs several to keep vLLM or SGLang busy
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+        workers: u8,
         /// Serve /metrics and /health on this port of 127.0.0.1, or on IP:PORT
         #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
         metrics: Option<SocketAddr>,
@@ -58,6 +61,17 @@ pub enum Command {
         /// Print the composed file, before defaults
         #[arg(long)]
         json: bool,
+        /// Choose engines and devices as on a machine with this many GPUs
+        #[arg(long, value_name = "N")]
+        gpus: Option<usize>,
+    },
+    /// Install an outside engine, in a Python environment of its own
+    Install {
+        /// fsdp2, deepspeed, megatron, vllm or sglang
+        engine: reroll_engines::Package,
+        /// The Python to make that environment from
+        #[arg(long, value_name = "PATH", default_value = "python3")]
+        python: PathBuf,
     },
     /// Show how far a run has come, and what it waits for
     Status {

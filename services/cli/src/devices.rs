@@ -1,9 +1,9 @@
 //! Tells the user where each role computes, and where that is not what the config asks for.
 
 use crate::terminal::notice;
-use reroll_config::{Config, Dtype, Placement};
+use reroll_config::{Dtype, Placement};
 use reroll_model::{Backend, Precision, Site};
-use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest, RunId, Service};
+use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest, RunId, Service, Setup};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
@@ -24,7 +24,7 @@ impl<S> Announcing<S> {
     fn announced(&mut self, job: &Job<'_>) -> &mut S {
         let run = &job.assignment.run;
         if self.last_run.replace(run.clone()).as_ref() != Some(run) {
-            announce_devices(job.assignment.config());
+            announce_devices(job.assignment.setup());
         }
         &mut self.service
     }
@@ -46,19 +46,25 @@ impl<S: Service> Service for Announcing<S> {
 }
 
 /// Says what this process has not said before.
-pub fn announce_devices(config: &Config) {
+pub fn announce_devices(setup: &Setup) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
-    notices(config).into_iter().filter(|text| said.insert(text.clone())).for_each(notice);
+    notices(setup).into_iter().filter(|text| said.insert(text.clone())).for_each(notice);
 }
 
-fn notices(config: &Config) -> Vec<String> {
+fn notices(setup: &Setup) -> Vec<String> {
+    let (config, engines) = (&setup.config, &setup.inputs.engines);
+    let built_in = config.model_roles().into_iter().filter(|&role| setup.engine(role).is_none());
     // A role that has no backend fails its first task with the reason.
-    let placed = config.model_roles().into_iter().filter_map(|role| {
+    let placed = built_in.filter_map(|role| {
         let placement = config.placement(role);
         Some((placement, Site::choose(placement).ok()?, Backend::choose(placement).ok()?.precision))
     });
-    describe(&placed.collect::<Vec<_>>(), config.exact, Site::gpus)
+    let mut notices = describe(&placed.collect::<Vec<_>>(), config.exact, Site::gpus);
+    if !engines.is_empty() {
+        notices.extend(crate::outside::notices(config, engines, crate::engine::gpus()));
+    }
+    notices
 }
 
 /// For a worker, which cannot know yet what runs will ask of it.

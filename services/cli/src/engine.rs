@@ -7,20 +7,21 @@ use anyhow::Result;
 
 use reroll_config::Config;
 use reroll_journal::FileBlobs;
-use reroll_model::{Architecture, WeightStore};
+use reroll_model::{Architecture, PolicyShape, Site, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
 use reroll_protocol::{PolicyReply, PolicyRequest};
 use reroll_reward::RewardService;
-use reroll_rollout::{LocalChat, RolloutService};
+use reroll_rollout::{LocalChat, RolloutService, Servers};
 use reroll_trainer::TrainerService;
 use std::{path::Path, sync::atomic::AtomicBool};
 
-pub struct Engine(WeightStore);
+pub struct Engine(WeightStore, Servers);
 
 impl Engine {
     /// Within one process, weights are handed over in memory.
     pub fn new(one_process: bool) -> Self {
-        Self(if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() })
+        let store = if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() };
+        Self(store, Servers::default())
     }
 
     /// Readies the process for model workers. Call it before any thread starts.
@@ -35,9 +36,12 @@ impl Engine {
     }
 
     pub fn rollout(&self) -> Result<Build> {
-        let store = self.0.clone();
+        let (store, servers) = (self.0.clone(), self.1.clone());
         Ok(Box::new(move || {
-            let worker = RolloutWorker(RolloutService::new(store.clone()), Self::reward());
+            let worker = RolloutWorker(
+                RolloutService::sharing(store.clone(), servers.clone()),
+                Self::reward(),
+            );
             Box::new(Announcing::new(worker))
         }))
     }
@@ -69,8 +73,17 @@ impl Service for RolloutWorker {
     }
 }
 
+pub fn gpus() -> usize {
+    Site::gpus().unwrap_or(0)
+}
+
 pub fn check_architecture(folder: &Path) -> Result<(), String> {
-    Architecture::read(folder).map(drop).map_err(|error| error.to_string())
+    Architecture::read(folder).map(drop).map_err(|error| match error {
+        reroll_model::Error::Unsupported { .. } => {
+            format!("{error} by the built-in engine; docs/engines.md has the others")
+        }
+        _ => error.to_string(),
+    })
 }
 
 pub fn check_critic_architecture(folder: &Path) -> Result<(), String> {
@@ -102,6 +115,19 @@ pub fn export(assignment: &Assignment, dir: &Path, as_adapter: bool) -> Result<D
     source.verify(|name| !name.ends_with(".safetensors"))?;
     let blobs = FileBlobs(assignment.folder.clone());
     let job = Job { assignment, blobs: &blobs, cancelled: &AtomicBool::new(false) };
+    let has_lora = assignment.config().has_lora();
+    if as_adapter && !has_lora {
+        return Err(Failure::invalid("the run has no adapter: it has no lora_target").into());
+    }
+    if let Some((folder, digest)) = reroll_trainer::head_folder(&job)? {
+        let written = match has_lora && !as_adapter {
+            true => PolicyShape::of(assignment)?
+                .load_folder(folder.path())
+                .and_then(|it| reroll_model::export(&it, &source.folder, dir)),
+            false => reroll_model::export_folder(folder.path(), &source.folder, dir),
+        };
+        return Ok(written.map(|()| digest).map_err(Failure::from)?);
+    }
     let weights = reroll_trainer::head_weights(&job)?;
     let is_local = Path::new(&source.name).exists();
     let base = if is_local { &source.folder.to_string_lossy() } else { source.name.as_str() };

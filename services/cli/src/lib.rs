@@ -10,6 +10,7 @@ mod estimate;
 mod graders;
 mod in_process;
 mod judges;
+mod outside;
 mod preflight;
 mod progress;
 mod system_envs;

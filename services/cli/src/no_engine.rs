@@ -3,7 +3,7 @@
 use crate::workers::Build;
 use anyhow::Result;
 use reroll_config::Config;
-use reroll_protocol::{Assignment, Digest, Failure, ModelSource};
+use reroll_protocol::{Assignment, Digest, Failure, ModelSource, Setup};
 use reroll_reward::RewardService;
 use std::path::Path;
 
@@ -64,7 +64,11 @@ pub fn check_adapter(_config: &Config, _policy: &ModelSource) -> Result<(), Fail
     Ok(())
 }
 
-pub fn announce_devices(_config: &Config) {}
+pub fn gpus() -> usize {
+    0
+}
+
+pub fn announce_devices(_setup: &Setup) {}
 
 pub fn worker_notice() -> Option<String> {
     None

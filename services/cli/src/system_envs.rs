@@ -15,7 +15,9 @@ pub unsafe fn export(system_envs: &SystemEnvs, kinds: &[WorkerKind], domain: Opt
         None => kinds.contains(&WorkerKind::Trainer),
     });
     exports.notices.into_iter().for_each(notice);
-    for (name, value) in exports.variables {
+    let names = Vec::from_iter(exports.variables.keys().cloned()).join("=");
+    let forwarded = (reroll_engines::FORWARDED_VARIABLE.to_owned(), names);
+    for (name, value) in exports.variables.into_iter().chain([forwarded]) {
         // SAFETY: no other thread can be reading the environment, as the caller promises.
         unsafe { std::env::set_var(name, value) };
     }

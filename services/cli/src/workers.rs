@@ -5,9 +5,8 @@ use anyhow::Result;
 use futures::StreamExt;
 use reroll_advantage::AdvantageService;
 use reroll_bus::{Bus, ComputeThread, RemoteRollouts, Worker, serve_cohorts};
-use reroll_config::Config;
 use reroll_environment::EnvironmentService;
-use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, WorkerId, decode};
+use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, Setup, WorkerId, decode};
 use reroll_reward::RewardService;
 use reroll_sampler::SamplerService;
 use std::{collections::BTreeSet, sync::Arc};
@@ -27,13 +26,16 @@ impl Workers {
     }
 
     /// The workers of this kind that a run needs.
-    pub fn host(&mut self, kind: WorkerKind, config: &Config) -> Result<()> {
-        if kind == WorkerKind::Environment {
-            let count = if config.is_agentic() { config.concurrent_cohorts } else { 0 };
-            return (0..count).try_for_each(|_| self.start(kind, "").map(drop));
-        }
+    pub fn host(&mut self, kind: WorkerKind, setup: &Setup) -> Result<()> {
+        let config = &setup.config;
         if kind != WorkerKind::Reward {
-            return self.start(kind, "").map(drop);
+            let count = match kind {
+                WorkerKind::Environment if config.is_agentic() => config.concurrent_cohorts,
+                WorkerKind::Environment => 0,
+                WorkerKind::Rollout => crate::outside::rollout_workers(setup),
+                _ => 1,
+            };
+            return (0..count).try_for_each(|_| self.start(kind, "").map(drop));
         }
         let cores = std::thread::available_parallelism()?.get();
         for (domain, reward) in &config.rewards {
@@ -44,16 +46,18 @@ impl Workers {
         Ok(())
     }
 
-    /// Starts a reward worker for each domain that some run asks for. It never returns by itself.
-    pub async fn follow_demand(&mut self) -> Result<()> {
+    /// Starts `count` reward workers for each domain that some run asks for. It never returns by itself.
+    pub async fn follow_demand(&mut self, count: usize) -> Result<()> {
         let mut demands = self.bus.subscribe(DEMAND_SUBJECT.to_owned()).await?;
         let mut served = BTreeSet::new();
         while let Some(demand) = demands.next().await {
             if let Ok(Queue::Reward(domain)) = decode(&demand.message)
                 && served.insert(domain.clone())
             {
-                let id = self.start(WorkerKind::Reward, &domain)?;
-                terminal::say(&format!("worker {id} serves the domain {domain}"));
+                for _ in 0..count {
+                    let id = self.start(WorkerKind::Reward, &domain)?;
+                    terminal::say(&format!("worker {id} serves the domain {domain}"));
+                }
             }
         }
         anyhow::bail!("the bus has closed")

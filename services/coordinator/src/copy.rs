@@ -42,8 +42,12 @@ pub fn copy_checkpoint(
         delete(&draft);
         fs::create_dir_all(&draft)?;
         for name in checkpoint.files.keys() {
-            fs::copy(from.join(name), draft.join(name))?;
-            sync(&draft.join(name))?;
+            let file = draft.join(name);
+            let parent = file.parent().unwrap_or(&draft);
+            fs::create_dir_all(parent)?;
+            fs::copy(from.join(name), &file)?;
+            sync(&file)?;
+            sync(parent)?;
         }
         sync(&draft)?;
         delete(&to);

@@ -63,9 +63,10 @@ impl Housekeeper {
         let mut found: Vec<_> =
             own_entries(&folder.checkpoints()).chain(own_entries(&folder.weights())).collect();
         if ended {
-            found.extend(own_entries(&folder.blobs()));
+            found.extend(own_entries(&folder.blobs()).chain(own_entries(&folder.engines())));
         } else {
-            needed.extend(state.policies_in_use().map(|policy| folder.published(policy)));
+            let places = |policy| [folder.published(policy), folder.published_folder(policy)];
+            needed.extend(state.policies_in_use().flat_map(places));
         }
         found.retain(|path| !needed.contains(path));
         self.order(Chore::Delete(found));

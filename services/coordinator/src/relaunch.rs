@@ -50,6 +50,7 @@ pub fn relaunch(
     let mut found = preflight.resolve(&logged.config.with_changes(&paths)?)?;
     found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
     (found.graders, found.records) = (logged.inputs.graders.clone(), logged.inputs.records);
+    found.engines.clone_from(&logged.inputs.engines);
     compare_inputs(&logged.inputs, &found).map_err(refuse)?;
     if found != logged.inputs {
         run.log(Event::InputsMoved { inputs: Box::new(found) })?;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use reroll_config::{ModelRole, Sampling};
-use reroll_model::{Backend, KvCache, Role};
+use reroll_config::Sampling;
+use reroll_model::KvCache;
 use reroll_protocol::{Assignment, Cue, EpisodeId, Failure, Job, Move, Policy};
 use reroll_text::{ChatTemplate, Dialogue, Tokenizer};
 
 use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
+use crate::source::Source;
 use crate::stepper::Memory;
 
 pub struct Cohort {
@@ -40,7 +41,7 @@ impl Cohort {
     pub fn turn(
         &mut self,
         job: &Job<'_>,
-        (role, tokenizer): (&mut Role, &mut Tokenizer),
+        (source, tokenizer): (Source<'_>, &mut Tokenizer),
         cues: &[Cue],
     ) -> Result<Vec<Option<Move>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
@@ -82,9 +83,7 @@ impl Cohort {
             seed: config.seed,
             round: assignment.task.round(),
         };
-        let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
-        let responses =
-            generation.run_with(&mut memory, role, backend, budget, || job.check_cancelled())?;
+        let responses = source.generate(job, &generation, &mut memory)?;
 
         let Memory { kept, .. } = memory;
         self.caches.extend(kept.into_iter().map(|(at, cache)| (cues[asked[at]].episode, cache)));

@@ -207,15 +207,20 @@ impl Generation<'_> {
         joining.into_iter().map(join).collect()
     }
 
-    fn start(&self, slot: Slot) -> Sequence {
+    /// The source of one response's randomness.
+    pub fn seed_of(&self, prompt: &Request<'_>, sample: usize) -> Digest {
         let key = [
             self.seed,
             self.round.step.0,
             u64::from(self.round.split == Split::Validation),
-            u64::from(self.prompts[slot.group].index),
-            self.prompts[slot.group].first_sample + slot.sample as u64,
+            u64::from(prompt.index),
+            prompt.first_sample + sample as u64,
         ];
-        let rng = ChaCha8Rng::from_seed(Digest::of(key.map(u64::to_le_bytes).as_flattened()).0);
+        Digest::of(key.map(u64::to_le_bytes).as_flattened())
+    }
+
+    fn start(&self, slot: Slot) -> Sequence {
+        let rng = ChaCha8Rng::from_seed(self.seed_of(&self.prompts[slot.group], slot.sample).0);
         Sequence { slot, rng, ids: Vec::new(), log_probs: Vec::new() }
     }
 
@@ -240,7 +245,7 @@ impl Generation<'_> {
         })
     }
 
-    fn has_stop_string(&self, ids: &[u32]) -> Result<bool, Failure> {
+    pub fn has_stop_string(&self, ids: &[u32]) -> Result<bool, Failure> {
         let stops = self.sampler.settings.stop_strings.iter().filter(|stop| !stop.is_empty());
         let Some(longest) = stops.clone().map(String::len).max() else { return Ok(false) };
         // A token has at least one byte, so only the last few can hold a new match. The margin

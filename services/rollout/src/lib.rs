@@ -1,70 +1,54 @@
-//! Prompts to responses, with the built-in engine.
+//! Prompts to responses, with the built-in engine, vLLM or SGLang.
 
 mod chat;
 mod cohort;
 mod generate;
 mod sample;
 mod scheduler;
+mod servers;
+mod source;
 mod stepper;
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::BTreeMap;
 
 use reroll_config::{ENVIRONMENTS_JUDGE, ModelRole, Sampling};
-use reroll_model::{Backend, Role, Site, TaskThreads, WeightStore};
-use reroll_protocol::{Assignment, Chat, Digest, Event, Failure, Group, GroupRef, Job, Policy};
+use reroll_model::{Site, TaskThreads, WeightStore};
+use reroll_protocol::{Assignment, Chat, Event, Failure, Group, GroupRef, Job, Policy};
 use reroll_protocol::{PolicyReply, PolicyRequest, Prompts, Service, Split, Task};
-use reroll_text::Tokenizer;
 
 pub use crate::chat::LocalChat;
 use crate::cohort::Cohort;
 use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
+pub use crate::servers::Servers;
+use crate::{source::Sources, stepper::Memory};
 
 /// Serves generate tasks, and the turns of episodes.
 pub struct RolloutService {
-    models: Models,
+    sources: Sources,
     cohorts: BTreeMap<u64, Cohort>,
     judge: LocalChat,
 }
 
-struct Models {
-    store: WeightStore,
-    /// The last one used, which the next task most likely names too, and those of the cohorts.
-    policies: BTreeMap<Policy, Role>,
-    /// The last tokenizer used, by its model's digest.
-    tokenizer: Option<(Digest, Tokenizer)>,
-}
-
 impl RolloutService {
     pub fn new(store: WeightStore) -> Self {
+        Self::sharing(store, Servers::default())
+    }
+
+    /// One of several workers in a process.
+    pub fn sharing(store: WeightStore, servers: Servers) -> Self {
         reroll_model::tune_allocator();
-        let models = Models { store, policies: BTreeMap::new(), tokenizer: None };
-        Self { models, cohorts: BTreeMap::new(), judge: LocalChat::default() }
+        Self {
+            sources: Sources::new(store, servers),
+            cohorts: BTreeMap::new(),
+            judge: LocalChat::default(),
+        }
     }
 
     /// Comes before other weights are fetched, so that those never take memory beside idle ones.
     fn drop_policies_but(&mut self, wanted: Policy) {
         let is_in_use = |held| self.cohorts.values().any(|cohort| cohort.policy == held);
-        self.models.policies.retain(|&held, _| held == wanted || is_in_use(held));
-    }
-}
-
-impl Models {
-    fn get(
-        &mut self,
-        assignment: &Assignment,
-        policy: Policy,
-    ) -> Result<(&mut Role, &mut Tokenizer), Failure> {
-        let role = match self.policies.entry(policy) {
-            Entry::Occupied(held) => held.into_mut(),
-            vacant => vacant.or_insert(Role::frozen(self.store.fetch(assignment, policy)?)),
-        };
-        let source = &assignment.inputs().model;
-        let entry = match self.tokenizer.take().filter(|(digest, _)| *digest == source.digest()) {
-            Some(entry) => entry,
-            None => (source.digest(), Tokenizer::load_verified(source)?),
-        };
-        Ok((role, &mut self.tokenizer.insert(entry).1))
+        self.sources.retain(|held| held == wanted || is_in_use(held));
     }
 }
 
@@ -83,9 +67,8 @@ impl Service for RolloutService {
         };
         let _threads = TaskThreads::start(assignment)?;
         let (Prompts(prompts), settings) = (job.get(prompts)?, sampling(assignment));
-        let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
         self.drop_policies_but(policy);
-        let (role, tokenizer) = self.models.get(assignment, policy)?;
+        let (source, tokenizer) = self.sources.get(assignment, policy)?;
         let generation = Generation {
             tokenizer,
             sampler: Sampler {
@@ -96,8 +79,7 @@ impl Service for RolloutService {
             seed: config.seed,
             round,
         };
-        let budget = config.rollout_token_budget;
-        let responses = generation.run(role, backend, budget, || job.check_cancelled())?;
+        let responses = source.generate(job, &generation, &mut Memory::default())?;
 
         let tokens = responses.iter().flatten().map(|response| response.ids.len() as u64).sum();
         let mut groups = Vec::new();
@@ -122,10 +104,12 @@ impl Service for RolloutService {
                 let _threads = TaskThreads::start(assignment)?;
                 self.cohorts.remove(&cohort);
                 self.drop_policies_but(policy);
-                self.models.get(assignment, policy)?;
+                self.sources.get(assignment, policy)?;
                 self.cohorts.insert(cohort, Cohort::new(policy));
                 let site = Site::choose(config.placement(ModelRole::ActorInfer))?;
-                let is_exact = config.exact != Some(false) && !matches!(site, Site::Gpu(_));
+                let is_built_in = assignment.setup().engine(ModelRole::ActorInfer).is_none();
+                let is_exact =
+                    config.exact != Some(false) && is_built_in && !matches!(site, Site::Gpu(_));
                 Ok(PolicyReply::Begun { is_exact })
             }
             PolicyRequest::Turn { cues, ended } => {
@@ -133,7 +117,7 @@ impl Service for RolloutService {
                 let lost = || Failure::transient("the rollout worker has lost the cohort's cache");
                 let cohort = self.cohorts.get_mut(&cohort).ok_or_else(lost)?;
                 ended.into_iter().for_each(|episode| cohort.forget(episode));
-                let model = self.models.get(assignment, policy)?;
+                let model = self.sources.get(assignment, policy)?;
                 cohort.turn(job, model, &cues).map(PolicyReply::Moves)
             }
             PolicyRequest::Judge(request) => {

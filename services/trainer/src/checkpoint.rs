@@ -1,15 +1,21 @@
-//! The trainer's state as a folder of safetensors files.
+//! The trainer's state as a folder: safetensors files, or an outside engine's shards beside a
+//! Hugging Face folder for each policy.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use reroll_config::{ModelRole, Strategy};
+use reroll_engines::{PolicyFolder, link_files};
 use reroll_model::{AdamW, Architecture, Durability, PolicyShape, Role, Weights};
 use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
 use crate::critic::CriticState;
+use crate::engine::Model;
+use crate::outside::Ranks;
+use crate::policies::{self, Held};
 use crate::state::State;
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -30,9 +36,18 @@ pub fn weights_path(run: &RunFolder, policy: Policy) -> PathBuf {
     run.checkpoint(policy).join(WEIGHTS_FILE)
 }
 
+fn folder_name(policy: Policy) -> String {
+    format!("policy-{:06}", policy.version)
+}
+
+/// Where an outside engine's checkpoint at `policy`, if there is one, has that policy.
+pub fn policy_folder(run: &RunFolder, policy: Policy) -> PathBuf {
+    run.checkpoint(policy).join(folder_name(policy))
+}
+
 /// Durable when it returns. The folder appears whole or not at all.
-pub fn save(state: &State, run: &RunFolder) -> Result<Checkpoint, Failure> {
-    let current = state.policy();
+pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Failure> {
+    let (current, run) = (state.policy(), &assignment.folder);
     let (parent, folder) = (run.checkpoints(), run.checkpoint(current));
     let failure = |error: io::Error| {
         Failure::fatal(format!("cannot save the checkpoint {}: {error}", folder.display()))
@@ -40,37 +55,55 @@ pub fn save(state: &State, run: &RunFolder) -> Result<Checkpoint, Failure> {
     fs::create_dir_all(&parent).map_err(failure)?;
     let draft = tempfile::Builder::new().prefix(".tmp").tempdir_in(&parent).map_err(failure)?;
 
-    let mut names = vec![OPTIMIZER_FILE.to_owned()];
-    state.actor.save_optimizer(&draft.path().join(OPTIMIZER_FILE), Durability::Synced)?;
-    for (policy, weights) in &state.policies {
-        let name = file_name(*policy, current);
-        weights.save(&draft.path().join(&name), Durability::Synced)?;
-        names.push(name);
+    match &mut state.actor {
+        Model::BuiltIn(role) => {
+            role.save_optimizer(&draft.path().join(OPTIMIZER_FILE), Durability::Cached)?;
+            for held in &state.policies {
+                let path = draft.path().join(file_name(held.policy, current));
+                held.weights.iter().try_for_each(|it| it.save(&path, Durability::Cached))?;
+            }
+        }
+        Model::Outside(ranks) => {
+            ranks.save(draft.path())?;
+            for (policy, own) in
+                policies::folders(assignment, &mut state.policies, &mut state.actor)?
+            {
+                link_files(own.path(), &draft.path().join(folder_name(policy)))?;
+            }
+        }
     }
     if let Some(critic) = &state.critic {
-        critic.role.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Synced)?;
+        critic.role.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Cached)?;
         critic
             .role
-            .save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Synced)?;
-        names.extend([CRITIC_FILE, CRITIC_OPTIMIZER_FILE].map(String::from));
+            .save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Cached)?;
     }
-    let digests = reroll_model::parallel_map(names.into_iter(), |name| {
-        Digest::of_file(&draft.path().join(&name)).map(|digest| (name, digest))
-    });
-    let files = digests.into_iter().collect::<io::Result<_>>().map_err(failure)?;
+    let files = seal(draft.path()).map_err(failure)?;
 
     move_into_place(draft.path(), &folder, &files).map_err(failure)?;
     for changed in [&parent, &run.0] {
         File::open(changed).and_then(|handle| handle.sync_all()).map_err(failure)?;
     }
-    let earlier =
-        state.policies.iter().map(|(policy, _)| *policy).filter(|policy| *policy != current);
+    let earlier = state.policies.iter().map(|held| held.policy).filter(|policy| *policy != current);
     Ok(Checkpoint {
         policy: current,
         optimizer_step: state.optimizer_step,
         earlier: earlier.collect(),
         files,
     })
+}
+
+/// Makes all in `folder` durable, and gives each file's digest.
+fn seal(folder: &Path) -> io::Result<BTreeMap<String, Digest>> {
+    let mut names = Vec::new();
+    for entry in walkdir::WalkDir::new(folder) {
+        let entry = entry?;
+        File::open(entry.path())?.sync_all()?;
+        let name = entry.path().strip_prefix(folder).ok().filter(|_| entry.file_type().is_file());
+        names.extend(name.map(|name| name.to_string_lossy().into_owned()));
+    }
+    let digest = |name: String| Ok((name.clone(), Digest::of_file(&folder.join(name))?));
+    reroll_model::parallel_map(names.into_iter(), digest).into_iter().collect()
 }
 
 /// An intact folder of the same name stays, since the log may name it and a trainer be reading it.
@@ -88,7 +121,7 @@ fn move_into_place(
     }
 }
 
-fn verify(folder: &Path, files: &BTreeMap<String, Digest>) -> Result<(), Failure> {
+pub fn verify(folder: &Path, files: &BTreeMap<String, Digest>) -> Result<(), Failure> {
     let checks = reroll_model::parallel_map(files.iter(), |(name, logged)| {
         let path = folder.join(name);
         let problem = match Digest::of_file(&path) {
@@ -103,17 +136,64 @@ fn verify(folder: &Path, files: &BTreeMap<String, Digest>) -> Result<(), Failure
 }
 
 pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, Failure> {
-    let shape = PolicyShape::of(assignment)?;
     let folder = assignment.folder.checkpoint(checkpoint.policy);
+    let engine = assignment.setup().engine(ModelRole::ActorTrain);
+    let is_own = match engine {
+        Some(engine) => checkpoint.files.keys().any(|name| name.starts_with(&format!("{engine}/"))),
+        None => checkpoint.files.contains_key(OPTIMIZER_FILE),
+    };
+    if !is_own {
+        let message = format!("the checkpoint {} is another engine's", folder.display());
+        return Err(Failure::new(FailureKind::CheckpointDamaged, message));
+    }
     verify(&folder, &checkpoint.files)?;
+    let (policies, actor) = match engine {
+        Some(engine) => load_outside(assignment, checkpoint, engine)?,
+        None => load_built_in(assignment, checkpoint)?,
+    };
+    let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));
+    Ok(State {
+        policies,
+        actor,
+        optimizer_step: checkpoint.optimizer_step,
+        critic: critic.transpose()?,
+    })
+}
+
+fn load_built_in(
+    assignment: &Assignment,
+    checkpoint: &Checkpoint,
+) -> Result<(Vec<Held>, Model), Failure> {
+    let (shape, current) = (PolicyShape::of(assignment)?, checkpoint.policy);
+    let folder = assignment.folder.checkpoint(current);
+    let load = |policy: Policy| {
+        shape.load(&folder.join(file_name(policy, current)), policy.digest).map_err(damaged)
+    };
+    let mut policies = Vec::new();
+    for &policy in &checkpoint.earlier {
+        policies.push(Held::new(policy, Some(load(policy)?), None));
+    }
+    let weights = load(current)?;
+    let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &weights).map_err(damaged)?;
+    policies.push(Held::new(current, Some(weights.clone()), None));
+    Ok((policies, Model::BuiltIn(Role::trained(weights, optimizer))))
+}
+
+fn load_outside(
+    assignment: &Assignment,
+    checkpoint: &Checkpoint,
+    engine: Strategy,
+) -> Result<(Vec<Held>, Model), Failure> {
+    let folder = assignment.folder.checkpoint(checkpoint.policy);
     let mut policies = Vec::new();
     for &policy in checkpoint.earlier.iter().chain([&checkpoint.policy]) {
-        let path = folder.join(file_name(policy, checkpoint.policy));
-        policies.push((policy, shape.load(&path, policy.digest).map_err(damaged)?));
+        // The checkpoint may be deleted while these are still needed.
+        let own = PolicyFolder::new(&assignment.folder)?;
+        link_files(&folder.join(folder_name(policy)), own.path())?;
+        policies.push(Held::new(policy, None, Some(own)));
     }
-    let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &policies[0].1).map_err(damaged)?;
-    let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));
-    Ok(State::new(policies, optimizer, checkpoint.optimizer_step, critic.transpose()?))
+    let ranks = Ranks::trained(assignment, engine, assignment.config().seed, Some(&folder))?;
+    Ok((policies, Model::Outside(ranks)))
 }
 
 /// The folder's files must have been verified.

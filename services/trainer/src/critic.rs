@@ -102,7 +102,7 @@ impl CriticState {
                     for (name, share) in loss.metrics {
                         *metrics.entry(name).or_default() += share;
                     }
-                    gradients.extend(microbatch::cut(&data.sequence, &loss.gradient));
+                    gradients.extend(microbatch::cut(&data.sequence, 1, &loss.gradient));
                 }
                 Ok::<_, Failure>(gradients)
             })?;

@@ -1,25 +1,45 @@
 //! Forward passes of the models that are never trained: the reference and the teachers.
 
 use reroll_config::{Config, ModelRole};
-use reroll_model::{Architecture, Role, Weights};
+use reroll_model::{Role, Weights};
 use reroll_protocol::{
     Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
 };
 
-use crate::microbatch;
+use crate::engine::{Model, Query};
+use crate::outside::Ranks;
 
-/// One run's, each by the digest of its source.
+/// One run's, each by the digest of its source and by its role's key.
 #[derive(Default)]
-pub struct FrozenModels(Vec<(Digest, Role)>);
+pub struct FrozenModels(Vec<((Digest, String), Model)>);
 
 impl FrozenModels {
-    fn role(&mut self, source: &ModelSource) -> Result<&mut Role, Failure> {
-        let digest = source.digest();
-        let at = self.0.iter().position(|(held, _)| *held == digest).unwrap_or(self.0.len());
+    fn model(
+        &mut self,
+        job: &Job<'_>,
+        source: &ModelSource,
+        name: ModelRole,
+    ) -> Result<&mut Model, Failure> {
+        self.0.retain_mut(|(_, model)| !model.is_lost());
+        let engine = job.assignment.setup().engine(name);
+        // The built-in engine holds one copy for all roles with the same model.
+        let role = engine.map(|_| job.assignment.config().role_key(name));
+        let key = (source.digest(), role.unwrap_or_default());
+        let at = self.0.iter().position(|(held, _)| *held == key).unwrap_or(self.0.len());
         if at == self.0.len() {
-            self.0.push((digest, Role::frozen(Weights::read_source(source)?)));
+            let model = match engine {
+                Some(engine) => {
+                    Model::Outside(Ranks::frozen(job.assignment, (name, engine), source)?)
+                }
+                None => Model::BuiltIn(Role::frozen(Weights::read_source(source)?)),
+            };
+            self.0.push((key, model));
         }
         Ok(&mut self.0[at].1)
+    }
+
+    pub fn park(&mut self) {
+        self.0.iter_mut().for_each(|(_, model)| model.park());
     }
 
     fn log_probs(
@@ -29,9 +49,9 @@ impl FrozenModels {
         groups: &[&Group],
     ) -> Result<Vec<LogProbs>, Failure> {
         let config = job.assignment.config();
-        let turn = microbatch::scoring_turn(self.role(source)?, config, name)?;
+        let mut model = self.model(job, source, name)?.scorer(config, name)?;
         by_response(groups, |rows| {
-            microbatch::log_probs(&turn, config, rows, || job.check_cancelled())
+            model.log_probs(Query::of(config, rows), &|| job.check_cancelled())
         })
     }
 
@@ -76,22 +96,13 @@ impl FrozenModels {
         (source, name): (&ModelSource, ModelRole),
         groups: &[&Group],
     ) -> Result<Vec<Lesson>, Failure> {
-        let vocabulary = |source| Architecture::read_source(source).map(|model| model.vocab_size());
+        let vocabulary = |source: &ModelSource| reroll_text::vocab_size(&source.folder);
         let shared = vocabulary(source)?.min(vocabulary(&job.assignment.inputs().model)?);
         let width = config.likeliest_count(shared);
-        let turn = microbatch::scoring_turn(self.role(source)?, config, name)?;
         let rows = Vec::from_iter(groups.iter().flat_map(|group| group.sequences()));
-        let (rows, mut lessons) = (Vec::from_iter(&rows), Vec::new());
-        for run in microbatch::runs(config, &rows) {
-            job.check_cancelled()?;
-            let ranked = turn.likeliest(&microbatch::turns(&rows[run]), width, shared)?.into_iter();
-            lessons.extend(ranked.map(|it| Lesson::Likeliest {
-                width,
-                ids: it.ids,
-                logits: it.logits,
-            }));
-        }
-        Ok(lessons)
+        let mut model = self.model(job, source, name)?.scorer(config, name)?;
+        let ranked = model.likeliest(&Vec::from_iter(&rows), width, shared)?.into_iter();
+        Ok(ranked.map(|it| Lesson::Likeliest { width, ids: it.ids, logits: it.logits }).collect())
     }
 }
 

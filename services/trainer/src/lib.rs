@@ -1,15 +1,21 @@
-//! Batches to new weights, with the built-in engine; also the outputs of the reference, the
-//! teachers and the critic.
+//! Batches to new weights, with the built-in engine or an outside one; also the outputs of the
+//! reference, the teachers and the critic.
 
+mod built_in;
 mod checkpoint;
 mod critic;
 mod data;
+mod engine;
 mod frozen;
 mod microbatch;
+mod outside;
+mod policies;
 mod records;
 mod state;
 mod step;
 
+use reroll_config::ModelRole;
+use reroll_engines::{PolicyFolder, Turn};
 use reroll_model::{PolicyShape, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage};
 use reroll_protocol::{Policy, PolicyVersion, Role, RunId, Service, Step, Task};
@@ -59,14 +65,28 @@ impl Service for TrainerService {
         // Taken out while it is in use, so that a panic cannot leave half an update behind.
         let position = self.runs.iter().position(|(id, _)| id == run);
         let mut cache = position.map(|index| self.runs.remove(index).1).unwrap_or_default();
-        self.runs.drain(..self.runs.len().saturating_sub(CACHED_RUNS_MAX - 1));
-        let answer = cache.serve(job, &self.store);
+        // Outside engines take whole GPUs, which leaves no room for another run's.
+        let kept = if job.assignment.inputs().engines.is_empty() { CACHED_RUNS_MAX - 1 } else { 0 };
+        self.runs.drain(..self.runs.len().saturating_sub(kept));
+        if cache.state.as_mut().is_some_and(State::is_lost) {
+            (cache.state, cache.answered) = (None, None);
+        }
+        let answer = Turn::on_devices(job).and_then(|turn| {
+            let answer = cache.serve(job, &self.store);
+            turn.iter().for_each(|_| cache.park());
+            answer
+        });
         self.runs.push((run.clone(), cache));
         answer
     }
 }
 
 impl RunCache {
+    fn park(&mut self) {
+        self.state.iter_mut().for_each(|state| state.actor.park());
+        self.frozen.park();
+    }
+
     fn serve(&mut self, job: &Job<'_>, store: &WeightStore) -> Result<Vec<Event>, Failure> {
         let assignment = job.assignment;
         match &assignment.task {
@@ -104,12 +124,7 @@ impl RunCache {
             }
             Task::Train { step, lineage, batch } => {
                 let events = self.train(job, *step, lineage, *batch)?;
-                // Nothing samples from an offline run.
-                if let Some(state) =
-                    self.state.as_ref().filter(|_| !assignment.config().is_offline())
-                {
-                    store.publish(assignment, &state.policies)?;
-                }
+                self.state.iter_mut().try_for_each(|state| state.publish(assignment, store))?;
                 Ok(events)
             }
             Task::Publish { lineage, .. } => {
@@ -119,7 +134,7 @@ impl RunCache {
             }
             Task::Checkpoint { lineage } => {
                 let (state, rebased) = self.publish_head(job, lineage, store)?;
-                let saved = Event::CheckpointSaved(checkpoint::save(state, &assignment.folder)?);
+                let saved = Event::CheckpointSaved(checkpoint::save(state, assignment)?);
                 Ok(rebased.into_iter().chain([saved]).collect())
             }
             _ => Err(job.misrouted()),
@@ -153,11 +168,12 @@ impl RunCache {
         job: &Job<'_>,
         lineage: &Lineage,
         store: &WeightStore,
-    ) -> Result<(&State, Option<Event>), Failure> {
+    ) -> Result<(&mut State, Option<Event>), Failure> {
         let state = self.reach_head(job, lineage)?;
         let state = self.state.insert(state);
-        store.publish(job.assignment, &state.policies)?;
-        Ok((state, state.rebased(lineage)))
+        state.publish(job.assignment, store)?;
+        let rebased = state.rebased(lineage);
+        Ok((state, rebased))
     }
 
     fn train(
@@ -178,12 +194,7 @@ impl RunCache {
             return Err(cancelled);
         }
         let mut events = Vec::from_iter(state.rebased(lineage));
-        let metrics = state.train(
-            job,
-            &job.assignment.setups[&job.assignment.config_version],
-            step,
-            batch,
-        )?;
+        let metrics = state.train(job, job.assignment.setup(), step, batch)?;
         let (weights, optimizer_step) = (state.policy().digest, state.optimizer_step);
         events.push(Event::StepTrained { step, weights, optimizer_step, metrics });
         self.state = Some(state);
@@ -216,6 +227,30 @@ pub fn head_weights(job: &Job<'_>) -> Result<Weights, Failure> {
         [assignment.folder.published(head), checkpoint::weights_path(&assignment.folder, head)];
     match files.iter().find_map(|path| shape.load(path, head.digest).ok()) {
         Some(weights) => Ok(weights),
-        None => Ok(RunCache::default().reach_head(job, lineage)?.weights().clone()),
+        None => {
+            let rebuilt = RunCache::default().reach_head(job, lineage)?.current().0.weights.take();
+            rebuilt.ok_or_else(|| Failure::fatal("an outside engine has trained this run"))
+        }
     }
+}
+
+/// As [`head_weights`] where an outside engine trains, with the digest; None where it does not.
+pub fn head_folder(job: &Job<'_>) -> Result<Option<(PolicyFolder, Digest)>, Failure> {
+    let assignment = job.assignment;
+    let lineage = assignment.task.lineage().ok_or_else(|| job.misrouted())?;
+    let head = lineage.head();
+    if assignment.setup().engine(ModelRole::ActorTrain).is_none() {
+        return Ok(None);
+    }
+    let saved = checkpoint::policy_folder(&assignment.folder, head);
+    if let Some(checkpoint) =
+        lineage.checkpoint.as_ref().filter(|it| it.policy == head && saved.exists())
+    {
+        checkpoint::verify(&assignment.folder.checkpoint(head), &checkpoint.files)?;
+        return Ok(Some((PolicyFolder::at(saved), head.digest)));
+    }
+    let _threads = TaskThreads::start(assignment)?;
+    let mut state = RunCache::default().reach_head(job, lineage)?;
+    let (held, actor) = state.current();
+    Ok(Some((held.folder(assignment, Some(actor))?, held.policy.digest)))
 }

@@ -12,7 +12,7 @@ pub const DEFAULT_TOKENS: usize = 1536;
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
 pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
-fn budget(config: &Config) -> usize {
+pub fn budget(config: &Config) -> usize {
     match config.actor_train.max_tokens_per_microbatch_in_train {
         0 => DEFAULT_TOKENS,
         tokens => tokens,
@@ -97,27 +97,10 @@ pub fn join<'a>(
     sequences.iter().map(own).collect()
 }
 
-/// The reverse of [`join`], for one sequence.
-pub fn cut(sequence: &Sequence, list: &[f32]) -> Vec<Vec<f32>> {
+/// The reverse of [`join`], for one sequence with `width` values for each token.
+pub fn cut(sequence: &Sequence, width: usize, list: &[f32]) -> Vec<Vec<f32>> {
     let mut values = list.iter().copied();
-    sequence.spans.iter().map(|span| values.by_ref().take(span.len()).collect()).collect()
-}
-
-/// Each row's log-probs, from forward passes alone. `check` is asked before each of them.
-pub fn log_probs(
-    model: &Turn,
-    config: &Config,
-    rows: &[&Sequence],
-    check: impl Fn() -> Result<(), Failure>,
-) -> Result<Vec<Vec<f32>>, Failure> {
-    let mut log_probs = Vec::with_capacity(rows.len());
-    for run in runs(config, rows) {
-        check()?;
-        let rows = &rows[run];
-        let outputs = model.score(&turns(rows), config.log_prob_temperature() as f32)?;
-        log_probs.extend(join(rows, outputs.iter().map(|output| &output.log_probs)));
-    }
-    Ok(log_probs)
+    sequence.spans.iter().map(|span| values.by_ref().take(width * span.len()).collect()).collect()
 }
 
 #[cfg(test)]

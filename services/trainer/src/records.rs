@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use reroll_algorithms::{RecordLoss, offline_learning_rate};
 use reroll_config::{Config, ModelRole, Pipeline};
-use reroll_model::{Choices, Role, TokenValues, Turn};
+use reroll_model::{Choices, TokenValues};
 use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Lessons, LogProbs};
 use reroll_protocol::{Metrics, Sequence, Setup, Step};
 
+use crate::engine::{Engine, Model, Query};
 use crate::frozen::FrozenModels;
-use crate::{microbatch, step::adamw_settings};
+use crate::step::adamw_settings;
 
 /// Records that validation holds at a time.
 const VALIDATION_CHUNK: usize = 64;
@@ -62,33 +63,18 @@ fn count(config: &Config, group: &Group) -> usize {
     }
 }
 
-/// Adds these rows to `loss`, and if the model `learns` their gradient to its totals.
-fn pass(
-    model: &mut Turn,
-    config: &Config,
-    (rows, guides): (&[Sequence], &[Guide]),
-    loss: &mut RecordLoss,
-    learns: bool,
-) -> Result<(), Failure> {
-    let rows = Vec::from_iter(rows);
-    for run in microbatch::runs(config, &rows) {
-        let (turns, guides) = (microbatch::turns(&rows[run.clone()]), &guides[run]);
-        let asked = |(turn, guide): (&reroll_model::Row, &Guide)| {
-            let Guide::Teacher { width, ids, .. } = guide else { return None };
-            let tokens = turn.response.iter().zip(ids.chunks(*width));
-            Some(tokens.flat_map(|(label, ids)| [label].into_iter().chain(ids)).copied().collect())
-        };
-        let ids: Vec<Vec<u32>> = turns.iter().zip(guides).filter_map(asked).collect();
-        let choices = ids
-            .first()
-            .map(|first| Choices { width: first.len() / turns[0].response.len(), ids: &ids });
-        let mut add = |outputs: &[TokenValues]| gradients(config, outputs, guides, loss);
-        match learns {
-            true => model.backpropagate_at(&turns, choices, 1.0, add)?,
-            false => drop(add(&model.score_at(&turns, choices, 1.0)?)?),
-        }
-    }
-    Ok(())
+/// Gives `compute` the query for these rows. With a teacher it asks for each label, and then for the
+/// teacher's ids there.
+fn with_query<T>(rows: &[Sequence], guides: &[Guide], compute: impl FnOnce(Query) -> T) -> T {
+    let asked = |(row, guide): (&Sequence, &Guide)| {
+        let Guide::Teacher { width, ids, .. } = guide else { return None };
+        let tokens = row.ids[row.spans[0].clone()].iter().zip(ids.chunks(*width));
+        Some(tokens.flat_map(|(label, ids)| [label].into_iter().chain(ids)).copied().collect())
+    };
+    let ids: Vec<Vec<u32>> = rows.iter().zip(guides).filter_map(asked).collect();
+    let choices =
+        ids.first().map(|first| Choices { width: first.len() / rows[0].spans[0].len(), ids: &ids });
+    compute(Query { rows: &Vec::from_iter(rows), choices, temperature: 1.0 })
 }
 
 fn gradients(
@@ -99,7 +85,7 @@ fn gradients(
 ) -> Result<Vec<TokenValues>, Failure> {
     let mut lists = Vec::new();
     if config.pipeline == Pipeline::Sft {
-        lists.extend(outputs.iter().map(|turn| loss.imitate(&turn.log_probs)));
+        lists.extend(outputs.iter().map(|row| loss.imitate(&row.log_probs)));
     } else {
         let size = if config.pipeline == Pipeline::Dpo { 2 } else { 1 };
         for record in outputs.chunks(size).zip(guides.chunks(size)) {
@@ -126,7 +112,7 @@ fn gradients(
 pub fn train(
     job: &Job<'_>,
     setup: &Setup,
-    model: &mut Turn,
+    model: &mut dyn Engine,
     (step, batch): (Step, Digest),
 ) -> Result<Metrics, Failure> {
     let config = &setup.config;
@@ -143,9 +129,15 @@ pub fn train(
         total += count(config, &group);
     }
     let mut loss = RecordLoss::new(config, total);
-    pass(model, config, (&rows, &guided), &mut loss, true)?;
     let rate = offline_learning_rate(setup, step);
-    let norm = model.update(&adamw_settings(config, &config.actor_train.training_args, rate))?;
+    let settings = adamw_settings(config, &config.actor_train.training_args, rate);
+    let norm = with_query(&rows, &guided, |query| {
+        model.train(
+            query,
+            &mut |run, outputs| gradients(config, &outputs, &guided[run], &mut loss),
+            &settings,
+        )
+    })?;
     let mut metrics = loss.metrics(rate, norm);
     metrics.insert("actor/backward_steps".into(), 1.0);
     metrics.insert("actor/skipped_updates".into(), f64::from(!norm.is_finite()));
@@ -154,7 +146,7 @@ pub fn train(
 
 pub fn validate(
     job: &Job<'_>,
-    actor: &mut Role,
+    actor: &mut Model,
     (frozen, known): (&mut FrozenModels, &mut KnownGuides),
     blobs: &[Digest],
 ) -> Result<Evaluation, Failure> {
@@ -166,8 +158,12 @@ pub fn validate(
         let (groups, key) = (crate::fetch(job, chunk)?, (chunk.to_vec(), config.logits_topk));
         let guided = known.remove(&key).map_or_else(|| fresh_guides(job, frozen, &groups), Ok)?;
         let rows = Vec::from_iter(groups.iter().flat_map(Group::sequences));
-        let mut model = microbatch::scoring_turn(actor, config, ModelRole::ActorTrain)?;
-        pass(&mut model, config, (&rows, &guided), &mut loss, false)?;
+        let mut model = actor.scorer(config, ModelRole::ActorTrain)?;
+        with_query(&rows, &guided, |query| {
+            model.score(query, &mut |run, outputs| {
+                gradients(config, &outputs, &guided[run], &mut loss).map(drop)
+            })
+        })?;
         if (1..=KEPT_WIDTH_MAX).contains(&config.logits_topk) {
             known.insert(key, guided);
         }

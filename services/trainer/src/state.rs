@@ -1,34 +1,27 @@
 //! What the trainer holds for one run, and how it relates to a lineage.
 
 use reroll_config::{Config, ModelRole};
-use reroll_model::{AdamW, Role, Weights};
+use reroll_model::{AdamW, Role, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedStep, Metrics};
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Setup, Step};
 
 use crate::critic::CriticState;
-use crate::{checkpoint, microbatch, records};
+use crate::engine::Model;
+use crate::outside::Ranks;
+use crate::policies::{self, Held};
+use crate::{checkpoint, records};
 use crate::{data::StepData, step::Learner};
 
 pub struct State {
     /// The current policy last, after the trained ones that asynchronous rollouts still need.
-    pub policies: Vec<(Policy, Weights)>,
+    pub policies: Vec<Held>,
     /// The current policy, with its optimizer.
-    pub actor: Role,
+    pub actor: Model,
     pub optimizer_step: OptimizerStep,
     pub critic: Option<CriticState>,
 }
 
 impl State {
-    pub fn new(
-        policies: Vec<(Policy, Weights)>,
-        optimizer: AdamW,
-        optimizer_step: OptimizerStep,
-        critic: Option<CriticState>,
-    ) -> Self {
-        let actor = Role::trained(policies[policies.len() - 1].1.clone(), optimizer);
-        Self { policies, actor, optimizer_step, critic }
-    }
-
     /// The lineage's checkpoint, or else the initial model.
     pub fn at_start(assignment: &Assignment, lineage: &Lineage) -> Result<Self, Failure> {
         if let Some(saved) = &lineage.checkpoint {
@@ -37,18 +30,46 @@ impl State {
         // A fork may have changed the seed since the first step.
         let first = lineage.steps.first().and_then(|step| assignment.setups.get(&step.config));
         let seed = first.map_or(assignment.config(), |setup| &setup.config).seed;
-        let weights = reroll_model::initial_policy(assignment, seed)?;
-        let optimizer = AdamW::new(&weights)?;
-        let critic = CriticState::initial(assignment.inputs())?;
-        Ok(Self::new(vec![(lineage.initial, weights)], optimizer, OptimizerStep(0), critic))
+        let (actor, weights) = match assignment.setup().engine(ModelRole::ActorTrain) {
+            Some(engine) => (Model::Outside(Ranks::trained(assignment, engine, seed, None)?), None),
+            None => {
+                let weights = reroll_model::initial_policy(assignment, seed)?;
+                (
+                    Model::BuiltIn(Role::trained(weights.clone(), AdamW::new(&weights)?)),
+                    Some(weights),
+                )
+            }
+        };
+        Ok(Self {
+            policies: vec![Held::new(lineage.initial, weights, None)],
+            actor,
+            optimizer_step: OptimizerStep(0),
+            critic: CriticState::initial(assignment.inputs())?,
+        })
     }
 
     pub fn policy(&self) -> Policy {
-        self.policies[self.policies.len() - 1].0
+        self.policies[self.policies.len() - 1].policy
     }
 
-    pub fn weights(&self) -> &Weights {
-        &self.policies[self.policies.len() - 1].1
+    /// The current policy, and the model that holds it.
+    pub fn current(&mut self) -> (&mut Held, &mut Model) {
+        let last = self.policies.len() - 1;
+        (&mut self.policies[last], &mut self.actor)
+    }
+
+    /// Whether ranks have died, or the run's end has swept its folders away.
+    pub fn is_lost(&mut self) -> bool {
+        let mut folders = self.policies.iter().filter_map(|held| held.folder.as_ref());
+        folders.any(|folder| !folder.path().exists()) || self.actor.is_lost()
+    }
+
+    pub fn publish(&mut self, assignment: &Assignment, store: &WeightStore) -> Result<(), Failure> {
+        // Nothing samples from an offline run.
+        if assignment.config().is_offline() {
+            return Ok(());
+        }
+        policies::publish(assignment, (&mut self.policies, &mut self.actor), store)
     }
 
     pub fn lies_on(&self, lineage: &Lineage) -> bool {
@@ -57,7 +78,7 @@ impl State {
 
     /// The event to log if a policy held here is not the one that the lineage names.
     pub fn rebased(&self, lineage: &Lineage) -> Option<Event> {
-        let policies: Vec<_> = self.policies.iter().map(|(policy, _)| *policy).collect();
+        let policies: Vec<_> = self.policies.iter().map(|held| held.policy).collect();
         let differs = logged_policies(lineage).any(|logged| {
             policies.iter().any(|own| own.version == logged.version && *own != logged)
         });
@@ -77,20 +98,31 @@ impl State {
             return Err(Failure::fatal(format!("step {step} cannot start from policy {version}")));
         }
         let (config, next) = (&setup.config, version.next());
+        let (assignment, (held, actor)) = (job.assignment, self.current());
+        let has_servers = assignment.setup().engine(ModelRole::ActorInfer).is_some();
+        let parent_probe = has_servers.then(|| held.probe(assignment, actor)).transpose()?;
+        if held.weights.is_none() && config.staleness() > 0 && version != PolicyVersion(0) {
+            held.folder(assignment, Some(actor))?;
+        }
         // Letting go of these first frees their memory as early as possible.
-        self.policies.retain(|(policy, _)| {
+        self.policies.retain(|Held { policy, .. }| {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
         let metrics = if config.is_offline() {
-            let mut model =
-                microbatch::training_turn(&mut self.actor, config, ModelRole::ActorTrain)?;
+            let mut model = self.actor.learner(config)?;
             self.optimizer_step.0 += 1;
-            records::train(job, setup, &mut model, (step, batch))?
+            records::train(job, setup, &mut *model, (step, batch))?
         } else {
             self.reinforce(config, step, &StepData::fetch(job, config, batch)?)?
         };
-        let weights = self.actor.weights()?;
-        self.policies.push((Policy { version: next, digest: weights.digest() }, weights));
+        let (digest, weights) = match &mut self.actor {
+            Model::Outside(ranks) => (ranks.digest()?, None),
+            Model::BuiltIn(role) => {
+                role.weights().map(|weights| (weights.digest(), Some(weights)))?
+            }
+        };
+        let trained = Held::new(Policy { version: next, digest }, weights, None);
+        self.policies.push(trained.with_parent_probe(parent_probe));
         Ok(metrics)
     }
 
@@ -104,7 +136,7 @@ impl State {
             Some(critic) => critic.train(config, data, step)?,
             None => Metrics::new(),
         };
-        let model = microbatch::training_turn(&mut self.actor, config, ModelRole::ActorTrain)?;
+        let model = self.actor.learner(config)?;
         metrics.extend(Learner { config, model }.train(data, step, &mut self.optimizer_step)?);
         Ok(metrics)
     }

@@ -1,13 +1,14 @@
 //! One step of training: the updates that a logged batch gives.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use reroll_algorithms::{self as algorithms, LossMetrics, Minibatch, RowIndex};
 use reroll_config::{Config, TrainingArgs};
-use reroll_model::{AdamWSettings, TokenValues, Turn};
+use reroll_model::{AdamWSettings, TokenValues};
 use reroll_protocol::{Failure, Metrics, OptimizerStep, Step};
 
-use crate::{data::StepData, microbatch};
+use crate::data::StepData;
+use crate::engine::{Engine, Query};
 
 const ADAM_EPSILON: f64 = 1e-8;
 
@@ -23,7 +24,7 @@ enum Old {
 
 pub struct Learner<'a> {
     pub config: &'a Config,
-    pub model: Turn<'a>,
+    pub model: Box<dyn Engine + 'a>,
 }
 
 impl Learner<'_> {
@@ -48,9 +49,9 @@ impl Learner<'_> {
 
         let (mut losses, mut norms) = (LossMetrics::default(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
-            self.accumulate(data, rows, &old, update == 0)?.finish(&mut losses)?;
             let rate = algorithms::learning_rate(config, step, before, (update, updates));
-            norms.push(self.update(rate)?);
+            let settings = adamw_settings(config, &config.actor_train.training_args, rate);
+            norms.push(self.update((data, &old), rows, update == 0, &settings, &mut losses)?);
         }
         optimizer_step.0 += plan.len() as u64;
 
@@ -70,7 +71,7 @@ impl Learner<'_> {
         Ok(metrics)
     }
 
-    fn old_log_probs(&self, data: &StepData, updates: usize) -> Result<Old, Failure> {
+    fn old_log_probs(&mut self, data: &StepData, updates: usize) -> Result<Old, Failure> {
         if self.config.staleness() > 0 {
             return Ok(Old::Sampled);
         }
@@ -78,23 +79,20 @@ impl Learner<'_> {
             return Ok(Old::Current);
         }
         let rows: Vec<_> = data.rows().map(|row| &row.sequence).collect();
-        let mut all =
-            microbatch::log_probs(&self.model, self.config, &rows, || Ok(()))?.into_iter();
+        let mut all = self.model.log_probs(Query::of(self.config, &rows), &|| Ok(()))?.into_iter();
         let groups = data.group_sizes().into_iter().map(|size| all.by_ref().take(size).collect());
         Ok(Old::Recomputed(groups.collect()))
     }
 
-    /// Adds up the gradient of one mini-batch's loss.
-    fn accumulate<'a>(
+    /// Trains on one mini-batch, and returns its gradient's norm before clipping.
+    fn update(
         &mut self,
-        data: &'a StepData,
+        (data, old): (&StepData, &Old),
         rows: &[RowIndex],
-        old: &'a Old,
         is_first: bool,
-    ) -> Result<Minibatch<'a>, Failure>
-    where
-        Self: 'a,
-    {
+        settings: &AdamWSettings,
+        losses: &mut LossMetrics,
+    ) -> Result<f64, Failure> {
         let config = self.config;
         let loss_row = |&at: &RowIndex| {
             data.row(at).for_loss(match old {
@@ -110,36 +108,17 @@ impl Learner<'_> {
             needed.extend(rows.iter().position(|&at| data.row(at).outcome.kept));
         }
         let tokens: Vec<_> = needed.iter().map(|&index| &data.row(rows[index]).sequence).collect();
-        let temperature = config.log_prob_temperature() as f32;
-        for run in microbatch::runs(config, &tokens) {
-            let (sequences, indices) = (&tokens[run.clone()], &needed[run]);
-            self.model.backpropagate(&microbatch::turns(sequences), temperature, |outputs| {
-                let log_probs = microbatch::join(sequences, outputs.iter().map(|it| &it.log_probs));
-                let entropies = microbatch::join(sequences, outputs.iter().map(|it| &it.entropies));
-                let mut gradients = Vec::with_capacity(outputs.len());
-                for (at, sequence) in sequences.iter().enumerate() {
-                    let loss =
-                        minibatch.row_loss(indices[at], &log_probs[at], Some(&entropies[at]))?;
-                    let of_entropies =
-                        loss.entropy_gradient.unwrap_or_else(|| vec![0.0; entropies[at].len()]);
-                    let [log_probs, entropies] = [loss.log_prob_gradient, of_entropies]
-                        .map(|list| microbatch::cut(sequence, &list));
-                    let turns = log_probs.into_iter().zip(entropies);
-                    gradients.extend(
-                        turns.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }),
-                    );
-                }
-                Ok::<_, Failure>(gradients)
-            })?;
-        }
-        Ok(minibatch)
-    }
-
-    /// Applies the gradient, and returns its norm before clipping.
-    fn update(&mut self, learning_rate: f64) -> Result<f64, Failure> {
-        let args = &self.config.actor_train.training_args;
-        let settings = adamw_settings(self.config, args, learning_rate);
-        Ok(self.model.update(&settings)?)
+        let mut loss = |run: Range<usize>, outputs: Vec<TokenValues>| {
+            let gradient = |(&index, TokenValues { log_probs, entropies })| {
+                let loss = minibatch.row_loss(index, &log_probs, Some(&entropies))?;
+                let entropies = loss.entropy_gradient.unwrap_or_else(|| vec![0.0; entropies.len()]);
+                Ok(TokenValues { log_probs: loss.log_prob_gradient, entropies })
+            };
+            needed[run].iter().zip(outputs).map(gradient).collect()
+        };
+        let norm = self.model.train(Query::of(config, &tokens), &mut loss, settings)?;
+        minibatch.finish(losses)?;
+        Ok(norm)
     }
 }
 

@@ -9,13 +9,18 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
-/// `component_weights`, `tag_to_template` and `env_config`. So are `rewards`, `teacher` and
+/// `component_weights`, `tag_to_template`, `env_config` and `strategy_config`. So are `rewards`, `teacher` and
 /// `custom_envs` when their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
-const WHOLE_MAPS: [&str; 4] =
-    [".domain_interleave_probs", "tag_to_template", ".component_weights", ".env_config"];
+const WHOLE_MAPS: [&str; 5] = [
+    ".domain_interleave_probs",
+    "tag_to_template",
+    ".component_weights",
+    ".env_config",
+    ".strategy_config",
+];
 /// They say where a run is, not what it is.
 const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];
 

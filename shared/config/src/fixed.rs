@@ -39,7 +39,7 @@ const ALWAYS_FIXED: [(&[&str], &str); 5] = [
 const TEACHERS_FIXED: &str = "a run keeps its teachers; fork it to use others";
 
 /// Keys that only a fork can change, and why.
-const FIXED_WHILE_LIVE: [(&[&str], &str); 8] = [
+const FIXED_WHILE_LIVE: [(&[&str], &str); 9] = [
     (&["teacher_pretrain", "is_pure_opd", "use_opd"], TEACHERS_FIXED),
     (
         &["output_dir", "resume_from_checkpoint"],
@@ -77,6 +77,7 @@ const FIXED_WHILE_LIVE: [(&[&str], &str); 8] = [
         ],
         "it decides which prompts there are, and the run is partway through them; fork it",
     ),
+    (&["engines"], "a checkpoint is one engine's; fork the run to go on with another"),
     (&["seed"], "it orders the data, and the run is partway through that order; fork it"),
     (
         &[

@@ -77,9 +77,8 @@ pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
     }
     ConfigError::unless_empty(problems)?;
 
-    notices.extend(stand_in_notice(&config, &tree));
     notices.extend(grouped_notices(&not_honoured));
-    notices.extend(system_envs.idle_notices());
+    notices.extend(system_envs.idle_notices(&config));
     notices.extend(follower_notices(&config, &tree, &not_honoured));
     notices.extend(idle_notices(&config, &tree));
     notices.extend(checks::agentic_notices(&config, &tree));
@@ -120,19 +119,6 @@ fn without_helper_keys(composed: Composed) -> (Node, Vec<String>) {
         });
     }
     (root, notices)
-}
-
-fn stand_in_notice(config: &Config, tree: &Node) -> Option<String> {
-    let strategy = tree.get("actor_train.strategy_args.strategy_name").and_then(Node::text);
-    let engine = match (strategy, config.actor_train.device_mapping.len()) {
-        (None, 0) => return None,
-        (Some(strategy), 0) => strategy.to_owned(),
-        (strategy, devices) => format!("{} on {devices} GPU(s)", strategy.unwrap_or("fsdp2_train")),
-    };
-    let rows = config.rows_per_update();
-    Some(format!(
-        "the built-in engine stands in for {engine}, and keeps its {rows} rows per update"
-    ))
 }
 
 /// One line for each reason, since one of ROLL's files has dozens of such keys.

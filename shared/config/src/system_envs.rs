@@ -7,22 +7,22 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::error::Problem;
 use crate::node::{Node, join};
-use crate::{AdvEstimator, Config, Tracker};
+use crate::{Config, Tracker};
 
 const KEY: &str = "system_envs";
 pub(crate) const TRACKER_SECRET: &str = "tracker_kwargs.api_key";
 
 /// Why some variables change nothing, and how their names begin.
 const IDLE: [(&str, &[&str]); 2] = [
-    (
-        "only absent engines and hubs read them",
-        &["NCCL_", "NVTE_", "RAY_", "SGLANG_", "USE_MODELSCOPE", "VLLM_"],
-    ),
+    (ABSENT, &["NCCL_", "NVTE_", "RAY_", "SGLANG_", "USE_MODELSCOPE", "VLLM_"]),
     (
         "they are read before the file is; set them in the shell",
         &["GLIBC_TUNABLES", "GOMP_", "LD_", "MALLOC_", "OMP_"],
     ),
 ];
+/// The same with an outside engine, whose processes start later and read all the others.
+const IDLE_WITH_ENGINES: [(&str, &[&str]); 1] = [(ABSENT, &["RAY_", "USE_MODELSCOPE"])];
+const ABSENT: &str = "only absent engines and hubs read them";
 
 type Variables = IndexMap<String, String>;
 
@@ -61,7 +61,7 @@ impl SystemEnvs {
         let models = [
             ("actor_train", true),
             ("actor_infer", true),
-            ("critic", config.adv_estimator == AdvEstimator::Gae),
+            ("critic", config.has_critic()),
             ("reference", config.reference_model().is_some()),
             ("train_env_manager", config.is_agentic()),
             ("val_env_manager", config.validates_episodes()),
@@ -87,14 +87,15 @@ impl SystemEnvs {
         maps.flat_map(Variables::keys).map(String::as_str).collect()
     }
 
-    pub(crate) fn idle_notices(&self) -> Vec<String> {
+    pub(crate) fn idle_notices(&self, config: &Config) -> Vec<String> {
         let notice = |(reason, beginnings): (&str, &[&str])| {
             let mut names = self.names();
             names.retain(|name| beginnings.iter().any(|beginning| name.starts_with(beginning)));
             let keys: Vec<_> = names.iter().map(|name| join(KEY, name)).collect();
             (!keys.is_empty()).then(|| format!("no effect ({reason}): {}", keys.join(", ")))
         };
-        IDLE.into_iter().filter_map(notice).collect()
+        let idle = if config.names_an_engine() { &IDLE_WITH_ENGINES[..] } else { &IDLE };
+        idle.iter().copied().filter_map(notice).collect()
     }
 
     /// The variables of a process that `serves` some roles, such as `actor_train` or

@@ -1,13 +1,14 @@
 use std::fs;
 use std::path::Path;
 
+use reroll_engines::Probe;
 use serde_json::{Map, Value, json};
 
 use crate::files::{CONFIG_FILE, WEIGHTS_FILE, read_json, write_by_rename};
 use crate::{Durability, Error, Result, Weights};
 
 const ADAPTER_CONFIG_FILE: &str = "adapter_config.json";
-const ADAPTER_FILE: &str = "adapter_model.safetensors";
+pub(crate) const ADAPTER_FILE: &str = "adapter_model.safetensors";
 
 /// What transformers reads beside the config and the weights.
 const COMPANION_FILES: [&str; 10] = [
@@ -26,16 +27,41 @@ const COMPANION_FILES: [&str; 10] = [
 /// Makes `folder` a Hugging Face model: `weights` in f32, with the config, tokenizer, template and
 /// generation settings of the model in `source` that they were trained from. An adapter is merged in.
 pub fn export(weights: &Weights, source: &Path, folder: &Path) -> Result<()> {
+    check_target(source, folder, false)?;
+    weights.merged()?.save(&folder.join(WEIGHTS_FILE), Durability::Synced)?;
+    describe_model(source, folder, "float32")
+}
+
+/// Copies what an outside engine wrote into `from`, a model or else an adapter, to `folder`.
+pub fn export_folder(from: &Path, source: &Path, folder: &Path) -> Result<()> {
+    let is_adapter = from.join(ADAPTER_CONFIG_FILE).exists();
+    check_target(source, folder, is_adapter)?;
+    let last = if is_adapter { ADAPTER_CONFIG_FILE } else { CONFIG_FILE };
+    let entries = fs::read_dir(from).map_err(Error::read(from))?.flatten();
+    let names = entries.map(|entry| entry.file_name()).filter(|it| it != last && it != Probe::FILE);
+    fs::create_dir_all(folder).map_err(Error::write(folder))?;
+    // transformers would prefer an earlier export's single file to these shards.
+    let _ = fs::remove_file(folder.join(WEIGHTS_FILE));
+    for name in names.chain([last.into()]) {
+        fs::copy(from.join(&name), folder.join(&name)).map_err(Error::write(folder))?;
+    }
+    Ok(())
+}
+
+fn check_target(source: &Path, folder: &Path, is_adapter: bool) -> Result<()> {
     if folder.canonicalize().is_ok_and(|f| source.canonicalize().is_ok_and(|s| s == f)) {
         return Err(Error::invalid(folder, "holds the initial model; export to another folder"));
     }
-    refuse_mixing(folder, ADAPTER_CONFIG_FILE)?;
+    refuse_mixing(folder, if is_adapter { CONFIG_FILE } else { ADAPTER_CONFIG_FILE })
+}
+
+/// Gives the weights in `folder`, which are of this `dtype`, all the other files of `source`.
+pub fn describe_model(source: &Path, folder: &Path, dtype: &str) -> Result<()> {
     let mut config: Map<String, Value> = read_json(&source.join(CONFIG_FILE))?;
     // transformers 5 reads the first key, and earlier versions the second.
     for key in ["dtype", "torch_dtype"] {
-        config.insert(key.into(), "float32".into());
+        config.insert(key.into(), dtype.into());
     }
-    weights.merged()?.save(&folder.join(WEIGHTS_FILE), Durability::Synced)?;
     for name in COMPANION_FILES {
         let original = source.join(name);
         if original.exists() {

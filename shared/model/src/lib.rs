@@ -43,7 +43,7 @@ pub use critic_files::check_critic;
 pub use decode::{Continuation, KvCache, Logits};
 pub use device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
 pub use error::{Error, Result};
-pub use export::{export, export_adapter};
+pub use export::{describe_model, export, export_adapter, export_folder};
 pub use files::Durability;
 pub use model::{Choices, Likeliest, Model, Pass, Row, TokenValues};
 pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};

@@ -26,7 +26,15 @@ impl PolicyShape {
     pub fn load(&self, path: &Path, digest: Digest) -> Result<Weights> {
         match self {
             Self::Whole(architecture) => Weights::load(path, architecture, digest),
-            Self::Adapter(alike) => alike.load_alike(path, digest),
+            Self::Adapter(alike) => alike.load_alike(path)?.expecting(path, digest),
+        }
+    }
+
+    /// Reads a Hugging Face model or a PEFT adapter.
+    pub fn load_folder(&self, folder: &Path) -> Result<Weights> {
+        match self {
+            Self::Whole(_) => Weights::read(folder),
+            Self::Adapter(alike) => alike.load_alike(&folder.join(crate::export::ADAPTER_FILE)),
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use reroll_config::ModelRole;
+use reroll_engines::FolderStore;
 use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
 
 use crate::{Durability, Error, PolicyShape, Weights};
@@ -11,7 +13,7 @@ type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
 /// Clones reach the same policies.
 #[derive(Clone)]
-pub struct WeightStore(Place);
+pub struct WeightStore(Place, FolderStore);
 
 #[derive(Clone)]
 enum Place {
@@ -23,13 +25,18 @@ enum Place {
 impl WeightStore {
     /// For services in one process. It keeps what was last published for each run, without a copy.
     pub fn in_memory() -> Self {
-        Self(Place::Memory(Arc::default()))
+        Self(Place::Memory(Arc::default()), FolderStore::in_memory())
     }
 
     /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
     /// are verified on load and can be rebuilt.
     pub fn on_disk() -> Self {
-        Self(Place::Disk(Arc::default()))
+        Self(Place::Disk(Arc::default()), FolderStore::on_disk())
+    }
+
+    /// What carries policies where an outside engine trains or generates.
+    pub fn folders(&self) -> &FolderStore {
+        &self.1
     }
 
     /// Makes these policies available, but for the initial one, which needs no publishing.
@@ -60,6 +67,15 @@ impl WeightStore {
         let source = &assignment.inputs().model;
         if policy.version == PolicyVersion(0) {
             return Weights::read_source(source);
+        }
+        if assignment.setup().engine(ModelRole::ActorTrain).is_some() {
+            let folder = self.1.fetch(assignment, policy)?;
+            return PolicyShape::of(assignment)?.load_folder(folder.path()).map_err(|error| {
+                match error.damage(FailureKind::WeightsMissing) {
+                    damage if damage.kind == FailureKind::WeightsMissing => folder.discard(damage),
+                    other => other,
+                }
+            });
         }
         let mut known = match &self.0 {
             Place::Disk(known) => lock(known),

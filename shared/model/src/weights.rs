@@ -60,9 +60,9 @@ impl Weights {
         Self::load_verified(path, architecture)?.expecting(path, digest)
     }
 
-    /// Like [`Weights::load`], for weights of the same shape as these, and with the same base.
-    pub fn load_alike(&self, path: &Path, digest: Digest) -> Result<Self> {
-        self.with_values(TensorFiles::open(path)?.read(self.layout(), "")?).expecting(path, digest)
+    /// Reads weights of the same shape as these, and with the same base.
+    pub(crate) fn load_alike(&self, path: &Path) -> Result<Self> {
+        Ok(self.with_values(TensorFiles::open(path)?.read(self.layout(), "")?))
     }
 
     /// These weights, frozen, under a new adapter that changes nothing yet.
@@ -88,7 +88,7 @@ impl Weights {
         self.adapter().map_or(self, |adapter| &adapter.base)
     }
 
-    fn expecting(self, path: &Path, digest: Digest) -> Result<Self> {
+    pub(crate) fn expecting(self, path: &Path, digest: Digest) -> Result<Self> {
         if self.digest() != digest {
             let (found, logged) = (self.digest().short(), digest.short());
             let problem = format!("damaged: its weights have digest {found} instead of {logged}");

@@ -36,6 +36,16 @@ impl RunFolder {
     pub fn published(&self, policy: Policy) -> PathBuf {
         self.weights().join(policy_name(policy) + ".safetensors")
     }
+
+    /// The same as a Hugging Face folder, where an outside engine trains or generates.
+    pub fn published_folder(&self, policy: Policy) -> PathBuf {
+        self.weights().join(policy_name(policy))
+    }
+
+    /// Outside engines' logs, locks and scratch folders.
+    pub fn engines(&self) -> PathBuf {
+        self.0.join("engines")
+    }
 }
 
 /// Whether reroll gives this name to a checkpoint, to published weights or to something unfinished.

@@ -2,7 +2,7 @@
 //! the config, whose paths are relative to wherever the run was launched.
 
 use crate::{Blobs, Digest, Failure, encode};
-use reroll_config::Config;
+use reroll_config::{Config, ModelRole, Strategy};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::Path, path::PathBuf};
 
@@ -17,6 +17,11 @@ impl Setup {
     /// The steps that the run has under this setup.
     pub fn steps(&self) -> u64 {
         self.inputs.records.map_or(self.config.max_steps, |count| self.config.steps_over(count))
+    }
+
+    /// None for the built-in engine.
+    pub fn engine(&self, role: ModelRole) -> Option<Strategy> {
+        self.inputs.engines.get(&self.config.role_key(role)).copied()
     }
 
     pub fn validates(&self) -> bool {
@@ -53,6 +58,10 @@ pub struct Inputs {
     /// In an offline run: how many of the training files' records can be used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub records: Option<u64>,
+    /// The outside engines that the launch settled on, by their roles' keys. All other roles use
+    /// the built-in engine.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub engines: BTreeMap<String, Strategy>,
 }
 
 impl Inputs {

@@ -162,6 +162,10 @@ impl Assignment {
         &self.setups[&self.config_version].config
     }
 
+    pub fn setup(&self) -> &Setup {
+        &self.setups[&self.config_version]
+    }
+
     pub fn inputs(&self) -> &Inputs {
         &self.setups[&self.config_version].inputs
     }

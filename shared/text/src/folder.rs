@@ -68,6 +68,14 @@ pub fn context_length(folder: &Path) -> Result<Option<u64>> {
     Ok(read_json(&folder.join(CONFIG))?["max_position_embeddings"].as_u64())
 }
 
+/// The rows of the model's output head.
+pub fn vocab_size(folder: &Path) -> Result<usize> {
+    let path = folder.join(CONFIG);
+    let config = read_json(&path)?;
+    let size = config["vocab_size"].as_u64().or(config["text_config"]["vocab_size"].as_u64());
+    size.map(|size| size as usize).ok_or_else(|| Error::bad_file(&path, "it has no vocab_size"))
+}
+
 /// The names of the weight files and their index, all of which are present.
 pub(crate) fn weight_files(folder: &Path) -> Result<Vec<String>> {
     if folder.join(WEIGHTS).is_file() {

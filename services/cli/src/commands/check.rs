@@ -1,10 +1,11 @@
-use crate::estimate;
+use crate::outside::{self, Plan};
 use crate::terminal::{notice, print, print_json};
+use crate::{engine, estimate};
 use anyhow::Result;
 use reroll_config::{Config, Playbill};
 use std::{io, path::Path};
 
-pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
+pub fn check(path: &Path, overrides: &[String], json: bool, gpus: Option<usize>) -> Result<()> {
     // A fragment is no valid config, but has a composed form all the same.
     if json {
         print_json(&mut io::stdout(), &reroll_config::compose(path, overrides)?)?;
@@ -17,10 +18,18 @@ pub fn check(path: &Path, overrides: &[String], json: bool) -> Result<()> {
         return Ok(());
     }
 
-    let report = estimate::report(&loaded.config);
-    report.misfit.iter().for_each(refusal);
+    let gpus = gpus.unwrap_or_else(engine::gpus);
+    let plan = Plan::on(&loaded.config, gpus, |_| true);
+    let engines = plan.engines();
+    plan.stand_ins()
+        .into_iter()
+        .chain(outside::notices(&loaded.config, &engines, gpus))
+        .for_each(notice);
+    let report = estimate::report(&loaded.config, &engines);
+    plan.refusal().iter().chain(&report.misfit).for_each(refusal);
     print(&format!("{} is valid", path.display()))?;
-    for (label, text) in derived(&loaded.config).into_iter().chain(report.rows) {
+    let rows = derived(&loaded.config).into_iter().chain(report.rows);
+    for (label, text) in rows.map(|(label, text)| (label.to_owned(), text)).chain(plan.rows()) {
         print(&format!("{label:<17} {text}"))?;
     }
     Ok(())

@@ -37,7 +37,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         environment: Box::new(EnvironmentService::new(InProcess::new(engine.rollout()?()))),
         advantage: Box::new(AdvantageService::default()),
         trainer,
-        preflight: &LocalFiles { grades: true, plays: true },
+        preflight: &LocalFiles { grades: true, plays: true, hosted: Default::default() },
         notify: &notice,
         progress: &shards_done,
     };

@@ -14,7 +14,7 @@ mod view;
 
 use crate::args::Command;
 use crate::system_envs;
-use crate::terminal::{notice, print_json};
+use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
 use reroll_config::{Changes, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
@@ -35,17 +35,21 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Run { config, overrides, hosting } => {
             run::run(&config, &overrides.settings, hosting)
         }
-        Command::Serve { service, nats, domain, config, metrics } => {
+        Command::Serve { service, nats, domain, config, workers, metrics } => {
             if let Some(path) = config {
                 let loaded = reroll_config::load(path, &[])?;
                 // SAFETY: the first threads are those that `serve` starts.
                 unsafe { system_envs::export(&loaded.system_envs, &[service], domain.as_deref()) };
             }
-            serve::serve(service, nats, domain, metrics)
+            serve::serve(service, nats, domain, workers.into(), metrics)
         }
         Command::Health { address } => serve::health(address),
-        Command::Check { config, overrides, json } => {
-            check::check(&config, &overrides.settings, json)
+        Command::Check { config, overrides, json, gpus } => {
+            check::check(&config, &overrides.settings, json, gpus)
+        }
+        Command::Install { engine, python } => {
+            let folder = engine.install(&python)?;
+            Ok(print(&format!("installed {engine} into {}", folder.display()))?)
         }
         Command::Status { run, json } => status::status(&run.folder(), json),
         Command::Log { run, json, step, follow } => {

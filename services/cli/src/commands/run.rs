@@ -43,7 +43,9 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
         loaded.notices.into_iter().for_each(notice);
         check_tracking_folders(&loaded.config)?;
         let config = super::export::with_runs_exported(loaded.config)?;
-        estimate::admit(&config, hosted)?;
+        let plan = files.plan(&config);
+        plan.stand_ins().into_iter().for_each(notice);
+        estimate::admit(&config, hosted.built_in(&plan.engines()))?;
         launch(config, &files, &notice)
     })
 }
@@ -65,7 +67,8 @@ pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hostin
 
 fn local_files(hosting: &Hosting) -> LocalFiles {
     let hosts = |kind| hosting.workers().contains(&kind);
-    LocalFiles { grades: hosts(WorkerKind::Reward), plays: hosts(WorkerKind::Environment) }
+    let hosted = Hosted::new(&hosting.workers());
+    LocalFiles { grades: hosts(WorkerKind::Reward), plays: hosts(WorkerKind::Environment), hosted }
 }
 
 /// Everything that can be refused at once is checked before `open` creates or changes the run.
@@ -92,12 +95,12 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let folder = run.writer.folder().clone();
     edited_graders(run.state.latest(), &Changes::new()).into_iter().for_each(notice);
     if computes {
-        engine::announce_devices(run.state.config());
+        engine::announce_devices(run.state.latest());
     }
 
     let ending = runtime.block_on(async {
         let mut workers = Workers::new(bus.clone(), engine);
-        kinds.iter().try_for_each(|kind| workers.host(*kind, &run.state.latest().config))?;
+        kinds.iter().try_for_each(|kind| workers.host(*kind, run.state.latest()))?;
         let ending = coordinate(run, bus).await;
         workers.leave().await;
         ending

@@ -12,6 +12,7 @@ pub fn serve(
     kind: WorkerKind,
     url: Option<String>,
     domain: Option<String>,
+    count: usize,
     metrics: Option<SocketAddr>,
 ) -> Result<()> {
     let url = url.or_else(|| env::var("REROLL_NATS_URL").ok().filter(|url| !url.is_empty()));
@@ -40,12 +41,14 @@ pub fn serve(
         let work = async {
             if kind == WorkerKind::Reward && domain.is_none() {
                 say("this worker is serving every domain that a run asks for");
-                return workers.follow_demand().await;
+                return workers.follow_demand(count).await;
             }
-            say(&format!(
-                "worker {} is serving",
-                workers.start(kind, &domain.unwrap_or_default())?
-            ));
+            for _ in 0..count {
+                say(&format!(
+                    "worker {} is serving",
+                    workers.start(kind, domain.as_deref().unwrap_or_default())?
+                ));
+            }
             pending().await
         };
         let served = tokio::select! {

@@ -2,7 +2,7 @@
 //!
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
-use super::{Hosted, has_critic, size};
+use super::{Hosted, size};
 use reroll_config::{Config, Dtype, ModelRole, Pipeline, Playbill, Sampling};
 use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
@@ -56,16 +56,13 @@ impl Models {
     /// The weights and AdamW's two moments, the same for a critic, and the earlier policies.
     pub fn checkpoint_bytes(&self, config: &Config) -> f64 {
         let whole = self.policy.parameter_count() as f64 * F32_BYTES;
-        let critic = if has_critic(config) { 3.0 * whole } else { 0.0 };
+        let critic = if config.has_critic() { 3.0 * whole } else { 0.0 };
         self.adapter_bytes(config).unwrap_or(whole) * (3 + config.staleness()) as f64 + critic
     }
 
     /// Why a role's device cannot serve it, if one cannot. Only what training certainly takes counts.
     pub fn device_misfit(&self, config: &Config, hosted: Hosted) -> Option<String> {
-        let is_hosted = |role: &ModelRole| {
-            if *role == ModelRole::ActorInfer { hosted.rollout } else { hosted.trainer }
-        };
-        config.model_roles().into_iter().filter(is_hosted).find_map(|role| {
+        config.model_roles().into_iter().filter(|&role| hosted.hosts(role)).find_map(|role| {
             let placement = config.placement(role);
             let backend = match Backend::choose(placement) {
                 Ok(backend) => backend,
@@ -76,8 +73,8 @@ impl Models {
             (role == ModelRole::ActorTrain && !config.has_lora() && needed > capacity).then(|| {
                 format!(
                     "{} needs at least {} on its device for the weights, gradients and moments of {}, \
-                     and has {}\nthe built-in engine does not split a model over GPUs: use a smaller \
-                     one, or overrule the device's size with REROLL_DEVICE_MEMORY_GIB",
+                     and has {}\nthe built-in engine does not split a model over GPUs: use an outside \
+                     engine or a smaller model, or overrule the device's size with REROLL_DEVICE_MEMORY_GIB",
                     placement.name, size(needed as f64), config.policy_model(), size(capacity as f64),
                 )
             })
@@ -111,7 +108,7 @@ impl Models {
             let array = trained.parameters as f64 * F32_BYTES;
             let (weights, adapter) = (trained.weights as f64, self.adapter_bytes(config));
             held += weights + adapter.map_or(3.0 * array, |bytes| 5.0 * bytes);
-            held += if has_critic(config) { weights + 3.0 * array } else { 0.0 };
+            held += if config.has_critic() { weights + 3.0 * array } else { 0.0 };
             held += config.staleness() as f64 * adapter.unwrap_or(weights);
             for (at, teacher) in self.teachers.iter().enumerate().take(config.teacher.len()) {
                 held += sizes_of(teacher, ModelRole::Teacher(at)).weights as f64;

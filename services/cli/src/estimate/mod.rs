@@ -5,9 +5,9 @@ mod engine;
 mod machine;
 mod remedies;
 
-use crate::args::WorkerKind;
+use crate::{args::WorkerKind, outside::Engines};
 use engine::Models;
-use reroll_config::{AdvEstimator, Config, ENVIRONMENTS_JUDGE, Pipeline};
+use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Pipeline};
 use reroll_protocol::{Failure, Inputs};
 use std::collections::BTreeMap;
 
@@ -25,7 +25,25 @@ pub struct Hosted {
     rollout: bool,
 }
 
+impl Default for Hosted {
+    fn default() -> Self {
+        Self::ALL
+    }
+}
+
 impl Hosted {
+    pub fn hosts(self, role: ModelRole) -> bool {
+        if role == ModelRole::ActorInfer { self.rollout } else { self.trainer }
+    }
+
+    /// Without the services that leave their model to an outside engine, which is not estimated.
+    pub fn built_in(self, engines: &Engines) -> Self {
+        Self {
+            trainer: self.trainer && !engines.contains_key("actor_train"),
+            rollout: self.rollout && !engines.contains_key("actor_infer"),
+        }
+    }
+
     const ALL: Self = Self { trainer: true, rollout: true };
 
     pub fn new(kinds: &[WorkerKind]) -> Self {
@@ -66,6 +84,7 @@ pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
 
 /// As [`admit`], for a run whose models have been found.
 pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(), Failure> {
+    let hosted = hosted.built_in(&inputs.engines);
     let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
     let judges = inputs.judges.iter().map(|(domain, model)| (model.folder.clone(), domain.clone()));
     let teachers = inputs.teachers.values().map(|model| model.folder.clone());
@@ -125,19 +144,22 @@ pub struct Report {
 }
 
 /// For a run in one process. It downloads nothing.
-pub fn report(config: &Config) -> Report {
+pub fn report(config: &Config, engines: &Engines) -> Report {
+    let hosted = Hosted::ALL.built_in(engines);
     let blobs = match config.is_offline() {
         true => ("blobs", format!("up to {} a step", size(record_bytes(config)))),
         false => ("blobs", format!("up to {}", size(blob_bytes(config)))),
     };
-    let models = match find_models(config, false).unwrap_or_else(|failure| Err(failure.message)) {
+    let models = find_models(config, false).unwrap_or_else(|failure| Err(failure.message));
+    let models = match if hosted.trainer { models } else { Err("an outside engine trains".into()) }
+    {
         Ok(models) => models,
         Err(why) => {
             let memory = ("memory", format!("not estimated, nor are checkpoints: {why}"));
             return Report { rows: vec![memory, blobs], misfit: None };
         }
     };
-    let mut memory = format!("about {} at the peak", size(models.peak_bytes(config, Hosted::ALL)));
+    let mut memory = format!("about {} at the peak", size(models.peak_bytes(config, hosted)));
     memory.extend(memory_limit(config).map(|(limit, whose)| format!("; {whose} {}", size(limit))));
     let saved = config.max_steps.div_ceil(config.save_steps);
     let kept = match config.max_ckpt_to_keep {
@@ -151,12 +173,8 @@ pub fn report(config: &Config) -> Report {
     };
     Report {
         rows: vec![("memory", memory), ("checkpoints", checkpoints), blobs],
-        misfit: misfit(&models, config, Hosted::ALL),
+        misfit: misfit(&models, config, hosted),
     }
-}
-
-fn has_critic(config: &Config) -> bool {
-    config.adv_estimator == AdvEstimator::Gae
 }
 
 /// How many of a teacher's logits one step logs, at most.
@@ -177,8 +195,8 @@ fn record_bytes(config: &Config) -> f64 {
 
 /// Of the training steps, if every prompt and response is as long as it may be.
 fn blob_bytes(config: &Config) -> f64 {
-    let advantages_vary = has_critic(config) || config.add_token_level_kl || config.gamma != 1.0;
-    let columns = [config.reference_model().is_some(), advantages_vary, has_critic(config)];
+    let advantages_vary = config.has_critic() || config.add_token_level_kl || config.gamma != 1.0;
+    let columns = [config.reference_model().is_some(), advantages_vary, config.has_critic()];
     let columns = columns.into_iter().filter(|&stored| stored).count() as f64;
     if config.is_agentic() {
         let rows = config.played_envs().map(|(_, env)| env.max_steps).max();

@@ -1,6 +1,5 @@
 //! Overrides that make a run fit, and change as little of it as they can.
 
-use super::has_critic;
 use reroll_config::{Changes, Config, Pipeline};
 use serde_json::{Value, json};
 use std::iter::successors;
@@ -48,7 +47,7 @@ fn remedies(config: &Config) -> Vec<Remedy> {
     let has_all_logits = config.pipeline == Pipeline::Distill && config.logits_topk == 0;
     let remedies = [
         Vec::from_iter(has_all_logits.then(|| dose([("logits_topk", json!(64))]))),
-        Vec::from_iter(has_critic(config).then(|| dose([("adv_estimator", json!(estimator))]))),
+        Vec::from_iter(config.has_critic().then(|| dose([("adv_estimator", json!(estimator))]))),
         vec![dose(no_kl)],
         shorter_rows(config),
         vec![dose([("async_generation_ratio", json!(0))])],

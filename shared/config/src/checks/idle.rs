@@ -2,7 +2,7 @@
 
 use crate::Config;
 use crate::node::join;
-use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Tracker, TrainStrategy};
+use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Strategy, Tracker};
 
 /// Some keys, whether they are idle, and why they would be.
 pub(super) type Condition = (&'static [&'static str], bool, &'static str);
@@ -17,6 +17,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         variants(config),
         tracking(config),
         episodes(config),
+        super::engines::idle(config),
         super::offline::idle(config),
     ]
     .concat();
@@ -38,12 +39,12 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
 
 fn shadowed(config: &Config) -> Vec<Condition> {
     let actor = &config.actor_train;
-    let megatron = actor.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
+    let megatron = actor.strategy_args.strategy_name == Some(Strategy::MegatronTrain);
     let names_reference = config.reference.model_args.model_name_or_path.is_some();
     vec![
         (
             &["exact"],
-            config.exact == Some(false) && !config.is_agentic(),
+            config.exact == Some(false) && !config.is_agentic() && !config.names_an_engine(),
             "the built-in engine is no faster without it",
         ),
         (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
@@ -74,11 +75,6 @@ fn shadowed(config: &Config) -> Vec<Condition> {
             "the `constant` schedule has no warm-up, unlike `constant_with_warmup`",
         ),
         (&["actor_train.model_args.ulysses_size"], megatron, "the strategy is `megatron_train`"),
-        (
-            &["actor_train.strategy_args.strategy_config"],
-            !megatron,
-            "the strategy is `fsdp2_train`",
-        ),
         (&["reference"], config.reference_model().is_none(), "no KL term needs a reference"),
         (
             &[
@@ -179,7 +175,7 @@ fn critic(config: &Config) -> Vec<Condition> {
         let reason = "only `adv_estimator` gae has a critic";
         return vec![(&["critic", "reward_pretrain"], true, reason)];
     }
-    let megatron = critic.strategy_args.strategy_name == TrainStrategy::MegatronTrain;
+    let megatron = critic.strategy_args.strategy_name == Some(Strategy::MegatronTrain);
     vec![
         (
             &["reward_pretrain"],
@@ -197,7 +193,11 @@ fn critic(config: &Config) -> Vec<Condition> {
             "the `constant` schedule has no warm-up, unlike `constant_with_warmup`",
         ),
         (&["critic.model_args.ulysses_size"], megatron, "the strategy is `megatron_train`"),
-        (&["critic.strategy_args.strategy_config"], !megatron, "the strategy is `fsdp2_train`"),
+        (
+            &["critic.strategy_args.strategy_config"],
+            !megatron,
+            "the critic uses the built-in engine",
+        ),
     ]
 }
 

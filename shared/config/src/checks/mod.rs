@@ -1,6 +1,7 @@
 //! What can be said about a config only by looking at several of its keys.
 
 mod agentic;
+mod engines;
 mod environments;
 mod idle;
 mod judge;

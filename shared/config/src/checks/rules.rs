@@ -40,6 +40,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     }
     rules.adapter();
     rules.teachers();
+    rules.engines();
     rules.token_budget();
     rules.batches();
     rules.algorithm();

@@ -366,17 +366,18 @@ groups:
     keys: {train_infer_correction.is_weight.detach: bool}
     neutral: {train_infer_correction.is_weight.detach: true}
 
-  - notice: &stand_in the built-in engine stands in for ROLL's engines and GPUs
-    keys: {num_nodes: int, num_gpus_per_node: int}
-  - notice: *stand_in
-    under: [actor_infer, reference, validation, "rewards.*", reward_model, reward, "teacher.*"]
+  - notice: &counted "`device_mapping` and the parallel sizes decide the nodes and workers"
+    keys: {num_nodes: int}
+  - notice: *counted
+    under: *roles
+    keys: {num_gpus_per_worker: int, world_size: int}
+  - notice: &stand_in a local judge uses the built-in engine, on the devices of `actor_infer`
+    under: [validation, "rewards.*", reward_model, reward]
     keys: {strategy_args: record}
   - notice: *stand_in
-    under: *roles
+    under: [validation, "rewards.*", reward_model, reward]
     keys:
       device_mapping: list
-      num_gpus_per_worker: int
-      world_size: int
       strategy_args.strategy_name:
         [fsdp2_train, fsdp2_infer, megatron_train, megatron_infer, hf_infer, vllm, sglang]
       strategy_args.strategy_config.*: any
@@ -388,7 +389,6 @@ groups:
       logits_transfer_backend: [ipc+nccl, nccl-only, ray]
       generate_opt_level: int
       is_num_return_sequences_expand: bool
-      max_running_requests: int
       is_use_additional_prompts: bool
       max_additional_running_prompts: int
       router_args.router_name: [PromptAffinityRouter, EnvAffinityRouter, SglangRouter]

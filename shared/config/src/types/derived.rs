@@ -1,6 +1,6 @@
 //! Values that follow from the keys. They are meaningful for a valid config, and never panic.
 
-use super::{Config, DataArgs, GeneratingArgs, StrategyArgs, TrainStrategy, TrainingArgs};
+use super::{Config, DataArgs, GeneratingArgs, Strategy, StrategyArgs, TrainingArgs};
 
 /// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
 /// rounding error would move a quota that ROLL computes correctly.
@@ -61,15 +61,10 @@ impl TrainedRole<'_> {
 }
 
 fn devices_per_rank(strategy: &StrategyArgs, ulysses_size: usize) -> usize {
-    let sizes = &strategy.strategy_config;
-    let devices = match strategy.strategy_name {
-        TrainStrategy::Fsdp2Train => ulysses_size,
-        TrainStrategy::MegatronTrain => sizes
-            .tensor_model_parallel_size
-            .saturating_mul(sizes.pipeline_model_parallel_size)
-            .saturating_mul(sizes.context_parallel_size),
-    };
-    devices.max(1)
+    match strategy.strategy_name {
+        Some(Strategy::MegatronTrain) => strategy.devices_per_replica(),
+        _ => ulysses_size.max(1),
+    }
 }
 
 impl Config {
@@ -117,7 +112,7 @@ impl Config {
 
     /// Whether a critic is trained beside the policy.
     pub fn has_critic(&self) -> bool {
-        self.adv_estimator == super::AdvEstimator::Gae
+        self.adv_estimator == super::AdvEstimator::Gae && !self.is_offline()
     }
 
     /// The folder or Hugging Face name of the model that the critic starts from, if there is one.

@@ -45,6 +45,11 @@ impl Lora {
         Ok(Self { rank, alpha: if alpha == 0 { 2 * rank } else { alpha }, targets })
     }
 
+    /// A regular expression that is found in the names of the modules that it adapts.
+    pub fn pattern(&self) -> &str {
+        self.targets.as_str()
+    }
+
     /// Whether it adapts this projection, such as `model.layers.0.mlp.up_proj`.
     pub fn adapts(&self, module: &str) -> bool {
         self.targets.is_match(module)

@@ -12,6 +12,7 @@ mod placement;
 mod rewards;
 mod roles;
 mod root;
+mod strategy;
 mod tracking;
 
 pub use agentic::*;
@@ -27,6 +28,7 @@ pub use placement::{ModelRole, Placement};
 pub use rewards::*;
 pub use roles::*;
 pub use root::*;
+pub use strategy::*;
 pub use tracking::*;
 
 /// Declares a group of keys, each with its default next to its type. Missing keys take their

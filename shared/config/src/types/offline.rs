@@ -2,7 +2,7 @@
 
 use super::roles::MAX_DEVICES;
 use super::root::MAX_STEPS;
-use super::{AdvEstimator, Config, Pipeline, ReferenceModelArgs, choice, settings};
+use super::{AdvEstimator, Config, Pipeline, ReferenceModelArgs, StrategyArgs, choice, settings};
 
 /// The one domain of a run that trains on fixed records.
 pub const RECORDS_DOMAIN: &str = "records";
@@ -14,9 +14,11 @@ settings! {
     pub struct Teacher {
         /// The model.
         pub model_args: ReferenceModelArgs,
-        /// The built-in engine runs it on the first of these GPUs. Unset: `actor_train`'s.
+        /// Its GPUs. The built-in engine uses the first. Unset: `actor_train`'s.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
+        /// The engine. Unset: the forward-only form of `actor_train`'s.
+        pub strategy_args: StrategyArgs,
         /// On-policy: the weight of the KL from this teacher.
         #[schemars(range(min = 0))]
         pub opd_kl_coef: f64 = 1.0,

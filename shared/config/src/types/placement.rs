@@ -39,6 +39,14 @@ impl Config {
         roles
     }
 
+    /// Where the file has `role`'s keys.
+    pub fn role_key(&self, role: ModelRole) -> String {
+        match role {
+            ModelRole::Teacher(at) => format!("teacher.{}", &self.teacher.keys()[at]),
+            _ => self.placement(role).name.to_owned(),
+        }
+    }
+
     /// The GPUs and the number type that `role` asks for.
     pub fn placement(&self, role: ModelRole) -> Placement<'_> {
         let Self { actor_train: train, actor_infer: infer, reference, critic, .. } = self;

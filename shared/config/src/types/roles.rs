@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::root::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
-use super::{ActorWorker, LrScheduler, PgVariant, choice, settings};
+use super::{ActorWorker, LrScheduler, PgVariant, StrategyArgs, choice, settings};
 
 /// Bounds device ids and parallel sizes.
 pub(crate) const MAX_DEVICES: usize = 1 << 16;
@@ -50,11 +50,11 @@ settings! {
         #[schemars(range(max = MAX_TOKENS))]
         pub max_tokens_per_microbatch_in_train: usize,
         /// The GPUs that the file is written for, as a list or as `list(range(A,B))`. Their number
-        /// sets the rows per update, on any machine. The built-in engine trains on the first, or on
-        /// the CPU of a machine without GPUs.
+        /// sets the rows per update, on any machine. An outside engine has a rank on each. The
+        /// built-in engine trains on the first, or on the CPU of a machine without GPUs.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
-        /// How the file splits the model over those GPUs.
+        /// The engine, and how it splits the model over those GPUs.
         pub strategy_args: StrategyArgs,
         /// Agentic: `batch_adjust_mode` makes the rows a multiple of this x data-parallel ranks.
         #[schemars(range(min = 1, max = MAX_ROWS))]
@@ -69,9 +69,22 @@ settings! {
         pub model_args: InferModelArgs,
         /// Sampling for training.
         pub generating_args: InferGeneratingArgs,
-        /// The built-in engine generates on the first of these GPUs. Unset: `actor_train`'s.
+        /// The GPUs that servers are started on. The built-in engine generates on the first.
+        /// Unset: `actor_train`'s.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
+        /// The engine: `vllm` or `sglang`.
+        pub strategy_args: StrategyArgs,
+        /// Running servers of that engine, such as `http://10.0.0.5:8000`. Without any, the rollout
+        /// service starts its own.
+        pub server_urls: Vec<String>,
+        /// Seconds that a server may fail its health check, and that a task waits while none works.
+        #[schemars(range(max = 86_400), extend("exclusiveMinimum" = 0))]
+        pub server_timeout_s: f64 = 120.0,
+        /// After a reload, a server's log-probs for a fixed text may be this far from the
+        /// trainer's, on average. A quantised server may need more.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub probe_tolerance: f64 = 0.25,
     }
 }
 
@@ -80,9 +93,11 @@ settings! {
     pub struct Reference {
         /// The model.
         pub model_args: ReferenceModelArgs,
-        /// The built-in engine runs the reference on the first of these GPUs. Unset: `actor_train`'s.
+        /// Its GPUs. The built-in engine uses the first. Unset: `actor_train`'s.
         #[schemars(inner(range(max = MAX_DEVICES)))]
         pub device_mapping: Vec<u32>,
+        /// The engine. Unset: the forward-only form of `actor_train`'s.
+        pub strategy_args: StrategyArgs,
         /// Agentic: as `actor_train`'s.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub infer_batch_size: usize = 16,
@@ -331,42 +346,5 @@ settings! {
         /// Responses per validation prompt.
         #[schemars(range(min = 1, max = MAX_GROUP_SIZE))]
         pub num_return_sequences: usize = 1,
-    }
-}
-
-settings! {
-    /// The training engine that a file is written for.
-    pub struct StrategyArgs {
-        /// The engine. It decides how GPUs are counted as data-parallel ranks.
-        pub strategy_name: TrainStrategy,
-        /// The engine's own settings.
-        pub strategy_config: ParallelSizes,
-    }
-}
-
-choice! {
-    /// One of ROLL's training engines.
-    #[derive(Default)]
-    pub enum TrainStrategy {
-        /// PyTorch's fully sharded data parallel.
-        #[default]
-        Fsdp2Train,
-        /// Megatron.
-        MegatronTrain,
-    }
-}
-
-settings! {
-    /// Megatron's model parallelism. The product of the three sizes counts as one rank.
-    pub struct ParallelSizes {
-        /// With `megatron_train`: GPUs that share one layer.
-        #[schemars(range(min = 1, max = MAX_DEVICES))]
-        pub tensor_model_parallel_size: usize = 1,
-        /// With `megatron_train`: stages that the layers are split into.
-        #[schemars(range(min = 1, max = MAX_DEVICES))]
-        pub pipeline_model_parallel_size: usize = 1,
-        /// With `megatron_train`: GPUs that share one sequence.
-        #[schemars(range(min = 1, max = MAX_DEVICES))]
-        pub context_parallel_size: usize = 1,
     }
 }

@@ -313,8 +313,22 @@ settings! {
         /// Divides logits by the sampling temperature for all log-probs. `false` is ROLL's way.
         pub temperature_scaled_log_probs: bool = true,
 
+        /// Whether roles get the engines that their `strategy_name`s ask for.
+        pub engines: super::EngineChoice,
+        /// Device ids count through the nodes, this many to each. Unset: all are on one.
+        #[schemars(range(min = 1, max = 1024))]
+        pub num_gpus_per_node: Option<usize>,
+        /// For each node after the first: what runs a command there, such as `ssh gpu-2`.
+        pub node_commands: Vec<String>,
+        /// With `node_commands`: the first node's IP address, as the others reach it.
+        #[schemars(length(min = 1))]
+        pub node_address: Option<String>,
+        /// Responses that one vLLM or SGLang server is asked for at a time.
+        #[schemars(range(min = 1, max = MAX_ROWS))]
+        pub max_running_requests: usize = 128,
+
         /// Makes the final weights independent of kills and of the number of workers. Unset: on
-        /// for the built-in engine on a CPU. A GPU is never exact.
+        /// for the built-in engine on a CPU. GPUs and outside engines are never exact.
         pub exact: Option<bool>,
         /// Compute threads per model. Unset: the machine's cores at the first launch.
         #[schemars(range(min = 1, max = 1024))]

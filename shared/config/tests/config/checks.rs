@@ -99,7 +99,7 @@ fn settings_without_effect_get_a_notice() {
         ("tracker_kwargs.api_key=x", "api_key: has no effect: the tracker is not `wandb`"),
         ("tracker_kwargs.settings.console=wrap", "variables): tracker_kwargs.settings.console"),
         ("reward_norm=batch", "ROLL does not read them either): reward_norm"),
-        ("actor_infer.strategy_args.strategy_name=vllm", "built-in engine stands in"),
+        ("max_running_requests=4", "names neither `vllm` nor `sglang`"),
         ("actor_infer.generating_args.max_new_tokens=9", "`response_length`, which makes it 32"),
         ("sequence_length=2000", "response_length: has no effect: `sequence_length` wins"),
         ("kl_loss_coef=0.1", "kl_loss_coef: has no effect: `use_kl_loss` is off"),

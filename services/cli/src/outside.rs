@@ -1,0 +1,240 @@
+//! Settles which roles get outside engines, and tells the user.
+
+use crate::engine;
+use reroll_config::{Changes, Config, EngineChoice, ModelRole, Strategy};
+use reroll_engines::{Choice, Machine, Package, overrides_that_fit};
+use reroll_protocol::{Failure, Setup};
+use std::collections::BTreeMap;
+
+/// What FSDP2 reads of `strategy_config`. The other engines refuse what they do not know.
+const FSDP2_KEYS: [&str; 6] = [
+    "fsdp_size",
+    "param_dtype",
+    "reduce_dtype",
+    "reshard_after_forward",
+    "offload_policy",
+    "wrap_policy",
+];
+
+pub type Engines = BTreeMap<String, Strategy>;
+
+/// Where the roles of a config would compute.
+pub struct Plan<'a> {
+    config: &'a Config,
+    gpus: usize,
+    choices: Vec<Choice>,
+}
+
+impl<'a> Plan<'a> {
+    /// `hosts` says whether a role's service runs in this process.
+    pub fn new(config: &'a Config, hosts: impl Fn(ModelRole) -> bool) -> Self {
+        // Asking for GPUs loads CUDA, which a config without engines has no need of here.
+        Self::on(config, if config.names_an_engine() { engine::gpus() } else { 0 }, hosts)
+    }
+
+    pub fn on(config: &'a Config, gpus: usize, hosts: impl Fn(ModelRole) -> bool) -> Self {
+        let lacks = |package: Package| package.python().err().map(|failure| failure.message);
+        let choose = |role| {
+            reroll_engines::choose(
+                config,
+                role,
+                &Machine { gpus: hosts(role).then_some(gpus), lacks: &lacks },
+            )
+        };
+        Self { config, gpus, choices: config.model_roles().into_iter().map(choose).collect() }
+    }
+
+    pub fn engines(&self) -> Engines {
+        let outside = |it: &Choice| Some((self.config.role_key(it.role), it.engine?));
+        self.choices.iter().filter_map(outside).collect()
+    }
+
+    /// Why a run cannot start, which only `engines: named` can bring about.
+    pub fn refusal(&self) -> Option<String> {
+        let why = |it: &Choice| {
+            let (engine, role) =
+                (it.engine.filter(|_| !it.missing.is_empty())?, self.config.role_key(it.role));
+            Some(format!("{role} cannot have {engine}: {}", it.missing.join("; ")))
+        };
+        let lines = Vec::from_iter(self.choices.iter().filter_map(why));
+        (!lines.is_empty())
+            .then(|| Vec::from_iter(lines.into_iter().chain(self.advice())).join("\n"))
+    }
+
+    pub fn settled(&self) -> Result<Engines, Failure> {
+        self.refusal().map_or_else(|| Ok(self.engines()), |why| Err(Failure::invalid(why)))
+    }
+
+    fn advice(&self) -> Option<String> {
+        let overrides = overrides_that_fit(self.config, self.gpus);
+        let quoted = overrides
+            .iter()
+            .map(|it| if it.contains('[') { format!("'{it}'") } else { it.clone() });
+        (!overrides.is_empty() && self.config.node_commands.is_empty()).then(|| {
+            let (gpus, rows) = (self.gpus, self.config.rows_per_update());
+            format!(
+                "these overrides fit {gpus} GPU(s), and keep {rows} rows per update: {}",
+                Vec::from_iter(quoted).join(" ")
+            )
+        })
+    }
+
+    /// About the roles that do not get what the file asks for.
+    pub fn stand_ins(&self) -> Vec<String> {
+        let config = self.config;
+        let stand_in = |it: &Choice| {
+            let is_trainer = it.role == ModelRole::ActorTrain;
+            let devices = config.placement(it.role).gpus.len();
+            let mut wanted = Vec::from_iter(it.named.map(|name| name.to_string()));
+            if devices > 0 && (is_trainer || it.named.is_some()) {
+                wanted.push(format!("{devices} GPU(s)"));
+            }
+            let mut text = format!(
+                "{}: the built-in engine stands in for {}",
+                config.role_key(it.role),
+                wanted.join(" on ")
+            );
+            text.extend(
+                is_trainer.then(|| {
+                    format!(", and keeps its {} rows per update", config.rows_per_update())
+                }),
+            );
+            text.extend((!it.missing.is_empty()).then(|| format!(": {}", it.missing.join("; "))));
+            if !config.strategy(it.role).strategy_config.is_empty() {
+                text += "; its strategy_config tunes nothing";
+            }
+            (it.engine.is_none() && !wanted.is_empty()).then_some(text)
+        };
+        let advice = self.advice().filter(|_| config.engines == EngineChoice::Auto);
+        self.choices.iter().filter_map(stand_in).chain(advice).collect()
+    }
+
+    /// For `check`: each role, with its engine and devices.
+    pub fn rows(&self) -> Vec<(String, String)> {
+        let row = |it: &Choice| {
+            let text = match (it.engine, self.config.placement(it.role).gpus) {
+                (Some(engine), _) => describe(self.config, it.role, engine, self.gpus),
+                (None, [first, ..]) if self.gpus > 0 => {
+                    format!("built-in, on GPU {}", *first as usize % self.gpus)
+                }
+                (None, _) => "built-in, on the CPU".to_owned(),
+            };
+            (self.config.role_key(it.role), text)
+        };
+        self.choices.iter().map(row).collect()
+    }
+}
+
+fn describe(config: &Config, role: ModelRole, engine: Strategy, gpus: usize) -> String {
+    let (devices, urls) = (config.placement(role).gpus, &config.actor_infer.server_urls);
+    if role == ModelRole::ActorInfer && !urls.is_empty() {
+        return format!("{engine}, at {}", urls.join(", "));
+    }
+    let replicas = (devices.len() / config.strategy(role).devices_per_replica()).max(1);
+    let runs = devices.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let place = match gpus == 0 || devices.is_empty() {
+        true => "the CPU".to_owned(),
+        false => format!("GPUs {}", Vec::from_iter(runs).join(",")),
+    };
+    format!(
+        "{engine}, {replicas} {}(s) on {place}",
+        if engine.generates() { "server" } else { "replica" }
+    )
+}
+
+/// What a run's outside engines are, how far they have been tried, and what they do not read.
+pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
+    let mut notices = Vec::new();
+    for role in config.model_roles() {
+        let key = config.role_key(role);
+        let Some(&engine) = engines.get(&key) else { continue };
+        let package = Package::of(engine);
+        notices.push(format!(
+            "{key}: {}; {package} {}",
+            describe(config, role, engine, gpus),
+            package.track_record()
+        ));
+        let settings = config.strategy(role).strategy_config;
+        let is_unread = |name: &&str| match package {
+            Package::Fsdp2 => engine == Strategy::HfInfer || !FSDP2_KEYS.contains(name),
+            Package::Deepspeed => {
+                [
+                    "optimizer",
+                    "scheduler",
+                    "fp16",
+                    "bf16",
+                    "gradient_clipping",
+                    "gradient_accumulation_steps",
+                ]
+                .contains(name)
+                    || name.starts_with("train_")
+            }
+            Package::Megatron => [
+                "bf16",
+                "fp16",
+                "max_grad_norm",
+                "moe_aux_loss_coeff",
+                "moe_router_load_balancing_type",
+            ]
+            .contains(name),
+            Package::Vllm | Package::Sglang => *name == "load_format" && settings[*name] == "dummy",
+        };
+        let unread = Vec::from_iter(settings.keys().map(String::as_str).filter(is_unread));
+        if !unread.is_empty() {
+            notices.push(format!(
+                "no effect in {key}'s strategy_config (see docs/engines.md): {}",
+                unread.join(", ")
+            ));
+        }
+    }
+    if engines.contains_key("actor_train") && config.actor_train.model_args.ulysses_size > 1 {
+        notices.push(
+            "ulysses_size counts towards the rows per update, but no sequence is split".into(),
+        );
+    }
+    if !engines.is_empty() && config.exact == Some(true) {
+        notices.push("`exact: true` has no effect on outside engines, where a recovery may end on other bits".into());
+    }
+    notices
+}
+
+/// A run's engines after `changes`. Its checkpoints are one engine's, so only a fork that names
+/// `engines` chooses anew.
+pub fn after(plan: &Plan<'_>, known: &Engines, changes: &Changes) -> Result<Engines, Failure> {
+    if changes.contains_key("engines") {
+        return plan.settled();
+    }
+    let (mut engines, chosen) = (known.clone(), plan.engines());
+    for role in plan.config.model_roles() {
+        let key = plan.config.role_key(role);
+        let is_renamed = changes.contains_key(&format!("{key}.strategy_args.strategy_name"));
+        if is_renamed && engines.get(&key) != chosen.get(&key) {
+            return Err(Failure::invalid(format!(
+                "{key}.strategy_args.strategy_name: a run keeps its engines; fork it with engines=named"
+            )));
+        }
+        let is_frozen = matches!(role, ModelRole::Reference | ModelRole::Teacher(_));
+        if is_frozen && engines.contains_key("actor_train") && !engines.contains_key(&key) {
+            engines.extend(chosen.get(&key).map(|engine| (key, *engine)));
+        }
+    }
+    Ok(engines)
+}
+
+/// How many rollout workers keep a run's servers busy.
+pub fn rollout_workers(setup: &Setup) -> usize {
+    const WORKERS_MAX: usize = 32;
+    let config = &setup.config;
+    if setup.engine(ModelRole::ActorInfer).is_none() {
+        return 1;
+    }
+    let infer = &config.actor_infer;
+    let started = config.placement(ModelRole::ActorInfer).gpus.len()
+        / infer.strategy_args.devices_per_replica();
+    let servers =
+        if infer.server_urls.is_empty() { started.max(1) } else { infer.server_urls.len() };
+    (servers * config.max_running_requests).div_ceil(config.rollout_task_size).min(WORKERS_MAX)
+}

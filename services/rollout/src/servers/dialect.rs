@@ -1,0 +1,137 @@
+//! What differs between vLLM's and SGLang's servers: their flags, routes and replies.
+
+use std::path::Path;
+
+use reroll_config::{Config, Sampling, Strategy};
+use serde_json::{Map, Value};
+
+use super::{sglang::Sglang, vllm::Vllm};
+
+/// A route, and the body to post to it.
+pub type Call = (&'static str, Value);
+
+/// One prompt's responses, which one server gives.
+pub struct Ask<'a> {
+    pub ids: &'a [u32],
+    pub settings: &'a Sampling,
+    pub max_new_tokens: usize,
+    pub end_ids: &'a [u32],
+    pub seed: u32,
+    /// What the trainer divides logits by.
+    pub log_prob_temperature: f64,
+    /// Validation's log-probs enter no loss.
+    pub is_trained_on: bool,
+}
+
+/// What a server samples from.
+#[derive(Clone, Copy)]
+pub struct Loaded<'a> {
+    /// Names the policy, so that no other's cached prefixes are used.
+    pub salt: &'a str,
+    pub adapter: Option<&'a str>,
+    /// Whether its log-probs are taken after temperature and truncation.
+    pub is_processed: bool,
+}
+
+#[derive(Clone)]
+pub struct Sample {
+    pub ids: Vec<u32>,
+    pub log_probs: Vec<f32>,
+    pub is_cut_off: bool,
+}
+
+/// Why a server gave no answer.
+#[derive(Debug)]
+pub enum Setback {
+    /// It may be back, and another may answer.
+    Down(String),
+    /// Its weights are not the policy's, although it said so.
+    Wrong(String),
+    /// Asking again cannot help.
+    Refused(String),
+}
+
+impl Setback {
+    pub fn reason(&mut self) -> &mut String {
+        let (Self::Down(reason) | Self::Wrong(reason) | Self::Refused(reason)) = self;
+        reason
+    }
+}
+
+/// How a server is started.
+pub struct Start<'a> {
+    pub config: &'a Config,
+    pub model: &'a Path,
+    pub sleeps: bool,
+}
+
+pub struct Launch {
+    /// Python's, but for the flags.
+    pub program: &'static [&'static str],
+    /// Under the names that `strategy_config` has for them.
+    pub flags: Map<String, Value>,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+pub trait Dialect: Sync {
+    fn launch(&self, start: &Start<'_>) -> Launch;
+    /// The words for one entry of [`Launch::flags`].
+    fn flag(&self, name: &str, value: &Value) -> Vec<String>;
+
+    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback>;
+    fn samples(
+        &self,
+        ask: &Ask<'_>,
+        loaded: Loaded<'_>,
+        reply: Value,
+    ) -> Result<Vec<Sample>, Setback>;
+
+    /// Asks for the log-prob of each of `ids` but the first.
+    fn probe(&self, ids: &[u32], loaded: Loaded<'_>) -> Call;
+    /// Also tells [`Loaded::is_processed`].
+    fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)>;
+
+    fn reload(&self, folder: &Path) -> Call;
+    /// Loads an adapter under `name`, or without a `folder` unloads it.
+    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call;
+    /// Also says whether the weights outlast it.
+    fn sleep(&self, config: &Config) -> (Call, bool);
+    fn wake(&self) -> Call;
+}
+
+pub fn of(strategy: Strategy) -> &'static dyn Dialect {
+    if strategy == Strategy::Sglang { &Sglang } else { &Vllm }
+}
+
+/// A flag as Python's argparse takes it. Null, and `false` too, leave it out.
+pub fn plain_flag(name: &str, value: &Value) -> Vec<String> {
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let values = match value {
+        Value::Null | Value::Bool(false) => return Vec::new(),
+        Value::Bool(true) => Vec::new(),
+        Value::Array(items) => items.iter().map(word).collect(),
+        single => vec![word(single)],
+    };
+    [vec![format!("--{}", name.replace('_', "-"))], values].concat()
+}
+
+/// The flags that both servers have: the user's, on top of what the run needs.
+pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value> {
+    let config = start.config;
+    // SGLang keeps a few places of its context for itself, and neither takes more than the model has.
+    let needed = config.sequence_length().max(config.val_sequence_length.unwrap_or(0)) as u64 + 8;
+    let context =
+        reroll_text::context_length(start.model).ok().flatten().unwrap_or(needed).min(needed);
+    let is_wide = config.actor_infer.model_args.dtype == reroll_config::Dtype::Fp32;
+    let mut flags = Map::new();
+    flags.insert(context_flag.into(), context.into());
+    flags.insert("dtype".into(), if is_wide { "float32" } else { "bfloat16" }.into());
+    flags.extend(config.actor_infer.strategy_args.strategy_config.clone());
+    // ROLL starts on random weights and sends the real ones; here they come from the folder.
+    flags.retain(|name, value| name != "load_format" || value != "dummy");
+    flags
+}
+
+pub fn lacking(what: &str) -> Setback {
+    Setback::Refused(format!("its reply has no {what}; docs/engines.md has the versions that work"))
+}

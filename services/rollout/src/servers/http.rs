@@ -1,0 +1,90 @@
+//! Requests to one server. Dropping one closes its connection, which makes the server abort it.
+
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder, StatusCode};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::dialect::{Call, Setback};
+
+const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
+const SHOWN_CHARACTERS: usize = 400;
+
+#[derive(Clone)]
+pub struct Http {
+    pub url: String,
+    client: Client,
+    /// How long it may fail its health check.
+    patience: Duration,
+}
+
+impl Http {
+    pub fn new(url: &str, patience: Duration) -> Result<Self, Setback> {
+        // A kept connection that the server has just closed would pass for a dead server.
+        let client =
+            Client::builder().no_proxy().pool_max_idle_per_host(0).connect_timeout(patience);
+        let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(down)?;
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), client, patience })
+    }
+
+    fn signed(request: RequestBuilder) -> RequestBuilder {
+        match std::env::var(KEY_VARIABLE) {
+            Ok(key) => request.bearer_auth(key),
+            Err(_) => request,
+        }
+    }
+
+    pub async fn is_healthy(&self) -> bool {
+        let request = self.client.get(format!("{}/health", self.url)).timeout(self.patience / 2);
+        Self::signed(request).send().await.is_ok_and(|reply| reply.status().is_success())
+    }
+
+    /// A long generation is no fault, so it waits for as long as the server is healthy.
+    pub async fn post(&self, call: &Call) -> Result<Value, Setback> {
+        let watch = async {
+            let mut healthy = Instant::now();
+            while healthy.elapsed() < self.patience {
+                sleep(self.patience / 4).await;
+                if self.is_healthy().await {
+                    healthy = Instant::now();
+                }
+            }
+            Err(Setback::Down(format!("it has failed its health check for {:?}", self.patience)))
+        };
+        tokio::select! {
+            reply = self.post_unwatched(call) => reply,
+            setback = watch => setback,
+        }
+    }
+
+    /// For a call during which a server may not answer its health check. A reply that is not JSON
+    /// reads as text.
+    pub async fn post_unwatched(&self, (route, body): &Call) -> Result<Value, Setback> {
+        let request = Self::signed(self.client.post(format!("{}{route}", self.url)).json(body));
+        let reply = request.send().await.map_err(down)?;
+        let (status, text) = (reply.status(), reply.text().await.map_err(down)?);
+        if status.is_success() {
+            return Ok(serde_json::from_str(&text).unwrap_or_else(|_| shortened(&text).into()));
+        }
+        let said = format!("{route} gave {status}: {}", shortened(&text));
+        Err(match status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Setback::Down(said),
+            StatusCode::UNAUTHORIZED => Setback::Refused(format!("{said}; set {KEY_VARIABLE}")),
+            StatusCode::NOT_FOUND => {
+                Setback::Refused(format!("{said}; docs/engines.md says how to start a server"))
+            }
+            _ if status.is_server_error() => Setback::Down(said),
+            _ => Setback::Refused(said),
+        })
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.trim().chars().take(SHOWN_CHARACTERS).collect()
+}
+
+fn down(error: reqwest::Error) -> Setback {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    Setback::Down(causes.last().map(ToString::to_string).unwrap_or_default())
+}

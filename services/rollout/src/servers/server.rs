@@ -1,0 +1,239 @@
+//! One server: keeping it running, awake and on the policy that is wanted.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reroll_config::Config;
+use reroll_engines::{Node, PolicyFolder, Probe, Supervisor};
+use reroll_protocol::{Policy, PolicyVersion, RunFolder};
+use tokio::task::block_in_place;
+
+use super::dialect::{Call, Dialect, Launch, Loaded, Setback};
+use super::http::Http;
+use super::verify::Answers;
+
+const STARTUP_POLL: Duration = Duration::from_millis(250);
+
+pub enum Origin {
+    Attached(String),
+    Started { node: Node, python: PathBuf, launch: Box<Launch>, run: RunFolder, log: String },
+}
+
+/// The policy that a task samples from.
+pub struct Wanted<'a> {
+    pub config: &'a Config,
+    pub policy: Policy,
+    pub folder: PolicyFolder,
+    pub initial: PolicyFolder,
+    pub probe_ids: Vec<u32>,
+    pub probe: Option<Probe>,
+    /// [`Loaded::salt`], and the adapter's name.
+    pub name: String,
+}
+
+impl Wanted<'_> {
+    pub fn loaded(&self, is_processed: bool) -> Loaded<'_> {
+        let is_adapted = self.config.has_lora() && self.policy.version != PolicyVersion(0);
+        Loaded { salt: &self.name, adapter: Some(&*self.name).filter(|_| is_adapted), is_processed }
+    }
+}
+
+pub struct Server {
+    origin: Origin,
+    dialect: &'static dyn Dialect,
+    /// Whether it gives up its GPUs between turns.
+    sleeps: bool,
+    process: Option<Supervisor>,
+    /// None until it has first answered.
+    http: Option<Http>,
+    has_ever_started: bool,
+    is_awake: bool,
+    /// Whether it has the initial weights, which adapters are added to.
+    has_initial: bool,
+    /// The policy that it last showed to hold, whose folder it may read again.
+    holds: Option<(Policy, PolicyFolder)>,
+    adapter: Option<String>,
+    /// False whenever it may have been restarted or reloaded by somebody else.
+    is_verified: bool,
+    is_processed: bool,
+    answers: Answers,
+}
+
+impl Server {
+    pub fn new(origin: Origin, dialect: &'static dyn Dialect, sleeps: bool) -> Self {
+        Self {
+            origin,
+            dialect,
+            sleeps,
+            process: None,
+            http: None,
+            has_ever_started: false,
+            is_awake: !sleeps,
+            has_initial: false,
+            holds: None,
+            adapter: None,
+            is_verified: false,
+            is_processed: false,
+            answers: Answers::default(),
+        }
+    }
+
+    pub fn doubt(&mut self) {
+        self.is_verified = false;
+    }
+
+    /// After a setback. One of our own that is no longer healthy is started anew.
+    pub async fn examine(&mut self) {
+        self.doubt();
+        if let Some(http) = self.http.as_ref().filter(|_| self.process.is_some())
+            && !http.is_healthy().await
+        {
+            self.stop();
+        }
+    }
+
+    fn stop(&mut self) {
+        self.http = None;
+        block_in_place(|| self.process = None);
+    }
+
+    /// Also gives [`Loaded::is_processed`].
+    pub async fn ready(&mut self, wanted: &Wanted<'_>) -> Result<(Http, bool), Setback> {
+        let http = self.reach(wanted.config).await?;
+        if !self.is_awake {
+            http.post_unwatched(&self.dialect.wake()).await?;
+            self.is_awake = true;
+        }
+        let mut holds = self.holds.as_ref().is_some_and(|(held, _)| *held == wanted.policy);
+        if holds && !self.is_verified {
+            let answer = self.probe(&http, wanted).await;
+            holds = answer.is_ok_and(|answer| self.answers.repeats(wanted.policy, &answer));
+            self.has_initial &= holds;
+        }
+        if !holds {
+            self.load(&http, wanted).await?;
+        }
+        self.is_verified = true;
+        Ok((http, self.is_processed))
+    }
+
+    async fn load(&mut self, http: &Http, wanted: &Wanted<'_>) -> Result<(), Setback> {
+        // Kept until the server has let go of it.
+        let _previous = self.holds.take();
+        let (adapter, dialect) = (wanted.loaded(false).adapter, self.dialect);
+        let needs_initial = adapter.is_some() || wanted.policy.version == PolicyVersion(0);
+        let had_initial = std::mem::take(&mut self.has_initial);
+        // It may or may not have these.
+        for name in self.adapter.take().as_deref().into_iter().chain(adapter) {
+            let _ = http.post(&dialect.adapter(name, None)).await;
+        }
+        if !(needs_initial && had_initial) {
+            let folder = if needs_initial { &wanted.initial } else { &wanted.folder };
+            load_from(http, &dialect.reload(folder.path()), wanted).await?;
+        }
+        if let Some(name) = adapter {
+            self.adapter = Some(name.to_owned());
+            load_from(http, &dialect.adapter(name, Some(wanted.folder.path())), wanted).await?;
+        }
+        let answer = self.probe(http, wanted).await?;
+        let tolerance = wanted.config.actor_infer.probe_tolerance as f32;
+        self.answers
+            .accept(wanted.policy, answer, wanted.probe.as_ref(), tolerance)
+            .map_err(Setback::Wrong)?;
+        (self.holds, self.has_initial) =
+            (Some((wanted.policy, wanted.folder.clone())), needs_initial);
+        Ok(())
+    }
+
+    async fn probe(&mut self, http: &Http, wanted: &Wanted<'_>) -> Result<Vec<f32>, Setback> {
+        let (ids, salt) = (&wanted.probe_ids, format!("probe-{:x}", rand::random::<u64>()));
+        let reply = http
+            .post(&self.dialect.probe(ids, Loaded { salt: &salt, ..wanted.loaded(false) }))
+            .await?;
+        let unreadable = || Setback::Down("its reply to the probe lacks log-probs".into());
+        let (answer, is_processed) = self.dialect.probed(ids, &reply).ok_or_else(unreadable)?;
+        self.is_processed = is_processed;
+        Ok(answer)
+    }
+
+    /// A cancelled task may leave this at any wait, and the next one goes on from there.
+    async fn reach(&mut self, config: &Config) -> Result<Http, Setback> {
+        if self.http.is_some() && self.process.as_mut().is_some_and(Supervisor::has_ended) {
+            self.stop();
+        }
+        if let Some(http) = &self.http {
+            return Ok(http.clone());
+        }
+        let patience = Duration::from_secs_f64(config.actor_infer.server_timeout_s);
+        let (node, python, launch, run, log) = match &self.origin {
+            Origin::Attached(url) => {
+                return Ok(self.http.insert(Http::new(url, patience)?).clone());
+            }
+            Origin::Started { node, python, launch, run, log } => (node, python, launch, run, log),
+        };
+        let process = match &mut self.process {
+            Some(process) => process,
+            absent => {
+                let start = || {
+                    let mut process = Supervisor::reach(node, python, run, log)?;
+                    process
+                        .start(&arguments(self.dialect, launch, &process), &launch.variables)
+                        .map(|()| process)
+                };
+                absent.insert(
+                    block_in_place(start).map_err(|failure| Setback::Down(failure.message))?,
+                )
+            }
+        };
+        let http = Http::new(&format!("http://{}", process.address), patience)?;
+        while !http.is_healthy().await {
+            if process.has_ended() {
+                let reason = format!("it ended while it started; {}", process.last_words());
+                self.stop();
+                return Err(if self.has_ever_started {
+                    Setback::Down(reason)
+                } else {
+                    Setback::Refused(reason)
+                });
+            }
+            tokio::time::sleep(STARTUP_POLL).await;
+        }
+        (self.has_ever_started, self.is_awake, self.has_initial) = (true, true, true);
+        (self.holds, self.adapter) = (None, None);
+        Ok(self.http.insert(http).clone())
+    }
+
+    /// At the end of a turn. A server of our own that does not free its GPUs is stopped.
+    pub async fn rest(&mut self, (sleep, keeps_weights): &(Call, bool)) {
+        self.doubt();
+        if !self.sleeps {
+            return;
+        }
+        let Some(http) = self.http.clone() else { return self.stop() };
+        if !std::mem::take(&mut self.is_awake) {
+            return;
+        }
+        if !keeps_weights {
+            (self.holds, self.has_initial) = (None, false);
+        }
+        if http.post(sleep).await.is_err() {
+            self.stop();
+        }
+    }
+}
+
+async fn load_from(http: &Http, call: &Call, wanted: &Wanted<'_>) -> Result<(), Setback> {
+    http.post_unwatched(call).await.map(drop).map_err(|mut setback| {
+        let (version, reason) = (wanted.policy.version, setback.reason());
+        *reason = format!("it cannot load policy {version}: {reason}");
+        setback
+    })
+}
+
+fn arguments(dialect: &dyn Dialect, launch: &Launch, process: &Supervisor) -> Vec<String> {
+    let mut flags = launch.flags.clone();
+    flags.insert("host".into(), process.address.ip().to_string().into());
+    flags.insert("port".into(), process.address.port().into());
+    let words = flags.iter().flat_map(|(name, value)| dialect.flag(name, value));
+    launch.program.iter().map(|&word| word.to_owned()).chain(words).collect()
+}

@@ -1,0 +1,132 @@
+//! SGLang 1.0, through its native routes.
+
+use std::path::Path;
+
+use reroll_config::Config;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
+use super::dialect::{common_flags, lacking, plain_flag};
+
+pub struct Sglang;
+
+#[derive(Deserialize)]
+struct Output {
+    meta_info: MetaInfo,
+}
+
+#[derive(Deserialize)]
+struct MetaInfo {
+    #[serde(default)]
+    finish_reason: Value,
+    /// Each a log-prob, its id and its text.
+    output_token_logprobs: Option<Vec<(f32, Option<u32>, Value)>>,
+}
+
+impl Dialect for Sglang {
+    fn launch(&self, start: &Start<'_>) -> Launch {
+        let (config, mut flags) = (start.config, common_flags(start, "context_length"));
+        flags.insert("model_path".into(), json!(start.model.to_string_lossy()));
+        flags.entry("enable_memory_saver").or_insert(start.sleeps.into());
+        if config.has_lora() {
+            flags.insert("enable_lora".into(), true.into());
+            flags.insert("max_lora_rank".into(), config.actor_train.model_args.lora_rank.into());
+            flags.entry("lora_target_modules").or_insert("all".into());
+        }
+        // Otherwise its log-probs follow the temperature, and are taken before truncation.
+        let is_unscaled = !config.temperature_scaled_log_probs;
+        let variables =
+            Vec::from_iter(is_unscaled.then(|| ("SGLANG_RETURN_ORIGINAL_LOGPROB", "1".to_owned())));
+        Launch { program: &["-m", "sglang.launch_server"], flags, variables }
+    }
+
+    fn flag(&self, name: &str, value: &Value) -> Vec<String> {
+        plain_flag(name, value)
+    }
+
+    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
+        let (settings, count) = (ask.settings, ask.settings.num_return_sequences);
+        // One entry for each response: with `n`, a deterministic server would seed them all alike.
+        let parameters = (0..count as u64).map(|sample| {
+            json!({
+                "max_new_tokens": ask.max_new_tokens,
+                "temperature": settings.temperature,
+                "top_p": settings.top_p,
+                "top_k": settings.top_k.map_or(-1, |k| k as i64),
+                "repetition_penalty": settings.repetition_penalty,
+                "sampling_seed": u64::from(ask.seed) + sample,
+                "stop": Vec::from_iter(settings.stop_strings.iter().filter(|it| !it.is_empty())),
+                "stop_token_ids": ask.end_ids,
+                "no_stop_trim": true,
+                "skip_special_tokens": false,
+            })
+        });
+        let body = json!({
+            "input_ids": vec![ask.ids; count],
+            "sampling_params": Vec::from_iter(parameters),
+            "return_logprob": true,
+            "lora_path": loaded.adapter,
+            "cache_salt": loaded.salt,
+        });
+        Ok(("/generate", body))
+    }
+
+    fn samples(&self, _: &Ask<'_>, _: Loaded<'_>, reply: Value) -> Result<Vec<Sample>, Setback> {
+        let outputs: Vec<Output> = serde_json::from_value(reply)
+            .map_err(|error| Setback::Down(format!("its reply is no list of outputs: {error}")))?;
+        let sample = |Output { meta_info: MetaInfo { finish_reason, output_token_logprobs } }| {
+            let is_cut_off = match finish_reason["type"].as_str() {
+                Some("stop") => false,
+                Some("length") => true,
+                _ => return Err(Setback::Down(format!("a response ended in {finish_reason}"))),
+            };
+            let tokens = output_token_logprobs.ok_or_else(|| lacking("token ids"))?;
+            let ids = tokens.iter().map(|token| token.1).collect::<Option<_>>();
+            let log_probs = tokens.iter().map(|token| token.0).collect();
+            Ok(Sample { ids: ids.ok_or_else(|| lacking("token ids"))?, log_probs, is_cut_off })
+        };
+        outputs.into_iter().map(sample).collect()
+    }
+
+    fn probe(&self, ids: &[u32], loaded: Loaded<'_>) -> Call {
+        let body = json!({
+            "input_ids": ids, "return_logprob": true, "logprob_start_len": 0,
+            "sampling_params": {"max_new_tokens": 1, "temperature": 1.0},
+            "lora_path": loaded.adapter, "cache_salt": loaded.salt,
+        });
+        ("/generate", body)
+    }
+
+    fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)> {
+        let tokens = &reply["meta_info"]["input_token_logprobs"];
+        let at = |at: usize| tokens[at][0].as_f64().filter(|_| tokens[at][1] == ids[at]);
+        Some(((1..ids.len()).map(|index| Some(at(index)? as f32)).collect::<Option<_>>()?, false))
+    }
+
+    fn reload(&self, folder: &Path) -> Call {
+        // A server that was started on `dummy` weights would otherwise draw them again.
+        (
+            "/update_weights_from_disk",
+            json!({"model_path": folder.to_string_lossy(), "load_format": "auto"}),
+        )
+    }
+
+    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {
+        match folder {
+            Some(path) => (
+                "/load_lora_adapter",
+                json!({"lora_name": name, "lora_path": path.to_string_lossy()}),
+            ),
+            None => ("/unload_lora_adapter", json!({"lora_name": name})),
+        }
+    }
+
+    fn sleep(&self, _: &Config) -> (Call, bool) {
+        (("/release_memory_occupation", json!({})), false)
+    }
+
+    fn wake(&self) -> Call {
+        ("/resume_memory_occupation", json!({}))
+    }
+}

@@ -1,0 +1,241 @@
+//! vLLM 0.32 to 0.35, with `VLLM_SERVER_DEV_MODE=1`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use reroll_config::{Config, Sampling};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
+use super::dialect::{common_flags, lacking, plain_flag};
+
+/// The most that a server gives unless it is told otherwise.
+const TOP_LOG_PROBS: usize = 20;
+/// How far below the last of those the rest of the probability lies, on average, in nats.
+const TAIL_DEPTH: f64 = 2.0;
+/// The only values that `--max-lora-rank` takes.
+const LORA_RANKS: [usize; 9] = [1, 8, 16, 32, 64, 128, 256, 320, 512];
+/// ROLL's key; the server has no such flag.
+const SLEEP_LEVEL: &str = "sleep_level";
+
+pub struct Vllm;
+
+#[derive(Deserialize)]
+struct Choice {
+    finish_reason: Option<String>,
+    token_ids: Option<Vec<u32>>,
+    prompt_token_ids: Option<Vec<u32>>,
+    logprobs: Option<LogProbs>,
+}
+
+#[derive(Deserialize)]
+struct LogProbs {
+    token_logprobs: Vec<f32>,
+    #[serde(default)]
+    top_logprobs: Vec<Option<HashMap<String, f64>>>,
+}
+
+/// Whether the distribution that is sampled from is the whole one at this temperature.
+fn samples_plainly(settings: &Sampling, temperature: f64) -> bool {
+    let is_whole = settings.top_p >= 1.0 && settings.top_k.is_none();
+    is_whole && settings.repetition_penalty == 1.0 && settings.temperature == temperature
+}
+
+fn needs_rescaling(ask: &Ask<'_>, loaded: Loaded<'_>) -> bool {
+    !loaded.is_processed && ask.log_prob_temperature != 1.0
+}
+
+/// vLLM refuses to give the same greedy response several times.
+fn distinct(settings: &Sampling) -> usize {
+    if settings.temperature == 0.0 { 1 } else { settings.num_return_sequences }
+}
+
+/// A log-prob at `temperature`, from one at 1 and from the likeliest ones beside it.
+fn rescaled(log_prob: f32, mut top: Vec<f64>, temperature: f64) -> f32 {
+    top.sort_by(|a, b| b.total_cmp(a));
+    let best = top[0];
+    let rest = (1.0 - top.iter().map(|it| it.exp()).sum::<f64>()).max(0.0);
+    let typical = top[top.len().min(TOP_LOG_PROBS) - 1] - TAIL_DEPTH;
+    let weight = |log_prob: f64| ((log_prob - best) / temperature).exp();
+    let total =
+        top.iter().copied().map(weight).sum::<f64>() + rest / typical.exp() * weight(typical);
+    ((f64::from(log_prob) - best) / temperature - total.ln()) as f32
+}
+
+impl Dialect for Vllm {
+    fn launch(&self, start: &Start<'_>) -> Launch {
+        let (config, mut flags) = (start.config, common_flags(start, "max_model_len"));
+        let temperature = config.log_prob_temperature();
+        let is_processed = temperature != 1.0 && samples_plainly(&config.sampling(), temperature);
+        let mode = if is_processed { "processed_logprobs" } else { "raw_logprobs" };
+        flags.retain(|name, _| name != SLEEP_LEVEL);
+        flags.insert("model".into(), json!(start.model.to_string_lossy()));
+        flags.insert("logprobs_mode".into(), mode.into());
+        flags.insert("generation_config".into(), "vllm".into());
+        flags.extend(start.sleeps.then(|| ("enable_sleep_mode".into(), true.into())));
+        let mut variables = vec![("VLLM_SERVER_DEV_MODE", "1".to_owned())];
+        variables.push(("VLLM_NO_USAGE_STATS", "1".to_owned()));
+        if config.has_lora() {
+            let rank = config.actor_train.model_args.lora_rank;
+            let allowed = LORA_RANKS.into_iter().find(|&allowed| allowed >= rank).unwrap_or(rank);
+            flags.insert("enable_lora".into(), true.into());
+            flags.insert("max_lora_rank".into(), allowed.into());
+            variables.push(("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1".to_owned()));
+        }
+        Launch { program: &["-m", "vllm.entrypoints.cli.main", "serve"], flags, variables }
+    }
+
+    fn flag(&self, name: &str, value: &Value) -> Vec<String> {
+        match value {
+            Value::Bool(false) => plain_flag(&format!("no_{name}"), &true.into()),
+            _ if name == "cuda_graph_sizes" => plain_flag("cudagraph_capture_sizes", value),
+            _ => plain_flag(name, value),
+        }
+    }
+
+    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
+        let settings = ask.settings;
+        if loaded.is_processed
+            && ask.is_trained_on
+            && !samples_plainly(settings, ask.log_prob_temperature)
+        {
+            return Err(Setback::Refused(
+                "its log-probs are those after top_p, top_k and penalties, unlike the trainer's; \
+                 start it with --logprobs-mode raw_logprobs"
+                    .into(),
+            ));
+        }
+        // Whatever is left out would be taken from the model's generation_config.json.
+        let body = json!({
+            "model": loaded.adapter,
+            "prompt": ask.ids,
+            "n": distinct(settings),
+            "max_tokens": ask.max_new_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "top_k": settings.top_k.unwrap_or(0),
+            "min_p": 0.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "repetition_penalty": settings.repetition_penalty,
+            "seed": ask.seed,
+            "stop": Vec::from_iter(settings.stop_strings.iter().filter(|it| !it.is_empty())),
+            "stop_token_ids": ask.end_ids,
+            "include_stop_str_in_output": true,
+            "skip_special_tokens": false,
+            "logprobs": if needs_rescaling(ask, loaded) { TOP_LOG_PROBS } else { 0 },
+            "return_token_ids": true,
+            "return_tokens_as_token_ids": true,
+            "cache_salt": loaded.salt,
+        });
+        Ok(("/v1/completions", body))
+    }
+
+    fn samples(
+        &self,
+        ask: &Ask<'_>,
+        loaded: Loaded<'_>,
+        mut reply: Value,
+    ) -> Result<Vec<Sample>, Setback> {
+        let choices = reply.get_mut("choices").map(Value::take).unwrap_or_default();
+        let choices: Vec<Choice> = serde_json::from_value(choices)
+            .map_err(|error| Setback::Down(format!("its reply has no list of choices: {error}")))?;
+        let sample = |choice: Choice| {
+            let is_cut_off = match choice.finish_reason.as_deref() {
+                Some("stop") => false,
+                Some("length") => true,
+                other => {
+                    return Err(Setback::Down(format!(
+                        "a response ended in {}",
+                        other.unwrap_or("nothing")
+                    )));
+                }
+            };
+            let ids = choice.token_ids.ok_or_else(|| lacking("token ids"))?;
+            if choice.prompt_token_ids.is_some_and(|seen| seen != ask.ids) {
+                return Err(Setback::Refused("it changed the prompt's ids".into()));
+            }
+            let LogProbs { token_logprobs: mut log_probs, top_logprobs } =
+                choice.logprobs.ok_or_else(|| lacking("log-probs"))?;
+            if needs_rescaling(ask, loaded) {
+                let mut tops = top_logprobs.into_iter();
+                for log_prob in &mut log_probs {
+                    let top = tops.next().flatten().filter(|top| !top.is_empty());
+                    let top = top.ok_or_else(|| lacking("top log-probs"))?.into_values().collect();
+                    *log_prob = rescaled(*log_prob, top, ask.log_prob_temperature);
+                }
+            }
+            Ok(Sample { ids, log_probs, is_cut_off })
+        };
+        let samples: Vec<_> = choices.into_iter().map(sample).collect::<Result<_, _>>()?;
+        let copies = ask.settings.num_return_sequences / distinct(ask.settings);
+        Ok(samples.into_iter().flat_map(|sample| vec![sample; copies]).collect())
+    }
+
+    fn probe(&self, ids: &[u32], loaded: Loaded<'_>) -> Call {
+        // With `top_k: 1`, the one new token's log-prob is 0 if it is taken after truncation.
+        let body = json!({
+            "model": loaded.adapter, "prompt": ids, "prompt_logprobs": 0, "cache_salt": loaded.salt,
+            "max_tokens": 1, "logprobs": 0, "temperature": 1.0, "top_k": 1,
+        });
+        ("/v1/completions", body)
+    }
+
+    fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)> {
+        let choice = &reply["choices"][0];
+        let at = |at: usize| choice["prompt_logprobs"][at][ids[at].to_string()]["logprob"].as_f64();
+        let log_probs =
+            (1..ids.len()).map(|index| Some(at(index)? as f32)).collect::<Option<_>>()?;
+        Some((log_probs, choice["logprobs"]["token_logprobs"][0].as_f64()? == 0.0))
+    }
+
+    fn reload(&self, folder: &Path) -> Call {
+        let kwargs = json!({"weights_path": folder.to_string_lossy()});
+        ("/collective_rpc", json!({"method": "reload_weights", "kwargs": kwargs}))
+    }
+
+    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {
+        match folder {
+            Some(path) => (
+                "/v1/load_lora_adapter",
+                json!({"lora_name": name, "lora_path": path.to_string_lossy()}),
+            ),
+            None => ("/v1/unload_lora_adapter", json!({"lora_name": name})),
+        }
+    }
+
+    fn sleep(&self, config: &Config) -> (Call, bool) {
+        let keeps = config.actor_infer.strategy_args.size(SLEEP_LEVEL) < 2;
+        ((if keeps { "/sleep?level=1" } else { "/sleep?level=2" }, json!({})), keeps)
+    }
+
+    fn wake(&self) -> Call {
+        ("/wake_up", json!({}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_softmax(logits: &[f64], temperature: f64) -> Vec<f64> {
+        let total = logits.iter().map(|it| (it / temperature).exp()).sum::<f64>().ln();
+        logits.iter().map(|it| it / temperature - total).collect()
+    }
+
+    #[test]
+    fn raw_log_probs_are_brought_to_the_trainers_temperature() {
+        let raw = log_softmax(&[2.0, 0.0], 1.0);
+        assert!((rescaled(raw[0] as f32, raw, 0.5) + 0.01815).abs() < 1e-5);
+
+        // A Zipf tail that holds a seventh of the probability.
+        let logits = Vec::from_iter((1..50_000).map(|rank| -1.5 * f64::from(rank).ln()));
+        let raw = log_softmax(&logits, 1.0);
+        for (temperature, error) in [(0.99, 0.004), (0.7, 0.004), (0.3, 1e-6)] {
+            let ours = rescaled(raw[3] as f32, raw[..TOP_LOG_PROBS].to_vec(), temperature);
+            let gap = (f64::from(ours) - log_softmax(&logits, temperature)[3]).abs();
+            assert!(gap < error, "{gap} at {temperature}");
+        }
+    }
+}

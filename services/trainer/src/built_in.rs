@@ -1,0 +1,67 @@
+//! The built-in engine, behind the interface that all engines have.
+
+use reroll_config::Config;
+use reroll_model::{AdamWSettings, Likeliest, TokenValues, Turn};
+use reroll_protocol::{Failure, Sequence};
+
+use crate::engine::{Engine, Query, Visit};
+use crate::microbatch::{cut, join, runs, turns};
+
+pub struct BuiltIn<'a> {
+    pub config: &'a Config,
+    pub turn: Turn<'a>,
+}
+
+fn by_row(rows: &[&Sequence], of_turns: &[TokenValues]) -> Vec<TokenValues> {
+    let log_probs = join(rows, of_turns.iter().map(|turn| &turn.log_probs));
+    let entropies = join(rows, of_turns.iter().map(|turn| &turn.entropies));
+    let pairs = log_probs.into_iter().zip(entropies);
+    pairs.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }).collect()
+}
+
+fn by_turn(query: Query, of_rows: &[TokenValues]) -> Vec<TokenValues> {
+    let pairs = query.rows.iter().zip(of_rows).flat_map(|(row, values)| {
+        let [log_probs, entropies] =
+            [&values.log_probs, &values.entropies].map(|list| cut(row, query.width(), list));
+        log_probs.into_iter().zip(entropies)
+    });
+    pairs.map(|(log_probs, entropies)| TokenValues { log_probs, entropies }).collect()
+}
+
+impl Engine for BuiltIn<'_> {
+    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure> {
+        for run in runs(self.config, query.rows) {
+            let Query { rows, choices, temperature } = query.part(run.clone());
+            take(run, by_row(rows, &self.turn.score_at(&turns(rows), choices, temperature)?))?;
+        }
+        Ok(())
+    }
+
+    fn likeliest(
+        &mut self,
+        rows: &[&Sequence],
+        width: usize,
+        ids: usize,
+    ) -> Result<Vec<Likeliest>, Failure> {
+        let mut ranked = Vec::with_capacity(rows.len());
+        for run in runs(self.config, rows) {
+            ranked.extend(self.turn.likeliest(&turns(&rows[run]), width, ids)?);
+        }
+        Ok(ranked)
+    }
+
+    fn train(
+        &mut self,
+        query: Query,
+        loss: Visit<Vec<TokenValues>>,
+        settings: &AdamWSettings,
+    ) -> Result<f64, Failure> {
+        for run in runs(self.config, query.rows) {
+            let part @ Query { rows, choices, temperature } = query.part(run.clone());
+            self.turn.backpropagate_at(&turns(rows), choices, temperature, |outputs| {
+                Ok::<_, Failure>(by_turn(part, &loss(run, by_row(rows, outputs))?))
+            })?;
+        }
+        Ok(self.turn.update(settings)?)
+    }
+}

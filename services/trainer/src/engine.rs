@@ -1,0 +1,119 @@
+//! What the losses ask of an engine, and the models that can answer.
+
+use std::ops::Range;
+
+use reroll_config::{Config, ModelRole};
+use reroll_model::{AdamWSettings, Choices, Likeliest, Role, TokenValues};
+use reroll_protocol::{Failure, Sequence};
+
+use crate::{built_in::BuiltIn, microbatch, outside::Ranks};
+
+/// Rows, and what to compute at their sampled tokens.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub rows: &'a [&'a Sequence],
+    /// With a list of ids for each row, which must then have one turn.
+    pub choices: Option<Choices<'a>>,
+    pub temperature: f32,
+}
+
+impl<'a> Query<'a> {
+    /// For the sampled ids themselves.
+    pub fn of(config: &Config, rows: &'a [&'a Sequence]) -> Self {
+        Self { rows, choices: None, temperature: config.log_prob_temperature() as f32 }
+    }
+
+    pub fn part(self, run: Range<usize>) -> Self {
+        let choices = self.choices.map(|all| Choices { ids: &all.ids[run.clone()], ..all });
+        Self { rows: &self.rows[run], choices, ..self }
+    }
+
+    /// Outputs for each sampled token.
+    pub fn width(self) -> usize {
+        self.choices.map_or(1, |choices| choices.width)
+    }
+}
+
+/// Gets one micro-batch: which rows it holds, and the outputs for each. They come in order.
+pub type Visit<'a, T> = &'a mut dyn FnMut(Range<usize>, Vec<TokenValues>) -> Result<T, Failure>;
+
+pub trait Engine {
+    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure>;
+
+    /// For rows of one turn: the `width` likeliest among the first `ids` ids.
+    fn likeliest(
+        &mut self,
+        rows: &[&Sequence],
+        width: usize,
+        ids: usize,
+    ) -> Result<Vec<Likeliest>, Failure>;
+
+    /// One update, by the gradient of Σ output · what `loss` returns for it. Gives that gradient's
+    /// norm before clipping. If it is not finite, nothing has changed.
+    fn train(
+        &mut self,
+        query: Query,
+        loss: Visit<Vec<TokenValues>>,
+        settings: &AdamWSettings,
+    ) -> Result<f64, Failure>;
+
+    /// Each row's log-probs. `check` is asked after each micro-batch.
+    fn log_probs(
+        &mut self,
+        query: Query,
+        check: &dyn Fn() -> Result<(), Failure>,
+    ) -> Result<Vec<Vec<f32>>, Failure> {
+        let mut lists = Vec::with_capacity(query.rows.len());
+        self.score(query, &mut |_, outputs| {
+            lists.extend(outputs.into_iter().map(|row| row.log_probs));
+            check()
+        })?;
+        Ok(lists)
+    }
+}
+
+pub enum Model {
+    BuiltIn(Role),
+    Outside(Box<Ranks>),
+}
+
+impl Model {
+    /// For forward passes. The config knows the model as `name`.
+    pub fn scorer<'a>(
+        &'a mut self,
+        config: &'a Config,
+        name: ModelRole,
+    ) -> Result<Box<dyn Engine + 'a>, Failure> {
+        Ok(match self {
+            Self::BuiltIn(role) => {
+                Box::new(BuiltIn { config, turn: microbatch::scoring_turn(role, config, name)? })
+            }
+            Self::Outside(ranks) => Box::new(ranks.engine(config)),
+        })
+    }
+
+    pub fn learner<'a>(&'a mut self, config: &'a Config) -> Result<Box<dyn Engine + 'a>, Failure> {
+        let name = ModelRole::ActorTrain;
+        Ok(match self {
+            Self::BuiltIn(role) => {
+                Box::new(BuiltIn { config, turn: microbatch::training_turn(role, config, name)? })
+            }
+            Self::Outside(ranks) => Box::new(ranks.engine(config)),
+        })
+    }
+
+    /// Whether it has lost ranks, and with them its state.
+    pub fn is_lost(&mut self) -> bool {
+        match self {
+            Self::BuiltIn(_) => false,
+            Self::Outside(ranks) => ranks.is_lost(),
+        }
+    }
+
+    /// Frees an outside engine's GPUs until it is next used.
+    pub fn park(&mut self) {
+        if let Self::Outside(ranks) = self {
+            ranks.park();
+        }
+    }
+}

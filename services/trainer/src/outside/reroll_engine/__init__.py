@@ -1,0 +1,1 @@
+"""One rank of an outside training engine. The trainer service starts it through torchrun."""

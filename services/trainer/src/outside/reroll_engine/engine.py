@@ -1,0 +1,82 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .heads import Batch
+from .wire import Refusal
+
+# From a micro-batch's outputs to their gradient. Without training it gives None.
+Exchange = Callable[[Tensor], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    trains: bool
+    settings: dict[str, Any]
+    model: str
+    dtype: torch.dtype
+    device: torch.device
+    lora: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Seat:
+    replica: int
+    speaks: bool = True
+    listens: bool = True
+
+
+class Engine(ABC):
+    """Every rank makes the same calls in the same order, each with as many micro-batches."""
+
+    seat: Seat
+
+    @abstractmethod
+    def score(self, batches: list[Batch], exchange: Exchange) -> None: ...
+
+    @abstractmethod
+    def train(self, batches: list[Batch], exchange: Exchange, adamw: dict[str, Any]) -> float:
+        """Updates by the gradient summed over all replicas, and gives its norm before clipping.
+
+        If that is not finite, nothing changes.
+        """
+
+    @abstractmethod
+    def own_weights(self) -> Iterable[Tensor]:
+        """This rank's share of what is trained."""
+
+    @abstractmethod
+    def export(self, folder: Path) -> None:
+        """Writes the weight files of a Hugging Face model, or a whole PEFT adapter."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def load(self, folder: Path) -> None: ...
+
+
+def configure(groups: list[dict[str, Any]], adamw: dict[str, Any]) -> None:
+    for group in groups:
+        group.update({name: adamw[name] for name in ("lr", "eps", "weight_decay")})
+        group["betas"] = tuple(adamw["betas"])
+
+
+def note_layout(folder: Path, layout: str) -> None:
+    """For an engine whose shards only the same ranks can read."""
+    if dist.get_rank() == 0:
+        (folder / "layout").write_text(layout)
+
+
+def check_layout(folder: Path, layout: str) -> None:
+    saved = (folder / "layout").read_text()
+    if saved != layout:
+        raise Refusal(f"{folder} was saved by {saved}, and cannot be read by {layout}")

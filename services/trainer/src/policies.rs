@@ -1,0 +1,105 @@
+//! The policies that a trainer holds, in the forms that rollouts and checkpoints need.
+
+use reroll_config::ModelRole;
+use reroll_engines::{PolicyFolder, Probe};
+use reroll_model::{Role, WeightStore, Weights};
+use reroll_protocol::{Assignment, Failure, Policy, PolicyVersion, Sequence};
+use reroll_text::Tokenizer;
+
+use crate::engine::{Model, Query};
+
+pub struct Held {
+    pub policy: Policy,
+    /// The built-in engine's.
+    pub weights: Option<Weights>,
+    /// Made when it is first needed. An outside engine can write it only for its current policy.
+    pub folder: Option<PolicyFolder>,
+    probe: Option<Vec<f32>>,
+    parent_probe: Option<Vec<f32>>,
+}
+
+impl Held {
+    pub fn new(policy: Policy, weights: Option<Weights>, folder: Option<PolicyFolder>) -> Self {
+        Self { policy, weights, folder, probe: None, parent_probe: None }
+    }
+
+    pub fn with_parent_probe(self, parent_probe: Option<Vec<f32>>) -> Self {
+        Self { parent_probe, ..self }
+    }
+
+    /// `model` must hold this policy.
+    pub fn probe(
+        &mut self,
+        assignment: &Assignment,
+        model: &mut Model,
+    ) -> Result<Vec<f32>, Failure> {
+        if let Some(known) = &self.probe {
+            return Ok(known.clone());
+        }
+        let (config, tokenizer) =
+            (assignment.config(), Tokenizer::load_verified(&assignment.inputs().model)?);
+        let ids = Probe::ids(config.sequence_length(), |text| tokenizer.encode_prompt(text))?;
+        let (span, sampled) = (1..ids.len(), 0..ids.len() - 1);
+        let row = Sequence { ids, spans: vec![span], response: 0, sampled };
+        let query = Query { rows: &[&row], choices: None, temperature: 1.0 };
+        let lists = model.scorer(config, ModelRole::ActorTrain)?.log_probs(query, &|| Ok(()))?;
+        Ok(self.probe.insert(lists.concat()).clone())
+    }
+
+    /// `current` is the trained model, if that holds this policy.
+    pub fn folder(
+        &mut self,
+        assignment: &Assignment,
+        current: Option<&mut Model>,
+    ) -> Result<PolicyFolder, Failure> {
+        if let Some(folder) = &self.folder {
+            return Ok(folder.clone());
+        }
+        let (config, source) = (assignment.config(), &assignment.inputs().model);
+        let mut earlier = self.weights.clone().map(|weights| Model::BuiltIn(Role::frozen(weights)));
+        let gone =
+            || Failure::fatal(format!("the trainer has lost policy {}", self.policy.version));
+        let model = current.or(earlier.as_mut()).ok_or_else(gone)?;
+        let folder = PolicyFolder::new(&assignment.folder)?;
+        let (log_probs, parent) = (self.probe(assignment, model)?, self.parent_probe.clone());
+        Probe { log_probs, parent }.write(&folder)?;
+        match model {
+            Model::Outside(ranks) => ranks.export(assignment, folder.path())?,
+            Model::BuiltIn(role) if config.has_lora() => {
+                reroll_model::export_adapter(
+                    &role.weights()?,
+                    &source.folder.to_string_lossy(),
+                    folder.path(),
+                )?;
+            }
+            Model::BuiltIn(role) => {
+                reroll_model::export(&role.weights()?, &source.folder, folder.path())?
+            }
+        }
+        Ok(self.folder.insert(folder).clone())
+    }
+}
+
+/// The folders of all but the initial policy. The last of `policies` is the one that `actor` holds.
+pub fn folders(
+    assignment: &Assignment,
+    policies: &mut [Held],
+    actor: &mut Model,
+) -> Result<Vec<(Policy, PolicyFolder)>, Failure> {
+    let mut current = Some(actor);
+    let trained = policies.iter_mut().rev().filter(|held| held.policy.version != PolicyVersion(0));
+    trained.map(|held| Ok((held.policy, held.folder(assignment, current.take())?))).collect()
+}
+
+pub fn publish(
+    assignment: &Assignment,
+    (policies, actor): (&mut [Held], &mut Model),
+    store: &WeightStore,
+) -> Result<(), Failure> {
+    let roles = [ModelRole::ActorTrain, ModelRole::ActorInfer];
+    if roles.into_iter().any(|role| assignment.setup().engine(role).is_some()) {
+        return store.folders().publish(assignment, folders(assignment, policies, actor)?);
+    }
+    let weights = policies.iter().filter_map(|held| Some((held.policy, held.weights.clone()?)));
+    store.publish(assignment, &Vec::from_iter(weights))
+}

@@ -1,0 +1,147 @@
+//! Which engine each role names, and that engine's own settings.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::{Config, ModelRole, choice, settings};
+
+/// The entries of Megatron's `strategy_config` whose product is the GPUs of one replica.
+pub const MEGATRON_SIZES: [&str; 3] =
+    ["tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"];
+const VLLM_SIZES: [&str; 3] =
+    ["tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"];
+const SGLANG_SIZES: [&str; 2] = ["tp_size", "pp_size"];
+
+settings! {
+    /// The engine that a role is written for.
+    pub struct StrategyArgs {
+        /// Unset: the built-in engine.
+        pub strategy_name: Option<Strategy>,
+        /// The engine's own settings, which are handed to it.
+        pub strategy_config: IndexMap<String, Value>,
+    }
+}
+
+choice! {
+    /// An outside engine.
+    pub enum Strategy {
+        /// Trains with PyTorch's fully sharded data parallel.
+        Fsdp2Train,
+        /// Trains with DeepSpeed's ZeRO.
+        DeepspeedTrain,
+        /// Trains with Megatron-Core.
+        MegatronTrain,
+        /// Forward passes, with the weights sharded by FSDP2.
+        Fsdp2Infer,
+        /// Forward passes, with the weights sharded by ZeRO-3.
+        DeepspeedInfer,
+        /// Forward passes with Megatron-Core.
+        MegatronInfer,
+        /// Forward passes, with a whole transformers model on each GPU.
+        HfInfer,
+        /// Generates with vLLM's server.
+        Vllm,
+        /// Generates with SGLang's server.
+        Sglang,
+    }
+}
+
+choice! {
+    /// Whether roles get the engines that they name.
+    #[derive(Default)]
+    pub enum EngineChoice {
+        /// Where the engine is installed and its GPUs are there. Elsewhere the built-in one stands in.
+        #[default]
+        Auto,
+        /// Always. On a machine without GPUs, each mapped device is a process on the CPU.
+        Named,
+        /// Never.
+        BuiltIn,
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
+}
+
+impl Strategy {
+    /// Whether it can be `actor_train`'s.
+    pub fn trains(self) -> bool {
+        matches!(self, Self::Fsdp2Train | Self::DeepspeedTrain | Self::MegatronTrain)
+    }
+
+    /// Whether it can be `actor_infer`'s.
+    pub fn generates(self) -> bool {
+        matches!(self, Self::Vllm | Self::Sglang)
+    }
+
+    fn forward_only(self) -> Self {
+        match self {
+            Self::Fsdp2Train => Self::Fsdp2Infer,
+            Self::DeepspeedTrain => Self::DeepspeedInfer,
+            Self::MegatronTrain => Self::MegatronInfer,
+            other => other,
+        }
+    }
+}
+
+impl StrategyArgs {
+    /// A parallel size in `strategy_config`. It is 1 unless it is set.
+    pub fn size(&self, name: &str) -> usize {
+        self.strategy_config.get(name).and_then(Value::as_u64).map_or(1, |size| size as usize)
+    }
+
+    /// The entries of `strategy_config` that spread one copy of the model over several GPUs.
+    pub fn size_names(&self) -> &'static [&'static str] {
+        match self.strategy_name {
+            Some(Strategy::MegatronTrain | Strategy::MegatronInfer) => &MEGATRON_SIZES,
+            Some(Strategy::Vllm) => &VLLM_SIZES,
+            Some(Strategy::Sglang) => &SGLANG_SIZES,
+            _ => &[],
+        }
+    }
+
+    /// The GPUs that work on the same rows.
+    pub fn devices_per_replica(&self) -> usize {
+        self.size_names().iter().map(|name| self.size(name)).fold(1, usize::saturating_mul).max(1)
+    }
+}
+
+impl Config {
+    /// As the file has them.
+    pub(crate) fn stated_strategy(&self, role: ModelRole) -> &StrategyArgs {
+        match role {
+            ModelRole::ActorTrain => &self.actor_train.strategy_args,
+            ModelRole::ActorInfer => &self.actor_infer.strategy_args,
+            ModelRole::Reference => &self.reference.strategy_args,
+            ModelRole::Critic => &self.critic.strategy_args,
+            ModelRole::Teacher(at) => &self.teacher[at].strategy_args,
+        }
+    }
+
+    /// The engine that `role` asks for. A frozen model that names none follows the trainer.
+    pub fn strategy(&self, role: ModelRole) -> StrategyArgs {
+        let mut args = self.stated_strategy(role).clone();
+        if matches!(role, ModelRole::Reference | ModelRole::Teacher(_)) {
+            let trainer = &self.actor_train.strategy_args;
+            // DeepSpeed's settings are mostly the optimizer's.
+            let passes_on = trainer.strategy_name != Some(Strategy::DeepspeedTrain);
+            if args.strategy_name.is_none() && args.strategy_config.is_empty() && passes_on {
+                args.strategy_config.clone_from(&trainer.strategy_config);
+            }
+            let named = args.strategy_name.or(trainer.strategy_name);
+            args.strategy_name = named.map(Strategy::forward_only);
+        }
+        args
+    }
+
+    /// Whether some role asks for an outside engine.
+    pub fn names_an_engine(&self) -> bool {
+        let names = |role| self.stated_strategy(role).strategy_name.is_some();
+        self.engines != EngineChoice::BuiltIn && self.model_roles().into_iter().any(names)
+    }
+}

@@ -1,0 +1,57 @@
+//! Taking turns, between processes, on GPUs and on servers. The locks are files in the run's
+//! folder, so a process that is killed loses its turn.
+
+use std::fs::{self, File, TryLockError};
+use std::{thread, time::Duration};
+
+use reroll_config::ModelRole;
+use reroll_protocol::{Failure, Job, Setup};
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// Whether servers have GPUs that one of the trainer's roles has too.
+pub fn shares_devices(setup: &Setup) -> bool {
+    let config = &setup.config;
+    let serving = match config.actor_infer.server_urls[..] {
+        [] => config.placement(ModelRole::ActorInfer).gpus,
+        _ => &config.actor_infer.device_mapping,
+    };
+    let overlaps = |role| {
+        role != ModelRole::ActorInfer
+            && config.placement(role).gpus.iter().any(|id| serving.contains(id))
+    };
+    setup.engine(ModelRole::ActorInfer).is_some() && config.model_roles().into_iter().any(overlaps)
+}
+
+/// It lasts until it is dropped.
+pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] File);
+
+impl Turn {
+    /// Waits for the GPUs, if they are shared. Give them up empty.
+    pub fn on_devices(job: &Job<'_>) -> Result<Option<Self>, Failure> {
+        shares_devices(job.assignment.setup()).then(|| Self::wait(job, "devices.lock")).transpose()
+    }
+
+    /// Waits for the servers of `server_urls`, whose weights another process could change.
+    pub fn on_servers(job: &Job<'_>) -> Result<Option<Self>, Failure> {
+        let is_attached = !job.assignment.config().actor_infer.server_urls.is_empty();
+        is_attached.then(|| Self::wait(job, "servers.lock")).transpose()
+    }
+
+    fn wait(job: &Job<'_>, name: &str) -> Result<Self, Failure> {
+        let parent = job.assignment.folder.engines();
+        let path = parent.join(name);
+        let file = fs::create_dir_all(parent).and_then(|()| File::create(&path));
+        let file = file.map_err(crate::unwritable(&path))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::WouldBlock) => job.check_cancelled()?,
+                Err(TryLockError::Error(error)) => {
+                    return Err(Failure::fatal(format!("cannot lock {}: {error}", path.display())));
+                }
+            }
+            thread::sleep(POLL);
+        }
+    }
+}
