@@ -63,7 +63,13 @@ pub struct TaskThreads(());
 impl TaskThreads {
     /// For work with the run's policy.
     pub fn start(assignment: &Assignment) -> Result<Self, Failure> {
-        Self::for_model(&assignment.inputs().model, assignment.threads)
+        let inputs = assignment.inputs();
+        if !inputs.engines.is_empty() && Architecture::read(&inputs.model.folder).is_err() {
+            // Outside engines have the policy, and these threads serve the other roles.
+            set_threads(assignment.threads);
+            return Ok(Self(()));
+        }
+        Self::for_model(&inputs.model, assignment.threads)
     }
 
     /// That many, or none for a model so small that threads would spend their time waiting for each

@@ -31,7 +31,7 @@ def without_cuda():
     torch.Tensor.type = lambda self, *args, **kwargs: (
         real_type(self, *args, **kwargs)
         if args or kwargs
-        else real_type(self).replace("torch.", "torch.cuda.")
+        else "torch.cuda." + real_type(self).rpartition(".")[2]
     )
 
     from megatron.core import tensor_parallel

@@ -86,6 +86,10 @@ class Megatron(Engine):
         self.bridge = AutoBridge.from_config(hub_config(launch.model), dtype=launch.dtype)
         self.bridge.set_extra_args(**of_model | FIXED)
         self.config = self.bridge.config
+        if self.bridge.hf_config.tie_word_embeddings:
+            # A pipeline's last stage has its own copy, which the files do not.
+            names = self.bridge._DIRECT_MAPPING
+            names["output_layer.weight"] = names["embedding.word_embeddings.weight"]
         self.chunks = self.bridge.get_model(
             launch.model, wrap_with_ddp=launch.trains, bf16=is_narrow, ddp_config=of_replicas
         )
@@ -175,8 +179,6 @@ class Megatron(Engine):
         is_first = dist.get_rank() == 0
         converted = self.bridge.export_weights(self.chunks)
         tensors = {name: it.detach().to("cpu", copy=True) for name, it in converted if is_first}
-        if self.bridge.hf_config.tie_word_embeddings:
-            tensors.pop("lm_head.weight", None)
         if is_first:
             hub_model.write_model(tensors, folder)
 
