@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=schema.json
-# GRPO on Qwen2.5-7B-Instruct with two domains, laid out for one node of eight GPUs. The built-in
-# engine stands in for vLLM and FSDP2 and computes on the CPU, so today this file needs a smaller
-# model: `reroll check` estimates the memory. Point the file names at your own data.
+# GRPO on Qwen2.5-7B-Instruct with two domains, laid out for one node of eight GPUs. It needs
+# `reroll install fsdp2` and `reroll install vllm`. Point the file names at your own data.
 exp_name: qwen_multi_domain
 output_dir: ./output/qwen_multi_domain
 pretrain: Qwen/Qwen2.5-7B-Instruct

@@ -194,6 +194,9 @@ fn servers_and_ranks_take_turns_on_the_devices_that_they_share() {
 #[test]
 #[ignore = "slow, and needs vLLM"]
 fn thorough_a_real_vllm_server_samples_on_the_trainers_scale() {
+    if std::env::var_os("REROLL_VLLM_PYTHON").is_none() {
+        return eprintln!("skipped: REROLL_VLLM_PYTHON is not set");
+    }
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().to_str().unwrap();
     // vLLM's CPU attention has no kernel for the test model's heads.
@@ -202,7 +205,7 @@ fn thorough_a_real_vllm_server_samples_on_the_trainers_scale() {
         &format!("pretrain={model}"),
         &format!("{LEARNING_RATE}=3e-3"),
         "actor_train.strategy_args.strategy_name=fsdp2_train",
-        "actor_infer.strategy_args={strategy_name:vllm,strategy_config:{enforce_eager:true}}",
+        "actor_infer.strategy_args={strategy_name:vllm,strategy_config:{enforce_eager:true,enable_chunked_prefill:false}}",
         "actor_infer.generating_args.temperature=0.7",
         "system_envs.VLLM_CPU_KVCACHE_SPACE='1'",
         "entropy_loss_coef=1",

@@ -67,7 +67,7 @@ pub struct Start<'a> {
 
 pub struct Launch {
     /// Python's, but for the flags.
-    pub program: &'static [&'static str],
+    pub program: Vec<String>,
     /// Under the names that `strategy_config` has for them.
     pub flags: Map<String, Value>,
     pub variables: Vec<(&'static str, String)>,

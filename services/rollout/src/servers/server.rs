@@ -235,5 +235,5 @@ fn arguments(dialect: &dyn Dialect, launch: &Launch, process: &Supervisor) -> Ve
     flags.insert("host".into(), process.address.ip().to_string().into());
     flags.insert("port".into(), process.address.port().into());
     let words = flags.iter().flat_map(|(name, value)| dialect.flag(name, value));
-    launch.program.iter().map(|&word| word.to_owned()).chain(words).collect()
+    launch.program.iter().cloned().chain(words).collect()
 }

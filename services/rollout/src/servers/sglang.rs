@@ -38,7 +38,7 @@ impl Dialect for Sglang {
         let is_unscaled = !config.temperature_scaled_log_probs;
         let variables =
             Vec::from_iter(is_unscaled.then(|| ("SGLANG_RETURN_ORIGINAL_LOGPROB", "1".to_owned())));
-        Launch { program: &["-m", "sglang.launch_server"], flags, variables }
+        Launch { program: ["-m", "sglang.launch_server"].map(String::from).into(), flags, variables }
     }
 
     fn flag(&self, name: &str, value: &Value) -> Vec<String> {

@@ -70,7 +70,6 @@ impl Dialect for Vllm {
         let is_processed = temperature != 1.0 && samples_plainly(&config.sampling(), temperature);
         let mode = if is_processed { "processed_logprobs" } else { "raw_logprobs" };
         flags.retain(|name, _| name != SLEEP_LEVEL);
-        flags.insert("model".into(), json!(start.model.to_string_lossy()));
         flags.insert("logprobs_mode".into(), mode.into());
         flags.insert("generation_config".into(), "vllm".into());
         flags.extend(start.sleeps.then(|| ("enable_sleep_mode".into(), true.into())));
@@ -83,7 +82,8 @@ impl Dialect for Vllm {
             flags.insert("max_lora_rank".into(), allowed.into());
             variables.push(("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1".to_owned()));
         }
-        Launch { program: &["-m", "vllm.entrypoints.cli.main", "serve"], flags, variables }
+        let program = ["-m", "vllm.entrypoints.cli.main", "serve", &start.model.to_string_lossy()];
+        Launch { program: program.map(String::from).into(), flags, variables }
     }
 
     fn flag(&self, name: &str, value: &Value) -> Vec<String> {
