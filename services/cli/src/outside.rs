@@ -176,6 +176,8 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
                 "bf16",
                 "fp16",
                 "max_grad_norm",
+                "calculate_per_token_loss",
+                "moe_z_loss_coeff",
                 "moe_aux_loss_coeff",
                 "moe_router_load_balancing_type",
             ]
@@ -224,6 +226,29 @@ pub fn after(plan: &Plan<'_>, known: &Engines, changes: &Changes) -> Result<Engi
     Ok(engines)
 }
 
+/// What decides how the trainer's checkpoints are cut, for an engine that cannot cut them anew.
+pub fn shard_layout(config: &Config, engines: &Engines) -> Option<String> {
+    let (args, ranks) =
+        (&config.actor_train.strategy_args, config.actor_train.device_mapping.len().max(1));
+    let settings = &args.strategy_config;
+    let cuts = match engines.get("actor_train")? {
+        Strategy::DeepspeedTrain => {
+            let stage = settings.get("zero_optimization").and_then(|zero| zero["stage"].as_u64());
+            vec![format!("stage {}", stage.unwrap_or(2))]
+        }
+        Strategy::MegatronTrain => {
+            let sizes = settings
+                .keys()
+                .filter(|name| name.ends_with("parallel_size") && args.size(name) > 1);
+            let mut sizes = Vec::from_iter(sizes.map(|name| format!("{name} {}", args.size(name))));
+            sizes.sort();
+            sizes
+        }
+        _ => return None,
+    };
+    Some([vec![format!("{ranks} rank(s)")], cuts].concat().join(", "))
+}
+
 /// How many rollout workers keep a run's servers busy.
 pub fn rollout_workers(setup: &Setup) -> usize {
     const WORKERS_MAX: usize = 32;
@@ -233,7 +258,7 @@ pub fn rollout_workers(setup: &Setup) -> usize {
     }
     let infer = &config.actor_infer;
     let started = config.placement(ModelRole::ActorInfer).gpus.len()
-        / infer.strategy_args.devices_per_replica();
+        / config.strategy(ModelRole::ActorInfer).devices_per_replica();
     let servers =
         if infer.server_urls.is_empty() { started.max(1) } else { infer.server_urls.len() };
     (servers * config.max_running_requests).div_ceil(config.rollout_task_size).min(WORKERS_MAX)

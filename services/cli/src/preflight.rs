@@ -106,6 +106,7 @@ impl Preflight for LocalFiles {
         let inputs = Inputs {
             reference: find_reference(config, &engines, &model)?,
             teachers: find_teachers(config, &engines, &model)?,
+            shard_layout: outside::shard_layout(config, &engines),
             engines,
             records: None,
             critic: find_critic(config, &model)?,
@@ -127,6 +128,15 @@ impl Preflight for LocalFiles {
         }
         let mut inputs = known.clone();
         inputs.engines = outside::after(&self.plan(config), &known.engines, changes)?;
+        inputs.shard_layout = outside::shard_layout(config, &inputs.engines);
+        if let Some(saved) =
+            known.shard_layout.as_ref().filter(|_| !changes.contains_key("engines"))
+            && inputs.shard_layout.as_ref() != Some(saved)
+        {
+            return Err(Failure::invalid(format!(
+                "actor_train's checkpoints fit only {saved}; a fork with engines=named rebuilds the run on other ranks"
+            )).into());
+        }
         if changes.contains_key("actor_train.data_args.file_name") {
             inputs.train = reroll_sampler::train_files(config)?;
         }

@@ -51,6 +51,7 @@ pub fn relaunch(
     found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
     (found.graders, found.records) = (logged.inputs.graders.clone(), logged.inputs.records);
     found.engines.clone_from(&logged.inputs.engines);
+    found.shard_layout.clone_from(&logged.inputs.shard_layout);
     compare_inputs(&logged.inputs, &found).map_err(refuse)?;
     if found != logged.inputs {
         run.log(Event::InputsMoved { inputs: Box::new(found) })?;

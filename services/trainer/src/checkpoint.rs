@@ -14,7 +14,7 @@ use reroll_protocol::{ModelSource, Policy, RunFolder};
 
 use crate::critic::CriticState;
 use crate::engine::Model;
-use crate::outside::Ranks;
+use crate::outside::{Ranks, shards_name};
 use crate::policies::{self, Held};
 use crate::state::State;
 
@@ -139,11 +139,15 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
     let folder = assignment.folder.checkpoint(checkpoint.policy);
     let engine = assignment.setup().engine(ModelRole::ActorTrain);
     let is_own = match engine {
-        Some(engine) => checkpoint.files.keys().any(|name| name.starts_with(&format!("{engine}/"))),
+        Some(engine) => checkpoint
+            .files
+            .keys()
+            .any(|name| name.starts_with(&(shards_name(assignment, engine) + "/"))),
         None => checkpoint.files.contains_key(OPTIMIZER_FILE),
     };
     if !is_own {
-        let message = format!("the checkpoint {} is another engine's", folder.display());
+        let message =
+            format!("the checkpoint {} is for another engine or other ranks", folder.display());
         return Err(Failure::new(FailureKind::CheckpointDamaged, message));
     }
     verify(&folder, &checkpoint.files)?;

@@ -14,7 +14,7 @@ mod records;
 mod state;
 mod step;
 
-use reroll_config::ModelRole;
+use reroll_config::{ModelRole, StrategyArgs};
 use reroll_engines::{PolicyFolder, Turn};
 use reroll_model::{PolicyShape, TaskThreads, WeightStore, Weights};
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Group, Job, Lineage};
@@ -41,6 +41,8 @@ struct RunCache {
     answered: Option<(TrainKey, Vec<Event>)>,
     frozen: FrozenModels,
     guides: records::KnownGuides,
+    /// What its outside engines were started with.
+    launches: Vec<(StrategyArgs, Vec<u32>)>,
 }
 
 /// What decides a train task's result, whichever checkpoint its lineage starts from.
@@ -68,6 +70,15 @@ impl Service for TrainerService {
         // Outside engines take whole GPUs, which leaves no room for another run's.
         let kept = if job.assignment.inputs().engines.is_empty() { CACHED_RUNS_MAX - 1 } else { 0 };
         self.runs.drain(..self.runs.len().saturating_sub(kept));
+        let (setup, config) = (job.assignment.setup(), job.assignment.config());
+        let has_ranks =
+            |&role: &ModelRole| role != ModelRole::ActorInfer && setup.engine(role).is_some();
+        let launch = |role| (config.strategy(role), config.placement(role).gpus.to_vec());
+        let launches =
+            Vec::from_iter(config.model_roles().into_iter().filter(has_ranks).map(launch));
+        if cache.launches != launches {
+            cache = RunCache { launches, ..RunCache::default() };
+        }
         if cache.state.as_mut().is_some_and(State::is_lost) {
             (cache.state, cache.answered) = (None, None);
         }

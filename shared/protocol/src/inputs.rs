@@ -62,6 +62,9 @@ pub struct Inputs {
     /// the built-in engine.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub engines: BTreeMap<String, Strategy>,
+    /// The only ranks that can read the trainer's checkpoints, where that is so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_layout: Option<String>,
 }
 
 impl Inputs {

@@ -1,7 +1,7 @@
 //! A server with vLLM 0.35's or SGLang 1.0's routes and shapes, into which faults are injected.
 
 use axum::body::Body;
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, extract::State, routing::get};
 use serde_json::{Value, json};
@@ -29,6 +29,8 @@ pub enum Fault {
 pub struct Inner {
     /// One for each of the next requests to generate.
     pub faults: VecDeque<Fault>,
+    pub admin_key: Option<String>,
+    pub is_paused: bool,
     pub is_stale: bool,
     pub is_unhealthy: bool,
     pub is_asleep: bool,
@@ -99,7 +101,19 @@ impl Drop for InFlight {
     }
 }
 
-async fn post(State(shared): State<Shared>, uri: Uri, Json(body): Json<Value>) -> Response {
+async fn post(
+    State(shared): State<Shared>,
+    uri: Uri,
+    headers: HeaderMap,
+    Json(body): Json<Value>,
+) -> Response {
+    let key = shared.lock().unwrap().admin_key.clone();
+    let is_admin = key.is_none_or(|key| {
+        headers.get("authorization").is_some_and(|it| *it == format!("Bearer {key}"))
+    });
+    if uri.path() == "/update_weights_from_disk" && !is_admin {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
     let is_vllm = uri.path() == "/v1/completions";
     let is_probe = body.get("prompt_logprobs").or(body.get("logprob_start_len")).is_some();
     if is_probe || !(is_vllm || uri.path() == "/generate") {
@@ -110,7 +124,7 @@ async fn post(State(shared): State<Shared>, uri: Uri, Json(body): Json<Value>) -
         .map_or_else(|| body["input_ids"].as_array().unwrap().len(), |n| n as usize);
     let fault = {
         let mut inner = shared.lock().unwrap();
-        assert!(!inner.is_asleep);
+        assert!(!inner.is_asleep && !inner.is_paused);
         inner.in_flight += count;
         inner.most_in_flight = inner.most_in_flight.max(inner.in_flight);
         let folder = inner.folder.clone();
@@ -156,6 +170,7 @@ async fn post(State(shared): State<Shared>, uri: Uri, Json(body): Json<Value>) -
 fn control(inner: &mut Inner, route: &str, body: &Value) -> Response {
     match route {
         "/collective_rpc" | "/update_weights_from_disk" if !inner.is_stale => {
+            assert!(inner.is_paused || route != "/collective_rpc");
             let folder = body.get("model_path").unwrap_or(&body["kwargs"]["weights_path"]);
             (inner.probe, inner.folder) = (probe_in(folder), folder.as_str().unwrap().to_owned());
         }
@@ -171,6 +186,7 @@ fn control(inner: &mut Inner, route: &str, body: &Value) -> Response {
         "/sleep" | "/release_memory_occupation" => {
             (inner.is_asleep, inner.sleeps) = (true, inner.sleeps + 1)
         }
+        "/pause" | "/resume" => inner.is_paused = route == "/pause",
         "/wake_up" | "/resume_memory_occupation" => inner.is_asleep = false,
         "/v1/completions" | "/generate" => return Json(probed(inner, body)).into_response(),
         _ => (),

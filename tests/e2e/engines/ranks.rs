@@ -74,7 +74,13 @@ fn matches_the_built_in_engine_through_a_kill(settings: &[&str]) {
 #[test]
 fn fsdp2_on_two_nodes_with_its_reference_matches_the_built_in_engine() {
     let nodes = ["num_gpus_per_node=1", "node_commands=[env]", "node_address=127.0.0.1"];
-    matches_the_built_in_engine_through_a_kill(&[&nodes[..], &[FSDP2]].concat());
+    matches_the_built_in_engine_through_a_kill(
+        &[
+            &nodes[..],
+            &[FSDP2, "actor_train.strategy_args.strategy_config.reshard_after_forward=false"],
+        ]
+        .concat(),
+    );
 }
 
 #[test]
@@ -103,6 +109,7 @@ fn a_mixture_of_experts_trains_where_the_built_in_engine_refuses_it() {
         [FSDP2, ZERO_3].map(|engine| finish(offline(&[&sft[..], &[NAMED, engine]].concat())));
     assert!(metric(&sharded, 2, "sft_train/loss") < metric(&sharded, 0, "sft_train/loss") - 0.1);
     assert_close(&zero, &sharded, 3, &["sft_train/loss", "sft_train/grad_norm"]);
+    zero.command("set", &["actor_train.device_mapping=[0]"]).says(2, "fit only 2 rank(s), stage 3");
     let gap = python("weight_gap.py", &[model, &export(&sharded, &[]), &export(&zero, &[])]);
     assert!(gap.parse::<f64>().unwrap() < 0.01, "{gap}");
 }

@@ -82,6 +82,15 @@ fn missing_ids_and_refusals_end_the_run_with_the_servers_name() {
 }
 
 #[test]
+fn sglang_takes_weights_only_with_its_admin_key() {
+    let mock = Mock::start();
+    mock.state().admin_key = Some("k3y".into());
+    let run = served_by("sglang", &[&mock], &[]);
+    run.launch(&[]).wait().says(2, "set REROLL_SERVER_KEY");
+    spawn_with(&["run", &run.path], &[("REROLL_SERVER_KEY", "k3y")]).wait().ok();
+}
+
+#[test]
 fn a_stale_server_is_named_and_never_sampled_from() {
     for engine in ENGINES {
         let (nats, sound, stale) = (Nats::start(), Mock::start(), Mock::start());

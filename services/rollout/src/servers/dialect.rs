@@ -71,6 +71,8 @@ pub struct Launch {
     /// Under the names that `strategy_config` has for them.
     pub flags: Map<String, Value>,
     pub variables: Vec<(&'static str, String)>,
+    /// The variable that gives it a key, which a flag would show to all users of the machine.
+    pub key_variable: &'static str,
 }
 
 pub trait Dialect: Sync {
@@ -91,7 +93,7 @@ pub trait Dialect: Sync {
     /// Also tells [`Loaded::is_processed`].
     fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)>;
 
-    fn reload(&self, folder: &Path) -> Call;
+    fn reload(&self, folder: &Path) -> Vec<Call>;
     /// Loads an adapter under `name`, or without a `folder` unloads it.
     fn adapter(&self, name: &str, folder: Option<&Path>) -> Call;
     /// Also says whether the weights outlast it.
@@ -126,7 +128,7 @@ pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value>
     let mut flags = Map::new();
     flags.insert(context_flag.into(), context.into());
     flags.insert("dtype".into(), if is_wide { "float32" } else { "bfloat16" }.into());
-    flags.extend(config.actor_infer.strategy_args.strategy_config.clone());
+    flags.extend(config.strategy(reroll_config::ModelRole::ActorInfer).strategy_config);
     // ROLL starts on random weights and sends the real ones; here they come from the folder.
     flags.retain(|name, value| name != "load_format" || value != "dummy");
     flags

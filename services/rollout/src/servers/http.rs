@@ -8,36 +8,37 @@ use tokio::time::{Instant, sleep};
 
 use super::dialect::{Call, Setback};
 
-const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
+pub const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
 const SHOWN_CHARACTERS: usize = 400;
 
 #[derive(Clone)]
 pub struct Http {
     pub url: String,
     client: Client,
+    key: Option<String>,
     /// How long it may fail its health check.
     patience: Duration,
 }
 
 impl Http {
-    pub fn new(url: &str, patience: Duration) -> Result<Self, Setback> {
+    pub fn new(url: &str, key: Option<String>, patience: Duration) -> Result<Self, Setback> {
         // A kept connection that the server has just closed would pass for a dead server.
         let client =
             Client::builder().no_proxy().pool_max_idle_per_host(0).connect_timeout(patience);
         let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(down)?;
-        Ok(Self { url: url.trim_end_matches('/').to_owned(), client, patience })
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), client, key, patience })
     }
 
-    fn signed(request: RequestBuilder) -> RequestBuilder {
-        match std::env::var(KEY_VARIABLE) {
-            Ok(key) => request.bearer_auth(key),
-            Err(_) => request,
+    fn signed(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.key {
+            Some(key) => request.bearer_auth(key),
+            None => request,
         }
     }
 
     pub async fn is_healthy(&self) -> bool {
         let request = self.client.get(format!("{}/health", self.url)).timeout(self.patience / 2);
-        Self::signed(request).send().await.is_ok_and(|reply| reply.status().is_success())
+        self.signed(request).send().await.is_ok_and(|reply| reply.status().is_success())
     }
 
     /// A long generation is no fault, so it waits for as long as the server is healthy.
@@ -61,7 +62,7 @@ impl Http {
     /// For a call during which a server may not answer its health check. A reply that is not JSON
     /// reads as text.
     pub async fn post_unwatched(&self, (route, body): &Call) -> Result<Value, Setback> {
-        let request = Self::signed(self.client.post(format!("{}{route}", self.url)).json(body));
+        let request = self.signed(self.client.post(format!("{}{route}", self.url)).json(body));
         let reply = request.send().await.map_err(down)?;
         let (status, text) = (reply.status(), reply.text().await.map_err(down)?);
         if status.is_success() {
@@ -71,7 +72,7 @@ impl Http {
         Err(match status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Setback::Down(said),
             StatusCode::UNAUTHORIZED => Setback::Refused(format!("{said}; set {KEY_VARIABLE}")),
-            StatusCode::NOT_FOUND => {
+            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => {
                 Setback::Refused(format!("{said}; docs/engines.md says how to start a server"))
             }
             _ if status.is_server_error() => Setback::Down(said),

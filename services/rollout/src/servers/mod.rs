@@ -64,7 +64,7 @@ impl Servers {
             infer.server_urls.iter().map(|url| (url.clone(), Origin::Attached(url.clone()))),
         );
         if origins.is_empty() {
-            let each = infer.strategy_args.devices_per_replica();
+            let each = config.strategy(ModelRole::ActorInfer).devices_per_replica();
             let shares =
                 if devices.is_empty() { vec![devices] } else { devices.chunks(each).collect() };
             for (index, share) in shares.into_iter().enumerate() {

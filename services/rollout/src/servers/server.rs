@@ -9,7 +9,7 @@ use reroll_protocol::{Policy, PolicyVersion, RunFolder};
 use tokio::task::block_in_place;
 
 use super::dialect::{Call, Dialect, Launch, Loaded, Setback};
-use super::http::Http;
+use super::http::{Http, KEY_VARIABLE};
 use super::verify::Answers;
 
 const STARTUP_POLL: Duration = Duration::from_millis(250);
@@ -47,7 +47,10 @@ pub struct Server {
     /// None until it has first answered.
     http: Option<Http>,
     has_ever_started: bool,
-    is_awake: bool,
+    /// None where a call was cut short, or before the first.
+    is_awake: Option<bool>,
+    /// That of a server of our own.
+    key: String,
     /// Whether it has the initial weights, which adapters are added to.
     has_initial: bool,
     /// The policy that it last showed to hold, whose folder it may read again.
@@ -68,7 +71,8 @@ impl Server {
             process: None,
             http: None,
             has_ever_started: false,
-            is_awake: !sleeps,
+            is_awake: None,
+            key: format!("{:032x}", rand::random::<u128>()),
             has_initial: false,
             holds: None,
             adapter: None,
@@ -100,9 +104,10 @@ impl Server {
     /// Also gives [`Loaded::is_processed`].
     pub async fn ready(&mut self, wanted: &Wanted<'_>) -> Result<(Http, bool), Setback> {
         let http = self.reach(wanted.config).await?;
-        if !self.is_awake {
+        if self.sleeps && self.is_awake != Some(true) {
+            self.is_awake = None;
             http.post_unwatched(&self.dialect.wake()).await?;
-            self.is_awake = true;
+            self.is_awake = Some(true);
         }
         let mut holds = self.holds.as_ref().is_some_and(|(held, _)| *held == wanted.policy);
         if holds && !self.is_verified {
@@ -129,7 +134,9 @@ impl Server {
         }
         if !(needs_initial && had_initial) {
             let folder = if needs_initial { &wanted.initial } else { &wanted.folder };
-            load_from(http, &dialect.reload(folder.path()), wanted).await?;
+            for call in dialect.reload(folder.path()) {
+                load_from(http, &call, wanted).await?;
+            }
         }
         if let Some(name) = adapter {
             self.adapter = Some(name.to_owned());
@@ -167,7 +174,8 @@ impl Server {
         let patience = Duration::from_secs_f64(config.actor_infer.server_timeout_s);
         let (node, python, launch, run, log) = match &self.origin {
             Origin::Attached(url) => {
-                return Ok(self.http.insert(Http::new(url, patience)?).clone());
+                let key = std::env::var(KEY_VARIABLE).ok();
+                return Ok(self.http.insert(Http::new(url, key, patience)?).clone());
             }
             Origin::Started { node, python, launch, run, log } => (node, python, launch, run, log),
         };
@@ -176,8 +184,10 @@ impl Server {
             absent => {
                 let start = || {
                     let mut process = Supervisor::reach(node, python, run, log)?;
+                    let key = (launch.key_variable, self.key.clone());
+                    let variables = [&launch.variables[..], &[key]].concat();
                     process
-                        .start(&arguments(self.dialect, launch, &process), &launch.variables)
+                        .start(&arguments(self.dialect, launch, &process), &variables)
                         .map(|()| process)
                 };
                 absent.insert(
@@ -185,7 +195,8 @@ impl Server {
                 )
             }
         };
-        let http = Http::new(&format!("http://{}", process.address), patience)?;
+        let http =
+            Http::new(&format!("http://{}", process.address), Some(self.key.clone()), patience)?;
         while !http.is_healthy().await {
             if process.has_ended() {
                 let reason = format!("it ended while it started; {}", process.last_words());
@@ -198,7 +209,7 @@ impl Server {
             }
             tokio::time::sleep(STARTUP_POLL).await;
         }
-        (self.has_ever_started, self.is_awake, self.has_initial) = (true, true, true);
+        (self.has_ever_started, self.is_awake, self.has_initial) = (true, Some(true), true);
         (self.holds, self.adapter) = (None, None);
         Ok(self.http.insert(http).clone())
     }
@@ -210,13 +221,14 @@ impl Server {
             return;
         }
         let Some(http) = self.http.clone() else { return self.stop() };
-        if !std::mem::take(&mut self.is_awake) {
+        if self.is_awake.replace(false) == Some(false) {
             return;
         }
         if !keeps_weights {
             (self.holds, self.has_initial) = (None, false);
         }
         if http.post(sleep).await.is_err() {
+            self.is_awake = None;
             self.stop();
         }
     }

@@ -38,7 +38,12 @@ impl Dialect for Sglang {
         let is_unscaled = !config.temperature_scaled_log_probs;
         let variables =
             Vec::from_iter(is_unscaled.then(|| ("SGLANG_RETURN_ORIGINAL_LOGPROB", "1".to_owned())));
-        Launch { program: ["-m", "sglang.launch_server"].map(String::from).into(), flags, variables }
+        Launch {
+            program: ["-m", "sglang.launch_server"].map(String::from).into(),
+            flags,
+            variables,
+            key_variable: "SGLANG_ADMIN_API_KEY",
+        }
     }
 
     fn flag(&self, name: &str, value: &Value) -> Vec<String> {
@@ -104,12 +109,12 @@ impl Dialect for Sglang {
         Some(((1..ids.len()).map(|index| Some(at(index)? as f32)).collect::<Option<_>>()?, false))
     }
 
-    fn reload(&self, folder: &Path) -> Call {
+    fn reload(&self, folder: &Path) -> Vec<Call> {
         // A server that was started on `dummy` weights would otherwise draw them again.
-        (
+        vec![(
             "/update_weights_from_disk",
             json!({"model_path": folder.to_string_lossy(), "load_format": "auto"}),
-        )
+        )]
     }
 
     fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {

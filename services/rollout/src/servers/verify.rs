@@ -61,8 +61,9 @@ impl Answers {
             ))
         };
         if let Some(parent) = probe.parent.as_ref().filter(|it| gap(it, &probe.log_probs) > MOVED) {
-            let is_repeat =
-                |(held, known): &&(Policy, Vec<f32>)| *held != policy && gap(known, answer) <= SAME;
+            let is_repeat = |(held, known): &&(Policy, Vec<f32>)| {
+                held.version != version && gap(known, answer) <= SAME
+            };
             if let Some((held, _)) = self.0.iter().rev().find(is_repeat) {
                 return stale(held.version.0);
             }

@@ -16,6 +16,8 @@ const TOP_LOG_PROBS: usize = 20;
 const TAIL_DEPTH: f64 = 2.0;
 /// The only values that `--max-lora-rank` takes.
 const LORA_RANKS: [usize; 9] = [1, 8, 16, 32, 64, 128, 256, 320, 512];
+const WITHOUT_NEGATION: [&str; 3] =
+    ["disable_log_stats", "aggregate_engine_logging", "data_parallel_multi_port_external_lb"];
 /// ROLL's key; the server has no such flag.
 const SLEEP_LEVEL: &str = "sleep_level";
 
@@ -83,12 +85,19 @@ impl Dialect for Vllm {
             variables.push(("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1".to_owned()));
         }
         let program = ["-m", "vllm.entrypoints.cli.main", "serve", &start.model.to_string_lossy()];
-        Launch { program: program.map(String::from).into(), flags, variables }
+        Launch {
+            program: program.map(String::from).into(),
+            flags,
+            variables,
+            key_variable: "VLLM_API_KEY",
+        }
     }
 
     fn flag(&self, name: &str, value: &Value) -> Vec<String> {
         match value {
-            Value::Bool(false) => plain_flag(&format!("no_{name}"), &true.into()),
+            Value::Bool(false) if !WITHOUT_NEGATION.contains(&name) => {
+                plain_flag(&format!("no_{name}"), &true.into())
+            }
             _ if name == "cuda_graph_sizes" => plain_flag("cudagraph_capture_sizes", value),
             _ => plain_flag(name, value),
         }
@@ -190,9 +199,14 @@ impl Dialect for Vllm {
         Some((log_probs, choice["logprobs"]["token_logprobs"][0].as_f64()? == 0.0))
     }
 
-    fn reload(&self, folder: &Path) -> Call {
+    fn reload(&self, folder: &Path) -> Vec<Call> {
         let kwargs = json!({"weights_path": folder.to_string_lossy()});
-        ("/collective_rpc", json!({"method": "reload_weights", "kwargs": kwargs}))
+        // Only a paused server can lend the reload its cache's memory.
+        vec![
+            ("/pause?mode=abort&clear_cache=true", json!({})),
+            ("/collective_rpc", json!({"method": "reload_weights", "kwargs": kwargs})),
+            ("/resume", json!({})),
+        ]
     }
 
     fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {

@@ -15,10 +15,19 @@ use self::group::Group;
 use self::passes::Passes;
 use self::wire::{Launch, Lora, Order, Report, Seat};
 
+/// It tells which ranks can read them.
+pub fn shards_name(assignment: &Assignment, strategy: Strategy) -> String {
+    match &assignment.inputs().shard_layout {
+        Some(layout) => format!("{strategy}-{}", Digest::of(layout.as_bytes()).short()),
+        None => strategy.to_string(),
+    }
+}
+
 /// One role's model, spread over its devices.
 pub struct Ranks {
     group: Group,
-    strategy: Strategy,
+    /// Where a checkpoint has its shards.
+    shards: String,
     /// By rank.
     seats: Vec<Seat>,
     is_parked: bool,
@@ -40,7 +49,7 @@ impl Ranks {
         seed: u64,
         checkpoint: Option<&Path>,
     ) -> Result<Box<Self>, Failure> {
-        let shards = checkpoint.map(|folder| folder.join(strategy.to_string()));
+        let shards = checkpoint.map(|folder| folder.join(shards_name(assignment, strategy)));
         let role = (ModelRole::ActorTrain, strategy);
         Self::start(assignment, role, &assignment.inputs().model, (seed, shards.as_deref()))
     }
@@ -73,7 +82,8 @@ impl Ranks {
             checkpoint,
         };
         let seats = vec![Seat::default(); group.ranks()];
-        let mut ranks = Self { group, strategy, seats, is_parked: false };
+        let mut ranks =
+            Self { group, shards: shards_name(assignment, strategy), seats, is_parked: false };
         ranks.seats = ranks.ask_all(&Order::Start(&launch), |report| match report {
             Report::Seat(seat) => Some(seat),
             _ => None,
@@ -113,7 +123,7 @@ impl Ranks {
 
     /// Each rank writes its own shard of the weights and the optimizer.
     pub fn save(&mut self, checkpoint: &Path) -> Result<(), Failure> {
-        self.tell_all(&Order::Save { folder: &checkpoint.join(self.strategy.to_string()) })
+        self.tell_all(&Order::Save { folder: &checkpoint.join(&self.shards) })
     }
 
     /// If that fails the group ends, which frees the GPUs too.

@@ -7,12 +7,16 @@ use super::rules::Rules;
 use crate::types::MAX_DEVICES;
 use crate::{Config, ModelRole, Strategy};
 
-/// Entries of `strategy_config` that would put a secret into the log, and the variable to use.
-const SECRETS: [(&str, &str); 3] = [
-    ("api_key", "REROLL_SERVER_KEY"),
-    ("admin_api_key", "REROLL_SERVER_KEY"),
-    ("hf_token", "HF_TOKEN"),
+/// Entries of `strategy_config` that would put a secret into the log, and what to do instead.
+const SECRETS: [(&str, &str); 4] = [
+    ("api_key", KEYED),
+    ("admin_api_key", KEYED),
+    ("hf_token", "put it in the environment variable HF_TOKEN"),
+    ("ssl_keyfile_password", "servers are reached over plain HTTP"),
 ];
+
+const KEYED: &str =
+    "servers that reroll starts get a random key; REROLL_SERVER_KEY holds that of your own";
 
 pub(super) fn idle(config: &Config) -> Vec<Condition> {
     let has_servers =
@@ -47,6 +51,11 @@ pub(super) fn idle(config: &Config) -> Vec<Condition> {
             !config.names_an_engine(),
             "no outside engine is used",
         ),
+        (
+            &["actor_infer.num_gpus_per_worker"],
+            config.strategy(ModelRole::ActorInfer) == config.actor_infer.strategy_args,
+            "the parallel sizes in `strategy_config` decide it",
+        ),
         (&["node_address"], config.node_commands.is_empty(), "`node_commands` is empty"),
     ]
 }
@@ -73,7 +82,7 @@ impl Rules<'_> {
 
     fn strategy(&mut self, role: ModelRole) {
         let (args, parent) = (self.config.stated_strategy(role), self.config.role_key(role));
-        let entry = |name| format!("{parent}.strategy_args.strategy_config.{name}");
+        let entry = |name: &str| format!("{parent}.strategy_args.strategy_config.{name}");
         let is_trained = matches!(role, ModelRole::ActorTrain | ModelRole::Critic);
         if let Some(name) = args.strategy_name.filter(|name| is_trained && !name.trains()) {
             let hint = "use fsdp2_train, deepspeed_train or megatron_train";
@@ -85,13 +94,12 @@ impl Rules<'_> {
             let is_valid = |size| (1..=MAX_DEVICES as u64).contains(&size);
             if size.is_some_and(|size| !size.as_u64().is_some_and(is_valid)) {
                 let message = format!("must be a whole number from 1 to {MAX_DEVICES}");
-                self.refuse(&entry(*name), &[], message, "it counts GPUs");
+                self.refuse(&entry(name), &[], message, "it counts GPUs");
             }
         }
-        for (name, variable) in SECRETS {
-            if args.strategy_config.contains_key(name) {
-                let hint = format!("put it in the environment variable {variable}");
-                self.refuse(&entry(name), &[], "would be stored in the run's log", hint);
+        for (secret, hint) in SECRETS {
+            for name in args.strategy_config.keys().filter(|it| it.replace('-', "_") == secret) {
+                self.refuse(&entry(name.as_str()), &[], "would be stored in the run's log", hint);
             }
         }
     }

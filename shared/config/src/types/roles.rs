@@ -75,6 +75,9 @@ settings! {
         pub device_mapping: Vec<u32>,
         /// The engine: `vllm` or `sglang`.
         pub strategy_args: StrategyArgs,
+        /// With `sglang` and no parallel size in `strategy_config`: its `tp_size`.
+        #[schemars(range(min = 1, max = MAX_DEVICES))]
+        pub num_gpus_per_worker: usize = 1,
         /// Running servers of that engine, such as `http://10.0.0.5:8000`. Without any, the rollout
         /// service starts its own.
         pub server_urls: Vec<String>,

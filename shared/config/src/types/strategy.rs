@@ -8,11 +8,19 @@ use serde_json::Value;
 use super::{Config, ModelRole, choice, settings};
 
 /// The entries of Megatron's `strategy_config` whose product is the GPUs of one replica.
-pub const MEGATRON_SIZES: [&str; 3] =
+const MEGATRON_SIZES: [&str; 3] =
     ["tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"];
 const VLLM_SIZES: [&str; 3] =
     ["tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"];
-const SGLANG_SIZES: [&str; 2] = ["tp_size", "pp_size"];
+/// Each has two names. With data-parallel attention, the last two take no further GPUs.
+const SGLANG_SIZES: [&str; 6] = [
+    "tp_size",
+    "tensor_parallel_size",
+    "pp_size",
+    "pipeline_parallel_size",
+    "dp_size",
+    "data_parallel_size",
+];
 
 settings! {
     /// The engine that a role is written for.
@@ -100,7 +108,10 @@ impl StrategyArgs {
         match self.strategy_name {
             Some(Strategy::MegatronTrain | Strategy::MegatronInfer) => &MEGATRON_SIZES,
             Some(Strategy::Vllm) => &VLLM_SIZES,
-            Some(Strategy::Sglang) => &SGLANG_SIZES,
+            Some(Strategy::Sglang) => match self.strategy_config.get("enable_dp_attention") {
+                Some(Value::Bool(true)) => &SGLANG_SIZES[..4],
+                _ => &SGLANG_SIZES,
+            },
             _ => &[],
         }
     }
@@ -135,6 +146,11 @@ impl Config {
             }
             let named = args.strategy_name.or(trainer.strategy_name);
             args.strategy_name = named.map(Strategy::forward_only);
+        }
+        let each = self.actor_infer.num_gpus_per_worker;
+        let is_unsized = args.size_names().iter().all(|it| !args.strategy_config.contains_key(*it));
+        if args.strategy_name == Some(Strategy::Sglang) && is_unsized && each > 1 {
+            args.strategy_config.insert(SGLANG_SIZES[0].into(), each.into());
         }
         args
     }

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .heads import Batch
-from .wire import Refusal
 
 # From a micro-batch's outputs to their gradient. Without training it gives None.
 Exchange = Callable[[Tensor], Tensor | None]
@@ -68,15 +66,3 @@ def configure(groups: list[dict[str, Any]], adamw: dict[str, Any]) -> None:
     for group in groups:
         group.update({name: adamw[name] for name in ("lr", "eps", "weight_decay")})
         group["betas"] = tuple(adamw["betas"])
-
-
-def note_layout(folder: Path, layout: str) -> None:
-    """For an engine whose shards only the same ranks can read."""
-    if dist.get_rank() == 0:
-        (folder / "layout").write_text(layout)
-
-
-def check_layout(folder: Path, layout: str) -> None:
-    saved = (folder / "layout").read_text()
-    if saved != layout:
-        raise Refusal(f"{folder} was saved by {saved}, and cannot be read by {layout}")

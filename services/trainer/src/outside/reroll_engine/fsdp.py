@@ -12,6 +12,7 @@ from torch.distributed.checkpoint import state_dict as states
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import (
     CPUOffloadPolicy,
+    FSDPModule,
     MixedPrecisionPolicy,
     OffloadPolicy,
     fully_shard,
@@ -56,7 +57,9 @@ class Fsdp(Engine):
                 device.type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :]
             ),
             "mp_policy": MixedPrecisionPolicy(
-                param_dtype=DTYPES[name] if (name := settings.get("param_dtype")) else self.launch.dtype,
+                param_dtype=DTYPES[name]
+                if (name := settings.get("param_dtype"))
+                else self.launch.dtype,
                 reduce_dtype=DTYPES[settings.get("reduce_dtype", "fp32")],
             ),
             "offload_policy": CPUOffloadPolicy() if is_offloaded else OffloadPolicy(),
@@ -85,6 +88,10 @@ class Fsdp(Engine):
     def score(self, batches: list[Batch], exchange: Exchange) -> None:
         for batch in batches:
             exchange(self._outputs(batch))
+        # Without `reshard_after_forward`, only a backward pass would.
+        for module in self.model.modules():
+            if isinstance(module, FSDPModule):
+                module.reshard()
 
     def train(self, batches: list[Batch], exchange: Exchange, adamw: dict[str, Any]) -> float:
         for batch in batches:

@@ -58,6 +58,9 @@ def adapt(model: Any, lora: dict[str, Any]) -> None:
     ]
     if not targets:
         raise Refusal("lora_target matches no linear module of the model")
+    for name, parameter in model.named_parameters():
+        if parameter.dim() == 3 and lora["pattern"] != ".*" and re.search(lora["pattern"], name):
+            raise Refusal(f"lora_target matches {name}, but routed experts cannot have adapters")
     config = peft.LoraConfig(
         r=lora["rank"],
         lora_alpha=lora["alpha"],

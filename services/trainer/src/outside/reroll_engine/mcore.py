@@ -19,7 +19,7 @@ from torch import Tensor
 from transformers import AutoConfig
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, Seat, check_layout, configure, note_layout
+from .engine import Engine, Exchange, Launch, Seat, configure
 from .heads import Batch
 from .wire import Refusal
 
@@ -35,7 +35,9 @@ SIZES = (
 DECIDED = ("bf16", "fp16", "max_grad_norm", "distrib_optim_fully_reshardable")
 FIXED = {
     # The loss is the trainer's alone, and noise would part its log-probs from the sampler's.
+    "calculate_per_token_loss": False,
     "moe_aux_loss_coeff": 0.0,
+    "moe_z_loss_coeff": None,
     "moe_router_load_balancing_type": "none",
     "attention_dropout": 0.0,
     "hidden_dropout": 0.0,
@@ -44,7 +46,11 @@ FIXED = {
 
 def sort_settings(settings: dict[str, Any]) -> list[dict[str, Any]]:
     """Those of the model, of data parallelism and of the optimizer."""
-    settings = {"use_distributed_optimizer": True, **settings, **settings.get("additional_configs", {})}
+    settings = {
+        "use_distributed_optimizer": True,
+        **settings,
+        **settings.get("additional_configs", {}),
+    }
     for name in (*DECIDED, "additional_configs"):
         settings.pop(name, None)
     if settings.get("recompute_granularity") == "full":
@@ -74,7 +80,6 @@ class Megatron(Engine):
         self.launch = launch
         of_model, of_replicas, of_optimizer = sort_settings(launch.settings)
         sizes = {name: of_model[name] for name in SIZES if name in of_model}
-        self.layout = f"{dist.get_world_size()} ranks with {sizes}"
         parallel_state.initialize_model_parallel(**sizes)
         tensor_parallel.model_parallel_cuda_manual_seed(0)
         is_last = parallel_state.is_pipeline_last_stage()
@@ -99,7 +104,9 @@ class Megatron(Engine):
             )
             # Without overrides, biases and norms are decayed like all else.
             self.optimizer = get_megatron_optimizer(config, self.chunks, config_overrides={})
-            self.parts = [it for it in self.optimizer.chained_optimizers if not it.is_stub_optimizer]
+            self.parts = [
+                it for it in self.optimizer.chained_optimizers if not it.is_stub_optimizer
+            ]
             self.config.finalize_model_grads_func = finalize_model_grads
             if of_replicas.get("overlap_grad_reduce"):
                 quiet = [chunk.no_sync for chunk in self.chunks]
@@ -191,10 +198,8 @@ class Megatron(Engine):
         tensors = [tensor.detach() for tensor in self._tensors()]
         moments = [part.optimizer.state_dict() for part in self.parts]
         torch.save([tensors, moments], folder / f"rank-{dist.get_rank():05}.pt")
-        note_layout(folder, self.layout)
 
     def load(self, folder: Path) -> None:
-        check_layout(folder, self.layout)
         tensors, moments = torch.load(folder / f"rank-{dist.get_rank():05}.pt", map_location="cpu")
         for tensor, saved in zip(self._tensors(), tensors, strict=True):
             tensor.data.copy_(saved)

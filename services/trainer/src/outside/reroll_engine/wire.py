@@ -42,7 +42,7 @@ def main() -> None:
         from .serve import serve
 
         serve(trainer)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         sys.stderr.flush()
         kind = "" if isinstance(error, Refusal) else f"{type(error).__name__}: "

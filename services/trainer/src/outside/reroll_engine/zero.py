@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers.integrations import HfDeepSpeedConfig
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, Seat, check_layout, configure, note_layout
+from .engine import Engine, Exchange, Launch, Seat, configure
 from .heads import Batch
 from .wire import Refusal
 
@@ -54,7 +54,6 @@ class Zero(Engine):
         deepspeed.init_distributed(dist_backend="gloo" if launch.device.type == "cpu" else "nccl")
         config = deepspeed_config(launch)
         zero = config["zero_optimization"]
-        self.layout = f"ZeRO-{zero['stage']} on {dist.get_world_size()} ranks"
         # While this lives, transformers shards a model for ZeRO-3 as it loads it.
         self._loading = HfDeepSpeedConfig(config)
         self.model = hub_model.load(launch, launch.dtype)
@@ -101,9 +100,9 @@ class Zero(Engine):
         hub_model.export(self.model, self.launch, folder, whole)
 
     def save(self, folder: Path) -> None:
-        self.engine.save_checkpoint(folder, "shards", save_latest=False, exclude_frozen_parameters=True)
-        note_layout(folder, self.layout)
+        self.engine.save_checkpoint(
+            folder, "shards", save_latest=False, exclude_frozen_parameters=True
+        )
 
     def load(self, folder: Path) -> None:
-        check_layout(folder, self.layout)
         self.engine.load_checkpoint(folder, "shards", load_module_strict=not self.launch.lora)
