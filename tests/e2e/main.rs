@@ -19,7 +19,9 @@ mod export;
 mod fork;
 mod harness;
 mod housekeeping;
+mod init;
 mod judge;
+mod layout;
 mod monitoring;
 mod monitoring_control;
 #[path = "../support/nats.rs"]

@@ -4,13 +4,23 @@ use clap::{Parser, Subcommand, ValueEnum};
 use reroll_protocol::{RunFolder, Step};
 use std::{net::SocketAddr, ops::Range, path::PathBuf};
 
+const EXAMPLES: &str = "\
+Examples:
+  reroll init
+  reroll run quickstart.yaml max_steps=20
+  reroll view output/quickstart
+  reroll fork output/quickstart --step 6 output_dir=output/other seed=1
+  reroll export output/quickstart my-model
+
+Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data.";
+
 /// Reinforcement-learning post-training for language models. The event log is the run: any process
 /// may be killed, and any run can be replayed or forked.
 #[derive(Parser)]
 #[command(
     name = "reroll",
     version,
-    after_help = "Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data."
+    after_help = EXAMPLES
 )]
 pub struct Args {
     #[command(subcommand)]
@@ -19,6 +29,11 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a starter config and its data
+    Init {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
     /// Start a run, or resume the one in its output_dir
     Run {
         /// A YAML file; or a run's folder, to resume it under its logged settings
@@ -65,6 +80,8 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         gpus: Option<usize>,
     },
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Install an outside engine, in a Python environment of its own
     Install {
         /// fsdp2, deepspeed, megatron, vllm or sglang

@@ -3,6 +3,7 @@
 mod check;
 mod eval;
 mod export;
+mod init;
 mod log;
 mod replay;
 mod run;
@@ -12,10 +13,11 @@ mod status;
 mod steer;
 mod view;
 
-use crate::args::Command;
+use crate::args::{Args, Command};
 use crate::system_envs;
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
+use clap::CommandFactory;
 use reroll_config::{Changes, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
 use reroll_protocol::{Failure, Step};
@@ -46,6 +48,13 @@ pub fn dispatch(command: Command) -> Result<()> {
         Command::Health { address } => serve::health(address),
         Command::Check { config, overrides, json, gpus } => {
             check::check(&config, &overrides.settings, json, gpus)
+        }
+        Command::Init { folder } => init::init(&folder),
+        Command::Completions { shell } => {
+            // The generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "reroll", &mut script);
+            Ok(io::stdout().write_all(&script)?)
         }
         Command::Install { engine, python } => {
             let folder = engine.install(&python)?;
