@@ -100,16 +100,17 @@ mod tests {
         let mut config = Config { use_kl_loss: true, kl_loss_coef: 0.1, ..Config::default() };
         config.actor_train.strategy_args.strategy_name = Some(Strategy::DeepspeedTrain);
         config.actor_train.device_mapping = vec![0, 1];
-        let outside = [Some(Strategy::DeepspeedTrain), None, Some(Strategy::DeepspeedInfer)];
+        // The last is the critic of the default estimator.
+        let outside = [Some(Strategy::DeepspeedTrain), None, Some(Strategy::DeepspeedInfer), None];
         assert_eq!(engines(&config, Some(2), true), outside);
         for (gpus, is_installed) in
             [(Some(1), true), (Some(0), true), (Some(2), false), (None, true)]
         {
-            assert_eq!(engines(&config, gpus, is_installed), [None; 3]);
+            assert_eq!(engines(&config, gpus, is_installed), [None; 4]);
         }
         config.engines = EngineChoice::Named;
         assert_eq!(engines(&config, None, false), outside);
         config.engines = EngineChoice::BuiltIn;
-        assert_eq!(engines(&config, Some(2), true), [None; 3]);
+        assert_eq!(engines(&config, Some(2), true), [None; 4]);
     }
 }

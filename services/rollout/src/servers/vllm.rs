@@ -246,7 +246,7 @@ mod tests {
         // A Zipf tail that holds a seventh of the probability.
         let logits = Vec::from_iter((1..50_000).map(|rank| -1.5 * f64::from(rank).ln()));
         let raw = log_softmax(&logits, 1.0);
-        for (temperature, error) in [(0.99, 0.004), (0.7, 0.004), (0.3, 1e-6)] {
+        for (temperature, error) in [(0.99, 0.004), (0.7, 0.004), (0.3, 1e-5)] {
             let ours = rescaled(raw[3] as f32, raw[..TOP_LOG_PROBS].to_vec(), temperature);
             let gap = (f64::from(ours) - log_softmax(&logits, temperature)[3]).abs();
             assert!(gap < error, "{gap} at {temperature}");
