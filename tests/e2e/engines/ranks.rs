@@ -102,7 +102,7 @@ fn offline(settings: &[&str]) -> Run {
 fn a_mixture_of_experts_trains_where_the_built_in_engine_refuses_it() {
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().to_str().unwrap();
-    python("make_experts.py", &[model]);
+    python("make_model.py", &["experts", model]);
     let sft = ["pipeline=sft", "response_key=chosen", &format!("pretrain={model}")];
     offline(&sft).launch(&[]).wait().says(2, "not supported by the built-in engine");
     let [sharded, zero] =

@@ -208,8 +208,8 @@ fn thorough_a_real_vllm_server_samples_on_the_trainers_scale() {
     }
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().to_str().unwrap();
-    // vLLM's CPU attention has no kernel for the test model's heads.
-    python("make_experts.py", &[model]);
+    // On a CPU, vLLM has no kernel for the test model's heads, and its reload garbles experts.
+    python("make_model.py", &["dense", model]);
     let settings = [
         &format!("pretrain={model}"),
         &format!("{LEARNING_RATE}=3e-3"),
@@ -228,5 +228,7 @@ fn thorough_a_real_vllm_server_samples_on_the_trainers_scale() {
     kill(processes_with(&["vllm.entrypoints", model])[0]);
     grader.allow_all();
     leader.wait().ok();
-    assert!((0..4).all(|step| metric(&run, step, "actor/train_infer_gap_mean").abs() < 1e-3));
+    let gaps = [0, 1, 2, 3].map(|step| metric(&run, step, "actor/train_infer_gap_mean"));
+    eprintln!("the sampler-trainer gaps are {gaps:?}");
+    assert!(gaps.iter().all(|gap| gap.abs() < 1e-5), "{gaps:?}");
 }
