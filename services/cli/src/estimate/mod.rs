@@ -69,8 +69,8 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
     }
     let teachers = config.teacher_models().map(|(_, name)| find(name));
     let teachers = teachers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
-    let models = Models::read(&policy, reference.as_deref());
-    Ok(models.map(|models| models.with_judges(judges).with_teachers(teachers)))
+    let models = Models::read(&policy, reference.as_deref()).map(|it| it.with_teachers(teachers));
+    Ok(models.map(|models| models.with_judges(judges)))
 }
 
 /// Refuses a run that is estimated to outgrow this process's memory. It may download a model's

@@ -34,6 +34,14 @@ class ExaminerLink(Link):
             if not is_open or type(arguments[1]) is not str or arguments[1].startswith("_"):
                 raise AttributeError(arguments[1])
 
+    def receive(self) -> Any:
+        message = super().receive()
+        # A fork of the candidate can still answer after a limit has ended the candidate itself.
+        ending = os.waitid(os.P_PID, self.child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ending and (ending.si_code, ending.si_status) == (os.CLD_EXITED, OVER_BUDGET):
+            os._exit(OVER_BUDGET)
+        return message
+
     def lost(self, error: BaseException) -> NoReturn:
         os.kill(self.child, 9)
         self.require_clean_exit()

@@ -85,6 +85,7 @@ fn runaways_are_over_budget_and_leave_the_worker_healthy() {
         "os.fork(); os.fork(); kept = b'x' * (60 << 20); time.sleep(5)",
         "for _ in range(10**6): print('x' * 99)",
         "for _ in range(10**6): os.write(2, b'x' * 99)",
+        "if os.fork(): kept = b'x' * (1 << 30)",
     ];
     for runaway in runaways {
         let code = format!("import os, threading, time\n{runaway}\ntime.sleep(1)\n{INC}");
