@@ -100,7 +100,7 @@ pub fn launch(
         return relaunch(run, &config, preflight, notify);
     }
     if let Some(origin) = Origin::find(&config)? {
-        return origin.resume_in(folder, &config, preflight, notify);
+        return origin.resume_in(&folder, &config, preflight, notify);
     }
     let started = started(config, preflight)?;
     let lease = Lease::acquire(&folder)?;

@@ -2,7 +2,7 @@
 
 use crate::housekeeping::entries;
 use crate::{
-    Fork, Opened, Preflight, State, launch::canonical, load_state, relaunch::locates_model,
+    Opened, Parent, Preflight, State, launch::canonical, load_state, relaunch::locates_model,
 };
 use anyhow::Result;
 use reroll_config::{Config, ResumeFrom};
@@ -69,7 +69,7 @@ impl Origin {
 
     pub fn resume_in(
         self,
-        target: RunFolder,
+        target: &RunFolder,
         config: &Config,
         preflight: &dyn Preflight,
         notify: &dyn Fn(String),
@@ -90,7 +90,9 @@ impl Origin {
         if models(&found).iter().all(|digest| models(&logged.inputs).contains(digest)) {
             changes.retain(|key, _| !locates_model(key, &logged.inputs));
         }
-        Fork { parent: folder, step, target, changes }.open_with(Some(&found), preflight, notify)
+        let mut parent = Parent::read(folder, step)?;
+        parent.relocate(found)?;
+        parent.fork(target, &changes, preflight, notify)
     }
 }
 

@@ -2,7 +2,7 @@
 //! time, and compares. Nothing is generated, and nothing is written.
 
 use crate::command::{changed_config, changed_setup, refuse_fixed};
-use crate::{Preflight, State, load_state, overlay::Overlay, read_log, store_graders};
+use crate::{Preflight, State, overlay::Overlay, read_log, store_graders};
 use anyhow::{Context, Result, bail};
 use reroll_config::{Changes, RewardWorker, Scope, graded_domain};
 use reroll_protocol::*;
@@ -68,9 +68,9 @@ struct Session {
 }
 
 impl Replay {
-    /// Without overrides it ends at the first difference.
-    pub fn run(self, preflight: &dyn Preflight) -> Result<ReplayReport> {
-        let mut last = load_state(&self.folder)?.state;
+    /// `last` is the state at the end of the log. Without overrides, the replay ends at the first
+    /// difference.
+    pub fn run(self, mut last: State, preflight: &dyn Preflight) -> Result<ReplayReport> {
         let first = self.steps.start;
         if first > Step(0) && first >= last.steps_done() {
             return Err(Failure::invalid(format!(

@@ -24,7 +24,7 @@ pub fn replay(
     let on_changed_verdict = if supposing { print } else { |_: &str| Ok(()) };
     let replay =
         Replay { folder, steps, changes, regrade, on_changed_verdict, reward, advantage, trainer };
-    let report = replay.run(&LocalFiles::default())?;
+    let report = replay.run(state, &LocalFiles::default())?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
         print(&format!("first difference: {difference}"))?;

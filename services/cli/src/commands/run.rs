@@ -11,16 +11,16 @@ use crate::{preflight::LocalFiles, system_envs, workers::Workers};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
-use reroll_config::Changes;
+use reroll_config::{Changes, Config};
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
-use reroll_protocol::{Failure, RunFolder, Step};
+use reroll_protocol::{Failure, Inputs, RunFolder, Step};
 use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc, time::Duration};
 use tokio::{runtime::Runtime, sync::mpsc};
 
 pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     let folder = RunFolder(path.to_owned());
-    let (hosted, files) = (Hosted::new(&hosting.workers()), local_files(&hosting));
+    let files = local_files(&hosting);
     if holds_run(&folder) {
         if !overrides.is_empty() {
             return Err(Failure::invalid(
@@ -31,8 +31,7 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
         return host(hosting, || {
             let run = continue_run(&folder)?;
             let setup = run.state.latest();
-            check_tracking_folders(&setup.config)?;
-            estimate::admit_found(&setup.config, &setup.inputs, hosted)?;
+            admit(&setup.config, Some(&setup.inputs), &files)?;
             Ok(run)
         });
     }
@@ -41,28 +40,33 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
     unsafe { system_envs::export(&loaded.system_envs, &hosting.workers(), None) };
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
-        check_tracking_folders(&loaded.config)?;
         let config = super::export::with_runs_exported(loaded.config)?;
-        let plan = files.plan(&config);
-        plan.stand_ins().into_iter().for_each(notice);
-        estimate::admit(&config, hosted.built_in(&plan.engines()))?;
+        admit(&config, None, &files)?;
         launch(config, &files, &notice)
     })
 }
 
-pub fn fork(parent: RunFolder, step: Step, overrides: &[String], hosting: Hosting) -> Result<()> {
-    let state = load_state(&parent)?.state;
-    let mut changes = parse_overrides(&state, step, overrides)?;
+pub fn fork(folder: RunFolder, step: Step, overrides: &[String], hosting: Hosting) -> Result<()> {
+    let parent = Parent::read(folder, step)?;
+    let mut changes = parse_overrides(parent.state(), step, overrides)?;
     let Some(serde_json::Value::String(target)) = changes.remove("output_dir") else {
         return Err(Failure::invalid("a fork needs a folder of its own: add output_dir=...").into());
     };
-    let setup = state.setup_at(step);
-    let config = setup.config.with_changes(&changes)?;
-    check_tracking_folders(&config)?;
-    estimate::admit_found(&config, &setup.inputs, Hosted::new(&hosting.workers()))?;
-    let (fork, files) =
-        (Fork { parent, step, target: RunFolder(target.into()), changes }, local_files(&hosting));
-    host(hosting, || fork.open(&files, &notice))
+    let (setup, files) = (parent.state().setup_at(step), local_files(&hosting));
+    admit(&setup.config.with_changes(&changes)?, Some(&setup.inputs), &files)?;
+    host(hosting, || parent.fork(&RunFolder(target.into()), &changes, &files, &notice))
+}
+
+/// Refuses a run whose folders cannot be written, or which would not fit in memory. `logged` are
+/// the inputs that a log has settled, engines included.
+fn admit(config: &Config, logged: Option<&Inputs>, files: &LocalFiles) -> Result<(), Failure> {
+    check_tracking_folders(config)?;
+    if let Some(inputs) = logged {
+        return estimate::admit_found(config, inputs, files.hosted);
+    }
+    let plan = files.plan(config);
+    plan.stand_ins().into_iter().for_each(notice);
+    estimate::admit(config, files.hosted.built_in(&plan.engines()))
 }
 
 fn local_files(hosting: &Hosting) -> LocalFiles {
@@ -152,7 +156,7 @@ async fn coordinate(
     let (head, warn) = (writer.head(), |warning| say(&format!("warning: {warning}")));
     // Not through std's lock, which a reader that stalls would keep from an exit.
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let store = Tracked::new(DiskStore::new(writer, &state, warn)?, (&state, head), stdout, warn)?;
+    let store = Tracked::new(DiskStore::new(writer, &state, warn)?, &state, head, stdout, warn)?;
     let coordinating =
         tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
     let abort = coordinating.abort_handle();

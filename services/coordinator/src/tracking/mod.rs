@@ -47,7 +47,8 @@ impl<S: Store> Tracked<S> {
     /// `state` is the fold of the log up to `head`. `warn` hears of what could not be written.
     pub fn new(
         store: S,
-        (state, head): (&State, Head),
+        state: &State,
+        head: Head,
         stdout: impl Write + Send + 'static,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self> {
