@@ -1,4 +1,5 @@
 use super::{load_runnable, parse_overrides};
+use crate::estimate::{self, Hosted};
 use crate::in_process::InProcess;
 use crate::terminal::{notice, one_line, print, print_json};
 use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
@@ -30,6 +31,7 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         bar.set_position(done as u64);
     };
     let (rollout, trainer) = (engine.rollout()?(), engine.trainer()?());
+    let files = LocalFiles { grades: true, plays: true, hosted: Hosted::default() };
     let eval = Eval {
         sampler,
         rollout,
@@ -37,16 +39,22 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         environment: Box::new(EnvironmentService::new(InProcess::new(engine.rollout()?()))),
         advantage: Box::new(AdvantageService::default()),
         trainer,
-        preflight: &LocalFiles { grades: true, plays: true, hosted: Default::default() },
+        preflight: &files,
         notify: &notice,
         progress: &shards_done,
     };
     let report = if let Some(loaded) = loaded {
         loaded.notices.into_iter().for_each(notice);
-        eval.of_config(super::export::with_runs_exported(loaded.config)?)
+        let config = super::export::with_runs_exported(loaded.config)?;
+        let engines = files.plan(&config).engines();
+        estimate::admit(&config, Hosted::evaluating(Step(0)).built_in(&engines))?;
+        eval.of_config(config)
     } else if holds_run(&folder) {
         let (state, step) = load_state(&folder)?.up_to(step)?;
         let changes = parse_overrides(&state, step, overrides)?;
+        let setup = state.setup_at(step);
+        let config = setup.config.with_changes(&changes)?;
+        estimate::admit_found(&config, &setup.inputs, Hosted::evaluating(step))?;
         eval.of_run(state, &folder, step, &changes)
     } else {
         return Err(Failure::invalid(format!(

@@ -241,4 +241,15 @@ mod tests {
         assert_eq!(peak(100_000, true), peak(10, true));
         assert!(peak(10, true) < peak(10, false) && peak(10, false) < peak(100_000, false));
     }
+
+    #[test]
+    fn eval_counts_a_trainer_only_for_trained_weights() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
+        let models = Models::read(&folder, None).unwrap();
+        let config = Config { response_length: Some(10), ..Config::default() };
+        let peak = |hosted| models.host_bytes(&config, hosted, |_| false);
+        let evaluating = |step| peak(Hosted::evaluating(reroll_protocol::Step(step)));
+        assert!(BASE_BYTES < evaluating(0) && evaluating(0) < evaluating(1));
+        assert_eq!(evaluating(1), peak(Hosted::ALL));
+    }
 }

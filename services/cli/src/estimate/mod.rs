@@ -8,7 +8,7 @@ mod remedies;
 use crate::{args::WorkerKind, outside::Engines};
 use engine::Models;
 use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Pipeline};
-use reroll_protocol::{Failure, Inputs};
+use reroll_protocol::{Failure, Inputs, Step};
 use std::collections::BTreeMap;
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -32,6 +32,18 @@ impl Default for Hosted {
 }
 
 impl Hosted {
+    const ALL: Self = Self { trainer: true, rollout: true };
+
+    pub fn new(kinds: &[WorkerKind]) -> Self {
+        let hosts = |kind| kinds.contains(&kind);
+        Self { trainer: hosts(WorkerKind::Trainer), rollout: hosts(WorkerKind::Rollout) }
+    }
+
+    /// For `eval`, which needs a trainer's state only to restore weights that have been trained.
+    pub fn evaluating(step: Step) -> Self {
+        Self { trainer: step > Step(0), rollout: true }
+    }
+
     pub fn hosts(self, role: ModelRole) -> bool {
         if role == ModelRole::ActorInfer { self.rollout } else { self.trainer }
     }
@@ -42,13 +54,6 @@ impl Hosted {
             trainer: self.trainer && !engines.contains_key("actor_train"),
             rollout: self.rollout && !engines.contains_key("actor_infer"),
         }
-    }
-
-    const ALL: Self = Self { trainer: true, rollout: true };
-
-    pub fn new(kinds: &[WorkerKind]) -> Self {
-        let hosts = |kind| kinds.contains(&kind);
-        Self { trainer: hosts(WorkerKind::Trainer), rollout: hosts(WorkerKind::Rollout) }
     }
 }
 
