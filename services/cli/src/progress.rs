@@ -137,26 +137,27 @@ fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()
     file.write_all(format!("{:.0} {}\n", jiff::Timestamp::now(), printable(line)).as_bytes())
 }
 
+/// What the step did not measure is left out.
 pub fn step_line(metrics: &Metrics) -> String {
-    let get = |name: &str| metrics.get(name).copied().unwrap_or_default();
-    if !metrics.contains_key("critic/score/mean")
-        && let Some(loss) = OFFLINE_LOSSES.iter().find_map(|name| metrics.get(*name))
-    {
-        let accuracy = metrics.get("actor/acc").map(|share| format!("  accuracy {share:.3}"));
-        let (speed, seconds) = (get("system/tps/tps"), get("time/step_total"));
-        return format!(
-            "loss {loss:.4}{}  {speed:4.0} tokens/s  {seconds:.1} s",
-            accuracy.unwrap_or_default()
-        );
-    }
-    format!(
-        "reward {:.3}  length {:5.1}  {:4.0} tokens/s  gap {:.4}  {:.1} s",
-        get("critic/score/mean"),
-        get("token/response_length/mean"),
-        get("system/tps/tps"),
-        get("actor/train_infer_gap_mean"),
-        get("time/step_total"),
-    )
+    let get = |name: &str| metrics.get(name);
+    let speed = get("system/tps/tps").map(|speed| format!("{speed:4.0} tokens/s"));
+    let time = get("time/step_total").map(|seconds| format!("{seconds:.1} s"));
+    let cells = match (get("critic/score/mean"), OFFLINE_LOSSES.into_iter().find_map(get)) {
+        (None, Some(loss)) => vec![
+            Some(format!("loss {loss:.4}")),
+            get("actor/acc").map(|share| format!("accuracy {share:.3}")),
+            speed,
+            time,
+        ],
+        (reward, _) => vec![
+            reward.map(|reward| format!("reward {reward:.3}")),
+            get("token/response_length/mean").map(|length| format!("length {length:5.1}")),
+            speed,
+            get("actor/train_infer_gap_mean").map(|gap| format!("gap {gap:.4}")),
+            time,
+        ],
+    };
+    Vec::from_iter(cells.into_iter().flatten()).join("  ")
 }
 
 pub fn validation_line(evaluation: &Evaluation) -> String {
@@ -192,4 +193,25 @@ pub fn sample_lines(sample: &Sample) -> String {
     let verdict =
         if sample.is_won.unwrap_or(sample.score == Some(1.0)) { "right" } else { "wrong" };
     format!("  Q: {}\n  A: {}  [{verdict}]", one_line(&sample.question), one_line(&sample.response))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_line_leaves_out_what_was_not_measured() {
+        let line = |own: &[(&str, f64)]| {
+            let all = own.iter().chain(&[("system/tps/tps", 120.0), ("time/step_total", 2.0)]);
+            step_line(&all.map(|(name, value)| (name.to_string(), *value)).collect())
+        };
+        let scored = [
+            ("critic/score/mean", 0.0),
+            ("token/response_length/mean", 7.5),
+            ("actor/train_infer_gap_mean", 0.0),
+        ];
+        assert_eq!(line(&scored), "reward 0.000  length   7.5   120 tokens/s  gap 0.0000  2.0 s");
+        assert_eq!(line(&scored[..2]), "reward 0.000  length   7.5   120 tokens/s  2.0 s");
+        assert_eq!(line(&[("sft_train/loss", 1.5)]), "loss 1.5000   120 tokens/s  2.0 s");
+    }
 }

@@ -63,7 +63,10 @@ struct Domain {
 
 type Values<K> = BTreeMap<K, f64>;
 
-/// A gauge appears with its first value, and goes to 0 when a later point lacks one.
+/// A gauge cannot be withdrawn, and 0 would pass for a measurement. Graphs show this as a gap.
+const ABSENT: f64 = f64::NAN;
+
+/// A gauge appears with its first value, and is [`ABSENT`] when a later point lacks one.
 fn update(values: &mut Values<&str>, table: &[(&'static str, &str)], from: &Metrics, prefix: &str) {
     for (gauge, source) in table {
         let synonyms = SYNONYMS.iter().filter(|(name, _)| name == source).flat_map(|(_, all)| all);
@@ -73,7 +76,7 @@ fn update(values: &mut Values<&str>, table: &[(&'static str, &str)], from: &Metr
             .find_map(|name| from.get(&format!("{prefix}{name}")))
         {
             Some(value) => drop(values.insert(gauge, *value)),
-            None => values.get_mut(gauge).into_iter().for_each(|value| *value = 0.0),
+            None => values.get_mut(gauge).into_iter().for_each(|value| *value = ABSENT),
         }
     }
 }
@@ -86,7 +89,7 @@ fn is_label(name: &str) -> bool {
 impl Domain {
     fn absorb(&mut self, name: &str, metrics: &Metrics) {
         update(&mut self.values, &OF_DOMAIN, metrics, &format!("{name}/"));
-        self.components.values_mut().for_each(|value| *value = 0.0);
+        self.components.values_mut().for_each(|value| *value = ABSENT);
         let prefix = format!("{name}/reward/component/");
         for (key, value) in metrics.range(prefix.clone()..) {
             let Some(component) = key.strip_prefix(&prefix) else { break };
@@ -109,7 +112,7 @@ impl Domain {
             self.best_score = Some(self.best_score.map_or(recent, |best| best.max(recent)));
         }
         self.values.insert(names::REWARD_RECENT, recent);
-        self.values.insert(names::REWARD_BEST, self.best_score.unwrap_or(0.0));
+        self.values.insert(names::REWARD_BEST, self.best_score.unwrap_or(ABSENT));
     }
 }
 
@@ -151,22 +154,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_step_without_the_domain_zeroes_its_reward_but_is_no_collapse() {
+    fn a_step_without_the_domain_has_no_reward_and_is_no_collapse() {
         let mut domain = Domain::default();
         let scored = |score| Metrics::from([(format!("math/{SCORE}"), score)]);
         (0..RECENT_STEPS).for_each(|_| domain.absorb("math", &scored(0.75)));
         domain.absorb("math", &Metrics::new());
         let shown = |domain: &Domain| {
             [names::REWARD, names::REWARD_RECENT, names::REWARD_BEST]
-                .map(|name| domain.values[name])
+                .map(|name| Some(domain.values[name]).filter(|value| !value.is_nan()))
         };
-        assert_eq!(shown(&domain), [0.0, 0.75, 0.75]);
+        assert_eq!(shown(&domain), [None, Some(0.75), Some(0.75)]);
         (0..RECENT_STEPS).for_each(|_| domain.absorb("math", &scored(0.25)));
-        assert_eq!(shown(&domain), [0.25, 0.25, 0.75]);
+        assert_eq!(shown(&domain), [0.25, 0.25, 0.75].map(Some));
     }
 
     #[test]
-    fn components_are_bounded_and_go_to_zero() {
+    fn components_are_bounded_and_do_not_linger() {
         let mut domain = Domain::default();
         for step in 0..100 {
             let names = ["format".to_owned(), format!("row_{step}"), "free \"text\"".to_owned()];
@@ -174,7 +177,7 @@ mod tests {
             domain.absorb("math", &metrics.into());
         }
         assert_eq!(domain.components.len(), COMPONENTS_PER_DOMAIN_MAX);
-        domain.components.retain(|_, value| *value != 0.0);
+        domain.components.retain(|_, value| !value.is_nan());
         assert_eq!(Vec::from_iter(domain.components.keys()), ["format"]);
     }
 }
