@@ -8,7 +8,7 @@ use reroll_algorithms::{Estimate, pass_at_k};
 use reroll_config::{Changes, Config, Scope};
 use reroll_protocol::*;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem::swap};
 
 const SAMPLES_SHOWN: usize = 3;
 
@@ -56,6 +56,14 @@ pub struct Scores {
     pub cut_off_rate: Estimate,
 }
 
+/// The step of a run that is being evaluated.
+struct Subject<'a> {
+    state: &'a State,
+    folder: &'a RunFolder,
+    step: Step,
+    blobs: Overlay,
+}
+
 struct Answered {
     tag: String,
     /// Those that were graded.
@@ -98,55 +106,71 @@ impl Eval<'_> {
             );
         }
         if is_agentic {
-            (self.rollout, self.reward) = (self.environment, self.advantage);
+            swap(&mut self.rollout, &mut self.environment);
+            swap(&mut self.reward, &mut self.advantage);
         }
-        let (blobs, round) = (Overlay::new(folder), Round::validation(step));
+        let blobs = Overlay::new(folder);
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
-        let compute = |service: &mut Box<dyn Service>, task| {
-            blobs.compute(
-                &mut **service,
-                &state.assignment(task, state.config_version_at(step), folder),
-            )
-        };
-        let (_, Event::PromptsSampled { shards, .. }) = compute(
-            &mut self.sampler,
-            Task::Sample { round, cursors: Cursors::new(), refill: None },
-        )?
+        let subject = Subject { state, folder, step, blobs };
+        let round = Round::validation(step);
+        let task = Task::Sample { round, cursors: Cursors::new(), refill: None };
+        let (_, Event::PromptsSampled { shards, .. }) =
+            subject.compute(&mut *self.sampler, task)?
         else {
             bail!("the sampler gave no prompts");
         };
-        let mut policy = state.lineage(step).head();
         if state.config().is_offline() {
-            let mut groups = Vec::new();
-            for (shard, &prompts) in (0..).zip(&shards) {
-                let task = Task::Generate { round, shard, prompts, policy };
-                groups.extend(compute(&mut self.sampler, task)?.1.blobs());
-            }
-            let (_, Event::Evaluated { evaluation, .. }) =
-                state.with_lineage(step, self.notify, |lineage| {
-                    compute(
-                        &mut self.trainer,
-                        Task::Validate { step, groups: groups.clone(), lineage },
-                    )
-                })?
-            else {
-                bail!("the trainer gave no loss");
-            };
-            return Ok(Evaluated::Loss(Validation { step, evaluation: *evaluation }));
+            self.loss(&subject, &shards).map(Evaluated::Loss)
+        } else {
+            self.scores(&subject, &shards).map(Evaluated::Scores)
         }
-        if step > Step(0) {
-            let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
-                compute(&mut self.trainer, Task::Publish { lineage, loss: 0 })
-            })?;
-            if let Some(Event::Rebased { policies }) = remarks.first() {
-                policy = policies.last().copied().unwrap_or(policy);
-            }
+    }
+
+    fn loss(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<Validation> {
+        let Subject { state, step, .. } = *subject;
+        let (round, policy) = (Round::validation(step), state.lineage(step).head());
+        let mut groups = Vec::new();
+        for (shard, &prompts) in (0..).zip(shards) {
+            let task = Task::Generate { round, shard, prompts, policy };
+            groups.extend(subject.compute(&mut *self.sampler, task)?.1.blobs());
         }
+        let validate = |lineage| {
+            let task = Task::Validate { step, groups: groups.clone(), lineage };
+            subject.compute(&mut *self.trainer, task)
+        };
+        let (_, Event::Evaluated { evaluation, .. }) =
+            state.with_lineage(step, self.notify, validate)?
+        else {
+            bail!("the trainer gave no loss");
+        };
+        Ok(Validation { step, evaluation: *evaluation })
+    }
+
+    /// Readies the step's weights for `rollout`. Rebuilt ones may differ from the logged ones.
+    fn publish(&mut self, subject: &Subject<'_>) -> Result<Policy> {
+        let Subject { state, step, .. } = *subject;
+        let logged = state.lineage(step).head();
+        if step == Step(0) {
+            return Ok(logged);
+        }
+        let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
+            subject.compute(&mut *self.trainer, Task::Publish { lineage, loss: 0 })
+        })?;
+        Ok(match remarks.first() {
+            Some(Event::Rebased { policies }) => policies.last().copied().unwrap_or(logged),
+            _ => logged,
+        })
+    }
+
+    fn scores(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<EvalReport> {
+        let Subject { state, step, ref blobs, .. } = *subject;
+        let (round, policy) = (Round::validation(step), self.publish(subject)?);
         let (mut answers, mut samples) = (Vec::new(), Vec::new());
-        for (shard, &prompts) in (0..).zip(&shards) {
+        for (shard, &prompts) in (0..).zip(shards) {
             (self.progress)(shard as usize, shards.len());
+            let task = Task::Generate { round, shard, prompts, policy };
             let (remarks, Event::GroupsGenerated { groups, .. }) =
-                compute(&mut self.rollout, Task::Generate { round, shard, prompts, policy })?
+                subject.compute(&mut *self.rollout, task)?
             else {
                 bail!("the rollout service gave no responses");
             };
@@ -154,40 +178,48 @@ impl Eval<'_> {
                 (self.notify)(reason);
             }
             for group in groups {
-                let played: Group = get_blob(&blobs, group.blob)?;
-                let Group { prompt, responses, .. } = &played;
+                let played: Group = get_blob(blobs, group.blob)?;
                 // An environment that has no more data gives none.
-                if responses.is_empty() {
-                    continue;
-                }
+                let Some(first) = played.responses.first() else { continue };
+                let task = Task::Score { round, group: group.clone() };
                 let (_, Event::GroupScored { verdicts, .. }) =
-                    compute(&mut self.reward, Task::Score { round, group: group.clone() })?
+                    subject.compute(&mut *self.reward, task)?
                 else {
                     bail!("the reward service gave no scores");
                 };
                 blobs.fresh.remove(group.blob);
                 if samples.len() < SAMPLES_SHOWN {
-                    let question = prompt.question(&state.setup_at(step).config);
                     samples.push(Sample {
-                        question,
-                        response: responses[0].text.clone(),
+                        question: played.prompt.question(&state.setup_at(step).config),
+                        response: first.text.clone(),
                         score: verdicts[0].score,
                         is_won: played.episodes.first().map(|_| played.is_correct(&verdicts[0])),
                     });
                 }
-                answers.push(Answered {
-                    tag: prompt.tag.clone(),
-                    correct: verdicts.iter().filter(|verdict| played.is_correct(verdict)).count(),
-                    scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
-                    responses: responses.len(),
-                    cut_off: responses
-                        .iter()
-                        .filter(|response| response.finish == Finish::Length)
-                        .count(),
-                });
+                answers.push(Answered::new(&played, &verdicts));
             }
         }
-        Ok(Evaluated::Scores(EvalReport::new(step, &answers, samples)))
+        Ok(EvalReport::new(step, &answers, samples))
+    }
+}
+
+impl Subject<'_> {
+    fn compute(&self, service: &mut dyn Service, task: Task) -> Result<(Vec<Event>, Event)> {
+        let config = self.state.config_version_at(self.step);
+        self.blobs.compute(service, &self.state.assignment(task, config, self.folder))
+    }
+}
+
+impl Answered {
+    fn new(group: &Group, verdicts: &[Verdict]) -> Self {
+        let is_cut_off = |response: &&Response| response.finish == Finish::Length;
+        Self {
+            tag: group.prompt.tag.clone(),
+            scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
+            correct: verdicts.iter().filter(|verdict| group.is_correct(verdict)).count(),
+            responses: group.responses.len(),
+            cut_off: group.responses.iter().filter(is_cut_off).count(),
+        }
     }
 }
 

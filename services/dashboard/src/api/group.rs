@@ -3,7 +3,8 @@
 use super::{App, NotFound};
 use crate::tokens::pieces;
 use anyhow::Result;
-use reroll_protocol::{Advantages, Batch, BatchRow, Group, Response, Round, Split, Step, get_blob};
+use reroll_protocol::{Advantages, Batch, BatchRow, Episode, Group, Response};
+use reroll_protocol::{Round, Split, Step, get_blob};
 use reroll_text::Tokenizer;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -55,33 +56,12 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
     let sides = if responses.len() == 2 { ["chosen", "rejected"] } else { ["target"; 2] };
     let describe = |(sample, response): (usize, &Response)| {
         let row = trained.flatten().and_then(|trained| trained.rows.get(sample));
-        let tokenizer = tokenizer.as_ref().ok().filter(|_| sample < to_shade);
-        // A record's response was never sampled, so it has no probabilities to shade.
-        let sampler = tokenizer.filter(|_| !is_record);
-        let shade = |tokens| sampler.and_then(|it| shaded(it, response, row, tokens));
-        let episode = episodes.get(sample).map(|episode| {
-            let mut end = 0;
-            let turns = episode.turns.iter().map(|turn| {
-                let tokens = end..end + turn.tokens;
-                end = tokens.end;
-                let advantages = |row: &BatchRow| tokens.clone().map(|at| row.advantages.at(at)).sum::<f32>();
-                json!({
-                    "observation": turn.observation,
-                    "prompt": tokenizer.and_then(|it| it.decode(&turn.prompt_ids).ok()),
-                    "text": turn.response,
-                    "pieces": shade(tokens.clone()),
-                    "finish": turn.finish,
-                    "action": turn.action,
-                    "reward": (!is_record).then_some(turn.reward),
-                    "advantage": row.filter(|_| !is_record).map(|row| advantages(row) / turn.tokens as f32),
-                })
-            });
-            let turns = Vec::from_iter(turns);
-            json!({"turns": turns, "final_observation": episode.final_observation, "end": episode.end})
-        });
+        let tokenizer = tokenizer.as_deref().ok().filter(|_| sample < to_shade);
+        let shown = Shown { response, row, tokenizer, is_record };
+        let episode = episodes.get(sample).map(|episode| shown.episode(episode));
         json!({
             "text": response.text,
-            "pieces": episode.is_none().then(|| shade(0..response.ids.len())),
+            "pieces": episode.is_none().then(|| shown.pieces(0..response.ids.len())),
             "episode": episode,
             "tokens": response.ids.len(),
             "log_prob": response.log_probs.iter().sum::<f32>(),
@@ -108,26 +88,56 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
     }))
 }
 
-/// For each piece: its text, log-prob, number of tokens and, if that varies, mean advantage.
-fn shaded(
-    tokenizer: &Tokenizer,
-    response: &Response,
-    row: Option<&BatchRow>,
-    part: Range<usize>,
-) -> Option<Value> {
-    let sum = |values: &[f32], tokens: &Range<usize>| -> Option<f32> {
-        Some(values.get(tokens.clone())?.iter().sum())
-    };
-    let advantages = match row.map(|row| &row.advantages) {
-        Some(Advantages::PerToken(advantages)) => advantages.as_slice(),
-        _ => &[],
-    };
-    let piece = |(tokens, text): (Range<usize>, String)| {
-        let tokens = part.start + tokens.start..part.start + tokens.end;
-        let advantage = sum(advantages, &tokens).map(|sum| sum / tokens.len() as f32);
-        json!([text, sum(&response.log_probs, &tokens), tokens.len(), advantage])
-    };
-    Some(pieces(tokenizer, response.ids.get(part.clone())?).ok()?.into_iter().map(piece).collect())
+/// One response, with what is known of it.
+struct Shown<'a> {
+    response: &'a Response,
+    row: Option<&'a BatchRow>,
+    tokenizer: Option<&'a Tokenizer>,
+    /// It comes from an offline run's data, so it has no probabilities, rewards or advantages.
+    is_record: bool,
+}
+
+impl Shown<'_> {
+    fn episode(&self, episode: &Episode) -> Value {
+        let mut end = 0;
+        let turns = Vec::from_iter(episode.turns.iter().map(|turn| {
+            let tokens = end..end + turn.tokens;
+            end = tokens.end;
+            let advantage = self.row.filter(|_| !self.is_record).map(|row| {
+                tokens.clone().map(|at| row.advantages.at(at)).sum::<f32>() / turn.tokens as f32
+            });
+            json!({
+                "observation": turn.observation,
+                "prompt": self.tokenizer.and_then(|it| it.decode(&turn.prompt_ids).ok()),
+                "text": turn.response,
+                "pieces": self.pieces(tokens),
+                "finish": turn.finish,
+                "action": turn.action,
+                "reward": (!self.is_record).then_some(turn.reward),
+                "advantage": advantage,
+            })
+        }));
+        json!({"turns": turns, "final_observation": episode.final_observation, "end": episode.end})
+    }
+
+    /// For each piece: its text, log-prob, number of tokens and, if that varies, mean advantage.
+    fn pieces(&self, part: Range<usize>) -> Option<Value> {
+        let tokenizer = self.tokenizer.filter(|_| !self.is_record)?;
+        let sum = |values: &[f32], tokens: &Range<usize>| -> Option<f32> {
+            Some(values.get(tokens.clone())?.iter().sum())
+        };
+        let advantages = match self.row.map(|row| &row.advantages) {
+            Some(Advantages::PerToken(advantages)) => advantages.as_slice(),
+            _ => &[],
+        };
+        let piece = |(tokens, text): (Range<usize>, String)| {
+            let tokens = part.start + tokens.start..part.start + tokens.end;
+            let advantage = sum(advantages, &tokens).map(|sum| sum / tokens.len() as f32);
+            json!([text, sum(&self.response.log_probs, &tokens), tokens.len(), advantage])
+        };
+        let ids = self.response.ids.get(part.clone())?;
+        Some(pieces(tokenizer, ids).ok()?.into_iter().map(piece).collect())
+    }
 }
 
 #[derive(Deserialize)]
