@@ -5,7 +5,7 @@ use crate::tally::{Tally, valid_score};
 use crate::{malformed, read_group};
 use reroll_algorithms::{Grade, Objective, Scored, Teacher, domain_advantages};
 use reroll_config::Config;
-use reroll_protocol::{Batch, BatchGroup, Carry, Event, Failure, Group, Job, LogProbs};
+use reroll_protocol::{Batch, BatchGroup, BatchRow, Carry, Event, Failure, Group, Job, LogProbs};
 use reroll_protocol::{CriticTargets, Digest, Lesson, Lessons, ScoredGroup, Step};
 use std::collections::BTreeSet;
 
@@ -34,12 +34,7 @@ pub fn build(
             domain_advantages(config, Objective::of(config), domain, responses, &mut carry)?;
         let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
         for (position, scored) in members() {
-            let (entry, size) = (&mut batch.groups[position], scored.verdicts.len());
-            entry.rows = rows.by_ref().take(size).collect();
-            entry.critic = scored.values.map(|values| CriticTargets {
-                values,
-                returns: returns.by_ref().take(size).collect(),
-            });
+            batch.groups[position] = with_rows(scored, &mut rows, &mut returns);
         }
         tally.add_summaries(&result.summaries);
         whole_step.merge(&tally);
@@ -65,6 +60,21 @@ pub fn without_rows(scored: &ScoredGroup) -> BatchGroup {
         rows: Vec::new(),
         critic: None,
         lessons: scored.lessons,
+    }
+}
+
+/// Takes the group's share from the front of `rows` and, if it has a critic's values, of `returns`.
+pub fn with_rows(
+    scored: &ScoredGroup,
+    rows: &mut impl Iterator<Item = BatchRow>,
+    returns: &mut impl Iterator<Item = Vec<f32>>,
+) -> BatchGroup {
+    let size = scored.verdicts.len();
+    let targets = |values| CriticTargets { values, returns: returns.take(size).collect() };
+    BatchGroup {
+        rows: rows.take(size).collect(),
+        critic: scored.values.map(targets),
+        ..without_rows(scored)
     }
 }
 

@@ -1,11 +1,11 @@
 //! An agentic run's scores, batch and metrics.
 
-use crate::batch::{per_response, without_rows};
+use crate::batch::{per_response, with_rows};
 use crate::read_group;
 use crate::report::Report;
 use crate::tally::Tally;
 use reroll_algorithms::{Played, PlayedTurn, Summary, adjusted_row_count, episode_advantages};
-use reroll_protocol::{Batch, Carry, CriticTargets, Digest, Episode, EpisodeEnd, Event, Failure};
+use reroll_protocol::{Batch, Carry, Digest, Episode, EpisodeEnd, Event, Failure};
 use reroll_protocol::{Group, GroupRef, Job, Metrics, Round, ScoredGroup, Step, Turn};
 use std::collections::BTreeMap;
 
@@ -62,15 +62,9 @@ pub fn build(
         )));
     }
     let result = episode_advantages(config, &played, &mut carry)?;
-    let mut batch = Batch { groups: groups.iter().map(without_rows).collect() };
     let (mut outcomes, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
-    for (entry, scored) in batch.groups.iter_mut().zip(groups) {
-        let size = scored.verdicts.len();
-        entry.rows = outcomes.by_ref().take(size).collect();
-        let targets =
-            |values| CriticTargets { values, returns: returns.by_ref().take(size).collect() };
-        entry.critic = scored.values.map(targets);
-    }
+    let filled = groups.iter().map(|scored| with_rows(scored, &mut outcomes, &mut returns));
+    let batch = Batch { groups: filled.collect() };
 
     let (mut report, mut whole_step) = (Report::default(), Tally::default());
     for (tag, tally) in &tallies {
