@@ -15,13 +15,16 @@ use reroll_rollout::{LocalChat, RolloutService, Servers};
 use reroll_trainer::TrainerService;
 use std::{path::Path, sync::atomic::AtomicBool};
 
-pub struct Engine(WeightStore, Servers);
+pub struct Engine {
+    store: WeightStore,
+    servers: Servers,
+}
 
 impl Engine {
     /// Within one process, weights are handed over in memory.
     pub fn new(one_process: bool) -> Self {
         let store = if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() };
-        Self(store, Servers::default())
+        Self { store, servers: Servers::default() }
     }
 
     /// Readies the process for model workers. Call it before any thread starts.
@@ -36,30 +39,30 @@ impl Engine {
     }
 
     pub fn rollout(&self) -> Result<Build> {
-        let (store, servers) = (self.0.clone(), self.1.clone());
+        let (store, servers) = (self.store.clone(), self.servers.clone());
         Ok(Box::new(move || {
-            let worker = RolloutWorker(
-                RolloutService::sharing(store.clone(), servers.clone()),
-                Self::reward(),
-            );
-            Box::new(Announcing::new(worker))
+            let rollout = RolloutService::sharing(store.clone(), servers.clone());
+            Box::new(Announcing::new(RolloutWorker { rollout, judges: Self::reward() }))
         }))
     }
 
     pub fn trainer(&self) -> Result<Build> {
-        let store = self.0.clone();
+        let store = self.store.clone();
         Ok(Box::new(move || Box::new(Announcing::new(TrainerService::new(store.clone())))))
     }
 }
 
 /// Besides generating, a rollout worker grades the domains that have a local judge.
-struct RolloutWorker(RolloutService, RewardService);
+struct RolloutWorker {
+    rollout: RolloutService,
+    judges: RewardService,
+}
 
 impl Service for RolloutWorker {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
         match job.assignment.task {
-            Task::Score { .. } => self.1.handle(job),
-            _ => self.0.handle(job),
+            Task::Score { .. } => self.judges.handle(job),
+            _ => self.rollout.handle(job),
         }
     }
 
@@ -69,7 +72,7 @@ impl Service for RolloutWorker {
         cohort: u64,
         request: PolicyRequest,
     ) -> Result<PolicyReply, Failure> {
-        self.0.converse(job, cohort, request)
+        self.rollout.converse(job, cohort, request)
     }
 }
 

@@ -104,7 +104,7 @@ pub(crate) fn changed_config(
 
 impl Command {
     /// The event to log, if any, and what to tell the user once it is durable.
-    pub fn decide(self, state: &State) -> (Option<Event>, Answer) {
+    pub(crate) fn decide(self, state: &State) -> (Option<Event>, Answer) {
         let done = |event, message: &str| (event, Answer::Done(message.to_owned()));
         match self {
             Self::Set { source, changes, inputs } => {

@@ -9,14 +9,15 @@ use std::path::Path;
 
 pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path, as_adapter: bool) -> Result<()> {
     let (state, step) = load_state(folder)?.up_to(step)?;
-    write(&state, (folder, step), dir, as_adapter)?;
+    write(&state, folder, step, dir, as_adapter)?;
     let what = if as_adapter { "adapter" } else { "weights" };
     Ok(print(&format!("wrote the {what} after {step} steps to {}", dir.display()))?)
 }
 
 fn write(
     state: &State,
-    (folder, step): (&RunFolder, Step),
+    folder: &RunFolder,
+    step: Step,
     dir: &Path,
     as_adapter: bool,
 ) -> Result<()> {
@@ -63,7 +64,7 @@ pub fn with_runs_exported(mut config: Config) -> Result<Config> {
         let dir = folder.0.join(format!("model-{:06}", step.0));
         // An export writes this file last.
         if !dir.join("config.json").exists() {
-            write(&state, (&folder, step), &dir, false)?;
+            write(&state, &folder, step, &dir, false)?;
         }
         *name = dir.display().to_string();
     }

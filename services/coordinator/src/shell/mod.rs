@@ -232,12 +232,10 @@ impl<S: Store> Coordinator<S> {
             return Ok(());
         }
         let waiting = self.waiting();
-        for unserved in waiting.iter().filter(|waiting| waiting.workers == 0) {
+        let unserved = waiting.iter().filter(|waiting| waiting.workers == 0);
+        for domain in unserved.filter_map(|waiting| waiting.domain.clone()) {
             // No tickets: this only repeats the demand, for reward workers that have just started.
-            let _ = unserved
-                .domain
-                .clone()
-                .map(|domain| outbox.send((Queue::Reward(domain), Vec::new())));
+            let _ = outbox.send((Queue::Reward(domain), Vec::new()));
         }
         let _ = self.updates.send(Update::Waiting(waiting));
         report::standing(&self.state, &self.dispatcher);

@@ -190,7 +190,7 @@ impl State {
         self.paused.as_deref()
     }
 
-    pub fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         matches!(self.stop, Some(Stop::AfterSteps(_)))
     }
 
