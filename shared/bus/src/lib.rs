@@ -25,15 +25,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// How long [`Bus::dequeue`] waits on an empty queue.
-pub const DEQUEUE_WAIT: Duration = Duration::from_secs(1);
+const DEQUEUE_WAIT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A transport. It may lose, repeat, delay or reorder any message: the log makes up for all that.
+/// It refuses to send a message over [`MESSAGE_BYTES_MAX`], with [`BusError::Oversized`].
 #[async_trait]
 pub trait Bus: Send + Sync {
     /// Each message waits in the queue until one taker draws it.
     async fn enqueue(&self, queue: &Queue, messages: Vec<Bytes>) -> Result<(), BusError>;
-    /// None if the queue stays empty for [`DEQUEUE_WAIT`].
+    /// None if the queue stays empty for a second.
     async fn dequeue(&self, queue: &Queue) -> Result<Option<Bytes>, BusError>;
     /// To whoever listens now.
     async fn publish(&self, subject: String, message: Bytes) -> Result<(), BusError>;

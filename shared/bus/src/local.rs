@@ -68,7 +68,10 @@ impl Bus for LocalBus {
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Incoming>, BusError> {
         let (sender, receiver) = unbounded();
-        self.routes().listeners.entry(subject).or_default().push(sender);
+        let mut routes = self.routes();
+        // Each request and each link has a subject of its own, which must not outlive it.
+        routes.listeners.retain(|_, listeners| listeners.iter().any(|it| !it.is_closed()));
+        routes.listeners.entry(subject).or_default().push(sender);
         Ok(receiver.boxed())
     }
 
@@ -85,13 +88,29 @@ impl Bus for LocalBus {
             format!("inbox.{}", routes.inboxes)
         };
         let mut answers = self.subscribe(inbox.clone()).await?;
-        let request = Incoming { message, reply_to: Some(inbox.clone()) };
-        let answer = if self.routes().deliver(&subject, &request) {
-            timeout(wait, answers.next()).await.ok().flatten().ok_or(BusError::TimedOut)
-        } else {
-            Err(BusError::NoResponder)
-        };
-        self.routes().listeners.remove(&inbox);
-        Ok(answer?.message)
+        if !self.routes().deliver(&subject, &Incoming { message, reply_to: Some(inbox) }) {
+            return Err(BusError::NoResponder);
+        }
+        let answer = timeout(wait, answers.next()).await.ok().flatten();
+        Ok(answer.ok_or(BusError::TimedOut)?.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures::FutureExt;
+
+    #[tokio::test]
+    async fn subjects_that_nobody_listens_to_are_forgotten() {
+        let bus = LocalBus::default();
+        let _silent = bus.subscribe("silent".into()).await.unwrap();
+        drop(bus.subscribe("ended".into()).await.unwrap());
+        let abandoned = bus.request("silent".into(), Bytes::new(), Duration::from_secs(60));
+        assert!(abandoned.now_or_never().is_none());
+        let _new = bus.subscribe("new".into()).await.unwrap();
+        let mut subjects = Vec::from_iter(bus.routes().listeners.keys().cloned());
+        subjects.sort();
+        assert_eq!(subjects, ["new", "silent"]);
     }
 }
