@@ -9,8 +9,8 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
-/// `component_weights`, `tag_to_template`, `env_config` and `strategy_config`. So are `rewards`, `teacher` and
-/// `custom_envs` when their names or their order change.
+/// `component_weights`, `tag_to_template`, `env_config` and `strategy_config`. So are `rewards`,
+/// `teacher` and `custom_envs` when their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.

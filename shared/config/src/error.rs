@@ -33,16 +33,18 @@ impl Problem {
         Self { place: place.clone(), key: key.into(), message: message.into(), hint: None }
     }
 
+    /// Says that `key` needs `what`.
+    pub fn unbuilt(place: &Place, key: &str, what: &str) -> Self {
+        Self::new(place, key, format!("not built yet: {what}"))
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
     /// Suggests the candidate that `word` is probably a misspelling of, if there is one.
     pub fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        match closest(word, candidates) {
-            Some(candidate) => self.hint(format!("did you mean `{candidate}`?")),
-            None => self,
-        }
+        Self { hint: suggestion(word, candidates).or(self.hint), ..self }
     }
 }
 
@@ -60,6 +62,14 @@ impl fmt::Display for Problem {
         f.write_str(&self.message)?;
         self.hint.iter().try_for_each(|hint| write!(f, "; {hint}"))
     }
+}
+
+/// The hint for a `word` that is probably a misspelling of one of the candidates.
+pub(crate) fn suggestion<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    closest(word, candidates).map(|meant| format!("did you mean `{meant}`?"))
 }
 
 /// The candidate nearest to `word`, if it is near enough to be a misspelling.

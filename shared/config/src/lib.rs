@@ -12,12 +12,12 @@ mod error;
 #[cfg(test)]
 mod examples;
 mod fixed;
-mod judge_key;
 mod keys;
 mod load;
 mod lone_reward;
 mod node;
 mod reference;
+mod secrets;
 mod set;
 mod system_envs;
 mod template;

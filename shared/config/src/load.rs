@@ -11,7 +11,7 @@ use crate::keys::{self, Fate, KEYS, Reading, Use};
 use crate::node::{Data, Node};
 use crate::system_envs::TRACKER_SECRET;
 use crate::types::{Pipeline, Tracker};
-use crate::{Config, SystemEnvs, checks, judge_key};
+use crate::{Config, SystemEnvs, checks, secrets};
 
 /// Top-level keys that tell the pipeline. The first that a file has decides.
 const PIPELINE_KEYS: [(Pipeline, &[&str]); 5] = [
@@ -58,7 +58,7 @@ pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
 
     let (mut tree, mut notices) = without_helper_keys(composed);
     notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
-    judge_key::move_literals(&mut tree);
+    secrets::move_literals(&mut tree);
     let Reading { config, mut not_honoured, mut problems } = keys::read(&tree, pipeline);
     let stated = Config { pipeline, ..config };
     let config = stated.clone().with_implied(tree.get("max_steps").is_some());
@@ -177,10 +177,10 @@ fn idle_tracker_secret(config: &Config, tree: &Node) -> Option<String> {
 }
 
 fn unbuilt(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<String> {
-    let values = checks::unbuilt_keys(config).into_iter();
-    let values = values.map(|(key, what)| checks::needs(tree.place_of(&key), &key, &what));
+    let values = checks::unbuilt_templates(config).into_iter();
+    let values = values.map(|(key, what)| Problem::unbuilt(tree.place_of(&key), &key, &what));
     let keys = not_honoured.iter().filter_map(|used| match &used.fate {
-        Fate::Unbuilt(what) => Some(checks::needs(&used.place, &used.key, what)),
+        Fate::Unbuilt(what) => Some(Problem::unbuilt(&used.place, &used.key, what)),
         _ => None,
     });
     values.chain(keys).map(|problem| problem.to_string()).collect()

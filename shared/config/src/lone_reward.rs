@@ -17,7 +17,7 @@ pub fn load_reward(worker: &str, settings: &[String]) -> Result<Loaded, ConfigEr
         "rewards": {LONE_DOMAIN: {"worker_cls": worker}},
     }));
     let within = |setting: &String| {
-        let (signs, rest) = setting.split_at(setting.find(|c| !"+~".contains(c)).unwrap_or(0));
+        let (signs, rest) = compose::split_signs(setting);
         format!("{signs}rewards.{LONE_DOMAIN}.{rest}")
     };
     let overrides = Vec::from_iter(settings.iter().map(within));

@@ -5,7 +5,7 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::keys::{self, Fate, Reading, Use};
 use crate::load::grouped_notices;
 use crate::node::{Node, is_within, overlaps};
-use crate::{Changes, Config, checks, judge_key};
+use crate::{Changes, Config, checks, secrets};
 
 impl Config {
     /// The changes that `key=value` arguments ask of this config, and notices about them.
@@ -27,7 +27,7 @@ impl Config {
         }
         let mut tree = Node::from_json(&self.to_json());
         let mut notices = Override::apply_all(&overrides, &mut tree)?;
-        judge_key::keep_references(&mut tree);
+        secrets::keep_references(&mut tree);
         let tree = compose::resolve(&tree, &Outside::of_this_process())?;
         let Reading { config: new, mut not_honoured, mut problems } =
             keys::read(&tree, self.pipeline);
@@ -60,11 +60,11 @@ impl Config {
 
     /// What the step to `new` asks for and would not get.
     fn pointless_changes(&self, new: &Self, is_named: impl Fn(&str) -> bool) -> Vec<Problem> {
-        let unbuilt_before = checks::unbuilt_keys(self);
-        let mut problems: Vec<_> = checks::unbuilt_keys(new)
+        let unbuilt_before = checks::unbuilt_templates(self);
+        let mut problems: Vec<_> = checks::unbuilt_templates(new)
             .iter()
             .filter(|unbuilt| is_named(&unbuilt.0) || !unbuilt_before.contains(unbuilt))
-            .map(|(key, what)| checks::needs(&Place::CommandLine, key, what))
+            .map(|(key, what)| Problem::unbuilt(&Place::CommandLine, key, what))
             .collect();
         if is_named("response_length")
             && let Some(length) =
@@ -87,7 +87,7 @@ impl Config {
 fn refusal(Use { key, place, fate }: &Use) -> Option<Problem> {
     match fate {
         Fate::Honoured | Fate::Notice(_) => None,
-        Fate::Unbuilt(what) => Some(checks::needs(place, key, what)),
+        Fate::Unbuilt(what) => Some(Problem::unbuilt(place, key, what)),
         Fate::Unstored(readers) => {
             let problem = Problem::new(place, key, "a run does not store it");
             Some(problem.hint(format!("only {readers} read it")))

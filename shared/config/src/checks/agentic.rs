@@ -2,7 +2,7 @@
 
 use super::rules::{MAX_DOMAINS, Rules};
 use crate::Config;
-use crate::error::{Problem, closest};
+use crate::error::{Problem, suggestion};
 use crate::node::{Node, join};
 use crate::types::{Grouping, MAX_ROWS, NormScope, Playbill};
 
@@ -44,10 +44,8 @@ impl Rules<'_> {
             return self.refuse(&key("tags"), &[], format!("has over {MAX_DOMAINS}"), "drop some");
         }
         for tag in tags.iter().filter(|tag| !envs.contains_key(**tag)) {
-            let hint = match closest(tag, envs.keys().map(String::as_str)) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => "add it there".into(),
-            };
+            let hint = suggestion(tag, envs.keys().map(String::as_str))
+                .unwrap_or_else(|| "add it there".into());
             let message = format!("`{tag:.80}` is not in `custom_envs`");
             self.refuse(&key("tags"), &[&join("custom_envs", tag)], message, hint);
         }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use indexmap::IndexMap;
 
 use super::rules::{Rules, is_domain_name};
-use crate::error::closest;
+use crate::error::suggestion;
 use crate::node::join;
 use crate::types::*;
 use crate::{fill_template, keys};
@@ -61,10 +61,8 @@ impl Rules<'_> {
             Some(_) => {}
             None => {
                 let names = EnvKind::NAMES.map(|(name, _)| name);
-                let hint = match closest(&env.env_type, names) {
-                    Some(known) => format!("did you mean `{known}`?"),
-                    None => format!("use a GEM id, or one of {}", names.join(", ")),
-                };
+                let hint = suggestion(&env.env_type, names)
+                    .unwrap_or_else(|| format!("use a GEM id, or one of {}", names.join(", ")));
                 let message = match env.env_type.as_str() {
                     "" => "is required".to_owned(),
                     name => format!("the environment `{name:.80}` is not built"),

@@ -1,17 +1,15 @@
-//! The rules for an LLM judge's keys, and for the addresses of graders.
+//! The rules for an LLM judge's keys.
 
 use serde_json::Value;
 
+use super::templates;
 use crate::Config;
-use crate::error::{Problem, closest};
+use crate::error::{Problem, closest, suggestion};
 use crate::keys::{Fate, Use};
 use crate::node::{Node, join, overlaps};
 use crate::types::{JudgeKind, JudgeModel, JudgePrompt, Reward, RewardWorker};
 
-const CHAT_TEMPLATES: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];
 const PLACEHOLDERS: [&str; 3] = ["question", "reference", "response"];
-/// How the names of query parameters end that carry a credential.
-const SECRET_PARAMETERS: [&str; 6] = ["key", "token", "secret", "password", "sig", "signature"];
 
 /// A key, what is wrong with it, and what to do.
 type Flaw = (String, String, String);
@@ -39,46 +37,9 @@ pub(super) fn broken_judge_rules(config: &Config, tree: &Node, known: &[Problem]
         }
     }
     flaws.dedup();
-    [stored_credentials(config, tree), placed(flaws, tree)].concat()
-}
-
-fn placed(flaws: Vec<Flaw>, tree: &Node) -> Vec<Problem> {
     let problem =
         |(key, message, hint): Flaw| Problem::new(tree.place_of(&key), &key, message).hint(hint);
     flaws.into_iter().map(problem).collect()
-}
-
-/// The config is logged and sent to workers. No message here shows a value.
-pub(crate) fn stored_credentials(config: &Config, tree: &Node) -> Vec<Problem> {
-    let mut flaws = Vec::new();
-    for (domain, reward) in &config.rewards {
-        let key = |name: &str| format!("rewards.{domain}.{name}");
-        if reward.judge_api_key.is_some() && reward.judge_key_variable().is_none() {
-            let hint = "name the workers' environment variable, as in '${oc.env:JUDGE_API_KEY}'";
-            flaws.push(flaw(key("judge_api_key"), "a run never stores a key", hint));
-        }
-        let addresses = [
-            ("judge_api_url", &reward.judge_api_url, "use `judge_api_key`"),
-            ("code_url", &reward.code_url, "leave them to a proxy beside the worker"),
-            ("grader_url", &reward.grader_url, "use `grader_token_env`"),
-        ];
-        for (name, url, hint) in addresses {
-            if url.as_deref().is_some_and(holds_credentials) {
-                let message = "holds credentials, which would be stored in the run's log";
-                flaws.push(flaw(key(name), message, hint));
-            }
-        }
-    }
-    placed(flaws, tree)
-}
-
-fn holds_credentials(url: &str) -> bool {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let mut names =
-        query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0.to_lowercase()));
-    place.split('/').next().is_some_and(|authority| authority.contains('@'))
-        || names.any(|name| SECRET_PARAMETERS.iter().any(|ending| name.ends_with(ending)))
 }
 
 fn judge_flaws(config: &Config, domain: &str) -> Vec<Flaw> {
@@ -116,9 +77,9 @@ fn model_flaws(parent: &str, model: &JudgeModel) -> Vec<Flaw> {
         flaws.push(flaw(key, "is required", "name the judge's folder or Hugging Face model"));
     }
     let template = &model.data_args.template;
-    if !CHAT_TEMPLATES.contains(&template.as_str()) {
+    if !templates::BUILT.contains(&template.as_str()) {
         let message = format!("`{template}` is not a template for a judge");
-        let hint = format!("use one of {}", CHAT_TEMPLATES.join(", "));
+        let hint = format!("use one of {}", templates::BUILT.join(", "));
         flaws.push(flaw(join(parent, "data_args.template"), message, hint));
     }
     flaws
@@ -143,10 +104,9 @@ fn prompt_flaw(reward: &Reward) -> Option<Flaw> {
     }
     if !text.contains("{response}") {
         let names = JudgePrompt::NAMES.map(|(name, _)| name);
-        let hint = match closest(text, names) {
-            Some(known) => format!("did you mean `{known}`?"),
-            None => format!("use one of {}, or write a text with `{{response}}`", names.join(", ")),
-        };
+        let hint = suggestion(text, names).unwrap_or_else(|| {
+            format!("use one of {}, or write a text with `{{response}}`", names.join(", "))
+        });
         return Some(flaw("judge_prompt", format!("`{text:.60}` is not a known template"), hint));
     }
     let hint = "choose `yes_no` or `score`, as your template asks the judge to reply";

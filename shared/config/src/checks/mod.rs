@@ -1,6 +1,7 @@
 //! What can be said about a config only by looking at several of its keys.
 
 mod agentic;
+mod credentials;
 mod engines;
 mod environments;
 mod idle;
@@ -8,13 +9,14 @@ mod judge;
 mod offline;
 mod rewards;
 mod rules;
-mod unbuilt;
+mod templates;
 
 pub(crate) use agentic::agentic_notices;
+pub(crate) use credentials::stored_credentials;
 pub(crate) use idle::idle_keys;
-pub(crate) use judge::{idle_judge_keys, stored_credentials};
+pub(crate) use judge::idle_judge_keys;
 pub(crate) use rules::{broken_rules, rewards_without_grader};
-pub(crate) use unbuilt::{needs, unbuilt_keys};
+pub(crate) use templates::unbuilt_templates;
 
 use crate::error::{ConfigError, Place, Problem};
 use crate::node::Node;

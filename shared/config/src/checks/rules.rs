@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::Config;
-use crate::error::{Problem, closest};
+use crate::error::{Problem, suggestion};
 use crate::node::{Data, Node, is_within, join, overlaps};
 use crate::types::{ActorWorker, AdvEstimator, MAX_ROWS, NormType, TrainedRole};
 
@@ -11,8 +11,6 @@ const DATA: &str = "actor_train.data_args";
 const SHARES: &str = "actor_train.data_args.domain_interleave_probs";
 const GROUP_SIZE: &str = "num_return_sequences_in_group";
 const LENGTHS: [&str; 3] = ["prompt_length", "response_length", "sequence_length"];
-const TEMPLATES: [&str; 8] =
-    ["native", "qwen2_5", "qwen3", "chatml", "empty", "longcot_V3", "base", "longCOT_qwen2.5"];
 /// Each domain has a queue, and an entry in several events of each step.
 pub(super) const MAX_DOMAINS: usize = 64;
 const MAX_DOMAIN_NAME_BYTES: usize = 64;
@@ -45,6 +43,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     rules.batches();
     rules.algorithm();
     rules.size();
+    rules.broken.extend(super::stored_credentials(config, tree));
     rules.broken.extend(super::judge::broken_judge_rules(config, tree, known));
     rules.broken.extend(super::rewards::missing_keys(config, tree, known));
     rules.broken
@@ -147,18 +146,6 @@ impl Rules<'_> {
                     "an empty text would end every response at once",
                     "remove it",
                 );
-            }
-        }
-    }
-
-    fn templates(&mut self) {
-        for (key, name) in template_keys(self.config) {
-            if !TEMPLATES.contains(&name) && !name.ends_with(".jinja") {
-                let hint = match closest(name, TEMPLATES) {
-                    Some(known) => format!("did you mean `{known}`?"),
-                    None => format!("use a .jinja file or one of {}", TEMPLATES.join(", ")),
-                };
-                self.refuse(&key, &[], format!("`{name}` is not a known template"), hint);
             }
         }
     }
@@ -283,10 +270,8 @@ impl Rules<'_> {
         for (domain, &share) in shares {
             let key = join(SHARES, domain);
             if !rewards.contains_key(domain) {
-                let hint = match closest(domain, rewards.keys().map(String::as_str)) {
-                    Some(known) => format!("did you mean `{known}`?"),
-                    None => "add it to `rewards`, or remove it here".into(),
-                };
+                let hint = suggestion(domain, rewards.keys().map(String::as_str))
+                    .unwrap_or_else(|| "add it to `rewards`, or remove it here".into());
                 self.refuse(&key, &[&join("rewards", domain)], "this domain has no reward", hint);
             } else if share <= 0.0 {
                 let hint = format!("to drop the domain, remove it or pass '~{key}'");
@@ -373,15 +358,6 @@ impl Rules<'_> {
             self.refuse(key, &[], message, "shorten it");
         }
     }
-}
-
-/// Every key that names a chat template, with its value.
-pub(super) fn template_keys(config: &Config) -> impl Iterator<Item = (String, &str)> {
-    let by_tag =
-        config.tag_to_template.iter().map(|(tag, name)| (join("tag_to_template", tag), name));
-    let global = config.global_template.iter().map(|name| ("global_template".to_owned(), name));
-    let own = (join(DATA, "template"), &config.actor_train.data_args.template);
-    by_tag.chain(global).chain([own]).map(|(key, name)| (key, name.as_str()))
 }
 
 /// A domain's name becomes part of a NATS subject.

@@ -14,18 +14,18 @@ use std::path::Path;
 use serde_json::Value;
 
 pub(crate) use interpolate::{Outside, resolve};
-pub(crate) use overrides::{Action, Override};
+pub(crate) use overrides::{Action, Override, split_signs};
 pub(crate) use yaml::parse as parse_yaml;
 
 use crate::error::ConfigError;
-use crate::judge_key;
 use crate::node::Node;
+use crate::secrets;
 
 /// A file after composition, before any default.
 pub(crate) struct Composed {
-    /// A `judge_api_key` that names an environment variable is left for the worker to resolve.
+    /// References to secrets are left for the worker to resolve.
     pub root: Node,
-    /// With those keys resolved too, as Hydra does, if their variables are set here.
+    /// With those resolved too, as Hydra does, if their variables are set here.
     pub json: Value,
     /// Top-level keys whose values are used elsewhere, by interpolation or by a YAML alias.
     pub sources: HashSet<String>,
@@ -63,7 +63,7 @@ fn finish(
     root.remove("hydra");
     interpolate::collect_sources(&root, &mut sources);
     let whole = resolve(&root, outside);
-    judge_key::keep_references(&mut root);
+    secrets::keep_references(&mut root);
     let root = resolve(&root, outside)?;
     let json = whole.as_ref().unwrap_or(&root).to_json();
     Ok(Composed { root, json, sources, from_fragments, notices })

@@ -19,6 +19,11 @@ pub(crate) struct Override {
     pub action: Action,
 }
 
+/// An argument's leading `+` and `~` signs, and the rest.
+pub(crate) fn split_signs(argument: &str) -> (&str, &str) {
+    argument.split_at(argument.len() - argument.trim_start_matches(['+', '~']).len())
+}
+
 impl Override {
     pub fn parse_all(arguments: &[String]) -> Result<Vec<Self>, ConfigError> {
         let mut problems = Vec::new();
@@ -33,8 +38,7 @@ impl Override {
             Some((target, value)) => (target, Some(value)),
             None => (argument, None),
         };
-        let written_key = target.trim_start_matches(['+', '~']);
-        let prefix = &target[..target.len() - written_key.len()];
+        let (signs, written_key) = split_signs(target);
         let key = written_key.replace('[', ".").replace(']', "");
         let refuse = |message: &str| Problem::new(&Place::CommandLine, &key, message);
         let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_whitespace);
@@ -47,7 +51,7 @@ impl Override {
             refuse(why)
                 .hint(format!("write a list as \"{key}=[a,b]\" and text as \"{key}='a(b)'\""))
         })?;
-        let action = match (prefix, value) {
+        let action = match (signs, value) {
             ("" | "++", Some(value)) => Action::Set(value),
             ("+", Some(value)) => Action::Add(value),
             ("~", value) => Action::Delete(value),

@@ -1,6 +1,7 @@
 //! The names that ROLL's other pipelines give to the same roles.
 
 use crate::Config;
+use crate::compose::split_signs;
 use crate::node::{Data, Node, is_within, join};
 use crate::types::SOLE_TEACHER;
 
@@ -69,7 +70,7 @@ impl Spellings {
 
 /// A `key=value` argument, with the key that `config` has for it.
 pub(crate) fn unified_argument(argument: &str, config: &Config) -> String {
-    let (signs, rest) = argument.split_at(argument.find(|c| !"+~".contains(c)).unwrap_or(0));
+    let (signs, rest) = split_signs(argument);
     let key = rest.split('=').next().unwrap_or(rest);
     let sole = join("teacher", SOLE_TEACHER);
     let is_sole = config.teacher.keys().eq([SOLE_TEACHER]) && !is_within(key, &sole);

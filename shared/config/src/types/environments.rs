@@ -233,8 +233,13 @@ impl EnvKind {
         ("command", Self::Command),
     ];
 
+    pub(crate) fn named(env_type: &str) -> Option<Self> {
+        let named = Self::NAMES.into_iter().find(|(name, _)| *name == env_type);
+        named.map(|(_, kind)| kind).or(env_type.contains(':').then_some(Self::Gem))
+    }
+
     /// Whether it runs in a child process.
-    pub fn is_program(self) -> bool {
+    pub(crate) fn is_program(self) -> bool {
         matches!(self, Self::Gem | Self::Python | Self::Command)
     }
 }
@@ -274,8 +279,7 @@ impl Manager {
 impl CustomEnv {
     /// `None` if it is not built.
     pub fn kind(&self) -> Option<EnvKind> {
-        let named = EnvKind::NAMES.into_iter().find(|(name, _)| *name == self.env_type);
-        named.map(|(_, kind)| kind).or(self.env_type.contains(':').then_some(EnvKind::Gem))
+        EnvKind::named(&self.env_type)
     }
 
     /// `None` if it is not built.

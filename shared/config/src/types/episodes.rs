@@ -60,7 +60,7 @@ impl<'a> Playbill<'a> {
     }
 
     /// The most episodes that an environment has to play in a round.
-    pub fn episodes_per_env(&self) -> usize {
+    pub(crate) fn episodes_per_env(&self) -> usize {
         let envs = self.manager.num_env_groups.saturating_mul(self.manager.group_size);
         self.episodes.unwrap_or(0).div_ceil(envs.max(1))
     }

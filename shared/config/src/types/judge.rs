@@ -110,7 +110,7 @@ impl Reward {
     }
 
     /// `None` unless this reward is a judge.
-    pub fn judge_kind(&self) -> Option<JudgeKind> {
+    pub(crate) fn judge_kind(&self) -> Option<JudgeKind> {
         self.judge_model_type.filter(|_| self.worker_cls == RewardWorker::Judge)
     }
 

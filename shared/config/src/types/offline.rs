@@ -68,7 +68,7 @@ impl Config {
     }
 
     /// Whether teachers score the policy's own samples.
-    pub fn distils_on_policy(&self) -> bool {
+    fn distils_on_policy(&self) -> bool {
         self.is_pure_opd || self.use_opd
     }
 

@@ -78,7 +78,7 @@ impl fmt::Display for Strategy {
 
 impl Strategy {
     /// Whether it can be `actor_train`'s.
-    pub fn trains(self) -> bool {
+    pub(crate) fn trains(self) -> bool {
         matches!(self, Self::Fsdp2Train | Self::DeepspeedTrain | Self::MegatronTrain)
     }
 

@@ -1,5 +1,5 @@
-//! Keeps `judge_api_key` out of a [`Config`](crate::Config), which only ever names the environment
-//! variable that a worker takes the key from.
+//! Keeps secrets out of a [`Config`](crate::Config). For `judge_api_key`, and in the settings that
+//! a user's own program is sent, it names the environment variable that a worker resolves.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::node::{Data, Node};
 use crate::{CustomEnv, EnvKind, Reward};
 
-const KEY: &str = "judge_api_key";
+const JUDGE_KEY: &str = "judge_api_key";
 /// A grader's own settings, which may hold its secrets.
 const FORWARDED: &str = "reward_manager_config";
 
@@ -55,29 +55,21 @@ fn entries<'a>(
     map.into_iter().flatten()
 }
 
-/// Shields from interpolation each key that is a reference, and those in `reward_manager_config`
-/// and in the `env_config` of a program.
+/// Shields from interpolation each judge's key that is a reference, and those in
+/// `reward_manager_config` and in the `env_config` of a program.
 pub(crate) fn keep_references(root: &mut Node) {
     // Files define their environments under a helper key too, and interpolate them from there.
     let top_level = Vec::from_iter(root.entries().map(|(name, _)| name.to_owned()));
     for key in top_level {
         for (_, env) in entries(root, &key) {
-            let env_type = env.child("env_type").and_then(Node::text).unwrap_or_default().into();
-            if (CustomEnv { env_type, ..CustomEnv::default() })
-                .kind()
-                .is_some_and(EnvKind::is_program)
-            {
+            let kind = env.child("env_type").and_then(Node::text).and_then(EnvKind::named);
+            if kind.is_some_and(EnvKind::is_program) {
                 env.child_mut("env_config").into_iter().for_each(keep_nested);
             }
         }
     }
-    rewards(root).filter_map(|(_, reward)| reward.child_mut(FORWARDED)).for_each(keep_nested);
-    for key in rewards(root).filter_map(|(_, reward)| reward.child_mut(KEY)) {
-        if let Data::Template(text) = &key.data
-            && variable(text).is_some()
-        {
-            key.data = Data::Text(text.clone());
-        }
+    for key in [FORWARDED, JUDGE_KEY] {
+        rewards(root).filter_map(|(_, reward)| reward.child_mut(key)).for_each(keep_nested);
     }
 }
 
@@ -104,12 +96,12 @@ fn resolve_nested(value: &mut Value) -> Result<(), String> {
     }
 }
 
-/// Moves each key that is written out into its reward's `system_envs`, which a run never stores,
-/// and leaves a reference in its place.
+/// Moves each judge's key that is written out into its reward's `system_envs`, which a run never
+/// stores, and leaves a reference in its place.
 pub(crate) fn move_literals(root: &mut Node) {
     let mut taken = HashSet::new();
     for (domain, reward) in rewards(root) {
-        let Some(key) = reward.child_mut(KEY) else { continue };
+        let Some(key) = reward.child_mut(JUDGE_KEY) else { continue };
         match key.text() {
             Some("") => key.data = Data::Null,
             Some(text) if variable(text).is_none() => {
