@@ -31,7 +31,7 @@ pub struct Hub {
 
 impl Hub {
     /// Reads the variables that `huggingface_hub` reads.
-    pub fn from_env() -> Result<Self> {
+    pub(crate) fn from_env() -> Result<Self> {
         Self::from_variables(|name| std::env::var(name).ok())
     }
 
@@ -81,7 +81,7 @@ impl Hub {
         name: &str,
         check: impl Fn(&Path) -> std::result::Result<(), String>,
     ) -> Result<PathBuf> {
-        if name.split('/').count() > 2 || !name.split('/').all(is_plain_name) {
+        if !is_hub_name(name) {
             return Err(Error::Input(format!("the model folder `{name}` does not exist")));
         }
         let repo = RepoCache::new(&self.cache, name)?;
@@ -105,15 +105,26 @@ impl Hub {
             )));
         }
 
-        let config = client.describe("main", CONFIG)?.ok_or_else(|| client.unknown_model())?;
-        let snapshot = repo.snapshot(&config.commit);
-        download::store(&client, &snapshot, CONFIG, &config)?;
+        let snapshot = fetch_config(&client, &repo)?.ok_or_else(|| client.unknown_model())?;
         vet(&snapshot)?;
         fetch_rest(&client, &snapshot, name)?;
         // Last, so that `main` never moves from a whole snapshot to a partial one.
         repo.set_main(&snapshot)?;
         Ok(snapshot.folder)
     }
+}
+
+/// `NAME` or `OWNER/NAME`.
+fn is_hub_name(name: &str) -> bool {
+    name.split('/').count() <= 2 && name.split('/').all(is_plain_name)
+}
+
+/// The snapshot of the hub's latest commit, with its `config.json`; `None` if it has no such file.
+fn fetch_config<'a>(client: &Client, repo: &'a RepoCache) -> Result<Option<Snapshot<'a>>> {
+    let Some(config) = client.describe("main", CONFIG)? else { return Ok(None) };
+    let snapshot = repo.snapshot(&config.commit);
+    download::store(client, &snapshot, CONFIG, &config)?;
+    Ok(Some(snapshot))
 }
 
 fn fetch_rest(client: &Client, snapshot: &Snapshot, name: &str) -> Result<()> {

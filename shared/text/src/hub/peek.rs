@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::{Client, Hub, RepoCache, download};
+use super::{Client, Hub, RepoCache, fetch_config, is_hub_name};
 use crate::Result;
-use crate::folder::{CONFIG, expand_home, is_plain_name};
+use crate::folder::{CONFIG, expand_home};
 
 /// The folder that holds the model's `config.json`, if that is on this machine. With `may_download`
 /// it is fetched from the hub, and nothing else is. [`resolve_model`](crate::resolve_model) says
 /// what is wrong with a model that gives `None`.
 pub fn peek_model(name_or_folder: &str, may_download: bool) -> Result<Option<PathBuf>> {
     let (name, folder) = (name_or_folder, expand_home(name_or_folder));
-    if folder.exists() || name.split('/').count() > 2 || !name.split('/').all(is_plain_name) {
+    if folder.exists() || !is_hub_name(name) {
         return Ok(folder.join(CONFIG).is_file().then_some(folder));
     }
     let hub = Hub::from_env()?;
@@ -22,9 +22,5 @@ pub fn peek_model(name_or_folder: &str, may_download: bool) -> Result<Option<Pat
     if hub.offline || !may_download {
         return Ok(None);
     }
-    let client = Client::new(&hub, name);
-    let Some(config) = client.describe("main", CONFIG)? else { return Ok(None) };
-    let snapshot = repo.snapshot(&config.commit);
-    download::store(&client, &snapshot, CONFIG, &config)?;
-    Ok(Some(snapshot.folder))
+    Ok(fetch_config(&Client::new(&hub, name), &repo)?.map(|snapshot| snapshot.folder))
 }
