@@ -1,6 +1,6 @@
 //! What the services say to each other and what a run stores: events, tasks, blobs and their
-//! encoding. The types under `event`, `blob` and `episode` are the stored format: add fields with
-//! `#[serde(default)]`, and never rename or remove one.
+//! encoding. The types in `event`, `blob`, `episode`, `inputs` and `ids` are the stored format: add
+//! fields with `#[serde(default)]`, and never rename or remove one.
 
 mod blob;
 mod chat;

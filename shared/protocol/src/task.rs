@@ -159,7 +159,7 @@ impl Assignment {
     }
 
     pub fn config(&self) -> &Config {
-        &self.setups[&self.config_version].config
+        &self.setup().config
     }
 
     pub fn setup(&self) -> &Setup {
@@ -167,7 +167,7 @@ impl Assignment {
     }
 
     pub fn inputs(&self) -> &Inputs {
-        &self.setups[&self.config_version].inputs
+        &self.setup().inputs
     }
 }
 
@@ -176,6 +176,7 @@ impl Task {
         TaskId(Digest::of(&encode(&(run, config, self))).short())
     }
 
+    /// The service that the kind of task belongs to. To route one, use [`Task::queue_under`].
     pub fn queue(&self) -> Queue {
         match self {
             Self::Sample { .. } => Queue::Sampler,
