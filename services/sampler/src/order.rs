@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use reroll_algorithms::split_mix;
 use reroll_config::Config;
 use reroll_protocol::{Cursors, Digest, Failure};
 
@@ -50,16 +51,13 @@ fn endless_order(seed: u64, domain: &str, rows: usize, cursor: u64) -> impl Iter
     (epoch..).flat_map(move |epoch| permutation(seed, domain, epoch, rows)).skip(offset as usize)
 }
 
-/// A Fisher-Yates shuffle, driven by SplitMix64.
+/// A Fisher-Yates shuffle.
 fn permutation(seed: u64, domain: &str, epoch: u64, rows: usize) -> Vec<usize> {
     let key = Digest::of(&[&seed.to_le_bytes(), &epoch.to_le_bytes(), domain.as_bytes()].concat());
-    let mut state = u64::from_le_bytes(std::array::from_fn(|byte| key.0[byte]));
+    let stream = u64::from_le_bytes(std::array::from_fn(|byte| key.0[byte]));
     let mut order: Vec<_> = (0..rows).collect();
-    for last in (1..rows).rev() {
-        state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        order.swap(last, ((mixed ^ (mixed >> 31)) % (last as u64 + 1)) as usize);
+    for (last, draw) in (1..rows).rev().zip(0..) {
+        order.swap(last, (split_mix(stream, draw) % (last as u64 + 1)) as usize);
     }
     order
 }

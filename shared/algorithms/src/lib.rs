@@ -7,7 +7,6 @@
 //! - Advantages to gradients: [`minibatch_plan`], [`Minibatch`].
 //! - The optimizer's rate: [`learning_rate`].
 //! - The same for the critic: [`critic_minibatch_plan`], [`critic_loss`], [`critic_learning_rate`].
-
 //! - SFT, DPO and distillation: [`RecordLoss`], [`likeliest`], [`offline_learning_rate`].
 
 mod advantage;
@@ -19,6 +18,7 @@ mod offline;
 mod parity;
 mod plan;
 mod query_filter;
+mod random;
 mod schedule;
 mod stats;
 
@@ -29,5 +29,6 @@ pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, crit
 pub use offline::{RecordLoss, likeliest};
 pub use plan::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};
 pub use query_filter::passes_query_filter;
+pub use random::split_mix;
 pub use schedule::{critic_learning_rate, learning_rate, offline_learning_rate};
 pub use stats::Summary;

@@ -1,5 +1,6 @@
 //! Which rows each optimizer update trains on.
 
+use crate::split_mix;
 use reroll_config::{BatchAdjustMode, Config};
 use reroll_protocol::Step;
 
@@ -60,31 +61,22 @@ fn rows(config: &Config, step: Step, group_sizes: &[usize]) -> Vec<RowIndex> {
     if wanted == rows.len() {
         return rows;
     }
-    let lot = [config.seed, step.0, u64::MAX].into_iter().fold(0, mix);
-    rows.sort_by_cached_key(|row| mix(mix(lot, row.group as u64), row.response as u64));
+    let lot = [config.seed, step.0, u64::MAX].into_iter().fold(0, split_mix);
+    rows.sort_by_cached_key(|row| split_mix(split_mix(lot, row.group as u64), row.response as u64));
     rows.into_iter().cycle().take(wanted).collect()
 }
 
 fn plan(keys: [u64; 3], rows_per_update: usize, mut rows: Vec<RowIndex>) -> Vec<Vec<RowIndex>> {
-    let epoch_key = keys.into_iter().fold(0, mix);
+    let epoch_key = keys.into_iter().fold(0, split_mix);
     rows.sort_by_cached_key(|row| {
-        let group_key = mix(epoch_key, row.group as u64);
-        (group_key, mix(group_key, row.response as u64))
+        let group_key = split_mix(epoch_key, row.group as u64);
+        (group_key, split_mix(group_key, row.response as u64))
     });
     let in_batch_order = |chunk: &mut [RowIndex]| {
         chunk.sort();
         chunk.to_vec()
     };
     rows.chunks_mut(rows_per_update.max(1)).map(in_batch_order).collect()
-}
-
-/// A SplitMix64 round. A replay needs the same plan from every later version, which no library's
-/// shuffle promises. For one `key`, distinct values give distinct results.
-fn mix(key: u64, value: u64) -> u64 {
-    let mut bits = key.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
 }
 
 #[cfg(test)]
