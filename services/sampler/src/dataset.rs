@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use reroll_config::Config;
-
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
 use crate::files::file_name;
@@ -81,7 +80,6 @@ pub(crate) struct Dataset {
     /// Those that pass the length filter, in file order.
     pub rows: Vec<Row>,
     pub dropped: Vec<Row>,
-
     /// Positions in `rows`.
     pub domains: BTreeMap<String, Vec<usize>>,
 }
@@ -95,7 +93,6 @@ impl Dataset {
             recipe: Recipe::new(source.settings.clone(), source.inputs, source.now_ms)?,
             rows: Vec::new(),
             dropped: Vec::new(),
-
             domains: BTreeMap::new(),
         };
         let counts: Vec<_> = dataset.files.iter().map(DataFile::row_count).collect();
@@ -148,8 +145,7 @@ impl Dataset {
             let index = u32::try_from(index)
                 .map_err(|_| Failure::invalid("a round has too many prompts"))?;
             let prompt = self.files[row.file].with_row(row.index, |columns, default_id| {
-                let label = self.recipe.settings.label(&columns, default_id)?;
-                self.recipe.prompt(columns, label)
+                self.recipe.prompt(columns, default_id)
             })?;
             Ok(Prompt { index, ..prompt })
         };
@@ -158,8 +154,7 @@ impl Dataset {
 
     fn check(&self, file: usize, index: usize, check: RowCheck<'_>) -> Result<Row, Failure> {
         self.files[file].with_row(index, |columns, default_id| {
-            let label = self.recipe.settings.label(&columns, default_id)?;
-            let prompt = self.recipe.prompt(columns, label)?;
+            let prompt = self.recipe.prompt(columns, default_id)?;
             if self.recipe.has_records() {
                 let Record { group, tokens, remark } = self.recipe.record(prompt)?;
                 let Prompt { row_id: id, domain, .. } = group.prompt;

@@ -6,8 +6,8 @@ use reroll_config::{Config, MathEnvArgs, Playbill};
 use reroll_protocol::{Cursors, Digest, Failure, Inputs, Prompt, QUESTION_COLUMN, SEED_COLUMN};
 use reroll_protocol::{SHARDS_MAX, Split, encode, shard_size};
 
+use crate::columns::{missing, scalar};
 use crate::formats::Wanted;
-use crate::recipe::{missing, scalar};
 use crate::rows::DataFile;
 
 /// Counts the groups that training has played.

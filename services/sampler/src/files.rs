@@ -8,10 +8,8 @@ use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource};
 use serde_json::Value;
 
-use crate::formats::{FILE_GIB_MAX, Format};
+use crate::formats::{FILE_GIB_MAX, Format, conversion};
 
-/// Passing over these in a folder would silently train on part of its data.
-const UNREAD_EXTENSIONS: [&str; 8] = ["xlsx", "xls", "gz", "zst", "zip", "bz2", "xz", "tar"];
 /// What the `datasets` library writes next to its data.
 const METADATA_FILES: [&str; 2] = ["dataset_info.json", "dataset_infos.json"];
 
@@ -113,7 +111,8 @@ fn folder_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
         entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
     paths.retain(|path| {
         let name = file_name(path);
-        let is_data = Format::of(path).is_ok() || UNREAD_EXTENSIONS.contains(&&*extension(path));
+        // Passing over a format that is not read would silently train on part of the data.
+        let is_data = Format::of(path).is_ok() || conversion(path).is_some();
         is_data && !name.starts_with('.') && !METADATA_FILES.contains(&&*name)
     });
     // Next to other data, a text file is a licence or a note.
@@ -150,11 +149,6 @@ fn saved_dataset(folder: &Path) -> Result<Option<Vec<PathBuf>>, String> {
 
 pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// In lower case.
-pub(crate) fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn pin(path: &Path) -> Result<FileSource, String> {

@@ -141,7 +141,9 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     }));
     let mut remarked = BTreeMap::<_, Vec<_>>::new();
     for row in &dataset.rows {
-        row.remark.into_iter().for_each(|remark| remarked.entry(remark).or_default().push(row));
+        if let Some(remark) = row.remark {
+            remarked.entry(remark).or_default().push(row);
+        }
     }
     notices.extend(remarked.into_iter().map(|(remark, rows)| {
         let places: Vec<_> = rows.iter().take(PLACES_SHOWN).map(|row| dataset.place(row)).collect();

@@ -1,5 +1,6 @@
 //! The sampler service: data sets in, tokenized prompts out, stratified by domain.
 
+mod columns;
 mod dataset;
 mod episodes;
 mod files;

@@ -6,8 +6,8 @@ use reroll_config::RewardWorker;
 use reroll_protocol::{Failure, Finish, Prompt, Response};
 use serde_json::Value;
 
+use crate::columns::{missing, reference_text, scalar};
 use crate::formats::{Columns, Format, Wanted};
-use crate::recipe::{missing, reference_text, scalar};
 use crate::rows::DataFile;
 
 const RESPONSE: &str = "response";

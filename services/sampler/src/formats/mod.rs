@@ -11,8 +11,6 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use crate::files::extension;
-
 /// A file is held in memory whole. The limit holds on disk and after decompression.
 pub(crate) const FILE_GIB_MAX: u64 = 4;
 const FILE_ROWS_MAX: usize = 10_000_000;
@@ -75,20 +73,18 @@ pub(crate) enum Format {
 
 impl Format {
     pub fn of(path: &Path) -> Result<Self, String> {
-        let advice = match extension(path).as_str() {
-            "jsonl" | "ndjson" | "json" => return Ok(Self::Json),
-            "parquet" => return Ok(Self::Parquet),
-            "arrow" | "feather" => return Ok(Self::Arrow),
-            "csv" | "tsv" => return Ok(Self::Delimited),
-            "txt" => return Ok(Self::Text),
-            "xlsx" | "xls" => "save it as CSV in UTF-8",
-            "gz" | "zst" | "zip" | "bz2" | "xz" | "tar" => "unpack it",
-            _ => "give it the extension of its format",
-        };
-        Err(format!(
-            "{} is not a .jsonl, .json, .parquet, .arrow, .csv, .tsv or .txt file; {advice}",
-            path.display()
-        ))
+        match extension(path).as_str() {
+            "jsonl" | "ndjson" | "json" => Ok(Self::Json),
+            "parquet" => Ok(Self::Parquet),
+            "arrow" | "feather" => Ok(Self::Arrow),
+            "csv" | "tsv" => Ok(Self::Delimited),
+            "txt" => Ok(Self::Text),
+            _ => Err(format!(
+                "{} is not a .jsonl, .json, .parquet, .arrow, .csv, .tsv or .txt file; {}",
+                path.display(),
+                conversion(path).unwrap_or("give it the extension of its format")
+            )),
+        }
     }
 
     pub fn read(self, bytes: Vec<u8>, wanted: Wanted<'_>) -> Result<Box<dyn Table>, Fault> {
@@ -105,6 +101,20 @@ impl Format {
             Self::Text => Box::new(text::read(decode(bytes)?)?),
         })
     }
+}
+
+/// What to do with a file that holds data in a format that is not read. None for any other file.
+pub(crate) fn conversion(path: &Path) -> Option<&'static str> {
+    match extension(path).as_str() {
+        "xlsx" | "xls" => Some("save it as CSV in UTF-8"),
+        "gz" | "zst" | "zip" | "bz2" | "xz" | "tar" => Some("unpack it"),
+        _ => None,
+    }
+}
+
+/// In lower case.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// UTF-8 text, without a byte order mark.

@@ -4,8 +4,8 @@ use reroll_config::{Config, DataArgs, Pipeline};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::columns::{messages, missing, present};
 use crate::formats::{Columns, Wanted};
-use crate::recipe::{messages, missing, present};
 
 const CHAT_COLUMN: &str = "messages";
 const PROMPT_COLUMN: &str = "prompt";
