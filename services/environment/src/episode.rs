@@ -158,9 +158,9 @@ fn aggregate(turns: &[Outcome]) -> Metrics {
     for Outcome { info, .. } in turns {
         modes.extend(info.metrics_agg_mode.iter().map(|(name, mode)| (name.as_str(), *mode)));
         for name in info.metrics.keys().filter(|name| name.len() <= METRIC_NAME_BYTES_MAX) {
-            info.metric(name)
-                .into_iter()
-                .for_each(|value| values.entry(name).or_default().push(value));
+            if let Some(value) = info.metric(name) {
+                values.entry(name).or_default().push(value);
+            }
         }
     }
     let mut names = Vec::from_iter(values.keys().copied());

@@ -11,8 +11,6 @@ use std::{sync::LazyLock, thread, time::Duration};
 pub const RESULT_LABEL: &str = "Output of the code: ";
 const INSTRUCTION: &str = "You may run Python by writing it between <code> and </code>. You will \
     see what it prints. Each block runs by itself, so it must define all that it uses.";
-const WALL_TIME_PER_CPU_TIME: u32 = 3;
-const WALL_TIME_EXTRA: Duration = Duration::from_secs(5);
 
 static BLOCKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     ["(?s)<code>(.*?)</code>", "(?s)```python(.*?)```"]
@@ -24,6 +22,13 @@ pub struct PythonTool {
     sandbox: Sandbox,
     /// More programs than cores would pass their wall time for each other's sake.
     cores: Gate,
+}
+
+/// What running one block of code gave.
+pub struct Execution {
+    pub ended_well: bool,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 impl PythonTool {
@@ -43,24 +48,19 @@ impl PythonTool {
         let tool = Self { args, sandbox, cores };
         // A missing interpreter must not look like the model's mistake.
         match tool.execute("", &|| false) {
-            Ok((true, ..)) => Ok(tool),
-            Ok((.., cause)) | Err(Fault::Broken(cause)) => {
+            Ok(Execution { ended_well: true, .. }) => Ok(tool),
+            Ok(Execution { stderr: cause, .. }) | Err(Fault::Broken(cause)) => {
                 Err(format!("cannot run {PYTHON}: {cause}"))
             }
             Err(Fault::Cancelled) => unreachable!("nothing cancels it"),
         }
     }
 
-    /// Whether it ended well, and its two outputs.
-    fn execute(
-        &self,
-        code: &str,
-        is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<(bool, String, String), Fault> {
+    fn execute(&self, code: &str, is_cancelled: &dyn Fn() -> bool) -> Result<Execution, Fault> {
         let cpu_time = Duration::from_secs_f64(self.args.timeout);
         let limits = Limits {
             cpu_time,
-            wall_time: cpu_time * WALL_TIME_PER_CPU_TIME + WALL_TIME_EXTRA,
+            wall_time: Limits::generous_wall_time(cpu_time),
             memory_bytes: 1 << 30,
             processes: 32,
             output_bytes: 1 << 20,
@@ -73,9 +73,16 @@ impl PythonTool {
             output.map_err(|error| Fault::Broken(format!("the sandbox did not start: {error}")))?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         // What a stopped program had printed depends on timing, so it is left out.
-        let stopped = |what| Ok((false, String::new(), format!("The code was stopped: {what}.")));
+        let stopped = |what| {
+            let stderr = format!("The code was stopped: {what}.");
+            Ok(Execution { ended_well: false, stdout: String::new(), stderr })
+        };
         match output.ending {
-            Ending::Exited(status) => Ok((status == 0, text(&output.stdout), text(&output.stderr))),
+            Ending::Exited(status) => Ok(Execution {
+                ended_well: status == 0,
+                stdout: text(&output.stdout),
+                stderr: text(&output.stderr),
+            }),
             Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => stopped("it took too long"),
             Ending::Exceeded(Limit::Memory) => stopped("it took too much memory"),
             Ending::Exceeded(Limit::Processes) => stopped("it started too many processes"),
@@ -88,14 +95,12 @@ impl PythonTool {
 /// Gives `execute` the block that ends first, and words its result.
 pub fn run_block(
     response: &str,
-    execute: impl FnOnce(&str) -> Result<(bool, String, String), Fault>,
+    execute: impl FnOnce(&str) -> Result<Execution, Fault>,
 ) -> Result<Option<ToolOutput>, Fault> {
     let blocks = BLOCKS.iter().filter_map(|pattern| pattern.captures(response)?.get(1));
     let Some(code) = blocks.min_by_key(|code| code.end()) else { return Ok(None) };
-    let (ended_well, mut printed, complaint) = execute(code.as_str().trim())?;
-    if !complaint.is_empty() {
-        printed = format!("{printed}\n{complaint}");
-    }
+    let Execution { ended_well, stdout, stderr } = execute(code.as_str().trim())?;
+    let printed = if stderr.is_empty() { stdout } else { format!("{stdout}\n{stderr}") };
     let printed = printed.trim_start();
     let succeeded = ended_well && !printed.is_empty();
     Ok(Some(ToolOutput { text: format!("{RESULT_LABEL}{printed}\n"), succeeded }))
@@ -108,11 +113,12 @@ impl Tool for PythonTool {
 
     fn run(&self, call: &Call<'_>, response: &str) -> Result<Option<ToolOutput>, Fault> {
         run_block(response, |code| {
-            let (ended_well, printed, mut complaint) = self.execute(code, call.is_cancelled)?;
+            let mut execution = self.execute(code, call.is_cancelled)?;
             if self.args.keep_error_last_line {
-                complaint = complaint.trim_end().lines().next_back().unwrap_or_default().to_owned();
+                let last_line = execution.stderr.trim_end().lines().next_back();
+                execution.stderr = last_line.unwrap_or_default().to_owned();
             }
-            Ok((ended_well, printed, complaint))
+            Ok(execution)
         })
     }
 }

@@ -4,21 +4,23 @@ use regex::Regex;
 use serde_json::{Deserializer, Map, Value, json};
 use std::sync::LazyLock;
 
-static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    [
-        r"(?s)<tool_call>(.*?)(?:</tool_call>|$)",
-        r"(?s)<function=([^>]*)>(.*?)</function>",
-        r"(?s)<parameter=([^>]*)>\n?(.*?)\n?</parameter>",
-    ]
-    .map(|source| Regex::new(source).expect("it is valid"))
-});
+static TOOL_CALL: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?s)<tool_call>(.*?)(?:</tool_call>|$)"));
+static FUNCTION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?s)<function=([^>]*)>(.*?)</function>"));
+static PARAMETER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?s)<parameter=([^>]*)>\n?(.*?)\n?</parameter>"));
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is valid")
+}
 
 /// Each call as `{"name", "arguments"}`, or as `{"error"}` if the model botched it. `tools` are the
 /// declared schemas, bare or within `{"type": "function", "function": …}`.
 pub fn read(response: &str, tools: &[Value]) -> Vec<Value> {
     // What the model only thought of calling is no call.
     let text = response.rsplit("</think>").next().unwrap_or(response).trim_start();
-    let tagged = Vec::from_iter(PATTERNS[0].captures_iter(text));
+    let tagged = Vec::from_iter(TOOL_CALL.captures_iter(text));
     if !tagged.is_empty() {
         let call =
             |body: &str| from_tags(body, tools).unwrap_or_else(|| from_json(leading_json(body)));
@@ -58,14 +60,14 @@ fn from_json(call: Value) -> Value {
 
 /// Qwen3-Coder's form, in which only the schema tells a number from a text.
 fn from_tags(body: &str, tools: &[Value]) -> Option<Value> {
-    let function = PATTERNS[1].captures(body)?;
+    let function = FUNCTION.captures(body)?;
     let declared = schema(&function[1], tools).unwrap_or(&Value::Null);
     let argument = |found: regex::Captures<'_>| {
         let is_text = declared["parameters"]["properties"][&found[1]]["type"] == "string";
         let parsed = serde_json::from_str(&found[2]).ok().filter(|_| !is_text);
         (found[1].to_owned(), parsed.unwrap_or_else(|| found[2].into()))
     };
-    let arguments = Map::from_iter(PATTERNS[2].captures_iter(&function[2]).map(argument));
+    let arguments = Map::from_iter(PARAMETER.captures_iter(&function[2]).map(argument));
     Some(json!({"name": &function[1], "arguments": arguments}))
 }
 

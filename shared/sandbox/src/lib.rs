@@ -20,6 +20,9 @@ use std::time::Duration;
 /// The system's interpreter. One in a home folder is out of the sandbox's sight.
 pub const PYTHON: &str = "/usr/bin/python3";
 
+const WALL_TIME_PER_CPU_TIME: u32 = 3;
+const WALL_TIME_EXTRA: Duration = Duration::from_secs(5);
+
 /// What a program and all its children may use together.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -34,6 +37,14 @@ pub struct Limits {
     pub output_bytes: u64,
 }
 
+impl Limits {
+    /// A wall time that a program within this CPU time does not reach, even on a busy machine.
+    pub fn generous_wall_time(cpu_time: Duration) -> Duration {
+        cpu_time * WALL_TIME_PER_CPU_TIME + WALL_TIME_EXTRA
+    }
+}
+
+/// Starts programs, in bubblewrap unless it is [`unconfined`](Self::unconfined).
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     bubblewrap: Option<PathBuf>,

@@ -160,7 +160,9 @@ impl Remote<'_> {
 impl Environment for Remote<'_> {
     fn reset(&mut self, call: &Call<'_>, seed: u64) -> Result<Option<Outcome>, Fault> {
         let mut config = self.program.settings.forwarded_config().map_err(broken)?;
-        config.get_mut("seed").into_iter().for_each(|stated| *stated = seed.into());
+        if let Some(stated) = config.get_mut("seed") {
+            *stated = seed.into();
+        }
         self.process = Some(self.program.process(self.attempt, call)?);
         let Reply { observation, info, .. } =
             self.ask(call, "reset", json!({"seed": seed, "config": config}))?;

@@ -5,7 +5,7 @@ use super::{CALL, Policy, arena, group_of, play, says};
 use crate::environment::{Call, Environment, Fault, Outcome};
 use crate::games::{ActionReader, Board, FrozenLake, Game, Grid, Lake, Room, Sokoban};
 use crate::manager::INVALID_HINT;
-use crate::python_tool::{RESULT_LABEL, run_block};
+use crate::python_tool::{Execution, RESULT_LABEL, run_block};
 use crate::tools::{BUDGET_NOTICE, Tool, ToolOutput, WithTools};
 use reroll_config::{Config, CustomEnv, FrozenLakeArgs, GameArgs, SokobanArgs};
 use reroll_protocol::{Cue, Words};
@@ -195,11 +195,12 @@ impl Tool for Question {
 
     fn run(&self, _: &Call<'_>, response: &str) -> Result<Option<ToolOutput>, Fault> {
         run_block(response, |code| {
-            Ok(match code {
-                "ok" => (true, " 42\n".into(), String::new()),
-                "bad" => (false, String::new(), "boom".into()),
-                _ => (true, String::new(), String::new()),
-            })
+            let (ended_well, stdout, stderr) = match code {
+                "ok" => (true, " 42\n", ""),
+                "bad" => (false, "", "boom"),
+                _ => (true, "", ""),
+            };
+            Ok(Execution { ended_well, stdout: stdout.into(), stderr: stderr.into() })
         })
     }
 }

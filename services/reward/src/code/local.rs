@@ -13,8 +13,6 @@ use std::{io::Write, time::Duration};
 const HARNESS_PROCESSES: u64 = 2;
 /// Room for a report's own words beside a program's output.
 const REPORT_BYTES: u64 = 1024;
-const WALL_TIME_PER_CPU_TIME: u32 = 3;
-const WALL_TIME_EXTRA: Duration = Duration::from_secs(5);
 /// Done once, since compiling the harness takes longer than most tests.
 const COMPILE: &str = "import json, marshal, sys
 code = {name: compile(text, name, 'exec') for name, text in json.load(sys.stdin).items()}
@@ -101,7 +99,7 @@ fn limits(settings: &Reward) -> Limits {
     let cpu_time = Duration::from_secs(settings.code_timeout);
     Limits {
         cpu_time,
-        wall_time: cpu_time * WALL_TIME_PER_CPU_TIME + WALL_TIME_EXTRA,
+        wall_time: Limits::generous_wall_time(cpu_time),
         memory_bytes: settings.code_memory_mib << 20,
         processes: settings.code_processes + HARNESS_PROCESSES,
         output_bytes: (settings.code_output_kib << 10) + REPORT_BYTES,
