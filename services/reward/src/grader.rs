@@ -70,6 +70,11 @@ impl Grading<'_> {
         Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
     }
 
+    /// The same error for every response.
+    pub(crate) fn fail_all(&self, cause: String) -> Vec<Outcome> {
+        vec![Err(cause); self.responses.len()]
+    }
+
     /// The refusal of a setting that this worker cannot serve.
     pub(crate) fn invalid(&self, key: &str, cause: impl std::fmt::Display) -> Failure {
         Failure::invalid(format!("rewards.{}.{key}: {cause}", self.domain))

@@ -28,7 +28,7 @@ pub fn check_row(settings: &Reward, prompt: &Prompt) -> RowCheck {
     use RewardWorker::*;
     match settings.worker_cls {
         Math => math::check_row(prompt),
-        Code => code::check_row(settings, prompt),
+        Code => code::check_row(prompt),
         Judge => judge::check_row(settings, prompt),
         Ifeval => ifeval::check_row(prompt),
         Crossthinkqa | MultipleChoice | GeneralVal => letter::check_row(prompt),

@@ -1,7 +1,7 @@
 //! Finds the code in a response.
 
 use super::suite::{Suite, definitions};
-use crate::text::after_reasoning;
+use crate::text::{after_reasoning, pattern};
 use regex::Regex;
 use reroll_protocol::{Finish, Response};
 use std::sync::LazyLock;
@@ -70,8 +70,7 @@ fn is_whole(code: &str, suite: &Suite) -> bool {
 /// The last block, passing over those that look like tests, an example of use or output.
 fn choose(blocks: &[Block<'_>], suite: &Suite) -> Option<(String, &'static str)> {
     static READS_INPUT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"input *\(|(?i:stdin)|open\(0|cin *>>|scanf|System\.in|fmt\.Scan|gets\.")
-            .expect("a valid pattern")
+        pattern(r"input *\(|(?i:stdin)|open\(0|cin *>>|scanf|System\.in|fmt\.Scan|gets\.")
     });
     let is_program = suite.runs_program();
     let runnable = blocks.iter().filter_map(|block| {

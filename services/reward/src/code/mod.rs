@@ -9,7 +9,6 @@ mod suite;
 
 use crate::{Grader, Grading, Outcome, RowCheck};
 use extract::Solution;
-use reroll_config::Reward;
 use reroll_protocol::{Failure, Prompt, Reason, Response, Verdict};
 use suite::Suite;
 
@@ -26,7 +25,7 @@ pub fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
     }))
 }
 
-pub fn check_row(_: &Reward, prompt: &Prompt) -> RowCheck {
+pub fn check_row(prompt: &Prompt) -> RowCheck {
     Suite::read(&prompt.columns).map(|_| None)
 }
 
@@ -34,7 +33,7 @@ impl Grader for CodeGrader {
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         let suite = match Suite::read(&group.prompt.columns) {
             Ok(suite) => suite,
-            Err(cause) => return Ok(vec![Err(cause); group.responses.len()]),
+            Err(cause) => return Ok(group.fail_all(cause)),
         };
         let grade = |response: &Response| -> Outcome {
             let reason = match (Solution::find(&group.prompt.text, response, &suite), &*self) {

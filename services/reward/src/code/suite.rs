@@ -1,5 +1,6 @@
 //! A row's tests, from ROLL's columns or from those of HumanEval or MBPP.
 
+use crate::text::pattern;
 use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -131,8 +132,7 @@ fn script(source: String) -> Test {
 /// The names of the functions and classes in Python code, at any depth.
 pub fn definitions(code: &str) -> impl Iterator<Item = &str> {
     static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^[ \t]*(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *= *lambda)")
-            .expect("a valid pattern")
+        pattern(r"(?m)^[ \t]*(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *= *lambda)")
     });
     DEFINITION.captures_iter(code).map(|found| found.extract::<1>().1[0])
 }

@@ -3,6 +3,7 @@
 use super::{Answer, Read};
 use crate::Grading;
 use crate::http::{Endpoint, Setback};
+use crate::text::pattern;
 use regex::Regex;
 use reroll_protocol::{ChatReply, Failure};
 use serde_json::{Value, json};
@@ -15,13 +16,13 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     let length = "context.(length|size|window)|too many tokens|max(imum)?.model.len\
                   |(input|prompt).{0,40}(tokens|length)\
                   |(context|input|prompt|request|message|string)s?( is| are|:)? too (long|large)";
-    Regex::new(&format!("(?i){length}|content.(filter|policy|management)")).expect("it is valid")
+    pattern(&format!("(?i){length}|content.(filter|policy|management)"))
 });
 
 /// The control tokens of the common model families, after their first character.
 static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let angled = r"[|｜][^\s<>]{1,64}[|｜]>|(?:start|end)_of_turn>|/?s>|[be]os>";
-    Regex::new(&format!(r"(<)({angled})|(\[)(/?INST\])")).expect("it is valid")
+    pattern(&format!(r"(<)({angled})|(\[)(/?INST\])"))
 });
 
 pub struct Api(Endpoint);

@@ -36,7 +36,7 @@ impl Grader for Judge {
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         let template = Template::new(group.settings);
         if let Err(flaw) = template.check(group.prompt) {
-            return Ok(vec![Err(flaw); group.responses.len()]);
+            return Ok(group.fail_all(flaw));
         }
         let read = |reply: &ChatReply| reply::verdict(template.parser, reply);
         let has_text = |text: &str| !text.trim().is_empty();

@@ -2,16 +2,16 @@
 //! since a wrong reward teaches the policy and a masked one does not.
 
 use crate::Outcome;
-use crate::text::after_reasoning;
+use crate::text::{REASONING_START, after_reasoning, pattern};
 use regex::Regex;
 use reroll_config::JudgeParser;
 use reroll_protocol::{ChatReply, Reason, Verdict};
 use std::sync::LazyLock;
 
 macro_rules! patterns {
-    ($($(#[$doc:meta])* $name:ident = $pattern:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident = $source:expr;)*) => {$(
         $(#[$doc])*
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("it is valid"));
+        static $name: LazyLock<Regex> = LazyLock::new(|| pattern($source));
     )*};
 }
 
@@ -35,7 +35,7 @@ patterns! {
 }
 
 pub fn verdict(parser: JudgeParser, reply: &ChatReply) -> Outcome {
-    let opened = if reply.starts_in_reasoning { "<think>" } else { "" };
+    let opened = if reply.starts_in_reasoning { REASONING_START } else { "" };
     let text = after_reasoning(opened, &reply.text).unwrap_or_default().replace(['*', '_'], " ");
     let (verdict, wanted) = match parser {
         JudgeParser::YesNo => (yes_or_no(&text, reply.is_cut_off).map(f64::from), "YES or NO"),

@@ -1,5 +1,6 @@
 //! From a row and a response to the message that the judge gets.
 
+use crate::text::pattern;
 use regex::{Captures, Regex};
 use reroll_config::{JudgeParser, JudgePrompt, Reward};
 use reroll_protocol::{Digest, Prompt};
@@ -33,9 +34,8 @@ const SCORE: &str = concat!(
      \"Score: N\", where N is a whole number from 0 to 10."
 );
 
-static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\{(question|reference|response|fence|columns\.([^{}]+))\}").expect("it is valid")
-});
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\{(question|reference|response|fence|columns\.([^{}]+))\}"));
 
 pub struct Template<'a> {
     text: &'a str,

@@ -28,14 +28,14 @@ pub fn group_request(group: &Grading<'_>) -> Value {
 
 fn about_row(Grading { domain, settings, prompt, .. }: &Grading<'_>) -> Value {
     json!({
-           "row": prompt.columns,
-           "row_id": prompt.row_id,
-           "domain": domain,
-           "prompt": prompt.text,
-           "ground_truth": prompt.ground_truth,
-           // Opening the grader has shown that it resolves.
-    "config": settings.forwarded_config().ok(),
-       })
+        "row": prompt.columns,
+        "row_id": prompt.row_id,
+        "domain": domain,
+        "prompt": prompt.text,
+        "ground_truth": prompt.ground_truth,
+        // Opening the grader has shown that it resolves.
+        "config": settings.forwarded_config().ok(),
+    })
 }
 
 pub fn result(mut reply: Value) -> Result<Value, String> {

@@ -32,11 +32,6 @@ fn timeout(grading: &Grading<'_>) -> Duration {
     Duration::from_secs_f64(grading.settings.request_timeout)
 }
 
-/// One outcome for each response, also when the call for all of them failed.
-fn spread(group: &Grading<'_>, outcomes: Result<Vec<Outcome>, String>) -> Vec<Outcome> {
-    outcomes.unwrap_or_else(|error| vec![Err(error); group.responses.len()])
-}
-
 struct Server(Endpoint);
 
 impl Server {
@@ -59,7 +54,7 @@ impl Grader for Server {
             let read = |reply| contract::group_outcomes(group, reply);
             let outcomes = self.0.post(group.job, &contract::group_request(group), read);
             group.job.check_cancelled()?;
-            return Ok(spread(group, outcomes));
+            return Ok(outcomes.unwrap_or_else(|cause| group.fail_all(cause)));
         }
         group.concurrently(|response| {
             let request = contract::request(group, response);
@@ -142,7 +137,8 @@ impl Grader for Program {
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         let outcomes = if self.whole_group {
             let read = |reply| contract::group_outcomes(group, reply);
-            spread(group, self.ask(group, &contract::group_request(group), read))
+            let outcomes = self.ask(group, &contract::group_request(group), read);
+            outcomes.unwrap_or_else(|cause| group.fail_all(cause))
         } else {
             let requests = group.responses.iter().map(|one| contract::request(group, one));
             let read = |reply| contract::outcome(group, reply);
