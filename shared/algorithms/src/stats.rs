@@ -87,8 +87,3 @@ impl Spread {
 pub(crate) fn widen(values: &[f32]) -> impl Iterator<Item = f64> + Clone {
     values.iter().copied().map(f64::from)
 }
-
-/// 1 or 0, for taking shares.
-pub(crate) fn indicator(holds: bool) -> f64 {
-    f64::from(u8::from(holds))
-}

@@ -1,7 +1,7 @@
 //! From one domain's graded responses to their advantages.
 
 pub(crate) mod episodes;
-pub(crate) mod mask;
+mod mask;
 pub(crate) mod normalise;
 #[cfg(test)]
 mod tests;

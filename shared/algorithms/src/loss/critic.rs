@@ -1,6 +1,5 @@
 //! The critic's loss.
 
-use crate::stats::indicator;
 use reroll_config::Config;
 use reroll_protocol::{Failure, Metrics};
 
@@ -52,7 +51,7 @@ pub fn critic_loss(
         let clipped = clipped_error > error;
         let loss = if clipped { clipped_error } else { error } / 2.0;
         gradient.push(if clipped { 0.0 } else { (token_weight * (value - target)) as f32 });
-        for (share, term) in shares.iter_mut().zip([loss, old, value, error, indicator(clipped)]) {
+        for (share, term) in shares.iter_mut().zip([loss, old, value, error, f64::from(clipped)]) {
             *share += token_weight * term;
         }
     }

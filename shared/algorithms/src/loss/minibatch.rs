@@ -6,7 +6,7 @@ use super::policy::{PolicyTerm, Token};
 use super::row::{Row, sample_weights};
 use super::{LossMetrics, capped_exp};
 use crate::kl;
-use crate::stats::{Summary, indicator, widen};
+use crate::stats::{Summary, widen};
 use reroll_config::{Config, PgVariant};
 use reroll_protocol::Failure;
 
@@ -148,10 +148,10 @@ impl<'a> Minibatch<'a> {
         };
         let graded = seen_share(&|row| {
             let token_weight = self.graded.token_weight(self.config, row.tokens());
-            indicator(row.is_graded()) * token_weight * row.tokens() as f64
+            f64::from(row.is_graded()) * token_weight * row.tokens() as f64
         });
         let kept =
-            seen_share(&|row| indicator(row.is_graded() && row.outcome.kept) * row.tokens() as f64);
+            seen_share(&|row| f64::from(row.is_graded() && row.outcome.kept) * row.tokens() as f64);
         self.metrics.add("skipped_rows_ratio", 1.0 - seen_share(&|_| 1.0));
         self.metrics.extrapolate(&["approxkl", "policykl"], graded);
         self.metrics.extrapolate(&CLIP_METRICS[1..], kept);
@@ -205,9 +205,9 @@ impl<'a> Minibatch<'a> {
                 }
                 let ratio = capped_exp(log_ratio);
                 ratios.add(ratio);
-                clipped += indicator(term.clipped);
-                below += indicator(ratio < low);
-                above += indicator(ratio > high);
+                clipped += f64::from(term.clipped);
+                below += f64::from(ratio < low);
+                above += f64::from(ratio > high);
             }
             span.iter().for_each(|&at| pass.gradient[at] += scale * shared_slope);
         }
@@ -215,7 +215,9 @@ impl<'a> Minibatch<'a> {
         self.metrics.add("pg_loss", token_weight * sum);
         self.metrics.add("weighted_pg_loss", sample_weight * token_weight * sum);
         self.metrics.observe("ratio", &ratios);
-        ratios.mean().into_iter().for_each(|mean| self.metrics.row_ratios.add(mean));
+        if let Some(mean) = ratios.mean() {
+            self.metrics.row_ratios.add(mean);
+        }
         if self.term.variant == PgVariant::Ppo {
             let all_tokens = self.kept.tokens.max(1) as f64;
             let (below, above) = (below / all_tokens, above / all_tokens);

@@ -86,7 +86,7 @@ impl<'a> RecordLoss<'a> {
     }
 
     /// Of all that was added.
-    pub fn loss(&self) -> f64 {
+    pub(crate) fn loss(&self) -> f64 {
         let share = self.config.distill_loss_weight;
         match self.config.pipeline {
             Pipeline::Dpo => self.preference,

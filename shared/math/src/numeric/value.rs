@@ -9,8 +9,9 @@
 
 use std::sync::LazyLock;
 
-use num_bigint::{BigInt, Sign};
+use num_bigint::BigInt;
 use num_rational::BigRational;
+use num_traits::Zero;
 use regex::Regex;
 
 use super::MAX_ANSWER_BYTES;
@@ -80,7 +81,7 @@ fn raise(base: BigRational, text: &str, depth: u32) -> Read<'_> {
 
 fn bounded_power(base: BigRational, exponent: i32) -> Option<BigRational> {
     let bits = base.numer().bits().max(base.denom().bits()) * u64::from(exponent.unsigned_abs());
-    let undefined = is_zero(&base) && exponent <= 0;
+    let undefined = base.is_zero() && exponent <= 0;
     (bits <= MAX_POWER_BITS && !undefined).then(|| base.pow(exponent))
 }
 
@@ -135,9 +136,5 @@ fn after<'a>(text: &'a str, token: &str) -> Option<&'a str> {
 }
 
 fn divide(numerator: BigRational, denominator: BigRational) -> Option<BigRational> {
-    (!is_zero(&denominator)).then(|| numerator / denominator)
-}
-
-fn is_zero(value: &BigRational) -> bool {
-    value.numer().sign() == Sign::NoSign
+    (!denominator.is_zero()).then(|| numerator / denominator)
 }
