@@ -1,10 +1,13 @@
+//! Writing Hugging Face model folders and PEFT adapters.
+
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
 use reroll_engines::Probe;
 use serde_json::{Map, Value, json};
 
-use crate::files::{CONFIG_FILE, WEIGHTS_FILE, read_json, write_by_rename};
+use crate::files::{CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, read_json, write_by_rename};
 use crate::{Durability, Error, Result, Weights};
 
 const ADAPTER_CONFIG_FILE: &str = "adapter_config.json";
@@ -29,6 +32,7 @@ const COMPANION_FILES: [&str; 10] = [
 pub fn export(weights: &Weights, source: &Path, folder: &Path) -> Result<()> {
     check_target(source, folder, false)?;
     weights.merged()?.save(&folder.join(WEIGHTS_FILE), Durability::Synced)?;
+    remove_shards(folder)?;
     describe_model(source, folder, "float32")
 }
 
@@ -36,20 +40,47 @@ pub fn export(weights: &Weights, source: &Path, folder: &Path) -> Result<()> {
 pub fn export_folder(from: &Path, source: &Path, folder: &Path) -> Result<()> {
     let is_adapter = from.join(ADAPTER_CONFIG_FILE).exists();
     check_target(source, folder, is_adapter)?;
+    if is_same_folder(from, folder) {
+        return Err(Error::invalid(folder, "holds the run's own copy; export to another folder"));
+    }
     let last = if is_adapter { ADAPTER_CONFIG_FILE } else { CONFIG_FILE };
-    let entries = fs::read_dir(from).map_err(Error::read(from))?.flatten();
-    let names = entries.map(|entry| entry.file_name()).filter(|it| it != last && it != Probe::FILE);
+    let names = file_names(from)?.into_iter().filter(|it| it != last && it != Probe::FILE);
     fs::create_dir_all(folder).map_err(Error::write(folder))?;
-    // transformers would prefer an earlier export's single file to these shards.
-    let _ = fs::remove_file(folder.join(WEIGHTS_FILE));
+    if !is_adapter {
+        // transformers would prefer an earlier export's single file to these shards.
+        let _ = fs::remove_file(folder.join(WEIGHTS_FILE));
+        remove_shards(folder)?;
+    }
     for name in names.chain([last.into()]) {
         fs::copy(from.join(&name), folder.join(&name)).map_err(Error::write(folder))?;
     }
     Ok(())
 }
 
+/// Servers would load an earlier export's shards in place of the new weights, or on top of them.
+fn remove_shards(folder: &Path) -> Result<()> {
+    let is_shard = |name: &str| {
+        name.starts_with("model-") && name.contains("-of-") && name.ends_with(".safetensors")
+    };
+    for name in file_names(folder)? {
+        if name == INDEX_FILE || name.to_str().is_some_and(is_shard) {
+            fs::remove_file(folder.join(name)).map_err(Error::write(folder))?;
+        }
+    }
+    Ok(())
+}
+
+fn file_names(folder: &Path) -> Result<Vec<OsString>> {
+    let entries = fs::read_dir(folder).map_err(Error::read(folder))?;
+    entries.map(|entry| Ok(entry.map_err(Error::read(folder))?.file_name())).collect()
+}
+
+fn is_same_folder(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
 fn check_target(source: &Path, folder: &Path, is_adapter: bool) -> Result<()> {
-    if folder.canonicalize().is_ok_and(|f| source.canonicalize().is_ok_and(|s| s == f)) {
+    if is_same_folder(source, folder) {
         return Err(Error::invalid(folder, "holds the initial model; export to another folder"));
     }
     refuse_mixing(folder, if is_adapter { CONFIG_FILE } else { ADAPTER_CONFIG_FILE })

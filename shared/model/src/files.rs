@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
 pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
-const INDEX_FILE: &str = "model.safetensors.index.json";
+pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
 /// The limit that the format itself sets.
 const HEADER_BYTES_MAX: u64 = 100_000_000;
 
@@ -128,18 +128,15 @@ impl TensorFiles {
         rename: impl Fn(&str) -> Option<String>,
     ) -> Result<Buffer<f32>> {
         // All are found first, so that a wrong config fails before it claims any memory.
-        let found = layout.entries.iter().map(|entry| {
-            let stored = rename(&entry.name)
-                .map(|name| self.find(&name, &entry.shape).map(|place| (place, name)));
-            Ok((stored.transpose()?, entry.range.clone()))
-        });
-        let found = found.collect::<Result<Vec<_>>>()?;
+        let mut found = Vec::new();
+        for entry in &layout.entries {
+            let Some(name) = rename(&entry.name) else { continue };
+            let place = self.find(&name, &entry.shape)?;
+            found.push((name, place, entry.range.clone()));
+        }
         let mut values = Buffer::reused_zeros(layout.len)?;
-        for (stored, range) in found {
-            match stored {
-                Some(((shard, info), name)) => shard.read(&name, info, &mut values[range])?,
-                None => values[range].fill(0.0),
-            }
+        for (name, (shard, info), range) in found {
+            shard.read(&name, info, &mut values[range])?;
         }
         Ok(values)
     }
