@@ -104,6 +104,16 @@ impl Architecture {
         self.vocab_size
     }
 
+    pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
+        let size = self.vocab_size;
+        match tokens.iter().find(|&&token| token as usize >= size) {
+            Some(token) => Err(Error::Input(format!(
+                "token id {token} is outside the model's vocabulary of {size}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The number of trainable values.
     pub fn parameter_count(&self) -> usize {
         Layout::new(self).len

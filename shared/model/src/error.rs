@@ -64,6 +64,14 @@ impl Error {
     pub(crate) fn invalid(path: &Path, problem: impl Display) -> Self {
         Self::Invalid { path: path.to_owned(), problem: problem.to_string() }
     }
+
+    pub(crate) fn frozen() -> Self {
+        Self::Input("the model is frozen".into())
+    }
+
+    pub(crate) fn misshapen_gradients() -> Self {
+        Self::Input("the gradients do not have the outputs' shape".into())
+    }
 }
 
 impl From<tch::TchError> for Error {

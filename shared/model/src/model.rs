@@ -91,7 +91,7 @@ impl<T> Pass<'_, T> {
     pub fn backward(self, gradients: &[T], totals: &mut Gradients) -> Result<()> {
         let fits = |(gradient, output)| (self.same_shape)(gradient, output);
         if gradients.len() != self.outputs.len() || !gradients.iter().zip(&self.outputs).all(fits) {
-            return Err(Error::Input("the gradients do not have the outputs' shape".into()));
+            return Err(Error::misshapen_gradients());
         }
         (self.backward)(gradients, totals.totals()?)
     }
@@ -194,7 +194,7 @@ impl<'a, E: Element> Network<'a, E> {
     pub fn pack(&self, rows: &[Row]) -> Result<(Pack, Vec<Site>)> {
         for row in rows {
             check_prompt(row.prompt)?;
-            self.check_tokens(row.response)?;
+            self.architecture.check_tokens(row.response)?;
         }
         Ok(lay_out(rows))
     }
@@ -203,7 +203,7 @@ impl<'a, E: Element> Network<'a, E> {
         let (pack, mut sites) = self.pack(rows)?;
         let Some(choices @ Choices { width, ids }) = choices else { return Ok((pack, sites)) };
         choices.check(rows)?;
-        ids.iter().try_for_each(|ids| self.check_tokens(ids))?;
+        ids.iter().try_for_each(|ids| self.architecture.check_tokens(ids))?;
         let chosen = |&Target { response, index, .. }: &Target| {
             let indices = index * width..(index + 1) * width;
             indices.map(move |index| Target { token: ids[response][index], response, index })

@@ -14,7 +14,7 @@ use crate::cpu::{attention, elementwise, simd};
 use crate::head::Sites;
 use crate::layout::{Layer, Layout, Linear};
 use crate::pack::Pack;
-use crate::{Architecture, Error, Result, Weights};
+use crate::{Architecture, Result, Weights};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Network<'a, E> {
@@ -74,16 +74,6 @@ impl<'a, E: Element> Network<'a, E> {
         }
     }
 
-    pub fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
-        let size = self.architecture.vocab_size;
-        match tokens.iter().find(|&&token| token as usize >= size) {
-            Some(token) => Err(Error::Input(format!(
-                "token id {token} is outside the model's vocabulary of {size}"
-            ))),
-            None => Ok(()),
-        }
-    }
-
     pub fn norm(&self, weight: &Range<usize>) -> Norm<'a> {
         Norm { weight: &self.master[weight.clone()], epsilon: self.architecture.norm_epsilon }
     }
@@ -125,7 +115,7 @@ impl<'a, E: Element> Network<'a, E> {
     }
 
     fn embed(&self, tokens: &[u32]) -> Result<Matrix<f32>> {
-        self.check_tokens(tokens)?;
+        self.architecture.check_tokens(tokens)?;
         let rows = tokens.iter().map(|&token| token as usize);
         Matrix::gather(
             &self.master[self.layout.embedding.clone()],

@@ -113,11 +113,6 @@ impl AdamW {
         )
     }
 
-    /// How many updates it has applied.
-    pub fn updates(&self) -> u64 {
-        self.updates
-    }
-
     /// Clips and applies `gradients`, and leaves them at zero.
     pub fn step(
         &mut self,

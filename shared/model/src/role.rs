@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use crate::device::{Backend, Decoder, Device, Head, Resident, Work, lock};
+use crate::device::{Backend, Decoder, Device, Head, Resident, Work};
 use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
-use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights};
+use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights, lock};
 
 /// Weights, with their optimizer if they are trained. After a turn on a device they stay there
 /// until another role needs the room.
@@ -19,10 +19,6 @@ pub(crate) struct Tenant {
     /// The CPU backend's. All zero after an update.
     gradients: Option<Gradients>,
     resident: Option<Resident>,
-}
-
-pub(crate) fn frozen() -> Error {
-    Error::Input("the model is frozen".into())
 }
 
 impl Tenant {
@@ -45,7 +41,7 @@ impl Tenant {
 
     fn updates(&self) -> Option<u64> {
         let on_device = || self.resident.as_ref()?.updates();
-        self.optimizer.as_ref().map(AdamW::updates).or_else(on_device)
+        self.optimizer.as_ref().map(|optimizer| optimizer.updates).or_else(on_device)
     }
 
     fn resident_on(&self, device: &Device) -> Option<&Resident> {
@@ -91,7 +87,10 @@ impl Role {
         let tenant = lock(&self.0);
         let copy = tenant.resident.as_ref().map(|resident| resident.optimizer(&tenant.weights));
         let copy = copy.transpose()?.flatten();
-        copy.as_ref().or(tenant.optimizer.as_ref()).ok_or_else(frozen)?.save(path, durability)
+        copy.as_ref()
+            .or(tenant.optimizer.as_ref())
+            .ok_or_else(Error::frozen)?
+            .save(path, durability)
     }
 
     pub fn is_on_a_device(&self) -> bool {
@@ -315,7 +314,7 @@ impl Turn<'_> {
             return resident.update(settings);
         }
         let totals = gradients.take().map_or_else(|| Gradients::new(weights), Ok)?;
-        let optimizer = optimizer.as_mut().ok_or_else(frozen)?;
+        let optimizer = optimizer.as_mut().ok_or_else(Error::frozen)?;
         let update = optimizer.step(weights, gradients.insert(totals), settings)?;
         *weights = update.weights;
         Ok(update.grad_norm)
@@ -341,7 +340,7 @@ fn column<'a>(
     lists: impl Iterator<Item = &'a Vec<f32>> + Clone,
 ) -> Result<Vec<f32>> {
     if !lists.clone().map(Vec::len).eq(rows.iter().map(|row| row.response.len() * width)) {
-        return Err(Error::Input("the gradients do not have the outputs' shape".into()));
+        return Err(Error::misshapen_gradients());
     }
     Ok(lists.flatten().copied().collect())
 }

@@ -3,7 +3,7 @@
 use crate::cpu::attention;
 use crate::{Architecture, Precision};
 
-/// Each but the first in bytes.
+/// In bytes, but for the count of `parameters`.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub parameters: usize,

@@ -1,19 +1,24 @@
 //! How the trainer hands policies to rollout workers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use reroll_config::ModelRole;
 use reroll_engines::FolderStore;
 use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
 
-use crate::{Durability, Error, PolicyShape, Weights};
+use crate::{Durability, Error, PolicyShape, Weights, lock};
 
 type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
 /// Clones reach the same policies.
 #[derive(Clone)]
-pub struct WeightStore(Place, FolderStore);
+pub struct WeightStore {
+    place: Place,
+    folders: FolderStore,
+}
 
 #[derive(Clone)]
 enum Place {
@@ -25,18 +30,18 @@ enum Place {
 impl WeightStore {
     /// For services in one process. It keeps what was last published for each run, without a copy.
     pub fn in_memory() -> Self {
-        Self(Place::Memory(Arc::default()), FolderStore::in_memory())
+        Self { place: Place::Memory(Arc::default()), folders: FolderStore::in_memory() }
     }
 
     /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
     /// are verified on load and can be rebuilt.
     pub fn on_disk() -> Self {
-        Self(Place::Disk(Arc::default()), FolderStore::on_disk())
+        Self { place: Place::Disk(Arc::default()), folders: FolderStore::on_disk() }
     }
 
     /// What carries policies where an outside engine trains or generates.
     pub fn folders(&self) -> &FolderStore {
-        &self.1
+        &self.folders
     }
 
     /// Makes these policies available, but for the initial one, which needs no publishing.
@@ -46,7 +51,7 @@ impl WeightStore {
         policies: &[(Policy, Weights)],
     ) -> Result<(), Failure> {
         let trained = policies.iter().filter(|(policy, _)| policy.version != PolicyVersion(0));
-        match &self.0 {
+        match &self.place {
             Place::Memory(shelves) => {
                 lock(shelves).insert(assignment.run.clone(), trained.cloned().collect());
             }
@@ -69,7 +74,7 @@ impl WeightStore {
             return Weights::read_source(source);
         }
         if assignment.setup().engine(ModelRole::ActorTrain).is_some() {
-            let folder = self.1.fetch(assignment, policy)?;
+            let folder = self.folders.fetch(assignment, policy)?;
             return PolicyShape::of(assignment)?.load_folder(folder.path()).map_err(|error| {
                 match error.damage(FailureKind::WeightsMissing) {
                     damage if damage.kind == FailureKind::WeightsMissing => folder.discard(damage),
@@ -77,38 +82,43 @@ impl WeightStore {
                 }
             });
         }
-        let mut known = match &self.0 {
-            Place::Disk(known) => lock(known),
+        match &self.place {
             Place::Memory(shelves) => {
                 let shelves = lock(shelves);
-                let found =
-                    shelves.get(&assignment.run).into_iter().flatten().find(|(p, _)| *p == policy);
-                return found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
+                let mut held = shelves.get(&assignment.run).into_iter().flatten();
+                let found = held.find(|(held, _)| *held == policy);
+                found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
                     let message =
                         format!("policy {} is not in this process's memory", policy.version);
                     Failure::new(FailureKind::WeightsMissing, message)
-                });
+                })
             }
-        };
-        let held = known.take().filter(|(run, _)| *run == assignment.run);
-        let shape = held.map_or_else(|| PolicyShape::of(assignment), |(_, shape)| Ok(shape))?;
-        let (_, shape) = known.insert((assignment.run.clone(), shape));
-        let path = assignment.folder.published(policy);
-        shape.load(&path, policy.digest).map_err(|error| {
-            // A file that is merely absent may be arriving at this very moment.
-            let absent = matches!(&error, Error::Read { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound);
-            let failure = error.damage(FailureKind::WeightsMissing);
-            if failure.kind != FailureKind::WeightsMissing || absent {
-                return failure;
+            Place::Disk(known) => {
+                let mut known = lock(known);
+                let shape = match known.take().filter(|(run, _)| *run == assignment.run) {
+                    Some((_, shape)) => shape,
+                    None => PolicyShape::of(assignment)?,
+                };
+                let (_, shape) = known.insert((assignment.run.clone(), shape));
+                let path = assignment.folder.published(policy);
+                shape.load(&path, policy.digest).map_err(|error| discard_if_damaged(&path, error))
             }
-            match std::fs::remove_file(&path) {
-                Err(cause) if path.exists() => Failure::fatal(format!("{failure}, and it cannot be deleted: {cause}")),
-                _ => failure,
-            }
-        })
+        }
     }
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
+fn discard_if_damaged(path: &Path, error: Error) -> Failure {
+    // A file that is merely absent may be arriving at this very moment.
+    let is_absent =
+        matches!(&error, Error::Read { cause, .. } if cause.kind() == io::ErrorKind::NotFound);
+    let failure = error.damage(FailureKind::WeightsMissing);
+    if failure.kind != FailureKind::WeightsMissing || is_absent {
+        return failure;
+    }
+    match fs::remove_file(path) {
+        Err(cause) if path.exists() => {
+            Failure::fatal(format!("{failure}, and it cannot be deleted: {cause}"))
+        }
+        _ => failure,
+    }
 }

@@ -1,6 +1,6 @@
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use reroll_config::Lora;
 use reroll_protocol::{Digest, Failure, ModelSource};
@@ -9,7 +9,7 @@ use crate::adapter::Adapter;
 use crate::cpu::buffer::{Bf16, Buffer};
 use crate::files::{Durability, TensorFiles, write_tensors};
 use crate::layout::Layout;
-use crate::{Architecture, Error, Result};
+use crate::{Architecture, Error, Result, lock};
 
 /// A model's f32 master weights in host memory. They never change, so clones share them.
 ///
@@ -39,7 +39,7 @@ impl Weights {
     pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
         static IN_USE: Mutex<Vec<(Digest, Weak<Shared>)>> = Mutex::new(Vec::new());
         source.verify(|_| true)?;
-        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut in_use = lock(&IN_USE);
         in_use.retain(|(_, shared)| shared.strong_count() > 0);
         let mut same = in_use.iter().filter(|(digest, _)| *digest == source.digest());
         if let Some(shared) = same.find_map(|(_, shared)| shared.upgrade()) {
@@ -66,7 +66,7 @@ impl Weights {
     }
 
     /// These weights, frozen, under a new adapter that changes nothing yet.
-    pub fn adapted(self, lora: Lora, seed: u64) -> Result<Self> {
+    pub(crate) fn adapted(self, lora: Lora, seed: u64) -> Result<Self> {
         let architecture = self.architecture().clone();
         let (adapter, layout) = Adapter::new(self, lora)?;
         let values = adapter.initial_values(layout.len, seed)?;
@@ -74,7 +74,7 @@ impl Weights {
     }
 
     /// The same model without an adapter.
-    pub fn merged(&self) -> Result<Self> {
+    pub(crate) fn merged(&self) -> Result<Self> {
         let Some(adapter) = self.adapter() else { return Ok(self.clone()) };
         Ok(adapter.base.with_values(adapter.merged(self.values())?))
     }

@@ -1,12 +1,12 @@
 //! Host memory that both the kernels and libtorch can use.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tch::Kind;
 
 use super::parallel;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// Values that one thread handles at a time in a pass over a flat array.
 pub(crate) const CHUNK: usize = 1 << 15;
@@ -95,7 +95,7 @@ impl Drop for Mapping {
 /// virtual machines, and every step gives up one array of the model's size and needs another.
 fn swap_spare(mapping: Option<Mapping>) -> Option<Mapping> {
     static SPARE: Mutex<Option<Mapping>> = Mutex::new(None);
-    std::mem::replace(&mut SPARE.lock().unwrap_or_else(PoisonError::into_inner), mapping)
+    std::mem::replace(&mut lock(&SPARE), mapping)
 }
 
 // SAFETY: the buffer owns its memory as a `Vec` does.

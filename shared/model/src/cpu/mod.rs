@@ -39,7 +39,7 @@ impl Precision {
 }
 
 /// Whether this CPU multiplies bf16 in hardware. Every CPU with AMX also has AVX-512 bf16.
-pub fn has_native_bf16() -> bool {
+pub(crate) fn has_native_bf16() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx512bf16");
     #[cfg(not(target_arch = "x86_64"))]

@@ -6,11 +6,12 @@
 use std::any::Any;
 use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use rayon::prelude::*;
 
 use super::simd;
+use crate::lock;
 
 type GompParallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
@@ -98,10 +99,6 @@ fn on_every_thread(work: &(dyn Fn() + Sync)) {
     if let Some(panic) = lock(&region.panic).take() {
         resume_unwind(panic);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

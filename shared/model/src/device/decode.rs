@@ -6,12 +6,12 @@ use reroll_config::Sampling;
 use tch::Tensor;
 
 use super::attention::{Unfolding, attend_cached};
+use super::indices;
 use super::network::{Network, Parameters};
 use super::sample::Dice;
-use super::{indices, lock};
-use crate::Result;
 use crate::model::check_prompt;
 use crate::pack::Pack;
+use crate::{Result, lock};
 
 /// Tokens in a page. The memory-efficient kernel copies a mask whose rows are not aligned to this.
 const PAGE: usize = 16;

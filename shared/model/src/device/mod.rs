@@ -13,7 +13,7 @@ mod resident;
 mod sample;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Mutex, Weak};
 
 use reroll_config::{Dtype, Placement};
 use tch::{Kind, Tensor};
@@ -23,7 +23,7 @@ pub use self::memory::Work;
 pub(crate) use self::pass::Head;
 pub(crate) use self::resident::Resident;
 use crate::role::Tenant;
-use crate::{Error, Precision, Result};
+use crate::{Error, Precision, Result, lock};
 
 const DEVICE_VARIABLE: &str = "REROLL_DEVICE";
 const MEMORY_VARIABLE: &str = "REROLL_DEVICE_MEMORY_GIB";
@@ -119,7 +119,7 @@ impl Device {
                 (tch::Device::Cuda(index), gpu.has_bf16, capacity.or(Some(usable)))
             }
             Site::Kernels | Site::CpuDevice => {
-                (tch::Device::Cpu, crate::has_native_bf16(), capacity)
+                (tch::Device::Cpu, crate::cpu::has_native_bf16(), capacity)
             }
         };
         Ok(Box::leak(Box::new(Self { handle, has_bf16, capacity, tenants: Mutex::default() })))
@@ -160,8 +160,4 @@ fn download<T: tch::kind::Element>(tensor: &Tensor) -> Result<Vec<T>> {
     let mut values = vec![T::ZERO; tensor.numel()];
     tensor.f_copy_data(&mut values, tensor.numel())?;
     Ok(values)
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 use super::{indices, upload};
 use crate::adapter::Adapter;
 use crate::layout::{Layer, Layout, Linear};
-use crate::{Architecture, Error, Result};
+use crate::{Architecture, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Network<'a> {
@@ -103,11 +103,7 @@ impl Network<'_> {
 
     /// On a GPU an index out of range would ruin the device for the whole process.
     pub(super) fn token_indices(&self, tokens: &[u32]) -> Result<Tensor> {
-        let size = self.architecture.vocab_size;
-        if let Some(token) = tokens.iter().find(|&&token| token as usize >= size) {
-            let problem = format!("token id {token} is outside the model's vocabulary of {size}");
-            return Err(Error::Input(problem));
-        }
+        self.architecture.check_tokens(tokens)?;
         indices(tokens.iter().map(|&token| token as usize), self.device())
     }
 

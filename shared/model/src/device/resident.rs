@@ -156,7 +156,7 @@ impl Resident {
     }
 
     fn training(&mut self) -> Result<&mut Training> {
-        self.training.as_mut().ok_or_else(crate::role::frozen)
+        self.training.as_mut().ok_or_else(Error::frozen)
     }
 
     /// As [`AdamW::step`]. The host waits once, for the gradient's norm.
