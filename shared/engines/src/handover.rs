@@ -13,7 +13,16 @@ use crate::{Scratch, unwritable};
 #[derive(Clone)]
 pub struct PolicyFolder {
     path: PathBuf,
-    _owner: Option<Arc<Scratch>>,
+    origin: Origin,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Scratch(#[expect(dead_code, reason = "dropping it deletes the folder")] Arc<Scratch>),
+    /// It lies under the run's `weights`.
+    Published,
+    /// The user's model, or part of a checkpoint.
+    Borrowed,
 }
 
 impl PolicyFolder {
@@ -22,16 +31,24 @@ impl PolicyFolder {
         let scratch = Scratch::new(run)?;
         let path = scratch.path().join("policy");
         fs::create_dir(&path).map_err(unwritable(&path))?;
-        Ok(Self { path, _owner: Some(Arc::new(scratch)) })
+        Ok(Self { path, origin: Origin::Scratch(Arc::new(scratch)) })
     }
 
-    /// One that somebody else deletes.
+    /// One that belongs to somebody else, and is never deleted through this.
     pub fn at(path: PathBuf) -> Self {
-        Self { path, _owner: None }
+        Self { path, origin: Origin::Borrowed }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Deletes it, so that it is published anew, and gives the failure that asks for that.
+    pub fn discard(&self, problem: impl ToString) -> Failure {
+        if !matches!(self.origin, Origin::Borrowed) {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+        Failure::new(FailureKind::WeightsMissing, problem)
     }
 }
 
@@ -103,7 +120,10 @@ impl FolderStore {
                 let mut held = shelves.get(&assignment.run).into_iter().flatten();
                 held.find(|(held, _)| *held == policy).map(|(_, folder)| folder.clone())
             }
-            None => Some(PolicyFolder::at(assignment.folder.published_folder(policy))),
+            None => {
+                let path = assignment.folder.published_folder(policy);
+                Some(PolicyFolder { path, origin: Origin::Published })
+            }
         };
         found.filter(|folder| folder.path.is_dir()).ok_or_else(|| {
             let message = format!("policy {} has not been published", policy.version);
@@ -112,10 +132,17 @@ impl FolderStore {
     }
 }
 
-impl PolicyFolder {
-    /// Deletes it, so that it is published anew, and gives the failure that asks for that.
-    pub fn discard(&self, problem: impl ToString) -> Failure {
-        let _ = fs::remove_dir_all(&self.path);
-        Failure::new(FailureKind::WeightsMissing, problem)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_borrowed_folder_is_never_deleted() {
+        let run = tempfile::tempdir().unwrap();
+        let own = PolicyFolder::new(&RunFolder(run.path().to_owned())).unwrap();
+        PolicyFolder::at(own.path().to_owned()).discard("damaged");
+        assert!(own.path().exists());
+        own.discard("damaged");
+        assert!(!own.path().exists());
     }
 }

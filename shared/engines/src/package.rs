@@ -23,8 +23,7 @@ pub enum Package {
 }
 
 impl Package {
-    pub const ALL: [Self; 5] =
-        [Self::Fsdp2, Self::Deepspeed, Self::Megatron, Self::Vllm, Self::Sglang];
+    const ALL: [Self; 5] = [Self::Fsdp2, Self::Deepspeed, Self::Megatron, Self::Vllm, Self::Sglang];
 
     pub fn of(strategy: Strategy) -> Self {
         match strategy {
@@ -60,7 +59,7 @@ impl Package {
         }
     }
 
-    pub fn needs_gpus(self) -> bool {
+    pub(crate) fn needs_gpus(self) -> bool {
         matches!(self, Self::Megatron | Self::Sglang)
     }
 
