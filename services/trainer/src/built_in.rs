@@ -1,15 +1,38 @@
 //! The built-in engine, behind the interface that all engines have.
 
-use reroll_config::Config;
-use reroll_model::{AdamWSettings, Likeliest, TokenValues, Turn};
+use reroll_config::{Config, ModelRole};
+use reroll_model::{AdamWSettings, Backend, Likeliest, Role, TokenValues, Turn, Work};
 use reroll_protocol::{Failure, Sequence};
 
 use crate::engine::{Engine, Query, Visit};
-use crate::microbatch::{cut, join, runs, turns};
+use crate::microbatch::{budget, cut, join, runs, turns};
+
+/// Activations beyond this are recomputed in the backward pass, which changes no result.
+pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 pub struct BuiltIn<'a> {
     pub config: &'a Config,
     pub turn: Turn<'a>,
+}
+
+/// Readies `role`, which the config knows as `name`, for forward passes.
+pub fn scoring_turn<'a>(
+    role: &'a mut Role,
+    config: &Config,
+    name: ModelRole,
+) -> Result<Turn<'a>, Failure> {
+    let tokens = budget(config).max(config.sequence_length());
+    Ok(role.turn(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
+}
+
+/// Like [`scoring_turn`], for backward passes and updates too.
+pub fn training_turn<'a>(
+    role: &'a mut Role,
+    config: &Config,
+    name: ModelRole,
+) -> Result<Turn<'a>, Failure> {
+    let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
+    Ok(role.turn(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
 }
 
 fn by_row(rows: &[&Sequence], of_turns: &[TokenValues]) -> Vec<TokenValues> {

@@ -5,6 +5,7 @@ use reroll_config::{Config, ModelRole};
 use reroll_model::{AdamW, Role, Turn, Weights};
 use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Sequence, Step};
 
+use crate::built_in::{scoring_turn, training_turn};
 use crate::{data::StepData, microbatch, step::adamw_settings};
 
 pub struct CriticState {
@@ -30,7 +31,7 @@ impl CriticState {
         rows: &[&Sequence],
         check: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<f32>>, Failure> {
-        let model = microbatch::scoring_turn(&mut self.role, config, ModelRole::Critic)?;
+        let model = scoring_turn(&mut self.role, config, ModelRole::Critic)?;
         let mut values = Vec::with_capacity(rows.len());
         for run in microbatch::runs(config, rows) {
             check()?;
@@ -52,7 +53,7 @@ impl CriticState {
         plan.retain(|rows| rows.iter().any(|&at| data.row(at).outcome.kept));
         let updates = data.updates(config, config.critic_rows_per_update());
 
-        let mut model = microbatch::training_turn(&mut self.role, config, ModelRole::Critic)?;
+        let mut model = training_turn(&mut self.role, config, ModelRole::Critic)?;
         let (mut metrics, mut norms) = (Metrics::new(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
             Self::accumulate(&mut model, config, data, rows, &mut metrics)?;

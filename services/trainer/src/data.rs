@@ -47,6 +47,10 @@ impl StepData {
     }
 }
 
+pub fn fetch_groups(job: &Job<'_>, blobs: &[Digest]) -> Result<Vec<Group>, Failure> {
+    blobs.iter().map(|&blob| job.get(blob)).collect()
+}
+
 fn rows(
     job: &Job<'_>,
     config: &Config,

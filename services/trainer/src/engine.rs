@@ -6,7 +6,8 @@ use reroll_config::{Config, ModelRole};
 use reroll_model::{AdamWSettings, Choices, Likeliest, Role, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
-use crate::{built_in::BuiltIn, microbatch, outside::Ranks};
+use crate::built_in::{BuiltIn, scoring_turn, training_turn};
+use crate::outside::Ranks;
 
 /// Rows, and what to compute at their sampled tokens.
 #[derive(Clone, Copy)]
@@ -86,7 +87,7 @@ impl Model {
     ) -> Result<Box<dyn Engine + 'a>, Failure> {
         Ok(match self {
             Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, turn: microbatch::scoring_turn(role, config, name)? })
+                Box::new(BuiltIn { config, turn: scoring_turn(role, config, name)? })
             }
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })
@@ -96,7 +97,7 @@ impl Model {
         let name = ModelRole::ActorTrain;
         Ok(match self {
             Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, turn: microbatch::training_turn(role, config, name)? })
+                Box::new(BuiltIn { config, turn: training_turn(role, config, name)? })
             }
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })

@@ -80,10 +80,9 @@ impl FrozenModels {
                     self.log_probs(job, model, &own)?.into_iter().map(Lesson::LogProbs).collect()
                 }
             };
-            slots
-                .into_iter()
-                .zip(taught)
-                .for_each(|(slot, lesson)| drop(slot.0.insert(name.clone(), lesson)));
+            for (slot, lesson) in slots.into_iter().zip(taught) {
+                slot.0.insert(name.clone(), lesson);
+            }
         }
         Ok(lessons)
     }

@@ -2,41 +2,19 @@
 
 use std::ops::Range;
 
-use reroll_config::{Config, ModelRole, Pipeline};
-use reroll_model::{Backend, Role, Row, Turn, Work};
-use reroll_protocol::{Failure, Sequence};
+use reroll_config::{Config, Pipeline};
+use reroll_model::Row;
+use reroll_protocol::Sequence;
 
 /// Enough rows to keep matrix products efficient; more would only take memory. The split can change
 /// the last bits of a gradient, so it must never depend on the machine.
 pub const DEFAULT_TOKENS: usize = 1536;
-/// Activations beyond this are recomputed in the backward pass, which changes no result.
-pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 pub fn budget(config: &Config) -> usize {
     match config.actor_train.max_tokens_per_microbatch_in_train {
         0 => DEFAULT_TOKENS,
         tokens => tokens,
     }
-}
-
-/// Readies `role`, which the config knows as `name`, for forward passes.
-pub fn scoring_turn<'a>(
-    role: &'a mut Role,
-    config: &Config,
-    name: ModelRole,
-) -> Result<Turn<'a>, Failure> {
-    let tokens = budget(config).max(config.sequence_length());
-    Ok(role.turn(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
-}
-
-/// Like [`scoring_turn`], for backward passes and updates too.
-pub fn training_turn<'a>(
-    role: &'a mut Role,
-    config: &Config,
-    name: ModelRole,
-) -> Result<Turn<'a>, Failure> {
-    let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
-    Ok(role.turn(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
 }
 
 /// Cuts `rows` into runs within the config's token budget. Neighbours with the same prompt pay for

@@ -8,6 +8,7 @@ use reroll_model::{Choices, TokenValues};
 use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Lessons, LogProbs};
 use reroll_protocol::{Metrics, Sequence, Setup, Step};
 
+use crate::data::fetch_groups;
 use crate::engine::{Engine, Model, Query};
 use crate::frozen::FrozenModels;
 use crate::step::adamw_settings;
@@ -72,8 +73,10 @@ fn with_query<T>(rows: &[Sequence], guides: &[Guide], compute: impl FnOnce(Query
         Some(tokens.flat_map(|(label, ids)| [label].into_iter().chain(ids)).copied().collect())
     };
     let ids: Vec<Vec<u32>> = rows.iter().zip(guides).filter_map(asked).collect();
-    let choices =
-        ids.first().map(|first| Choices { width: first.len() / rows[0].spans[0].len(), ids: &ids });
+    let choices = match guides.first() {
+        Some(Guide::Teacher { width, .. }) => Some(Choices { width: width + 1, ids: &ids }),
+        _ => None,
+    };
     compute(Query { rows: &Vec::from_iter(rows), choices, temperature: 1.0 })
 }
 
@@ -155,7 +158,7 @@ pub fn validate(
     let mut loss = RecordLoss::new(config, total.sum::<Result<_, Failure>>()?);
     for chunk in blobs.chunks(VALIDATION_CHUNK) {
         job.check_cancelled()?;
-        let (groups, key) = (crate::fetch(job, chunk)?, (chunk.to_vec(), config.logits_topk));
+        let (groups, key) = (fetch_groups(job, chunk)?, (chunk.to_vec(), config.logits_topk));
         let guided = known.remove(&key).map_or_else(|| fresh_guides(job, frozen, &groups), Ok)?;
         let rows = Vec::from_iter(groups.iter().flat_map(Group::sequences));
         let mut model = actor.scorer(config, ModelRole::ActorTrain)?;

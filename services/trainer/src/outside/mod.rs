@@ -15,7 +15,7 @@ use self::group::Group;
 use self::passes::Passes;
 use self::wire::{Launch, Lora, Order, Report, Seat};
 
-/// It tells which ranks can read them.
+/// The folder of a checkpoint's shards. Its name tells which engine and ranks can read them.
 pub fn shards_name(assignment: &Assignment, strategy: Strategy) -> String {
     match &assignment.inputs().shard_layout {
         Some(layout) => format!("{strategy}-{}", Digest::of(layout.as_bytes()).short()),

@@ -183,6 +183,7 @@ impl Engine for Passes<'_> {
                 self.group.send(rank, &Order::Gradients { columns: &columns })?;
             }
         }
+        // Every rank reports the norm of the whole gradient, and each report must be read.
         let norm = |report| if let Report::Norm(norm) = report { Some(norm) } else { None };
         (0..self.seats.len()).try_fold(0.0, |_, rank| self.group.receive(rank, norm))
     }

@@ -1,0 +1,175 @@
+//! What a trainer keeps of one run between tasks, and how it serves each task from that.
+
+use reroll_config::{ModelRole, StrategyArgs};
+use reroll_model::WeightStore;
+use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Job, Lineage};
+use reroll_protocol::{Policy, Role, Setup, Step, Task};
+
+use crate::data::fetch_groups;
+use crate::frozen::{self, FrozenModels};
+use crate::state::State;
+use crate::{checkpoint, records};
+
+#[derive(Default)]
+pub struct RunCache {
+    state: Option<State>,
+    /// The train task that led to `state`, and its answer.
+    answered: Option<(TrainKey, Vec<Event>)>,
+    frozen: FrozenModels,
+    guides: records::KnownGuides,
+    /// What its outside engines were started with.
+    launches: Vec<(StrategyArgs, Vec<u32>)>,
+}
+
+/// What decides a train task's result, whichever checkpoint its lineage starts from.
+#[derive(PartialEq)]
+struct TrainKey {
+    parent: Policy,
+    batch: Digest,
+    config: ConfigVersion,
+}
+
+impl RunCache {
+    /// Forgets ranks that have died, or that `setup` would start in another way.
+    pub fn drop_unusable(&mut self, setup: &Setup) {
+        let config = &setup.config;
+        let has_ranks =
+            |&role: &ModelRole| role != ModelRole::ActorInfer && setup.engine(role).is_some();
+        let launch = |role| (config.strategy(role), config.placement(role).gpus.to_vec());
+        let launches =
+            Vec::from_iter(config.model_roles().into_iter().filter(has_ranks).map(launch));
+        if self.launches != launches {
+            *self = Self { launches, ..Self::default() };
+        }
+        if self.state.as_mut().is_some_and(State::is_lost) {
+            (self.state, self.answered) = (None, None);
+        }
+    }
+
+    /// Frees the GPUs that outside engines hold.
+    pub fn park(&mut self) {
+        self.state.iter_mut().for_each(|state| state.actor.park());
+        self.frozen.park();
+    }
+
+    pub fn serve(&mut self, job: &Job<'_>, store: &WeightStore) -> Result<Vec<Event>, Failure> {
+        let assignment = job.assignment;
+        match &assignment.task {
+            Task::LogProbs { step, shard, groups } => {
+                let blobs =
+                    put_each(job, &self.frozen.reference(job, &fetch_groups(job, groups)?)?)?;
+                let (step, shard, role) = (*step, *shard, Role::Reference);
+                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+            }
+            Task::Teach { step, shard, groups } => {
+                let blobs = put_each(job, &self.frozen.lessons(job, &fetch_groups(job, groups)?)?)?;
+                let (step, shard, role) = (*step, *shard, Role::Teacher);
+                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+            }
+            Task::Validate { step, groups, lineage } => {
+                let state = self.reach_head(job, lineage)?;
+                let state = self.state.insert(state);
+                let frozen = (&mut self.frozen, &mut self.guides);
+                let evaluation =
+                    Box::new(records::validate(job, &mut state.actor, frozen, groups)?);
+                let evaluated = Event::Evaluated { step: *step, evaluation };
+                Ok(state.rebased(lineage).into_iter().chain([evaluated]).collect())
+            }
+            Task::Values { step, shard, groups, lineage } => {
+                let state = self.reach_head(job, lineage)?;
+                let state = self.state.insert(state);
+                let critic = state.critic.as_mut();
+                let critic = critic.ok_or_else(|| Failure::fatal("the run has no critic"))?;
+                let values =
+                    frozen::by_response(&Vec::from_iter(&fetch_groups(job, groups)?), |rows| {
+                        critic.values(assignment.config(), rows, || job.check_cancelled())
+                    })?;
+                let blobs = put_each(job, &values)?;
+                let (step, shard, role) = (*step, *shard, Role::Critic);
+                let computed = Event::LogProbsComputed { step, shard, role, blobs };
+                Ok(state.rebased(lineage).into_iter().chain([computed]).collect())
+            }
+            Task::Train { step, lineage, batch } => {
+                let events = self.train(job, *step, lineage, *batch)?;
+                self.state.iter_mut().try_for_each(|state| state.publish(assignment, store))?;
+                Ok(events)
+            }
+            Task::Publish { lineage, .. } => {
+                let (state, rebased) = self.publish_head(job, lineage, store)?;
+                let published = Event::WeightsPublished { policy: state.policy().version };
+                Ok(rebased.into_iter().chain([published]).collect())
+            }
+            Task::Checkpoint { lineage } => {
+                let (state, rebased) = self.publish_head(job, lineage, store)?;
+                let saved = Event::CheckpointSaved(checkpoint::save(state, assignment)?);
+                Ok(rebased.into_iter().chain([saved]).collect())
+            }
+            _ => Err(job.misrouted()),
+        }
+    }
+
+    /// Takes the state out of the cache, brought to the lineage's head. A cancelled catch-up leaves
+    /// its progress there; a failed step leaves nothing.
+    pub fn reach_head(&mut self, job: &Job<'_>, lineage: &Lineage) -> Result<State, Failure> {
+        let held = self.state.take().filter(|state| state.lies_on(lineage));
+        if held.as_ref().is_none_or(|state| state.policy() != lineage.head()) {
+            self.answered = None;
+        }
+        let mut state = held.map_or_else(|| State::at_start(job.assignment, lineage), Ok)?;
+        let reached = state.policy().version.step();
+        for logged in lineage.steps.iter().filter(|logged| logged.step >= reached) {
+            if let Err(cancelled) = job.check_cancelled() {
+                self.state = Some(state);
+                return Err(cancelled);
+            }
+            let setup = job.assignment.setups.get(&logged.config).ok_or_else(|| {
+                Failure::fatal(format!("the task lacks the config of step {}", logged.step))
+            })?;
+            state.train(job, setup, logged.step, logged.batch)?;
+        }
+        Ok(state)
+    }
+
+    fn publish_head(
+        &mut self,
+        job: &Job<'_>,
+        lineage: &Lineage,
+        store: &WeightStore,
+    ) -> Result<(&mut State, Option<Event>), Failure> {
+        let state = self.reach_head(job, lineage)?;
+        let state = self.state.insert(state);
+        state.publish(job.assignment, store)?;
+        let rebased = state.rebased(lineage);
+        Ok((state, rebased))
+    }
+
+    fn train(
+        &mut self,
+        job: &Job<'_>,
+        step: Step,
+        lineage: &Lineage,
+        batch: Digest,
+    ) -> Result<Vec<Event>, Failure> {
+        let key = TrainKey { parent: lineage.head(), batch, config: job.assignment.config_version };
+        if let Some((_, events)) = self.answered.as_ref().filter(|(done, _)| *done == key) {
+            return Ok(events.clone());
+        }
+        self.answered = None;
+        let mut state = self.reach_head(job, lineage)?;
+        if let Err(cancelled) = job.check_cancelled() {
+            self.state = Some(state);
+            return Err(cancelled);
+        }
+        let mut events = Vec::from_iter(state.rebased(lineage));
+        let metrics = state.train(job, job.assignment.setup(), step, batch)?;
+        let (weights, optimizer_step) = (state.policy().digest, state.optimizer_step);
+        events.push(Event::StepTrained { step, weights, optimizer_step, metrics });
+        self.state = Some(state);
+        self.answered = Some((key, events.clone()));
+        Ok(events)
+    }
+}
+
+fn put_each<T: serde::Serialize>(job: &Job<'_>, values: &[T]) -> Result<Vec<Digest>, Failure> {
+    values.iter().map(|value| job.put(value)).collect()
+}
