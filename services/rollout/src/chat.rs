@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
+use crate::stepper::Memory;
 
 const REASONING_START: &str = "<think>";
 
@@ -107,9 +108,9 @@ impl Loaded {
             seed: config.seed,
             round: job.assignment.task.round(),
         };
-        let budget = config.rollout_token_budget;
+        let (memory, budget) = (&mut Memory::default(), config.rollout_token_budget);
         let responses =
-            generation.run(&mut self.model, backend, budget, || job.check_cancelled())?;
+            generation.run(memory, &mut self.model, backend, budget, || job.check_cancelled())?;
         let reply = |(response, prompt): (Response, &Prompt)| ChatReply {
             text: response.text,
             starts_in_reasoning: opens_reasoning(prompt),

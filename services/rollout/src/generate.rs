@@ -10,7 +10,7 @@ use reroll_protocol::{Digest, Failure, Finish, Prompt, Response, Round, Split};
 use reroll_text::Tokenizer;
 
 use crate::sample::Sampler;
-use crate::scheduler::{Limits, Scheduler, Slot, Turn};
+use crate::scheduler::{Change, Limits, Scheduler, Slot};
 use crate::stepper::{Drawn, Kernels, Memory, Stepper};
 
 /// One task's prompts, and how to answer them.
@@ -67,19 +67,9 @@ struct Running<B: Stepper> {
 type SharedPrompts<B> = BTreeMap<usize, Rc<<B as Stepper>::Start>>;
 
 impl Generation<'_> {
-    /// Each prompt's responses. `check_cancelled` is asked before every step.
+    /// Each prompt's responses. The CPU's kernels read `memory` and add to it. `check_cancelled` is
+    /// asked before every step.
     pub fn run(
-        &self,
-        policy: &mut Role,
-        backend: Backend,
-        budget_tokens: usize,
-        check_cancelled: impl Fn() -> Result<(), Failure>,
-    ) -> Result<Vec<Vec<Response>>, Failure> {
-        self.run_with(&mut Memory::default(), policy, backend, budget_tokens, check_cancelled)
-    }
-
-    /// As [`Generation::run`], with a memory that the CPU's kernels read and add to.
-    pub fn run_with(
         &self,
         memory: &mut Memory<'_>,
         policy: &mut Role,
@@ -125,7 +115,7 @@ impl Generation<'_> {
         let (mut paused, mut finished) = (BTreeMap::new(), BTreeMap::new());
         while !scheduler.is_done() {
             check_cancelled()?;
-            let Turn { preempted, admitted } = scheduler.next_turn();
+            let Change { preempted, admitted } = scheduler.next_change();
             let leaving = batch.drain(batch.len() - preempted..);
             paused.extend(leaving.map(|Running { sequence, .. }| (sequence.slot, sequence)));
             shared.retain(|&group, _| scheduler.shares_prompt(group));

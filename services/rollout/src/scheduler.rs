@@ -24,7 +24,7 @@ pub struct Limits {
 
 /// How the batch changes before a step.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Turn {
+pub struct Change {
     /// So many leave from the end of the batch. They lose their caches and keep their tokens.
     pub preempted: usize,
     /// These join at its end. One that has tokens runs them again behind its prompt, in a cache of
@@ -65,7 +65,7 @@ impl Scheduler {
     }
 
     /// Makes room for the next step, or fills the room that there is.
-    pub fn next_turn(&mut self) -> Turn {
+    pub fn next_change(&mut self) -> Change {
         let before = self.running;
         let staying = self.fitting(0).min(before);
         for entry in self.unfinished.range_mut(staying..before) {
@@ -74,7 +74,7 @@ impl Scheduler {
         let headroom = HEADROOM_TOKENS_MAX.min(self.limits.response_len_max.div_ceil(4));
         self.running = if staying < before { staying } else { self.fitting(headroom).max(before) };
         let admitted = self.unfinished.range(staying..self.running).map(|entry| entry.slot);
-        Turn { preempted: before - staying, admitted: admitted.collect() }
+        Change { preempted: before - staying, admitted: admitted.collect() }
     }
 
     /// Gives each sequence of the batch a token, and takes out those that `ended` with it.
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_high_length_limit_does_not_shrink_the_batch() {
         let limits = Limits { response_len_max: 16_384, budget_tokens: 32_768, page_tokens: 16 };
-        assert_eq!(Scheduler::new(vec![200; 8], 8, limits).next_turn().admitted.len(), 64);
+        assert_eq!(Scheduler::new(vec![200; 8], 8, limits).next_change().admitted.len(), 64);
     }
 
     #[test]
@@ -132,13 +132,13 @@ mod tests {
         let slot = |sample| Slot { group: 0, sample };
         let limits = Limits { response_len_max: 4, budget_tokens: 7, page_tokens: 1 };
         let mut scheduler = Scheduler::new(vec![4], 2, limits);
-        assert_eq!(scheduler.next_turn().admitted, [slot(0), slot(1)]);
+        assert_eq!(scheduler.next_change().admitted, [slot(0), slot(1)]);
         scheduler.advance(&[false, false]);
-        assert_eq!(scheduler.next_turn(), Turn::default());
+        assert_eq!(scheduler.next_change(), Change::default());
         scheduler.advance(&[false, false]);
-        assert_eq!(scheduler.next_turn(), Turn { preempted: 1, admitted: vec![] });
+        assert_eq!(scheduler.next_change(), Change { preempted: 1, admitted: vec![] });
         scheduler.advance(&[true]);
-        assert_eq!(scheduler.next_turn().admitted, [slot(1)]);
+        assert_eq!(scheduler.next_change().admitted, [slot(1)]);
         assert!(!scheduler.shares_prompt(0));
     }
 
@@ -156,7 +156,7 @@ mod tests {
             let (mut batch, mut lens) = (Vec::new(), BTreeMap::<Slot, usize>::new());
             let mut finished = BTreeSet::new();
             while !scheduler.is_done() {
-                let Turn { preempted, admitted } = scheduler.next_turn();
+                let Change { preempted, admitted } = scheduler.next_change();
                 preemptions += preempted;
                 batch.truncate(batch.len() - preempted);
                 batch.extend(admitted.iter().map(|&slot| (slot, *lens.entry(slot).or_default())));

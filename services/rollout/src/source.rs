@@ -74,7 +74,7 @@ impl Source<'_> {
             }
             Self::BuiltIn(role) => {
                 let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
-                generation.run_with(memory, role, backend, config.rollout_token_budget, || {
+                generation.run(memory, role, backend, config.rollout_token_budget, || {
                     job.check_cancelled()
                 })
             }

@@ -169,7 +169,8 @@ mod tests {
             };
             let mut generate = |device| {
                 let backend = Backend { device, precision: Precision::F32 };
-                generation.run(&mut role, backend, budget, || Ok(())).unwrap().concat()
+                let memory = &mut Memory::default();
+                generation.run(memory, &mut role, backend, budget, || Ok(())).unwrap().concat()
             };
             let expected = generate(None);
             for &device in &devices {

@@ -23,6 +23,13 @@ pub struct Ask<'a> {
     pub is_trained_on: bool,
 }
 
+impl Ask<'_> {
+    /// Without empty ones, which every text would match.
+    pub fn stop_strings(&self) -> Vec<&String> {
+        self.settings.stop_strings.iter().filter(|stop| !stop.is_empty()).collect()
+    }
+}
+
 /// What a server samples from.
 #[derive(Clone, Copy)]
 pub struct Loaded<'a> {
@@ -65,6 +72,7 @@ pub struct Start<'a> {
     pub sleeps: bool,
 }
 
+#[derive(Clone)]
 pub struct Launch {
     /// Python's, but for the flags.
     pub program: Vec<String>,
@@ -78,7 +86,9 @@ pub struct Launch {
 pub trait Dialect: Sync {
     fn launch(&self, start: &Start<'_>) -> Launch;
     /// The words for one entry of [`Launch::flags`].
-    fn flag(&self, name: &str, value: &Value) -> Vec<String>;
+    fn flag(&self, name: &str, value: &Value) -> Vec<String> {
+        plain_flag(name, value)
+    }
 
     fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback>;
     fn samples(

@@ -42,6 +42,27 @@ impl Replica {
         let (server, room) = (AsyncMutex::new(server), Semaphore::new(room));
         Self { name, server, room, groups: AtomicUsize::new(0), trouble: Mutex::new(None) }
     }
+
+    fn is_pausing(&self) -> bool {
+        lock(&self.trouble).as_ref().is_some_and(|it| it.retry_at > Instant::now())
+    }
+
+    /// False if another group has just met the same setback. The pause grows with the trouble's age.
+    fn note(&self, mut setback: Setback) -> bool {
+        if self.is_pausing() {
+            return false;
+        }
+        let (mut trouble, now) = (lock(&self.trouble), Instant::now());
+        let (is_wrong, reason) = (matches!(setback, Setback::Wrong(_)), setback.reason().clone());
+        if trouble.is_none() {
+            eprintln!("warning: {}: {}", self.name, reason.replace(char::is_control, " "));
+        }
+        let since = trouble.as_ref().map_or(now, |it| it.since);
+        let pause =
+            if is_wrong { RETRY_PAUSE_MAX } else { (now - since).clamp(5 * POLL, RETRY_PAUSE_MAX) };
+        *trouble = Some(Trouble { since, last: now, retry_at: now + pause, is_wrong, reason });
+        true
+    }
 }
 
 #[derive(Default)]
@@ -138,10 +159,8 @@ impl Fleet {
             let reasons = Vec::from_iter(self.replicas.iter().filter_map(reason).take(3));
             return Err(Failure::transient(format!("no server works: {}", reasons.join("; "))));
         }
-        let may_be_asked = |it: &&Replica| {
-            lock(&it.trouble).as_ref().is_none_or(|it| it.retry_at <= Instant::now())
-        };
-        Ok(self.replicas.iter().filter(may_be_asked).min_by_key(|it| it.groups.load(Relaxed)))
+        let ready = self.replicas.iter().filter(|it| !it.is_pausing());
+        Ok(ready.min_by_key(|it| it.groups.load(Relaxed)))
     }
 
     /// One prompt's responses, all from one server.
@@ -201,29 +220,6 @@ impl Fleet {
             )));
         }
         Ok(Some(samples))
-    }
-}
-
-impl Replica {
-    fn is_pausing(&self) -> bool {
-        lock(&self.trouble).as_ref().is_some_and(|it| it.retry_at > Instant::now())
-    }
-
-    /// False if another group has just met the same setback. The pause grows with the trouble's age.
-    fn note(&self, mut setback: Setback) -> bool {
-        if self.is_pausing() {
-            return false;
-        }
-        let (mut trouble, now) = (lock(&self.trouble), Instant::now());
-        let (is_wrong, reason) = (matches!(setback, Setback::Wrong(_)), setback.reason().clone());
-        if trouble.is_none() {
-            eprintln!("warning: {}: {}", self.name, reason.replace(char::is_control, " "));
-        }
-        let since = trouble.as_ref().map_or(now, |it| it.since);
-        let pause =
-            if is_wrong { RETRY_PAUSE_MAX } else { (now - since).clamp(5 * POLL, RETRY_PAUSE_MAX) };
-        *trouble = Some(Trouble { since, last: now, retry_at: now + pause, is_wrong, reason });
-        true
     }
 }
 

@@ -13,7 +13,7 @@ const SHOWN_CHARACTERS: usize = 400;
 
 #[derive(Clone)]
 pub struct Http {
-    pub url: String,
+    url: String,
     client: Client,
     key: Option<String>,
     /// How long it may fail its health check.

@@ -19,7 +19,7 @@ use reroll_protocol::{
 };
 use tokio::runtime::{Builder, Runtime};
 
-use self::dialect::{Ask, Sample, Start};
+use self::dialect::{Ask, Launch, Sample, Start};
 use self::fleet::{Fleet, POLL, Replica};
 use self::server::{Origin, Server, Wanted};
 use crate::generate::Generation;
@@ -42,55 +42,25 @@ impl Servers {
         // vLLM's CPU build cannot sleep, and has no need to.
         let can_sleep = !infer.server_urls.is_empty() || Site::gpus().is_ok();
         let sleeps = shares_devices(assignment.setup()) && can_sleep;
-        let launch =
-            || dialect.launch(&Start { config, model: &assignment.inputs().model.folder, sleeps });
+        let model = &assignment.inputs().model.folder;
+        let launch = dialect.launch(&Start { config, model, sleeps });
+        let room = config.max_running_requests;
         let places = (&infer.server_urls, devices, &config.node_commands, infer.server_timeout_s);
-        let key = (
-            &assignment.run,
-            strategy,
-            launch().flags,
-            launch().variables,
-            places,
-            config.max_running_requests,
-        );
+        let key = (&assignment.run, strategy, &launch.flags, &launch.variables, places, room);
         let key = Digest::of(&encode(&key));
 
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, fleet)) = held.as_ref().filter(|(known, _)| *known == key) {
             return Ok(fleet.clone());
         }
+        // The earlier servers give up their GPUs first.
         *held = None;
-        let mut origins = Vec::from_iter(
-            infer.server_urls.iter().map(|url| (url.clone(), Origin::Attached(url.clone()))),
-        );
-        if origins.is_empty() {
-            let each = config.strategy(ModelRole::ActorInfer).devices_per_replica();
-            let shares =
-                if devices.is_empty() { vec![devices] } else { devices.chunks(each).collect() };
-            for (index, share) in shares.into_iter().enumerate() {
-                let (node, python) =
-                    (Nodes(config).holding(share)?.remove(0), Package::of(strategy).python()?);
-                let (run, log) = (assignment.folder.clone(), format!("actor_infer-{index}"));
-                origins.push((
-                    index.to_string(),
-                    Origin::Started { node, python, launch: Box::new(launch()), run, log },
-                ));
-            }
-        }
-        let room = config.max_running_requests;
         let replica = |(name, origin)| {
-            Replica::new(
-                format!("{strategy} server {name}"),
-                Server::new(origin, dialect, sleeps),
-                room,
-            )
+            let server = Server::new(origin, dialect, sleeps);
+            Replica::new(format!("{strategy} server {name}"), server, room)
         };
-        let fleet = Fleet::new(
-            dialect,
-            origins.into_iter().map(replica).collect(),
-            room,
-            dialect.sleep(config),
-        );
+        let replicas = origins(assignment, strategy, &launch)?.into_iter().map(replica).collect();
+        let fleet = Fleet::new(dialect, replicas, room, dialect.sleep(config));
         Ok(held.insert((key, Arc::new(fleet))).1.clone())
     }
 
@@ -154,6 +124,33 @@ impl Servers {
             |samples: Vec<_>| samples.into_iter().map(|it| response(generation, it)).collect();
         groups.into_iter().map(group).collect()
     }
+}
+
+/// Those of `server_urls`, or else one server to start for each replica. Each has a name for messages.
+fn origins(
+    assignment: &Assignment,
+    strategy: Strategy,
+    launch: &Launch,
+) -> Result<Vec<(String, Origin)>, Failure> {
+    let config = assignment.config();
+    let urls = &config.actor_infer.server_urls;
+    if !urls.is_empty() {
+        return Ok(urls.iter().map(|url| (url.clone(), Origin::Attached(url.clone()))).collect());
+    }
+    let devices = config.placement(ModelRole::ActorInfer).gpus;
+    let each = config.strategy(ModelRole::ActorInfer).devices_per_replica();
+    let shares = if devices.is_empty() { vec![devices] } else { devices.chunks(each).collect() };
+    let started = |(index, share): (usize, &[u32])| {
+        let origin = Origin::Started {
+            node: Nodes(config).holding(share)?.remove(0),
+            python: Package::of(strategy).python()?,
+            launch: Box::new(launch.clone()),
+            run: assignment.folder.clone(),
+            log: format!("actor_infer-{index}"),
+        };
+        Ok((index.to_string(), origin))
+    };
+    shares.into_iter().enumerate().map(started).collect()
 }
 
 /// The text is made from the ids, never the ids from a server's text.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
-use super::dialect::{common_flags, lacking, plain_flag};
+use super::dialect::{common_flags, lacking};
 
 pub struct Sglang;
 
@@ -46,10 +46,6 @@ impl Dialect for Sglang {
         }
     }
 
-    fn flag(&self, name: &str, value: &Value) -> Vec<String> {
-        plain_flag(name, value)
-    }
-
     fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
         let (settings, count) = (ask.settings, ask.settings.num_return_sequences);
         // One entry for each response: with `n`, a deterministic server would seed them all alike.
@@ -61,7 +57,7 @@ impl Dialect for Sglang {
                 "top_k": settings.top_k.map_or(-1, |k| k as i64),
                 "repetition_penalty": settings.repetition_penalty,
                 "sampling_seed": u64::from(ask.seed) + sample,
-                "stop": Vec::from_iter(settings.stop_strings.iter().filter(|it| !it.is_empty())),
+                "stop": ask.stop_strings(),
                 "stop_token_ids": ask.end_ids,
                 "no_stop_trim": true,
                 "skip_special_tokens": false,

@@ -129,7 +129,7 @@ impl Dialect for Vllm {
             "frequency_penalty": 0.0,
             "repetition_penalty": settings.repetition_penalty,
             "seed": ask.seed,
-            "stop": Vec::from_iter(settings.stop_strings.iter().filter(|it| !it.is_empty())),
+            "stop": ask.stop_strings(),
             "stop_token_ids": ask.end_ids,
             "include_stop_str_in_output": true,
             "skip_special_tokens": false,
