@@ -1,7 +1,7 @@
 //! Keeps secrets out of a [`Config`](crate::Config). For `judge_api_key`, and in the settings that
 //! a user's own program is sent, it names the environment variable that a worker resolves.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use serde_json::Value;
 
@@ -31,6 +31,14 @@ impl CustomEnv {
         let mut config = Value::Object(self.env_config.clone().into_iter().collect());
         resolve_nested(&mut config).map(|()| config)
     }
+}
+
+/// Each `${oc.env:NAME}` in the text, with its place.
+fn references(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
+    text.match_indices("${oc.env:").filter_map(|(start, _)| {
+        let place = start..start + text[start..].find('}')? + 1;
+        Some((place.clone(), variable(&text[place])?))
+    })
 }
 
 /// The name in a lone `${oc.env:NAME}`.
@@ -68,9 +76,11 @@ pub(crate) fn keep_references(root: &mut Node) {
             }
         }
     }
-    for key in [FORWARDED, JUDGE_KEY] {
-        rewards(root).filter_map(|(_, reward)| reward.child_mut(key)).for_each(keep_nested);
-    }
+    rewards(root).filter_map(|(_, reward)| reward.child_mut(FORWARDED)).for_each(keep_nested);
+    let keys = rewards(root).filter_map(|(_, reward)| reward.child_mut(JUDGE_KEY));
+    // A longer key is resolved here, and then kept out of the log as one that is written out.
+    keys.filter(|key| matches!(&key.data, Data::Template(text) if variable(text).is_some()))
+        .for_each(keep_nested);
 }
 
 fn keep_nested(node: &mut Node) {
@@ -78,6 +88,15 @@ fn keep_nested(node: &mut Node) {
         Data::List(items) => items.iter_mut().for_each(keep_nested),
         Data::Map(entries) => entries.values_mut().for_each(keep_nested),
         Data::Template(text) if variable(text).is_some() => node.data = Data::Text(text.clone()),
+        Data::Template(text) => {
+            let starts = Vec::from_iter(references(text).map(|(place, _)| place.start));
+            for start in starts.into_iter().rev() {
+                let backslashes = start - text[..start].trim_end_matches('\\').len();
+                if backslashes.is_multiple_of(2) {
+                    text.insert(start, '\\');
+                }
+            }
+        }
         _ => {}
     }
 }
@@ -87,9 +106,11 @@ fn resolve_nested(value: &mut Value) -> Result<(), String> {
         Value::Array(items) => items.iter_mut().try_for_each(resolve_nested),
         Value::Object(entries) => entries.values_mut().try_for_each(resolve_nested),
         Value::String(text) => {
-            let Some(name) = variable(text) else { return Ok(()) };
-            let unset = |_| format!("this worker has no environment variable {name}");
-            *text = std::env::var(name).map_err(unset)?;
+            let written = text.clone();
+            for (place, name) in Vec::from_iter(references(&written)).into_iter().rev() {
+                let unset = |_| format!("this worker has no environment variable {name}");
+                text.replace_range(place, &std::env::var(name).map_err(unset)?);
+            }
             Ok(())
         }
         _ => Ok(()),

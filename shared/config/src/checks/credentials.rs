@@ -4,6 +4,7 @@ use crate::Config;
 use crate::error::Problem;
 use crate::node::Node;
 
+const STORED: &str = "holds credentials, which would be stored in the run's log";
 /// How the names of query parameters end that carry a credential.
 const SECRET_PARAMETERS: [&str; 6] = ["key", "token", "secret", "password", "sig", "signature"];
 
@@ -25,10 +26,13 @@ pub(crate) fn stored_credentials(config: &Config, tree: &Node) -> Vec<Problem> {
         ];
         for (name, url, hint) in addresses {
             if url.as_deref().is_some_and(holds_credentials) {
-                let message = "holds credentials, which would be stored in the run's log";
-                refuse(name, message, hint);
+                refuse(name, STORED, hint);
             }
         }
+    }
+    if config.tracker_kwargs.settings.base_url.as_deref().is_some_and(holds_credentials) {
+        let key = "tracker_kwargs.settings.base_url";
+        problems.push(Problem::new(tree.place_of(key), key, STORED).hint("set WANDB_API_KEY"));
     }
     problems
 }

@@ -162,6 +162,9 @@ fn secrets_reach_neither_the_config_nor_a_message() {
     {
         assert!(!format!("{:?}", load("", &[argument]).unwrap_err()).contains("73737"));
     }
+    let server = ["track_with=wandb", "tracker_kwargs.settings.base_url='https://me:73737@wandb'"];
+    let refusal = format!("{:?}", load("", &server).unwrap_err());
+    assert!(refusal.contains("holds credentials") && !refusal.contains("73737"), "{refusal}");
 }
 
 #[test]
