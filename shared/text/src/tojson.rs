@@ -55,6 +55,9 @@ impl Style {
             Json::Object(members) if !members.is_empty() => {
                 ('{', members.iter().map(member).collect(), '}')
             }
+            Json::Number(number) if number.is_f64() => {
+                return number.as_f64().map(python_float).unwrap_or_default();
+            }
             leaf => return leaf.to_string(),
         };
         let line = |depth: usize| {
@@ -65,10 +68,31 @@ impl Style {
     }
 }
 
+/// Rust turns to an exponent where Python does, but gives it no sign or second digit.
+fn python_float(value: f64) -> String {
+    let text = format!("{value:?}");
+    let with_exponent = text.split_once('e').and_then(|(digits, exponent)| {
+        Some(format!("{digits}e{:+03}", exponent.parse::<i32>().ok()?))
+    });
+    with_exponent.unwrap_or(text)
+}
+
 fn escape_non_ascii(text: &str) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x7f) => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     };
     text.encode_utf16().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_are_written_as_python_writes_them() {
+        let python = "[1e-06, 1.5e-05, 0.0001, 2.0, -0.25, 1000000000000000.0, 1e+16, 1e+100, 3]";
+        let style = Style { indent: None, item_separator: ", ".into(), key_separator: ": ".into() };
+        assert_eq!(style.write(&serde_json::from_str(python).unwrap(), 0), python);
+    }
 }
