@@ -38,5 +38,6 @@ fn eval_takes_a_config_and_other_data() {
     let of_config = reroll(&["eval", TINY, other]).says(0, "pass@1");
     assert_eq!(of_config.stdout, run.command("eval", &["--step", "0", other]).ok().stdout);
     assert_ne!(of_config.stdout, run.command("eval", &["--step", "0"]).ok().stdout);
+    reroll(&["eval", TINY, "memory_limit_gib=0.1"]).says(2, "memory_limit_gib allows");
     reroll(&["eval", TINY, "~validation"]).says(2, "validation.data_args.file_name");
 }

@@ -22,6 +22,22 @@ fn edit(run: &Run, source: &str) {
 }
 
 #[test]
+fn eval_reports_each_component_with_its_error() {
+    let (run, _) = graded_by(FIRST, &["max_steps=1"]);
+    run.launch(&[]).wait().ok();
+    let report = run.command("eval", &["--json"]).ok().lines().remove(0);
+    let number = |value: &serde_json::Value| value.as_f64().unwrap();
+    let (all, sums) = (&report["all"], &report["by_tag"]["sum"]);
+    let (prompts, share) = (number(&all["prompts"]), &all["components"]["sums"]);
+    let expected = number(&sums["prompts"]) / prompts;
+    let error = (expected * (1.0 - expected) / (prompts - 1.0)).sqrt();
+    assert!(error > 0.0 && (number(&share["standard_error"]) - error).abs() < 1e-9);
+    assert!((number(&share["mean"]) - expected).abs() < 1e-9);
+    assert_eq!(sums["components"]["sums"]["mean"], 1.0);
+    run.command("eval", &[]).says(0, &format!("sums {expected:.3} ± {error:.3}"));
+}
+
+#[test]
 fn an_edit_counts_only_once_it_is_logged() {
     let weights = "rewards.arithmetic.component_weights={long:0.5,sums:0}";
     let (run, file) = graded_by(FIRST, &["max_steps=2", weights]);
@@ -115,9 +131,10 @@ def grade(config):
 
 #[test]
 fn a_variable_in_the_graders_config_is_resolved_by_the_worker_alone() {
-    let source =
-        "import os\ndef grade(config):\n    return config == [{'token': os.environ['PATH']}]";
-    let config = "rewards.arithmetic.reward_manager_config=[{token:'${oc.env:PATH}'}]";
+    let source = "import os\ndef grade(config):\n    path = os.environ['PATH']
+    return config == [{'token': path, 'header': f'Bearer {path} tiny {path}'}]";
+    let config = "rewards.arithmetic.reward_manager_config=[{token:'${oc.env:PATH}',\
+                  header:'Bearer ${oc.env:PATH} ${exp_name} ${oc.env:PATH}'}]";
     let (run, _) = graded_by(source, &["max_steps=1", config]);
     run.launch(&[]).wait().ok();
     assert_eq!(run.status()["metrics"][0]["critic/correct/mean"], 1.0);

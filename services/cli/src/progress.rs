@@ -149,8 +149,8 @@ pub fn step_line(metrics: &Metrics) -> String {
             speed,
             time,
         ],
-        (reward, _) => vec![
-            reward.map(|reward| format!("reward {reward:.3}")),
+        (score, _) => vec![
+            score.map(|score| reward_cells(*score, metrics)),
             get("token/response_length/mean").map(|length| format!("length {length:5.1}")),
             speed,
             get("actor/train_infer_gap_mean").map(|gap| format!("gap {gap:.4}")),
@@ -158,6 +158,16 @@ pub fn step_line(metrics: &Metrics) -> String {
         ],
     };
     Vec::from_iter(cells.into_iter().flatten()).join("  ")
+}
+
+/// With components, the score is only a part of the reward.
+fn reward_cells(score: f64, metrics: &Metrics) -> String {
+    let components = String::from_iter(metrics.iter().filter_map(|(name, mean)| {
+        let name = name.strip_prefix("reward/component/")?.strip_suffix("/mean")?;
+        Some(format!("  {name} {mean:.3}"))
+    }));
+    let label = if components.is_empty() { "reward" } else { "score" };
+    format!("{label} {score:.3}{components}")
 }
 
 pub fn validation_line(evaluation: &Evaluation) -> String {
@@ -212,6 +222,8 @@ mod tests {
         ];
         assert_eq!(line(&scored), "reward 0.000  length   7.5   120 tokens/s  gap 0.0000  2.0 s");
         assert_eq!(line(&scored[..2]), "reward 0.000  length   7.5   120 tokens/s  2.0 s");
+        let in_parts = [scored[0], ("reward/component/style/mean", 0.5)];
+        assert_eq!(line(&in_parts), "score 0.000  style 0.500   120 tokens/s  2.0 s");
         assert_eq!(line(&[("sft_train/loss", 1.5)]), "loss 1.5000   120 tokens/s  2.0 s");
     }
 }

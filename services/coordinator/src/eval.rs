@@ -8,7 +8,8 @@ use reroll_algorithms::{Estimate, pass_at_k};
 use reroll_config::{Changes, Config, Scope};
 use reroll_protocol::*;
 use serde::Serialize;
-use std::{collections::BTreeMap, mem::swap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::swap;
 
 const SAMPLES_SHOWN: usize = 3;
 
@@ -54,6 +55,8 @@ pub struct Scores {
     /// accuracy.
     pub pass_at: BTreeMap<usize, Estimate>,
     pub cut_off_rate: Estimate,
+    /// A grader's named parts, each over the prompts that have it.
+    pub components: BTreeMap<String, Estimate>,
 }
 
 /// The step of a run that is being evaluated.
@@ -68,6 +71,7 @@ struct Answered {
     tag: String,
     /// Those that were graded.
     scores: Vec<f64>,
+    components: BTreeMap<String, Vec<f64>>,
     correct: usize,
     responses: usize,
     cut_off: usize,
@@ -213,7 +217,12 @@ impl Subject<'_> {
 impl Answered {
     fn new(group: &Group, verdicts: &[Verdict]) -> Self {
         let is_cut_off = |response: &&Response| response.finish == Finish::Length;
+        let mut components: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+        for (name, value) in verdicts.iter().flat_map(|verdict| &verdict.components) {
+            components.entry(name.clone()).or_default().push(*value);
+        }
         Self {
+            components,
             tag: group.prompt.tag.clone(),
             scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
             correct: verdicts.iter().filter(|verdict| group.is_correct(verdict)).count(),
@@ -240,6 +249,12 @@ impl Scores {
         let estimate = |value: &dyn Fn(&Answered) -> Option<f64>| {
             Estimate::of(answers.iter().filter_map(|answered| value(answered)))
         };
+        let mean = |values: &Vec<f64>| {
+            (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+        };
+        let names = BTreeSet::from_iter(answers.iter().flat_map(|it| it.components.keys()));
+        let component =
+            |name: &String| (name.clone(), estimate(&|it| it.components.get(name).and_then(mean)));
         let most = answers.iter().map(|answered| answered.responses).max().unwrap_or(1);
         let pass_at =
             |k| (k, estimate(&|answered| pass_at_k(answered.scores.len(), answered.correct, k)));
@@ -250,9 +265,8 @@ impl Scores {
                 .iter()
                 .map(|answered| answered.responses - answered.scores.len())
                 .sum(),
-            mean_score: estimate(&|Answered { scores, .. }| {
-                (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
-            }),
+            mean_score: estimate(&|answered| mean(&answered.scores)),
+            components: names.into_iter().map(component).collect(),
             pass_at: (0..=most.ilog2())
                 .map(|power| 1 << power)
                 .chain([most])
