@@ -116,3 +116,10 @@ fn check_json_parity_with_hydra_on_rolls_examples() {
         assert_eq!(output.status.code(), Some(expected), "{context}");
     }
 }
+
+#[test]
+fn a_run_that_stands_for_a_model_is_estimated_like_its_own() {
+    let run = Run::finished(&["max_steps=1"]);
+    let of_run = reroll(&["check", TINY, &format!("pretrain={}", run.path)]).says(0, "at the peak");
+    assert_eq!(of_run.stdout, reroll(&["check", TINY]).ok().stdout);
+}

@@ -81,7 +81,7 @@ impl Parent {
                 ))
                 .into());
             }
-            return continue_run(&target);
+            return continue_run(&target, |_| Ok(()));
         }
 
         let mut records = self.opening(changes, preflight)?;

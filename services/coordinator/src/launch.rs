@@ -118,10 +118,15 @@ pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Recor
 }
 
 /// Resumes a run under the settings and files that its log names.
-pub fn continue_run(folder: &RunFolder) -> Result<Opened> {
+/// If `admit` refuses it, nothing is logged.
+pub fn continue_run(
+    folder: &RunFolder,
+    admit: impl FnOnce(&State) -> Result<(), Failure>,
+) -> Result<Opened> {
     let run = Opened::existing(folder)?;
     let inputs = &run.state.latest().inputs;
     inputs.models().try_for_each(|model| model.verify(|_| true))?;
     inputs.files().try_for_each(FileSource::verify)?;
+    admit(&run.state)?;
     run.lift_stop()
 }

@@ -28,12 +28,8 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
             )
             .into());
         }
-        return host(hosting, || {
-            let run = continue_run(&folder)?;
-            let setup = run.state.latest();
-            admit(&setup.config, Some(&setup.inputs), &files)?;
-            Ok(run)
-        });
+        let admit = |run: &State| admit(&run.latest().config, Some(&run.latest().inputs), &files);
+        return host(hosting, || continue_run(&folder, admit));
     }
     let loaded = load_runnable(path, overrides)?;
     // SAFETY: the first threads are those that `host` starts.

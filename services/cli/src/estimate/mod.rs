@@ -8,8 +8,9 @@ mod remedies;
 use crate::{args::WorkerKind, outside::Engines};
 use engine::Models;
 use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Pipeline};
-use reroll_protocol::{Failure, Inputs, Step};
-use std::collections::BTreeMap;
+use reroll_coordinator::load_state;
+use reroll_protocol::{Failure, Inputs, RunFolder, Step};
+use std::{collections::BTreeMap, path::PathBuf};
 
 const GIB: f64 = (1u64 << 30) as f64;
 /// A response token's id, log-prob and text, as they are encoded.
@@ -57,9 +58,18 @@ impl Hosted {
     }
 }
 
+/// A run that stands for a model has the shape of the one that it started from.
+fn model_of_run(name: &str) -> Option<PathBuf> {
+    let state = load_state(&RunFolder(name.into())).ok()?.up_to(None).ok()?.0;
+    Some(state.latest().inputs.model.folder.clone())
+}
+
 /// The inner error says why there is no estimate. An unknown reference counts as the policy does.
 fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, String>, Failure> {
-    let find = |name| reroll_text::peek_model(name, may_download);
+    let find = |name| match model_of_run(name) {
+        Some(folder) => Ok(Some(folder)),
+        None => reroll_text::peek_model(name, may_download),
+    };
     let Some(policy) = find(config.policy_model())? else {
         let name = config.policy_model();
         return Ok(Err(format!("{name} is neither a model folder nor in the hub cache")));
