@@ -35,7 +35,7 @@ impl PythonTool {
     pub fn open(args: PythonToolArgs) -> Result<Self, String> {
         let sandbox = match Sandbox::new() {
             Ok(sandbox) => sandbox,
-            Err(_) if args.allow_unsandboxed_code => Sandbox::unconfined(),
+            Err(cause) if args.allow_unsandboxed_code => Sandbox::unconfined_because(&cause),
             Err(cause) => {
                 return Err(format!(
                     "the Python tool needs a sandbox, and none works here: {cause}. Install \

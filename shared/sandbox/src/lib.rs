@@ -13,7 +13,7 @@ mod usage;
 pub use running::{Ending, Limit, Output, Running};
 pub use trusted::Trusted;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -70,6 +70,13 @@ impl Sandbox {
     /// Limits without isolation: the program can do whatever the user can, and so evade them.
     pub fn unconfined() -> Self {
         Self { bubblewrap: None }
+    }
+
+    /// [`Self::unconfined`], with a warning that says why there is no sandbox.
+    pub fn unconfined_because(cause: &str) -> Self {
+        let warning = "the model's code runs without a sandbox, since none works here";
+        let _ = writeln!(io::stderr(), "warning: {warning}: {cause}");
+        Self::unconfined()
     }
 
     /// `command` begins with an absolute path. The program dies with the calling thread.

@@ -125,7 +125,8 @@ impl GroupEntry {
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
-        match (self.scores().filter(|score| *score >= 1.0).count(), self.scores().count()) {
+        let correct = self.grades.iter().filter(|grade| grade.reason == Reason::Correct).count();
+        match (correct, self.scores().count()) {
             (_, 0) => None,
             (0, _) => Some(Outcome::NoneCorrect),
             (correct, all) if correct == all => Some(Outcome::AllCorrect),

@@ -7,7 +7,7 @@ use crate::Grading;
 use reroll_config::Reward;
 use reroll_protocol::{Failure, Reason};
 use reroll_sandbox::{Ending, Limits, PYTHON, Sandbox};
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 /// The supervisor and the examiner.
 const HARNESS_PROCESSES: u64 = 2;
@@ -28,9 +28,7 @@ impl Runner {
         let sandbox = match Sandbox::new() {
             Ok(sandbox) => sandbox,
             Err(cause) if grading.settings.allow_unsandboxed_code => {
-                let warning = "the model's code runs without a sandbox, since none works here";
-                let _ = writeln!(std::io::stderr(), "warning: {warning}: {cause}");
-                Sandbox::unconfined()
+                Sandbox::unconfined_because(&cause)
             }
             Err(cause) => {
                 let advice = format!(

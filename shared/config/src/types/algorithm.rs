@@ -14,10 +14,9 @@ choice! {
         /// Discounted returns of rewards that are standardised within their group.
         Grpo,
         /// For a step manager's rows: the episode's reward, plus the turn's return against others
-        /// from the same state. In RLVR, the same as `reinforce`.
+        /// from the same state.
         Gigpo,
-        /// For a step manager's rows: the turn's discounted return. In RLVR, the same as
-        /// `reinforce`.
+        /// For a step manager's rows: the turn's discounted return.
         StepReinforce,
         /// Returns that are discounted by the turn, and equal within one.
         AgenticReinforce,
