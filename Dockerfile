@@ -41,7 +41,7 @@ RUN find . -name Cargo.toml -exec install -D -m 644 {} /skeleton/{} \; \
     && cp Cargo.lock /skeleton \
     && echo 'fn main() {}' >/tmp/main.rs \
     && find . -name lib.rs -exec install -D -m 644 /dev/null /skeleton/{} \; \
-    && find . \( -name main.rs -o -name build.rs -o -path '*/benches/*.rs' \) \
+    && find . \( -name main.rs -o -name build.rs -o -path ./src/torch.rs -o -path '*/benches/*.rs' \) \
         -exec install -D -m 644 /tmp/main.rs /skeleton/{} \;
 
 FROM tools AS dependencies
@@ -50,7 +50,7 @@ COPY --from=libtorch /opt/run /opt/libtorch
 ENV LIBTORCH=/opt/libtorch/torch
 WORKDIR /src
 COPY --from=skeleton /skeleton .
-RUN cargo build --release --locked --workspace
+RUN cargo build --release --locked --workspace --no-default-features --features torch
 
 # --workspace gives dependencies the same features with and without libtorch, so the second binary
 # recompiles only the crates that have a `torch` feature. The sources may be older than the
@@ -60,7 +60,7 @@ COPY . .
 RUN find . -path ./target -prune -o -name '*.rs' -exec touch {} + \
     && cargo build --release --locked --workspace --no-default-features \
     && install -D -s target/release/reroll /out/light/reroll \
-    && cargo build --release --locked --workspace \
+    && cargo build --release --locked --workspace --no-default-features --features torch \
     && install -D -s target/release/reroll /out/full/reroll
 
 FROM ${REROLL_DEBIAN_IMAGE} AS runtime

@@ -4,6 +4,7 @@
 fn main() {
     println!("cargo:rerun-if-env-changed=DEP_TCH_LIBTORCH_LIB");
     if let Ok(folder) = std::env::var("DEP_TCH_LIBTORCH_LIB") {
-        println!("cargo:rustc-link-arg=-Wl,-rpath,{folder}");
+        // The first is where an archive has it, and where the launcher says to put it.
+        println!("cargo:rustc-link-arg=-Wl,-rpath,$ORIGIN/../lib/reroll/torch/lib:{folder}");
     }
 }

@@ -5,6 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/reroll
 # The version that the tch crate in Cargo.toml is written for.
 torch_version=2.11.0
+# These scripts fetch a missing libtorch themselves, so they build one program and no launcher.
+cargo_flags=(--locked --target-dir target --no-default-features --features torch)
 # Packages are installed uncompiled, and compiling torch anew on every import takes half a minute.
 unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX=$cache/pycache
@@ -187,6 +189,6 @@ install_browser() {
 
 build_reroll() {
   install_build_tools
-  (cd "$root" && cargo build --release --locked --target-dir target)
+  (cd "$root" && cargo build --release "${cargo_flags[@]}")
   reroll=$root/target/release/reroll
 }

@@ -1,3 +1,12 @@
+#[cfg(feature = "launcher")]
+mod launcher;
+
+#[cfg(feature = "launcher")]
+fn main() -> std::process::ExitCode {
+    launcher::main()
+}
+
+#[cfg(not(feature = "launcher"))]
 fn main() {
     reroll_cli::main()
 }

@@ -42,6 +42,7 @@ fn with_rows(rows: &[Value]) -> Run {
 
 #[test]
 fn one_run_trains_on_several_graders_and_replays() {
+    needs_sandbox!();
     let run = with_rows(&rows());
     run.launch(&[]).wait().ok();
     let rollouts = run.command("rollouts", &[]).ok().lines();
@@ -57,6 +58,7 @@ fn one_run_trains_on_several_graders_and_replays() {
 
 #[test]
 fn a_row_that_its_grader_cannot_use_is_refused_with_its_line() {
+    needs_sandbox!();
     for (index, column, value) in [
         (1, "test_cases", json!("[]")),
         (2, "ground_truth", json!({"func_name": "no_such_check"})),

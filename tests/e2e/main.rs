@@ -2,6 +2,10 @@
 
 #![cfg(feature = "torch")]
 
+#[macro_use]
+#[path = "../support/sandbox.rs"]
+mod needs_sandbox;
+
 mod agentic;
 mod all_domains;
 mod bad_input;
@@ -12,6 +16,7 @@ mod credentials;
 mod critic;
 mod damage;
 mod device;
+mod docs;
 mod dynamic_sampling;
 mod engines;
 mod eval;
@@ -21,6 +26,7 @@ mod harness;
 mod housekeeping;
 mod init;
 mod judge;
+mod launcher;
 mod layout;
 mod monitoring;
 mod monitoring_control;

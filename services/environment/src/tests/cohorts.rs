@@ -156,6 +156,7 @@ fn sampled_ids_are_never_tokenized_again_and_missing_ones_are_an_error() {
 
 #[test]
 fn the_python_tool_runs_in_the_sandbox_within_its_limits() {
+    needs_sandbox!();
     let args = PythonToolArgs { timeout: 1.0, keep_error_last_line: true, ..Default::default() };
     let tool = PythonTool::open(args).unwrap();
     let run = |code: &str| tool.run(&CALL, &format!("So: <code>{code}</code>")).unwrap().unwrap();

@@ -1,5 +1,9 @@
 //! Cohorts against a scripted policy.
 
+#[macro_use]
+#[path = "../../../../tests/support/sandbox.rs"]
+mod needs_sandbox;
+
 mod cohorts;
 mod maps;
 mod parity;

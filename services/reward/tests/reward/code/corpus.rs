@@ -48,6 +48,7 @@ fn check(name: &str, forms: impl Fn(&Value) -> Vec<Form> + Sync) {
 
 #[test]
 fn humaneval_solutions_pass_and_emptied_ones_fail() {
+    needs_sandbox!();
     check("humaneval/HumanEval.jsonl", |row| {
         let [stub, body] = ["prompt", "canonical_solution"].map(|name| row[name].as_str().unwrap());
         // Models answer with the whole function or with its body.
@@ -67,6 +68,7 @@ fn humaneval_solutions_pass_and_emptied_ones_fail() {
 
 #[test]
 fn mbpp_solutions_pass_and_emptied_ones_fail() {
+    needs_sandbox!();
     check("mbpp/mbpp.jsonl", |row| {
         let code = row["code"].as_str().unwrap();
         let names = code.lines().filter_map(|line| line.strip_prefix("def ")?.split('(').next());

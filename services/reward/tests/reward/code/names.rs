@@ -7,6 +7,7 @@ use serde_json::json;
 
 #[test]
 fn only_what_the_response_binds_is_its_answer() {
+    needs_sandbox!();
     let check = "def check(f): assert f(1, 2) == 3";
     let call = json!([{ "stdin": "1\n2", "expected_stdout": "3" }]);
     let prompts = [
@@ -35,6 +36,7 @@ fn only_what_the_response_binds_is_its_answer() {
 
 #[test]
 fn a_function_may_be_named_like_a_module_but_not_replace_one() {
+    needs_sandbox!();
     let mut bench = Bench::new(settings());
     let table = [
         ("assert abs(bisect(1) - 2) < 1", "def bisect(x): return 2", Correct),
@@ -49,6 +51,7 @@ fn a_function_may_be_named_like_a_module_but_not_replace_one() {
 
 #[test]
 fn the_prelude_follows_the_prefix() {
+    needs_sandbox!();
     let prompt = cases(
         "check_based",
         json!([{

@@ -1,0 +1,5 @@
+//! The program that the launcher hands over to.
+
+fn main() {
+    reroll_cli::main()
+}
