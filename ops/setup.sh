@@ -117,6 +117,8 @@ install_wandb() {
 }
 
 install_gem() {
+  # One of its dependencies has no wheel.
+  need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
   (install_python gem gem-llm==0.1.0)
   export REROLL_GEM_PYTHON=$cache/python-gem/bin/python
 }
