@@ -115,8 +115,11 @@ impl<E: Element> Buffer<E> {
         }
         let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         prefer_huge_pages(start.addr(), bytes);
-        // Hidden, so that the compiler assumes nothing about what fresh memory holds.
-        Ok(Self { block: Block::Allocated(block), start: std::hint::black_box(start).cast(), len })
+        // SAFETY: this does nothing. The compiler must assume that it wrote the block, so what the
+        // block holds counts as initialised. That needs a `malloc` that does not use `MADV_FREE`,
+        // under which unwritten bytes may change; glibc's does not.
+        unsafe { std::arch::asm!("/* {} */", in(reg) start, options(nostack, preserves_flags)) };
+        Ok(Self { block: Block::Allocated(block), start: start.cast(), len })
     }
 
     pub fn zeros(len: usize) -> Result<Self> {
