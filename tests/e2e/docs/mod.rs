@@ -143,7 +143,9 @@ fn the_commands_of_every_page_succeed() {
 
 #[test]
 fn commands_that_cannot_run_here_have_arguments_that_reroll_knows() {
-    let only_reroll = "PATH=$PWD/bin; export ONLY_PARSE=1; command_not_found_handle() { :; }";
+    // Other programs do nothing, and the reader's own variables are empty.
+    let only_reroll =
+        "set +u; PATH=$PWD/bin; export ONLY_PARSE=1; command_not_found_handle() { :; }";
     for page in pages() {
         for block in blocks(&page).iter().filter(|block| !block.runs) {
             bash(&page, readers_folder().path(), &format!("{only_reroll}\n{}", block.script));
