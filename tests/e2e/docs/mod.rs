@@ -95,8 +95,10 @@ fn prelude(script: &str) -> String {
     lines.join("\n")
 }
 
-/// Whatever the script leaves in the background is killed.
-fn bash(page: &Path, folder: &Path, script: &str) {
+/// Whatever the script leaves in the background is killed. The error is the end of its output.
+fn bash(page: &Path, script: &str) -> Result<(), String> {
+    let folder = readers_folder();
+    let folder = folder.path();
     let log = fs::File::create(folder.join("bash.log")).unwrap();
     let mut bash = Command::new("bash")
         .args(["-euxo", "pipefail", "-c", script])
@@ -118,12 +120,16 @@ fn bash(page: &Path, folder: &Path, script: &str) {
     // SAFETY: `kill` takes no pointers.
     unsafe { libc::kill(-(bash.id() as i32), libc::SIGKILL) };
     let (status, log) = (bash.wait().unwrap(), fs::read(folder.join("bash.log")).unwrap());
-    assert!(ended.is_ok() && status.success(), "{page:?}:\n{}", String::from_utf8_lossy(&log));
+    if ended.is_ok() && status.success() {
+        return Ok(());
+    }
+    let end = &log[log.len().saturating_sub(3000)..];
+    Err(format!("{page:?}:\n{}", String::from_utf8_lossy(end)))
 }
 
 #[test]
 fn the_commands_of_every_page_succeed() {
-    let mut pages_run = 0;
+    let mut outcomes = Vec::new();
     for page in pages() {
         let blocks = blocks(&page).into_iter().filter(|block| block.runs);
         let mut script = Vec::from_iter(blocks.map(|block| block.script)).join("\n");
@@ -135,10 +141,11 @@ fn the_commands_of_every_page_succeed() {
             let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             script = script.replace(port, &free.to_string());
         }
-        bash(&page, readers_folder().path(), &format!("{}\n{script}", prelude(&script)));
-        pages_run += 1;
+        outcomes.push(bash(&page, &format!("{}\n{script}", prelude(&script))));
     }
-    assert!(pages_run > 10);
+    assert!(outcomes.len() > 10);
+    let failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
@@ -148,7 +155,7 @@ fn commands_that_cannot_run_here_have_arguments_that_reroll_knows() {
         "set +u; PATH=$PWD/bin; export ONLY_PARSE=1; command_not_found_handle() { :; }";
     for page in pages() {
         for block in blocks(&page).iter().filter(|block| !block.runs) {
-            bash(&page, readers_folder().path(), &format!("{only_reroll}\n{}", block.script));
+            bash(&page, &format!("{only_reroll}\n{}", block.script)).unwrap();
         }
     }
 }
