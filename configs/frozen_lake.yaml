@@ -5,9 +5,9 @@ output_dir: ./output/${exp_name}
 seed: 42
 pretrain: HuggingFaceTB/SmolLM2-135M-Instruct
 
-max_steps: 40
-eval_steps: 20
-save_steps: 40
+max_steps: 70
+eval_steps: 35
+save_steps: 70
 max_ckpt_to_keep: 1
 
 rollout_batch_size: 128
@@ -30,8 +30,9 @@ actor_train:
 
 train_env_manager:
   tags: [Lake]
-  num_env_groups: 8
-  group_size: 16
+  # With fewer maps a step and fewer steps, whether the model learns depends on the seed.
+  num_env_groups: 16
+  group_size: 8
   generating_args: {temperature: 1.0, top_p: 1.0, top_k: 0}
 
 val_env_manager:

@@ -4,8 +4,14 @@ defaults:
   - frozen_lake@_here_
 
 exp_name: frozen_lake_gigpo
+max_steps: 40
+eval_steps: 20
+save_steps: 40
+
 adv_estimator: gigpo
 reward_normalization: {grouping: traj_group_id, method: mean_std}
+
+train_env_manager: {num_env_groups: 8, group_size: 16}
 
 custom_envs:
   Lake:
