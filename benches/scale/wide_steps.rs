@@ -35,7 +35,7 @@ impl Service for Mover {
                 let shards = (0..PROMPTS / GROUPS_PER_SHARD)
                     .map(|_| put(16_000))
                     .collect::<Result<_, _>>()?;
-                Event::PromptsSampled { round, shards, cursors }
+                Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
             }
             Task::Generate { round, shard, policy, .. } => {
                 let group = |index| {
@@ -73,6 +73,7 @@ impl Service for Mover {
             Task::Checkpoint { lineage } => {
                 let (optimizer_step, earlier, files) = Default::default();
                 Event::CheckpointSaved(Checkpoint {
+                    is_timed: false,
                     policy: lineage.head(),
                     optimizer_step,
                     earlier,

@@ -104,7 +104,12 @@ impl Maker<'_> {
         self.log(
             "sampler",
             40,
-            Event::PromptsSampled { round, shards: sampled, cursors: [].into() },
+            Event::PromptsSampled {
+                columns: Vec::new(),
+                round,
+                shards: sampled,
+                cursors: [].into(),
+            },
         );
 
         let mut batch = Batch { groups: Vec::new() };

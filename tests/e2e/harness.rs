@@ -43,10 +43,16 @@ pub fn spawn<S: AsRef<str>>(args: &[S]) -> Process {
 }
 
 pub fn spawn_with<S: AsRef<str>>(args: &[S], variables: &[(&str, &str)]) -> Process {
+    spawn_in(Path::new("."), args, variables)
+}
+
+pub fn spawn_in<S: AsRef<str>>(folder: &Path, args: &[S], variables: &[(&str, &str)]) -> Process {
     let output = TempDir::new().unwrap();
     let file = |name| fs::File::create(output.path().join(name)).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_reroll"));
     command.args(args.iter().map(S::as_ref)).env_remove("LD_LIBRARY_PATH").env_remove("LIBTORCH");
+    // What the tests' runs are allowed must not count for the developer's own.
+    command.env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR")).current_dir(folder);
     command.envs(variables.iter().copied());
     let child = command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).spawn();
     Process { child: child.unwrap(), output }
@@ -224,8 +230,17 @@ impl Run {
 
     /// Rewrites the log with a valid hash chain, as only deliberate tampering would.
     pub fn tamper(&self, mut edit: impl FnMut(&mut Event)) {
+        self.rewrite(|record| edit(&mut record.event));
+    }
+
+    /// Makes all that has happened an hour older.
+    pub fn backdate(&self) {
+        self.rewrite(|record| record.time_ms -= 3_600_000);
+    }
+
+    fn rewrite(&self, edit: impl FnMut(&mut Record)) {
         let mut records = self.records();
-        records.iter_mut().for_each(|record| edit(&mut record.event));
+        records.iter_mut().for_each(edit);
         fs::remove_dir_all(self.folder().0.join("log")).unwrap();
         Writer::create(Lease::acquire(&self.folder()).unwrap(), &records).unwrap();
     }

@@ -36,6 +36,7 @@ mod offline;
 mod own_reward;
 mod recipes;
 mod replay;
+mod safety;
 mod score;
 mod steering;
 mod stored_run;

@@ -15,8 +15,11 @@ pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Fa
     let mut by_tag: BTreeMap<String, Tally> = BTreeMap::new();
     let (mut sample, mut episodes) = (None, EpisodeStatistics::default());
     for scored in groups {
-        let group = read_group(job, scored)?;
-        sample = sample.or_else(|| first_response(job.assignment.config(), &group, scored));
+        let mut group = read_group(job, scored)?;
+        if sample.is_none() {
+            group.prompt.load_columns(job.blobs)?;
+            sample = first_response(job.assignment.config(), &group, scored);
+        }
         episodes.add(&group);
         let tally = by_tag.entry(group.prompt.tag.clone()).or_default();
         tally.add_group(step, &group, &scored.verdicts);

@@ -25,6 +25,9 @@ Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data.";
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
+    /// Let a run that was made elsewhere run its programs as you, now and from now on
+    #[arg(long, global = true)]
+    pub trust: bool,
 }
 
 #[derive(Subcommand)]
@@ -68,7 +71,7 @@ pub enum Command {
         #[arg(value_parser = listen_address)]
         address: SocketAddr,
     },
-    /// Validate a config without its model or data
+    /// Validate a config, with its model, data and graders if they are at hand
     Check {
         config: PathBuf,
         #[command(flatten)]
@@ -195,6 +198,10 @@ pub enum Command {
         /// Write a LoRA run's adapter for PEFT, in place of the merged model
         #[arg(long)]
         adapter: bool,
+        /// Replace the model that DIR holds; its other files stay
+        #[arg(long)]
+        force: bool,
+        /// A new or empty folder
         dir: PathBuf,
     },
     /// Show a run's curves and rollouts in a browser, and print the page's URL

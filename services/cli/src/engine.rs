@@ -127,7 +127,7 @@ pub fn export(assignment: &Assignment, dir: &Path, as_adapter: bool) -> Result<D
             true => PolicyShape::of(assignment)?
                 .load_folder(folder.path())
                 .and_then(|it| reroll_model::export(&it, &source.folder, dir)),
-            false => reroll_model::export_folder(folder.path(), &source.folder, dir),
+            false => reroll_model::export_folder(folder.path(), dir),
         };
         return Ok(written.map(|()| digest).map_err(Failure::from)?);
     }

@@ -4,7 +4,8 @@ use reroll_coordinator::store_graders;
 use reroll_protocol::{Assignment, Failure, Group, Job, MemoryBlobs, PolicyVersion, Prompt};
 use reroll_protocol::{Response, RunFolder, Setup, Step, Task};
 use reroll_reward::{Outcome, RewardService};
-use std::sync::atomic::AtomicBool;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError, atomic::AtomicBool};
 
 pub struct Graders {
     assignment: Assignment,
@@ -21,6 +22,11 @@ impl Graders {
         Ok(Self { assignment: Assignment { threads, ..standalone }, blobs })
     }
 
+    fn job(&self) -> Job<'_> {
+        static NEVER: AtomicBool = AtomicBool::new(false);
+        Job { assignment: &self.assignment, blobs: &self.blobs, cancelled: &NEVER }
+    }
+
     pub fn grade(
         &self,
         service: &mut RewardService,
@@ -28,10 +34,8 @@ impl Graders {
         prompt: Prompt,
         responses: Vec<Response>,
     ) -> Result<Vec<Outcome>, Failure> {
-        let cancelled = AtomicBool::new(false);
-        let job = Job { assignment: &self.assignment, blobs: &self.blobs, cancelled: &cancelled };
         service.grade(
-            &job,
+            &self.job(),
             domain,
             &Group { prompt, policy: PolicyVersion(0), responses, episodes: Vec::new() },
         )
@@ -46,27 +50,57 @@ fn alone(setup: &Setup, name: &str) -> Option<Graders> {
     Graders::new(alone).ok()
 }
 
-/// As [`try_out`], for each environment that is played.
+/// Starts each environment that is played, so that one which cannot run here is refused early.
 pub fn try_out_environments(setup: &Setup) -> Result<(), Failure> {
     for (tag, _) in setup.config.played_envs() {
-        let Some(Graders { assignment, blobs }) = &alone(setup, tag) else { continue };
-        reroll_environment::try_out(
-            &Job { assignment, blobs, cancelled: &AtomicBool::new(false) },
-            tag,
-        )?;
+        alone(setup, tag).map_or(Ok(()), |own| reroll_environment::try_out(&own.job(), tag))?;
     }
     Ok(())
 }
 
-/// Starts the grader of each domain that is trained on, so that one which cannot run here is
+/// The graders of the domains that are trained on, started so that one which cannot be called is
 /// refused before anything is logged.
-pub fn try_out(setup: &Setup) -> Result<(), Failure> {
-    for (domain, _) in setup.config.domain_quotas() {
-        if setup.config.rewards.get(&domain).is_none_or(|reward| reward.has_local_judge()) {
-            continue;
+pub struct Trial {
+    graders: BTreeMap<String, Graders>,
+    required_columns: BTreeMap<String, Vec<String>>,
+    /// One row of each domain.
+    examples: Mutex<BTreeMap<String, Prompt>>,
+}
+
+impl Trial {
+    pub fn start(setup: &Setup, service: &mut RewardService) -> Result<Self, Failure> {
+        let (mut graders, mut required_columns) = (BTreeMap::new(), BTreeMap::new());
+        for (domain, _) in setup.config.domain_quotas() {
+            if setup.config.rewards.get(&domain).is_none_or(|reward| reward.has_local_judge()) {
+                continue;
+            }
+            let Some(own) = alone(setup, &domain) else { continue };
+            required_columns.insert(domain.clone(), service.required_columns(&own.job(), &domain)?);
+            graders.insert(domain, own);
         }
-        let Some(graders) = alone(setup, &domain) else { continue };
-        graders.grade(&mut RewardService::default(), &domain, Prompt::default(), Vec::new())?;
+        Ok(Self { graders, required_columns, examples: Mutex::default() })
     }
-    Ok(())
+
+    /// Refuses a row that lacks what its grader's function takes.
+    pub fn check_row(&self, row: &Prompt) -> Result<(), String> {
+        let Some(required) = self.required_columns.get(&row.domain) else { return Ok(()) };
+        if let Some(name) = required.iter().find(|name| !row.columns.contains_key(*name)) {
+            let columns = Vec::from_iter(row.columns.keys().map(String::as_str)).join(", ");
+            return Err(format!(
+                "the grader of `{}` has the parameter `{name}`, which is neither a field such as `response` and `ground_truth` nor a column of this row ({columns:.300})",
+                row.domain
+            ));
+        }
+        let mut examples = self.examples.lock().unwrap_or_else(PoisonError::into_inner);
+        if examples.get(&row.domain).is_none_or(|example| row.row_id < example.row_id) {
+            examples.insert(row.domain.clone(), row.clone());
+        }
+        Ok(())
+    }
+
+    /// Refuses a command or a server that does not answer.
+    pub fn finish(self, service: &mut RewardService) -> Result<(), Failure> {
+        let examples = self.examples.into_inner().unwrap_or_else(PoisonError::into_inner);
+        examples.values().try_for_each(|row| service.try_out(&self.graders[&row.domain].job(), row))
+    }
 }

@@ -10,11 +10,13 @@ mod estimate;
 mod graders;
 mod in_process;
 mod judges;
+mod model_folder;
 mod outside;
 mod preflight;
 mod progress;
 mod system_envs;
 mod terminal;
+mod trust;
 mod workers;
 
 use clap::Parser;
@@ -27,7 +29,7 @@ const FAILED: i32 = 1;
 const BAD_INPUT: i32 = 2;
 
 pub fn main() -> ! {
-    let status = match commands::dispatch(args::Args::parse().command) {
+    let status = match commands::dispatch(args::Args::parse()) {
         Ok(()) => 0,
         // As with `reroll log RUN | head`.
         Err(error) if is_broken_pipe(&error) => 0,
@@ -43,6 +45,7 @@ pub fn main() -> ! {
 /// matters is in the log by now.
 fn exit(status: i32) -> ! {
     let _ = io::stdout().flush();
+    reroll_sandbox::remove_temporary_folders();
     // SAFETY: `_exit` takes no pointers and does not return.
     unsafe { libc::_exit(status) }
 }

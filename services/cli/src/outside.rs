@@ -49,14 +49,16 @@ impl<'a> Plan<'a> {
         self.choices.iter().filter_map(outside).collect()
     }
 
-    /// Why a run cannot start, which only `engines: named` can bring about.
+    /// Why a run cannot start on the engines that it would get.
     pub fn refusal(&self) -> Option<String> {
         let why = |it: &Choice| {
             let (engine, role) =
                 (it.engine.filter(|_| !it.missing.is_empty())?, self.config.role_key(it.role));
             Some(format!("{role} cannot have {engine}: {}", it.missing.join("; ")))
         };
-        let lines = Vec::from_iter(self.choices.iter().filter_map(why));
+        let sampler = self.choices.iter().find(|it| it.role == ModelRole::ActorInfer);
+        let unfit = sampler.and_then(|it| self.config.why_log_probs_unfit(it.engine?));
+        let lines = Vec::from_iter(self.choices.iter().filter_map(why).chain(unfit));
         (!lines.is_empty())
             .then(|| Vec::from_iter(lines.into_iter().chain(self.advice())).join("\n"))
     }

@@ -1,12 +1,14 @@
 //! Finds a config's model and data through the crates that will read them.
 
 use crate::outside::{self, Engines, Plan};
-use crate::{engine, estimate::Hosted, graders, judges::find_judges, terminal::notice};
+use crate::{engine, estimate::Hosted, graders, judges::find_judges, terminal::notice, trust};
 use anyhow::Result;
 use reroll_config::{Changes, Config, ModelRole, Scope, why_fixed};
-use reroll_coordinator::Preflight;
-use reroll_protocol::{Failure, Inputs, ModelSource, Prompt, Setup};
+use reroll_coordinator::{Preflight, State, pin_graders};
+use reroll_protocol::{Failure, FileSource, Inputs, ModelSource, Prompt, RunFolder, Setup};
+use reroll_reward::RewardService;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct LocalFiles {
@@ -16,6 +18,10 @@ pub struct LocalFiles {
     pub plays: bool,
     /// The model services that run here, whose engines this machine can be asked about.
     pub hosted: Hosted,
+    /// Absolute.
+    pub config_file: Option<PathBuf>,
+    /// Whether the user has said `--trust`.
+    pub is_trusting: bool,
 }
 
 pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
@@ -89,6 +95,21 @@ fn find_critic(config: &Config, policy: &ModelSource) -> Result<Option<ModelSour
 }
 
 impl LocalFiles {
+    /// For a command that starts no grader to try it.
+    pub fn trusting(is_trusting: bool) -> Self {
+        Self { is_trusting, ..Self::default() }
+    }
+
+    /// For a launch of `config` from the file at `path`. What the user launches, they allow.
+    pub fn launching(self, path: &Path, config: &Config) -> Result<Self> {
+        let engines = self.plan(config).engines();
+        let setup =
+            Setup { config: config.clone(), inputs: Inputs { engines, ..Inputs::default() } };
+        // A run that exists does not need its grader's file.
+        pin_graders(setup, &Changes::new()).iter().for_each(trust::allow);
+        Ok(Self { config_file: Some(std::path::absolute(path)?), ..self })
+    }
+
     pub fn plan<'a>(&self, config: &'a Config) -> Plan<'a> {
         Plan::new(config, |role| self.hosted.hosts(role))
     }
@@ -117,6 +138,8 @@ impl Preflight for LocalFiles {
             datasets,
             judges: Default::default(),
             graders: Default::default(),
+            config_file: self.config_file.clone(),
+            sums_components: false,
         };
         let records = reroll_sampler::count_records(config, &inputs)?;
         Ok(Inputs { judges: find_judges(config, &inputs, &Changes::new())?, records, ..inputs })
@@ -139,6 +162,7 @@ impl Preflight for LocalFiles {
         }
         if changes.contains_key("actor_train.data_args.file_name") {
             inputs.train = reroll_sampler::train_files(config)?;
+            keep_row_ids(&mut inputs.train, &known.train, config, changes)?;
         }
         if changes.contains_key("validation.data_args.file_name") {
             inputs.validation = reroll_sampler::validation_files(config)?;
@@ -171,16 +195,63 @@ impl Preflight for LocalFiles {
     }
 
     fn inspect(&self, setup: &Setup) -> Result<()> {
-        if self.grades {
-            graders::try_out(setup)?;
-        }
+        let (Setup { config, inputs }, mut graders) = (setup, RewardService::default());
+        let trial = self.grades.then(|| graders::Trial::start(setup, &mut graders)).transpose()?;
         if self.plays {
             graders::try_out_environments(setup)?;
         }
-        let Setup { config, inputs } = setup;
-        let check =
-            |prompt: &Prompt| reroll_reward::check_row(&config.rewards[&prompt.domain], prompt);
+        let check = |prompt: &Prompt| {
+            trial.iter().try_for_each(|trial| trial.check_row(prompt))?;
+            reroll_reward::check_row(&config.rewards[&prompt.domain], prompt)
+        };
         reroll_sampler::inspect(config, inputs, &check)?.into_iter().for_each(notice);
+        trial.map_or(Ok(()), |trial| trial.finish(&mut graders))?;
+        for (domain, reward) in config.rewards.iter().filter(|(_, it)| it.worker_cls.is_own()) {
+            if reward.component_weights.is_empty() && !inputs.sums_components {
+                notice(format!(
+                    "rewards.{domain}: whatever the grader returns beside a `score` is only watched, unless component_weights gives it a weight"
+                ));
+            }
+        }
         Ok(())
     }
+
+    fn find_model(&self, name: &str) -> Result<ModelSource> {
+        Ok(reroll_text::model_source(name)?)
+    }
+
+    fn config_file(&self) -> Option<&Path> {
+        self.config_file.as_deref()
+    }
+
+    fn authorize(&self, folder: &RunFolder, state: &State) -> Result<()> {
+        Ok(trust::require(folder, state, self.is_trusting)?)
+    }
+}
+
+/// A file that the run knows keeps its rows' ids under any name. An id in `exclude_rows` must not
+/// pass to a row of another file that has the same name.
+fn keep_row_ids(
+    files: &mut [FileSource],
+    known: &[FileSource],
+    config: &Config,
+    changes: &Changes,
+) -> Result<(), Failure> {
+    for file in files {
+        if let Some(same) = known.iter().find(|known| known.digest == file.digest) {
+            *file = FileSource::named(file.path.clone(), file.digest, same.name());
+            continue;
+        }
+        let is_in_file =
+            |id: &&String| id.rsplit_once(':').is_some_and(|(name, _)| name == file.name());
+        let inherited =
+            config.exclude_rows.iter().filter(|_| !changes.contains_key("exclude_rows"));
+        if let Some(id) = inherited.into_iter().find(is_in_file) {
+            return Err(Failure::invalid(format!(
+                "exclude_rows has `{id}`, which would now be a row of another file, {}; set exclude_rows too",
+                file.path.display()
+            )));
+        }
+    }
+    Ok(())
 }

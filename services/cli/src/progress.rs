@@ -66,7 +66,7 @@ impl Progress {
     }
 
     fn describe(&self, record: &Record, steps_planned: Step) -> Option<String> {
-        let run = self.folder.0.display();
+        let run = self.folder.quoted();
         Some(match &record.event {
             Event::StepTrained { step, metrics, .. } => {
                 self.bar.set_position(step.next().0);
@@ -115,7 +115,9 @@ impl Progress {
         let worrying = |wait: &&Waiting| {
             wait.waited_s >= if wait.is_stalled() { STALL_GRACE_S } else { LONG_WAIT_S }
         };
-        let tasks: Vec<_> = waiting.iter().filter(worrying).map(|wait| wait.task.clone()).collect();
+        let subject =
+            |wait: &Waiting| wait.unreachable_broker.as_ref().unwrap_or(&wait.task).clone();
+        let tasks: Vec<_> = waiting.iter().filter(worrying).map(subject).collect();
         let is_news = tasks.iter().any(|task| !self.told.0.contains(task));
         if is_news || self.told.1.elapsed() >= REMINDER_PERIOD {
             waiting

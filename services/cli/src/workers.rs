@@ -1,12 +1,13 @@
 //! Starts the workers that this process hosts.
 
-use crate::{args::WorkerKind, engine::Engine, terminal};
+use crate::{args::WorkerKind, engine::Engine, system_envs, terminal};
 use anyhow::Result;
 use futures::StreamExt;
 use reroll_advantage::AdvantageService;
 use reroll_bus::{Bus, ComputeThread, RemoteRollouts, Worker, serve_cohorts};
 use reroll_environment::EnvironmentService;
 use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, Setup, WorkerId, decode};
+use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest};
 use reroll_reward::RewardService;
 use reroll_sampler::SamplerService;
 use std::{collections::BTreeSet, sync::Arc};
@@ -18,11 +19,19 @@ pub struct Workers {
     engine: Engine,
     running: JoinSet<()>,
     leave: CancellationToken,
+    /// Whether the process was started without a run, and so without that run's `system_envs`.
+    pub serves_any_run: bool,
 }
 
 impl Workers {
     pub fn new(bus: Arc<dyn Bus>, engine: Engine) -> Self {
-        Self { bus, engine, running: JoinSet::new(), leave: CancellationToken::new() }
+        Self {
+            bus,
+            engine,
+            running: JoinSet::new(),
+            leave: CancellationToken::new(),
+            serves_any_run: false,
+        }
     }
 
     /// The workers of this kind that a run needs.
@@ -80,6 +89,8 @@ impl Workers {
         // Host and process say where to look; a container reuses both, hence the random part.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let id = WorkerId(format!("{host}:{}:{:04x}", std::process::id(), rand::random::<u16>()));
+        let is_checked = self.serves_any_run && kind.runs_a_model();
+        let build = move || if is_checked { Box::new(Checked(kind, build())) } else { build() };
         let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
         if kind == WorkerKind::Rollout {
             self.running.spawn(serve_cohorts(
@@ -105,4 +116,24 @@ pub type Build = Box<dyn Fn() -> Box<dyn Service> + Send>;
 
 fn plain<S: Service + Default + 'static>() -> Build {
     Box::new(|| Box::new(S::default()))
+}
+
+/// A model service that first checks whether its process has the run's variables.
+struct Checked(WorkerKind, Box<dyn Service>);
+
+impl Service for Checked {
+    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
+        system_envs::check_inherited(job.assignment.config(), self.0)?;
+        self.1.handle(job)
+    }
+
+    fn converse(
+        &mut self,
+        job: &Job<'_>,
+        cohort: u64,
+        request: PolicyRequest,
+    ) -> Result<PolicyReply, Failure> {
+        system_envs::check_inherited(job.assignment.config(), self.0)?;
+        self.1.converse(job, cohort, request)
+    }
 }

@@ -3,8 +3,9 @@
 use crate::{Answer, State, pin_graders};
 use anyhow::Result;
 use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
-use reroll_protocol::{ChangeSource, Event, Failure, Inputs, Setup, Step};
+use reroll_protocol::{ChangeSource, Event, Failure, Inputs, ModelSource, RunFolder, Setup, Step};
 use serde::{Deserialize, Serialize};
+use std::path::Path;
 
 /// Finds and checks a config's model and data, so that bad ones are refused before they are logged.
 pub trait Preflight {
@@ -14,6 +15,12 @@ pub trait Preflight {
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs>;
     /// Loads the data, and refuses what cannot run.
     fn inspect(&self, setup: &Setup) -> Result<()>;
+    /// By its folder or its name on the hub.
+    fn find_model(&self, name: &str) -> Result<ModelSource>;
+    /// The file that the config being launched was read from.
+    fn config_file(&self) -> Option<&Path>;
+    /// Refuses a stored run that would run a program which the user has not allowed.
+    fn authorize(&self, folder: &RunFolder, state: &State) -> Result<()>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

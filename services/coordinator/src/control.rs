@@ -4,16 +4,18 @@
 use crate::{Command, Waiting, launch::Opened};
 use anyhow::{Context, Result, bail};
 use reroll_journal::JournalError;
-use reroll_protocol::{Failure, MESSAGE_BYTES_MAX, RunFolder, decode, encode};
+use reroll_protocol::{Failure, RunFolder, decode, encode};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
-use std::os::{fd::AsRawFd, unix::net};
+use std::os::{fd::AsRawFd, unix::fs::MetadataExt, unix::net};
 use std::{fs, net::Shutdown, path::Path, time::Duration};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 const SOCKET: &str = "control.sock";
+/// A command may list all of a run's data files.
+const REQUEST_BYTES_MAX: u64 = 64 << 20;
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -45,26 +47,29 @@ pub fn listen(folder: &RunFolder) -> Result<mpsc::Receiver<Control>> {
     let _ = fs::remove_file(&path);
     let listener = at_socket(folder, |path| UnixListener::bind(path));
     let listener = listener.with_context(|| format!("cannot create {}", path.display()))?;
+    let inode = folder.0.metadata()?.ino();
     let (controls, receiver) = mpsc::channel(16);
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(answer(stream, controls.clone()));
+            tokio::spawn(answer(stream, inode, controls.clone()));
         }
     });
     Ok(receiver)
 }
 
-async fn answer(mut stream: UnixStream, controls: mpsc::Sender<Control>) -> Result<()> {
+async fn answer(mut stream: UnixStream, inode: u64, controls: mpsc::Sender<Control>) -> Result<()> {
     let mut request = Vec::new();
-    (&mut stream).take(MESSAGE_BYTES_MAX as u64).read_to_end(&mut request).await?;
+    (&mut stream).take(REQUEST_BYTES_MAX).read_to_end(&mut request).await?;
     let (client, answer) = oneshot::channel();
-    let answer = match decode(&request) {
-        Ok(command) if request.len() < reroll_protocol::CHUNK_BYTES_MAX => {
+    let answer = match decode::<(u64, _)>(&request) {
+        // A snapshot that is made of hard links has this very socket, and no coordinator.
+        Ok((asked_about, _)) if asked_about != inode => return Ok(()),
+        Ok((_, command)) => {
             let _ = controls.send(Control { command, client }).await;
             answer.await?
         }
         _ => Answer::Refused(
-            "the command is past the limit of 240 KiB, or from another version".to_owned(),
+            "the command is past the limit of 64 MiB, or from another version".to_owned(),
         ),
     };
     Ok(stream.write_all(&encode(&answer)).await?)
@@ -83,7 +88,7 @@ fn exchange(
     let mut talk = || {
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
-        stream.write_all(&encode(&command))?;
+        stream.write_all(&encode(&(folder.0.metadata()?.ino(), command)))?;
         stream.shutdown(Shutdown::Write)?;
         stream.read_to_end(&mut answer)
     };

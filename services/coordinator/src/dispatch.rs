@@ -1,6 +1,7 @@
 //! Who holds which pending task, and when to hand one out again. None of this is logged: a
 //! coordinator that restarts learns it anew from heartbeats.
 
+use crate::roster::{Failures, Roster};
 use crate::{Waiting, state::Pending};
 use reroll_config::Config;
 use reroll_protocol::{Presence, Queue, RunId, Task, TaskId, WorkerId};
@@ -9,8 +10,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// A worker that has not announced itself for this long no longer counts as serving its queue.
-const PRESENCE_TIMEOUT: Duration = Duration::from_secs(3);
 const BACKOFF_MIN: Duration = Duration::from_millis(500);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const LISTED_PER_QUEUE_MAX: usize = 16;
@@ -29,7 +28,9 @@ struct Entry {
     since: Instant,
     place: Place,
     was_claimed: bool,
+    /// Those that count towards a pause.
     failures: u32,
+    failed_on: Failures,
     /// Workers that fell silent on it. One that comes back is struck off: the fault was the bus's.
     lost: BTreeSet<WorkerId>,
     /// Its heartbeats must not win the task back.
@@ -44,7 +45,7 @@ enum Place {
 
 #[derive(Default)]
 struct Activity {
-    workers: BTreeMap<WorkerId, Instant>,
+    workers: Roster,
     /// When a ticket was last published, or a task last held.
     moved: Option<Instant>,
     republished: u32,
@@ -100,6 +101,7 @@ impl Dispatcher {
                 place: Place::Unpublished { not_before: now },
                 was_claimed: false,
                 failures: 0,
+                failed_on: Failures::new(),
                 lost: BTreeSet::new(),
                 overran: None,
             });
@@ -115,10 +117,58 @@ impl Dispatcher {
         self.entries.get(id).is_some_and(|entry| entry.holder() == Some(worker))
     }
 
+    pub fn is_held_by_another(&self, id: &TaskId, worker: &WorkerId) -> bool {
+        self.entries.get(id).and_then(Entry::holder).is_some_and(|holder| holder != worker)
+    }
+
     pub fn saw(&mut self, presence: Presence, now: Instant) {
         let activity = self.queues.entry(presence.queue).or_default();
-        if activity.workers.insert(presence.worker, now).is_none() {
+        if activity.workers.saw(presence.worker, now) {
             activity.republished = 0;
+        }
+    }
+
+    /// Whether the worker should get the task, if it is free.
+    pub fn admits(&self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
+        let Some(entry) = self.entries.get(id) else { return false };
+        self.queues
+            .get(&entry.queue)
+            .is_none_or(|it| it.workers.admits(worker, &entry.failed_on, now))
+    }
+
+    /// Gives a task that failed to another worker, if one could do better. `is_final` says that
+    /// this worker could never do it.
+    pub fn reassign(
+        &mut self,
+        id: &TaskId,
+        worker: &WorkerId,
+        is_final: bool,
+        now: Instant,
+    ) -> bool {
+        let Some(entry) = self.entries.get_mut(id) else { return false };
+        entry.failed_on.insert(worker.clone(), is_final);
+        let workers = &mut self.queues.entry(entry.queue.clone()).or_default().workers;
+        let has_other = workers.failed(worker, &entry.failed_on, now);
+        if has_other {
+            entry.place = Place::Unpublished { not_before: now };
+        }
+        has_other
+    }
+
+    /// Notes who has done the task. Call it before [`Dispatcher::finish`].
+    pub fn credit(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) {
+        if let Some(entry) = self.entries.get(id) {
+            let workers = &mut self.queues.entry(entry.queue.clone()).or_default().workers;
+            workers.served(worker, &entry.failed_on, now);
+        }
+    }
+
+    /// While the broker is away, no worker is to blame for its silence.
+    pub fn excuse_silence(&mut self, now: Instant) {
+        for entry in self.entries.values_mut() {
+            if let Place::Held { heard, .. } = &mut entry.place {
+                *heard = now;
+            }
         }
     }
 
@@ -172,10 +222,12 @@ impl Dispatcher {
         Some(entry.set_back(reason, now + backoff(entry.failures - 1)))
     }
 
-    /// Gives every task its attempts back, after a pause.
-    pub fn forgive(&mut self) {
+    /// Gives every task its attempts back and every worker another chance, after a pause.
+    pub fn forgive(&mut self, now: Instant) {
+        self.queues.values_mut().for_each(|activity| activity.workers.forgive(now));
         for entry in self.entries.values_mut() {
             entry.failures = 0;
+            entry.failed_on.clear();
             entry.lost.clear();
         }
     }
@@ -183,7 +235,7 @@ impl Dispatcher {
     /// Takes tasks back from workers that are silent or past the deadline.
     pub fn expire(&mut self, config: &Config, now: Instant) -> Vec<Setback> {
         for activity in self.queues.values_mut() {
-            activity.workers.retain(|_, heard| now - *heard < PRESENCE_TIMEOUT);
+            activity.workers.forget_the_silent(now);
         }
         let mut setbacks = Vec::new();
         for entry in self.entries.values_mut() {
@@ -211,7 +263,7 @@ impl Dispatcher {
             by_queue(self.entries.iter_mut(), |entry| (&entry.queue, entry.rank))
         {
             let activity = self.queues.entry(queue.clone()).or_default();
-            let stands_still = !activity.workers.is_empty()
+            let stands_still = activity.workers.count() > 0
                 && entries.iter().all(|(_, entry)| entry.holder().is_none())
                 && activity
                     .moved
@@ -239,7 +291,7 @@ impl Dispatcher {
     pub fn waiting(&self, now: Instant) -> Vec<Waiting> {
         let mut all = Vec::new();
         for (queue, entries) in by_queue(self.entries.iter(), |entry| (&entry.queue, entry.rank)) {
-            let workers = self.queues.get(&queue).map_or(0, |activity| activity.workers.len());
+            let workers = self.queues.get(&queue).map_or(0, |activity| activity.workers.count());
             let (mut held, mut queued): (Vec<_>, Vec<_>) = entries
                 .iter()
                 .map(|(_, entry)| describe(entry, workers, now))
@@ -262,7 +314,7 @@ impl Dispatcher {
 
     /// Environment workers hold these, and can do nothing until there is a rollout worker.
     fn cohorts_without_policy(&self) -> impl Iterator<Item = &Entry> {
-        let is_unserved = self.queues.get(&Queue::Rollout).is_none_or(|it| it.workers.is_empty());
+        let is_unserved = self.queues.get(&Queue::Rollout).is_none_or(|it| it.workers.count() == 0);
         let is_cohort =
             |entry: &Entry| entry.queue == Queue::Environment && entry.holder().is_some();
         self.entries.values().filter(move |entry| is_unserved && is_cohort(entry))
@@ -272,7 +324,7 @@ impl Dispatcher {
     pub fn loads(&self, now: Instant) -> BTreeMap<&Queue, Load> {
         let mut loads = BTreeMap::<_, Load>::new();
         for (queue, activity) in &self.queues {
-            loads.entry(queue).or_default().workers = activity.workers.len() as u32;
+            loads.entry(queue).or_default().workers = activity.workers.count() as u32;
         }
         for entry in self.entries.values() {
             let load = loads.entry(&entry.queue).or_default();

@@ -42,6 +42,9 @@ pub struct EvalReport {
     pub all: Scores,
     pub by_tag: BTreeMap<String, Scores>,
     pub samples: Vec<Sample>,
+    /// Why grading first failed, if it did.
+    #[serde(skip)]
+    pub first_failure: Option<String>,
 }
 
 /// Responses to one prompt are alike, so standard errors are taken over prompts.
@@ -169,7 +172,12 @@ impl Eval<'_> {
     fn scores(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<EvalReport> {
         let Subject { state, step, ref blobs, .. } = *subject;
         let (round, policy) = (Round::validation(step), self.publish(subject)?);
-        let (mut answers, mut samples) = (Vec::new(), Vec::new());
+        let (mut answers, mut samples, mut first_failure) = (Vec::new(), Vec::new(), None);
+        let mut note = |remarks: Vec<Event>| {
+            if let Some(Event::TaskFailed { reason, .. }) = remarks.into_iter().next() {
+                first_failure.get_or_insert_with(|| state.setup_at(step).config.redact(&reason));
+            }
+        };
         for (shard, &prompts) in (0..).zip(shards) {
             (self.progress)(shard as usize, shards.len());
             let task = Task::Generate { round, shard, prompts, policy };
@@ -178,19 +186,18 @@ impl Eval<'_> {
             else {
                 bail!("the rollout service gave no responses");
             };
-            if let Some(Event::TaskFailed { reason, .. }) = remarks.into_iter().next() {
-                (self.notify)(reason);
-            }
+            note(remarks);
             for group in groups {
-                let played: Group = get_blob(blobs, group.blob)?;
+                let played = Group::load(blobs, group.blob)?;
                 // An environment that has no more data gives none.
                 let Some(first) = played.responses.first() else { continue };
                 let task = Task::Score { round, group: group.clone() };
-                let (_, Event::GroupScored { verdicts, .. }) =
+                let (remarks, Event::GroupScored { verdicts, .. }) =
                     subject.compute(&mut *self.reward, task)?
                 else {
                     bail!("the reward service gave no scores");
                 };
+                note(remarks);
                 blobs.fresh.remove(group.blob);
                 if samples.len() < SAMPLES_SHOWN {
                     samples.push(Sample {
@@ -203,7 +210,7 @@ impl Eval<'_> {
                 answers.push(Answered::new(&played, &verdicts));
             }
         }
-        Ok(EvalReport::new(step, &answers, samples))
+        Ok(EvalReport { first_failure, ..EvalReport::new(step, &answers, samples) })
     }
 }
 
@@ -240,7 +247,13 @@ impl EvalReport {
         }
         let by_tag =
             tags.into_iter().map(|(tag, answers)| (tag.to_owned(), Scores::of(&answers))).collect();
-        Self { step, all: Scores::of(&Vec::from_iter(answers)), by_tag, samples }
+        Self {
+            step,
+            all: Scores::of(&Vec::from_iter(answers)),
+            by_tag,
+            samples,
+            first_failure: None,
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
 use crate::launch::{Opened, canonical, new_run_id, record_now, store_graders_of};
-use crate::{Folded, Preflight, State, continue_run, load_state, read_log};
+use crate::{Folded, Preflight, State, load_state, read_log};
 use anyhow::{Context, Result};
-use reroll_config::{Changes, Scope};
+use reroll_config::{Changes, FOLDER_KEYS, Scope};
 use reroll_journal::{Lease, holds_run};
 use reroll_protocol::*;
 use std::collections::BTreeMap;
@@ -50,9 +50,16 @@ impl Parent {
         &self.folded.state
     }
 
+    /// Finds its files, in case that it has been moved.
+    pub fn relocate(&mut self, preflight: &dyn Preflight) -> Result<()> {
+        self.folded.state.relocate(&self.folder, preflight).map(drop)
+    }
+
     /// `moved` says where its model and data lie now.
-    pub(crate) fn relocate(&mut self, moved: Inputs) -> Result<()> {
-        self.folded.state.apply(&record_now(Event::InputsMoved { inputs: Box::new(moved) }))
+    pub(crate) fn relocate_to(&mut self, moved: Inputs) -> Result<()> {
+        self.folded
+            .state
+            .apply(&record_now(Event::InputsMoved { inputs: Box::new(moved), output_dir: None }))
     }
 
     /// Creates the fork, or resumes it if `target` holds this very fork.
@@ -71,7 +78,8 @@ impl Parent {
         let mut launch = parent.launch().with_changes(changes)?;
         launch.output_dir = target.0.display().to_string();
         if holds_run(&target) {
-            let held = load_state(&target)?.state;
+            let mut held = load_state(&target)?.state;
+            held.relocate(&target, preflight)?;
             if held.parent() != Some(&(parent.run().clone(), step))
                 || !held.launch().diff(&launch).is_empty()
             {
@@ -81,7 +89,8 @@ impl Parent {
                 ))
                 .into());
             }
-            return continue_run(&target, |_| Ok(()));
+            preflight.authorize(&target, &held)?;
+            return Opened::existing(&target)?.go_on(preflight, |_| Ok(()));
         }
 
         let mut records = self.opening(changes, preflight)?;
@@ -117,7 +126,10 @@ impl Parent {
         let earlier = parent.setups_from(Step(0)).take_while(|(step, _)| *step < self.step);
         let mut spans: Vec<_> = earlier.map(|(step, setup)| (step, setup.clone())).collect();
         for (step, setup) in parent.setups_from(self.step) {
-            let config = changed_config(&setup.config, changes, self.step)?;
+            // Those of a parent that has been moved are changed from its next step on.
+            let folders = FOLDER_KEYS.map(|key| (key.to_owned(), parent.latest().config.get(key)));
+            let config =
+                changed_config(&setup.config.with_changes(&folders.into())?, changes, self.step)?;
             let setup = changed_setup(config, &setup.inputs, changes, preflight)?;
             if step == self.step {
                 setup.inputs.model.verify(|_| true)?;

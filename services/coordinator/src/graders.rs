@@ -1,9 +1,10 @@
 //! The user's grader and environment files. A run stores their content, so an edit counts only
 //! once it is logged.
 
+use crate::imports::local_modules;
 use reroll_config::Changes;
-use reroll_protocol::{Blobs, Digest, Failure, FileSource, Inputs, Setup};
-use std::path::Path;
+use reroll_protocol::{Blobs, Digest, Failure, Inputs, Program, Setup, shell_word};
+use std::{io, path::Path};
 
 const FILE_MIB_MAX: u64 = 16;
 
@@ -22,14 +23,26 @@ pub fn pin_graders(mut setup: Setup, changes: &Changes) -> Result<Setup, Failure
     Ok(setup)
 }
 
-fn pin(path: &Path) -> std::io::Result<FileSource> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() || metadata.len() > FILE_MIB_MAX << 20 {
-        return Err(std::io::Error::other(format!(
-            "it must be a file of up to {FILE_MIB_MAX} MiB"
-        )));
-    }
-    Ok(FileSource { path: std::path::absolute(path)?, digest: Digest::of_file(path)? })
+fn pin(path: &Path) -> io::Result<Program> {
+    let digest_of = |path: &Path| {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() || metadata.len() > FILE_MIB_MAX << 20 {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "{path} must be a file of up to {FILE_MIB_MAX} MiB"
+            )));
+        }
+        Digest::of_file(path)
+    };
+    let (digest, path) = (digest_of(path)?, std::path::absolute(path)?);
+    let is_python = path.extension().is_none_or(|extension| extension == "py");
+    let module = |module: std::path::PathBuf| {
+        let name = path.parent().and_then(|folder| module.strip_prefix(folder).ok());
+        Ok((name.unwrap_or(&module).display().to_string(), digest_of(&module)?))
+    };
+    let modules = is_python.then(|| local_modules(&path)).transpose()?.unwrap_or_default();
+    let modules = modules.into_iter().map(module).collect::<io::Result<_>>()?;
+    Ok(Program { path, digest, modules })
 }
 
 /// Puts each grader into `target`: from `source` if that has it, or else from its file.
@@ -38,7 +51,7 @@ pub fn store_graders(
     source: &dyn Blobs,
     target: &dyn Blobs,
 ) -> Result<(), Failure> {
-    for file in inputs.graders.values() {
+    for file in inputs.graders.values().flat_map(Program::files) {
         target.put(&source.get(file.digest).or_else(|_| file.read())?)?;
     }
     Ok(())
@@ -47,14 +60,18 @@ pub fn store_graders(
 /// A notice for each file whose edit will have no effect, since `changes` does not name it.
 pub fn edited_graders(setup: &Setup, changes: &Changes) -> Vec<String> {
     let edited = |(domain, key, _): (&String, String, _)| {
-        let file = setup.inputs.graders.get(domain)?;
-        let path = file.path.display();
-        let differs = pin(&file.path).is_ok_and(|today| today.digest != file.digest);
-        (differs && !changes.contains_key(&key)).then(|| {
-            format!(
-                "{path} differs from the logged version, which stays in use; to use the file, give `set`, `fork` or `replay` the argument {key}={path}"
-            )
-        })
+        let program = setup.inputs.graders.get(domain).filter(|_| !changes.contains_key(&key))?;
+        let differs = |it: &reroll_protocol::FileSource| it.path.is_file() && it.verify().is_err();
+        let (edited, main) = (program.files().find(differs)?, program.path.display().to_string());
+        // Hydra's grammar gives these characters a meaning.
+        let needs_quotes = main.contains([',', '(', ')', '[', ']', '{', '}', '\'']);
+        let argument =
+            if needs_quotes { format!("{key}={main:?}") } else { format!("{key}={main}") };
+        Some(format!(
+            "{} differs from the logged version, which stays in use; to use the file, give `set`, `fork` or `replay` the argument {}",
+            edited.path.display(),
+            shell_word(&argument)
+        ))
     };
     setup.config.own_files().filter_map(edited).collect()
 }

@@ -13,6 +13,8 @@ pub struct History {
     pub steps: Curves,
     pub validations: Vec<(Step, Evaluation)>,
     open: BTreeMap<Step, OpenStep>,
+    /// When the work behind the first record began. A resumed run's terminal has seen none before.
+    first_ms: Option<u64>,
     trained_ms: u64,
     pipeline: Pipeline,
 }
@@ -20,7 +22,8 @@ pub struct History {
 /// What is known of a step that has begun.
 #[derive(Default)]
 struct OpenStep {
-    begun_ms: u64,
+    /// None if it began before this history did.
+    begun_ms: Option<u64>,
     generate_s: f64,
     forward_s: Option<f64>,
     /// Only in an offline run.
@@ -41,10 +44,12 @@ impl History {
 
     pub fn absorb(&mut self, record: &Record) {
         let seconds = record.work.as_ref().map_or(0.0, |work| work.seconds);
+        let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
+        self.first_ms.get_or_insert(begun_ms);
         match &record.event {
             Event::RunStarted { setup, .. } => self.pipeline = setup.config.pipeline,
             Event::PromptsSampled { round, .. } if round.split == Split::Train => {
-                let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
+                let begun_ms = Some(begun_ms);
                 self.open.entry(round.step).or_insert(OpenStep { begun_ms, ..OpenStep::default() });
             }
             Event::GroupsGenerated { round, .. } if round.split == Split::Train => {
@@ -53,7 +58,7 @@ impl History {
             // A step's generation queues behind its validation's, which is not the step's time.
             Event::GroupsGenerated { round, .. } => {
                 let open = self.open.get_mut(&round.step).filter(|open| open.generate_s == 0.0);
-                open.into_iter().for_each(|open| open.begun_ms = record.time_ms);
+                open.into_iter().for_each(|open| open.begun_ms = Some(record.time_ms));
             }
             Event::LogProbsComputed { step, .. } => {
                 *self.open.entry(*step).or_default().forward_s.get_or_insert(0.0) += seconds;
@@ -79,7 +84,8 @@ impl History {
     fn close(&mut self, step: Step, trained: &Metrics, train_s: f64, time_ms: u64) {
         let mut open = self.open.remove(&step).unwrap_or_default();
         // Steps overlap in an asynchronous run; each is charged the time since the one before.
-        let since_s = time_ms.saturating_sub(open.begun_ms.max(self.trained_ms)) as f64 / 1000.0;
+        let begun_ms = open.begun_ms.or(self.first_ms).unwrap_or(time_ms);
+        let since_s = time_ms.saturating_sub(begun_ms.max(self.trained_ms)) as f64 / 1000.0;
         let total_s = (since_s - open.validate_s.unwrap_or(0.0)).max(0.001);
         self.trained_ms = time_ms;
         let own = [

@@ -1,22 +1,27 @@
 //! Deletes what the run no longer needs, and keeps its copy elsewhere up to date. Both can take
 //! long, so they run on a thread of their own, in order.
 
-use crate::{State, copy::mirror};
+use crate::{State, mirror::Mirror};
 use anyhow::{Result, anyhow};
 use reroll_protocol::{Event, Record, RunFolder, is_own_name};
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::{fs, sync::mpsc};
 
-enum Chore {
-    Delete(Vec<PathBuf>),
-    Mirror(RunFolder),
+/// A newer order covers all that an older one of its kind does, and takes its place. So nothing
+/// piles up behind a slow disk.
+#[derive(Default)]
+struct Chores {
+    delete: Vec<PathBuf>,
+    mirror: Option<RunFolder>,
 }
 
 pub struct Housekeeper {
     folder: RunFolder,
-    /// The thread ends with the outcome of the last copy.
-    running: Option<(mpsc::Sender<Chore>, JoinHandle<Result<()>>)>,
+    chores: Arc<Mutex<Chores>>,
+    /// The channel wakes the thread, which ends with the outcome of the last copy.
+    running: Option<(mpsc::SyncSender<()>, JoinHandle<Result<()>>)>,
 }
 
 impl Housekeeper {
@@ -25,22 +30,24 @@ impl Housekeeper {
         state: &State,
         warn: impl Fn(String) + Send + 'static,
     ) -> Result<Self> {
-        let (chores, inbox) = mpsc::channel();
-        let source = folder.clone();
+        let (wake, woken) = mpsc::sync_channel(1);
+        let chores = Arc::<Mutex<Chores>>::default();
+        let (source, ordered) = (folder.clone(), chores.clone());
         let thread = thread::Builder::new().name("housekeeping".to_owned()).spawn(move || {
-            let mut copied = Ok(());
-            for chore in inbox {
-                match chore {
-                    Chore::Delete(paths) => paths.iter().for_each(|path| delete(path)),
-                    Chore::Mirror(target) => {
-                        copied = mirror(&source, &target)
-                            .inspect_err(|error| warn(format!("{error:#}")));
-                    }
+            let (mut copied, mut mirror) = (Ok(()), None::<Mirror>);
+            for () in woken {
+                let due =
+                    std::mem::take(&mut *ordered.lock().unwrap_or_else(PoisonError::into_inner));
+                due.delete.iter().for_each(|path| delete(path));
+                if let Some(target) = due.mirror {
+                    mirror.take_if(|mirror| mirror.target != target);
+                    let mirror = mirror.get_or_insert_with(|| Mirror::new(source.clone(), target));
+                    copied = mirror.update().inspect_err(|error| warn(format!("{error:#}")));
                 }
             }
             copied
         })?;
-        let housekeeper = Self { folder, running: Some((chores, thread)) };
+        let housekeeper = Self { folder, chores, running: Some((wake, thread)) };
         // The previous launch may have been killed in the middle of a copy.
         if !state.checkpoints().is_empty() {
             housekeeper.mirror(state);
@@ -59,7 +66,7 @@ impl Housekeeper {
         }
         let folder = &self.folder;
         let mut needed: Vec<_> =
-            state.checkpoints().iter().map(|kept| folder.checkpoint(kept.policy)).collect();
+            state.checkpoints_on_disk().map(|policy| folder.checkpoint(policy)).collect();
         let mut found: Vec<_> =
             own_entries(&folder.checkpoints()).chain(own_entries(&folder.weights())).collect();
         if ended {
@@ -69,7 +76,7 @@ impl Housekeeper {
             needed.extend(state.policies_in_use().flat_map(places));
         }
         found.retain(|path| !needed.contains(path));
-        self.order(Chore::Delete(found));
+        self.order(|chores| chores.delete = found);
         if ended || saved {
             self.mirror(state);
         }
@@ -77,17 +84,20 @@ impl Housekeeper {
 
     fn mirror(&self, state: &State) {
         if let Some(root) = &state.latest().config.checkpoint_config.output_dir {
-            self.order(Chore::Mirror(RunFolder(Path::new(root).join(&state.run().0))));
+            let target = RunFolder(Path::new(root).join(&state.run().0));
+            self.order(|chores| chores.mirror = Some(target));
         }
     }
 
-    fn order(&self, chore: Chore) {
-        let _ = self.running.as_ref().map(|(chores, _)| chores.send(chore));
+    fn order(&self, order: impl FnOnce(&mut Chores)) {
+        order(&mut self.chores.lock().unwrap_or_else(PoisonError::into_inner));
+        // If the channel is full, the thread is about to look anyway.
+        let _ = self.running.as_ref().map(|(wake, _)| wake.try_send(()));
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        let Some((chores, thread)) = self.running.take() else { return Ok(()) };
-        drop(chores);
+        let Some((wake, thread)) = self.running.take() else { return Ok(()) };
+        drop(wake);
         thread.join().map_err(|_| anyhow!("the housekeeping thread panicked"))?
     }
 }

@@ -2,7 +2,8 @@
 
 use crate::graders::{pin_graders, store_graders};
 use crate::origin::{Origin, check_origin};
-use crate::{Command, Preflight, State, load_state, relaunch::relaunch, store::now_ms};
+use crate::{Command, Preflight, State, housekeeping::own_entries, load_state};
+use crate::{relaunch::Relaunch, store::now_ms};
 use anyhow::{Context, Result};
 use reroll_config::{Changes, Config};
 use reroll_journal::{FileBlobs, JournalError, Lease, Writer, holds_run};
@@ -41,7 +42,7 @@ pub(crate) fn store_graders_of(
 }
 
 impl Opened {
-    pub(crate) fn existing(folder: &RunFolder) -> Result<Self> {
+    pub fn existing(folder: &RunFolder) -> Result<Self> {
         let folder = canonical(folder)?;
         if !holds_run(&folder) {
             return Err(JournalError::NoRun(folder.0).into());
@@ -49,7 +50,7 @@ impl Opened {
         let lease = Lease::acquire(&folder)?;
         let folded = load_state(&folder)?;
         if let Some(damage) = folded.damage {
-            let (run, steps) = (folder.0.display(), folded.state.steps_done());
+            let (run, steps) = (folder.quoted(), folded.state.steps_done());
             anyhow::bail!(
                 "{damage:#}\n{steps} steps are intact: go on from them with `reroll fork {run} --step {steps} output_dir=...`"
             );
@@ -78,6 +79,23 @@ impl Opened {
         answer.into_message()
     }
 
+    /// Goes on under the settings that the log names, with its files wherever they are by now.
+    /// If `admit` refuses the run, nothing is logged.
+    pub fn go_on(
+        mut self,
+        preflight: &dyn Preflight,
+        admit: impl FnOnce(&State) -> Result<(), Failure>,
+    ) -> Result<Self> {
+        let mut state = self.state.clone();
+        let moves = state.relocate(self.writer.folder(), preflight)?;
+        let inputs = &state.latest().inputs;
+        inputs.models().try_for_each(|model| model.verify(|_| true))?;
+        inputs.files().try_for_each(FileSource::verify)?;
+        admit(&state)?;
+        moves.into_iter().try_for_each(|event| self.log(event))?;
+        self.lift_stop()
+    }
+
     /// Launching a stopped run means that it should go on. A pause has to be ended by name.
     pub(crate) fn lift_stop(mut self) -> Result<Self> {
         if self.state.is_stopping() || self.state.is_stopped() {
@@ -97,15 +115,41 @@ pub fn launch(
     if holds_run(&folder) {
         let run = Opened::existing(&folder)?;
         check_origin(&run.state, &config, notify)?;
-        return relaunch(run, &config, preflight, notify);
+        return Relaunch::plan(&run.state, &folder, &config, preflight)?.log(run, notify);
     }
     if let Some(origin) = Origin::find(&config)? {
         return origin.resume_in(&folder, &config, preflight, notify);
     }
+    check_vacant(&folder)?;
     let started = started(config, preflight)?;
     let lease = Lease::acquire(&folder)?;
     store_graders_of(&started.event, &folder, &folder)?;
     Opened::create(lease, &[started])
+}
+
+/// Refuses what [`launch`] would, and writes nothing.
+pub fn check_launch(config: Config, preflight: &dyn Preflight) -> Result<()> {
+    let folder = canonical(&RunFolder(PathBuf::from(&config.output_dir)))?;
+    if holds_run(&folder) {
+        let (state, _) = load_state(&folder)?.whole()?;
+        return Relaunch::plan(&state, &folder, &config, preflight).map(drop);
+    }
+    check_vacant(&folder)?;
+    started(config, preflight).map(drop)
+}
+
+/// A new run would take another's checkpoints for leftovers of its own, and delete them.
+fn check_vacant(folder: &RunFolder) -> Result<(), Failure> {
+    let is_whole = |path: &PathBuf| {
+        path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b"."))
+    };
+    match own_entries(&folder.checkpoints()).find(is_whole) {
+        Some(path) => Err(Failure::invalid(format!(
+            "{} is a checkpoint of a run whose log is gone: choose a new output_dir",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The first record of a new run.
@@ -115,18 +159,4 @@ pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Recor
     preflight.inspect(&setup)?;
     let threads = std::thread::available_parallelism()?.get();
     Ok(record_now(Event::RunStarted { run: new_run_id(), setup, threads }))
-}
-
-/// Resumes a run under the settings and files that its log names.
-/// If `admit` refuses it, nothing is logged.
-pub fn continue_run(
-    folder: &RunFolder,
-    admit: impl FnOnce(&State) -> Result<(), Failure>,
-) -> Result<Opened> {
-    let run = Opened::existing(folder)?;
-    let inputs = &run.state.latest().inputs;
-    inputs.models().try_for_each(|model| model.verify(|_| true))?;
-    inputs.files().try_for_each(FileSource::verify)?;
-    admit(&run.state)?;
-    run.lift_stop()
 }

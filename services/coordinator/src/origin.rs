@@ -90,8 +90,10 @@ impl Origin {
         if models(&found).iter().all(|digest| models(&logged.inputs).contains(digest)) {
             changes.retain(|key, _| !locates_model(key, &logged.inputs));
         }
+        preflight.authorize(&folder, &state)?;
         let mut parent = Parent::read(folder, step)?;
-        parent.relocate(found)?;
+        parent.relocate(preflight)?;
+        parent.relocate_to(found)?;
         parent.fork(target, &changes, preflight, notify)
     }
 }

@@ -1,7 +1,8 @@
 //! A restart with a config: what may differ from the previous launch, and what may not.
 
 use crate::command::{change_settings, refuse_fixed};
-use crate::{Opened, Preflight};
+use crate::launch::record_now;
+use crate::{Command, Opened, Preflight, State, relocation::Move};
 use anyhow::Result;
 use reroll_config::{Changes, Config, Scope};
 use reroll_protocol::*;
@@ -25,47 +26,112 @@ pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
     }
 }
 
-/// Comparing with the previous launch, not with the current settings, lets `set` survive a restart.
-pub fn relaunch(
-    mut run: Opened,
-    config: &Config,
-    preflight: &dyn Preflight,
-    notify: &dyn Fn(String),
-) -> Result<Opened> {
-    let previous = run.state.launch();
-    let logged = run.state.latest();
-    let is_path = |key: &str| locates_model(key, &logged.inputs) || key.ends_with("file_name");
-    let (paths, changes): (Changes, Changes) =
-        previous.diff(config).into_iter().partition(|(key, _)| is_path(key));
-    let folder = run.writer.folder().0.clone();
-    let refuse = |failure: Failure| {
-        let advice = "choose a new output_dir, or change these in a `reroll fork`";
-        Failure::invalid(format!(
-            "{} holds a run that differs from this launch; {advice}:\n{failure}",
-            folder.display()
-        ))
-    };
-    refuse_fixed(previous, &changes, Scope::Live).map_err(refuse)?;
-
-    let mut found = preflight.resolve(&logged.config.with_changes(&paths)?)?;
-    found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
-    (found.graders, found.records) = (logged.inputs.graders.clone(), logged.inputs.records);
-    found.engines.clone_from(&logged.inputs.engines);
-    found.shard_layout.clone_from(&logged.inputs.shard_layout);
-    compare_inputs(&logged.inputs, &found).map_err(refuse)?;
-    if found != logged.inputs {
-        run.log(Event::InputsMoved { inputs: Box::new(found) })?;
-    }
-    if !changes.is_empty() {
-        let keys = changes.keys().cloned().collect::<Vec<_>>().join(", ");
-        let command = change_settings(&run.state, ChangeSource::Launch, changes, preflight)?;
-        notify(format!("this launch changes {keys}: {}", run.command(command)?));
-    }
-    run.lift_stop()
+/// What a launch logs in a run that exists. Nothing is logged until all of it has been accepted.
+pub struct Relaunch {
+    moves: Vec<Event>,
+    change: Option<(String, Command)>,
 }
 
-/// Files may move, but not change.
-fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
+impl Relaunch {
+    /// Comparing with the previous launch, not with the current settings, lets `set` survive a
+    /// restart.
+    pub fn plan(
+        state: &State,
+        folder: &RunFolder,
+        config: &Config,
+        preflight: &dyn Preflight,
+    ) -> Result<Self> {
+        let has_moved_along = |file: &Path| {
+            let logged = state.latest().inputs.config_file.as_ref();
+            let moved = Move::of(state, folder).ok().flatten();
+            moved.zip(logged).and_then(|(moved, logged)| moved.follow(logged)).as_deref()
+                == Some(file)
+        };
+        let logged_file = state.latest().inputs.config_file.as_deref();
+        let other_file = logged_file.zip(preflight.config_file()).filter(|&(logged, file)| {
+            let is_same =
+                logged.canonicalize().is_ok_and(|it| file.canonicalize().ok() == Some(it));
+            logged != file && !is_same && !has_moved_along(file)
+        });
+        let mut state = state.clone();
+        let mut moves = state.relocate(folder, preflight)?;
+        let (previous, logged) = (state.launch(), state.latest().clone());
+        let differences = previous.diff(config);
+        refuse_other_experiment(
+            folder,
+            previous,
+            &differences,
+            other_file.map(|(logged, _)| logged),
+        )?;
+
+        let is_path = |key: &str| locates_model(key, &logged.inputs) || key.ends_with("file_name");
+        let (paths, changes): (Changes, Changes) =
+            differences.into_iter().partition(|(key, _)| is_path(key));
+        let refuse = |failure: Failure, may_fork: bool| {
+            let fork = if may_fork { ", or change these in a `reroll fork`" } else { "" };
+            Failure::invalid(format!(
+                "{} holds a run that differs from this launch; choose a new output_dir{fork}:\n{failure}",
+                folder.0.display()
+            ))
+        };
+        let may_fork = refuse_fixed(previous, &changes, Scope::Fork).is_ok();
+        refuse_fixed(previous, &changes, Scope::Live).map_err(|why| refuse(why, may_fork))?;
+
+        let mut found = preflight.resolve(&logged.config.with_changes(&paths)?)?;
+        found.reference = found.reference.or_else(|| logged.inputs.reference.clone());
+        let is_same_model = found.model.files == logged.inputs.model.files;
+        compare_inputs(&logged.inputs, &found, paths.is_empty())
+            .map_err(|why| refuse(why, is_same_model))?;
+        preflight.authorize(folder, &state)?;
+        // A copy of the file may resume the run, but does not take it over.
+        found.config_file.take_if(|_| other_file.is_some_and(|(logged, _)| logged.exists()));
+        let mut moved = logged.inputs.clone();
+        moved.relocate(&found);
+        if moved != logged.inputs {
+            let event =
+                moves.push_mut(Event::InputsMoved { inputs: Box::new(moved), output_dir: None });
+            state.apply(&record_now(event.clone()))?;
+        }
+        let keys = changes.keys().cloned().collect::<Vec<_>>().join(", ");
+        let change = (!changes.is_empty())
+            .then(|| change_settings(&state, ChangeSource::Launch, changes, preflight));
+        Ok(Self { moves, change: change.transpose()?.map(|command| (keys, command)) })
+    }
+
+    pub fn log(self, mut run: Opened, notify: &dyn Fn(String)) -> Result<Opened> {
+        self.moves.into_iter().try_for_each(|event| run.log(event))?;
+        if let Some((keys, command)) = self.change {
+            notify(format!("this launch changes {keys}: {}", run.command(command)?));
+        }
+        run.lift_stop()
+    }
+}
+
+/// Most of ROLL's files share one `output_dir`, so other settings from another file, or under
+/// another name, are no edit of the run that is there.
+fn refuse_other_experiment(
+    folder: &RunFolder,
+    previous: &Config,
+    differences: &Changes,
+    other_file: Option<&Path>,
+) -> Result<(), Failure> {
+    let whose = match other_file.zip(differences.keys().next()) {
+        Some((file, key)) => format!("from {}, which has another {key}", file.display()),
+        None if differences.contains_key("exp_name") => {
+            format!("with the exp_name `{}`", previous.exp_name)
+        }
+        None => return Ok(()),
+    };
+    let (place, run) = (folder.0.display(), folder.quoted());
+    Err(Failure::invalid(format!(
+        "{place} holds another experiment, launched {whose}. Give this one an output_dir of its own; \
+         or, to change that one, use `reroll set {run} KEY=VALUE` and `reroll run {run}`"
+    )))
+}
+
+/// Files may move, but not change. Under the same paths, a run keeps every file that it has begun
+/// with, even one that a new run would leave to another split.
+fn compare_inputs(logged: &Inputs, found: &Inputs, has_same_paths: bool) -> Result<(), Failure> {
     fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 9] {
         let model = |model: &ModelSource| {
             Vec::from_iter(
@@ -95,10 +161,15 @@ fn compare_inputs(logged: &Inputs, found: &Inputs) -> Result<(), Failure> {
         if let Some((path, _)) = found.iter().find(|(_, digest)| absent(logged, digest)) {
             return refuse(path, "has changed or been added");
         }
-        if let Some((path, _)) = logged.iter().find(|(_, digest)| absent(found, digest)) {
+        let (kept, mut unlisted): (Vec<_>, Vec<_>) =
+            logged.iter().partition(|it| !absent(found, &it.1));
+        unlisted.retain(|(path, digest)| {
+            !has_same_paths || Digest::of_file(path).ok() != Some(*digest)
+        });
+        if let Some((path, _)) = unlisted.first() {
             return refuse(path, "has been removed");
         }
-        if !logged.iter().map(|file| file.1).eq(found.iter().map(|file| file.1)) {
+        if !kept.iter().map(|file| file.1).eq(found.iter().map(|file| file.1)) {
             return refuse(&found[0].0, "and the files listed with it have changed their order");
         }
     }

@@ -70,7 +70,7 @@ pub(crate) fn visit_batch(
         let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
             bail!("the batch of step {step} holds a group that was never scored");
         };
-        let Group { prompt, policy, responses, episodes } = get_blob(blobs, trained.group)?;
+        let Group { prompt, policy, responses, episodes } = Group::load(blobs, trained.group)?;
         for (sample, (response, row)) in responses.iter().zip(&trained.rows).enumerate() {
             let (verdict, none) = (scored.verdicts.get(sample), BTreeMap::new());
             visit(Rollout {

@@ -16,6 +16,9 @@ pub trait Store: Send {
     /// Durable when it returns. `state` includes the records.
     async fn append(&mut self, records: &[Record], state: &State) -> Result<()>;
     async fn put_blob(&mut self, bytes: Vec<u8>) -> Result<Digest>;
+    async fn get_blob(&mut self, digest: Digest) -> Result<Vec<u8>> {
+        Ok(block_in_place(|| FileBlobs(self.folder().clone()).get(digest))?)
+    }
     /// Waits for whatever still goes on in the background.
     async fn close(&mut self) -> Result<()>;
 }

@@ -20,6 +20,8 @@ pub struct Waiting {
     pub workers: usize,
     /// Further tasks in the queue that are not listed.
     pub more: usize,
+    /// The NATS server, while the coordinator cannot reach it.
+    pub unreachable_broker: Option<String>,
 }
 
 impl Waiting {
@@ -36,12 +38,14 @@ impl Waiting {
             waited_s: 0.0,
             workers: 0,
             more: 0,
+            unreachable_broker: None,
         }
     }
 
     /// Whether it looks like trouble and not like work.
     pub fn is_stalled(&self) -> bool {
         match self.worker {
+            _ if self.unreachable_broker.is_some() => true,
             Some(_) => self.silent_s >= Self::SILENCE_WORTH_TELLING_S,
             None => self.workers == 0,
         }
@@ -55,6 +59,12 @@ impl fmt::Display for Waiting {
         f.write_str(task)?;
         if self.more > 0 {
             write!(f, " and {} more", self.more)?;
+        }
+        if let Some(address) = &self.unreachable_broker {
+            return write!(
+                f,
+                ": the NATS server at {address} is unreachable; the run goes on once it is back"
+            );
         }
         match &self.worker {
             Some(worker) => write!(f, ": with {service} worker {worker} for {waited_s:.0} s")?,

@@ -54,7 +54,8 @@ impl EnvironmentService {
 
 fn arena_key(job: &Job<'_>, tag: &str) -> Digest {
     let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
-    Digest::of(&encode(&(tag, config.custom_envs.get(tag), inputs.graders.get(tag))))
+    let variables = program::variables(config).written();
+    Digest::of(&encode(&(tag, config.custom_envs.get(tag), inputs.graders.get(tag), variables)))
 }
 
 /// Starts one episode of the tag's environment, to show that it can run here.

@@ -1,6 +1,6 @@
 //! What every grader implements, and the retries that they share.
 
-use reroll_config::Reward;
+use reroll_config::{Reward, Variables};
 use reroll_protocol::{Chat, Failure, Job, Prompt, Response, Verdict};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
@@ -16,6 +16,16 @@ pub trait Grader: Send {
     /// One outcome for each response. A failure concerns the whole task: see
     /// [`FailureKind`](reroll_protocol::FailureKind).
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure>;
+
+    /// The columns that it cannot be called without, where only opening it tells.
+    fn required_columns(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Refuses a program or a server that does not answer. What it would answer does not matter.
+    fn try_out(&mut self, _example: &Grading<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// One prompt's responses, and the settings to grade them under.
@@ -29,7 +39,12 @@ pub struct Grading<'a> {
     pub chat: Option<&'a dyn Chat>,
 }
 
-impl Grading<'_> {
+impl<'a> Grading<'a> {
+    pub(crate) fn variables(&self) -> Variables<'a> {
+        let is_own = |role: &str| role.strip_prefix("rewards.") == Some(self.domain);
+        self.job.assignment.config().variables(is_own)
+    }
+
     /// Grades the responses in turn, and tries again after an error.
     pub fn each(
         &self,

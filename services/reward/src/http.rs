@@ -4,9 +4,11 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reroll_protocol::Job;
 use serde_json::Value;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
-use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, http::Uri};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -53,6 +55,24 @@ impl Endpoint {
             .build()
             .new_agent();
         Self { agent, url: url.to_owned(), token: token.filter(|token| !token.is_empty()), timeout }
+    }
+
+    /// Whether anything listens at the address. It sends no request, since one may cost money.
+    pub fn check_reachable(&self) -> Result<(), String> {
+        const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+        let uri: Uri = self.url.parse().map_err(|error| format!("it is no address: {error}"))?;
+        if self.agent.config().proxy().is_some_and(|proxy| !proxy.is_no_proxy(&uri)) {
+            return Ok(());
+        }
+        let port =
+            uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        let place = format!("{}:{port}", uri.host().unwrap_or_default());
+        let connect = |address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+        let connected = place.to_socket_addrs().and_then(|mut addresses| {
+            let first = connect(addresses.next().ok_or(io::ErrorKind::NotFound)?);
+            first.or_else(|error| addresses.find_map(|other| connect(other).ok()).ok_or(error))
+        });
+        connected.map(drop).map_err(|error| format!("cannot reach {place}: {error}"))
     }
 
     /// What `read` makes of the reply. A reply that it rejects is asked for again, like a busy

@@ -3,7 +3,9 @@
 use crate::grader::usable;
 use crate::{Grader, Grading, Outcome, workers};
 use reroll_protocol::FailureKind;
-use reroll_protocol::{Chat, Digest, Event, Failure, Group, Job, Service, Task, Verdict, encode};
+use reroll_protocol::{
+    Chat, Digest, Event, Failure, Group, Job, Prompt, Response, Service, Task, Verdict, encode,
+};
 use std::sync::Arc;
 
 /// Graders kept warm. A worker has one domain, but may serve it for several runs.
@@ -28,25 +30,51 @@ impl RewardService {
         Self { chat: Some(Arc::new(chat)), ..Self::default() }
     }
 
-    /// One outcome for each response, under the job's settings for `domain`. Without responses it
-    /// only opens the grader, which shows whether this machine can run it.
+    /// One outcome for each response, under the job's settings for `domain`.
     pub fn grade(
         &mut self,
         job: &Job<'_>,
         domain: &str,
         group: &Group,
     ) -> Result<Vec<Outcome>, Failure> {
+        self.with_grader_of(job, domain, (&group.prompt, &group.responses), |grader, grading| {
+            let is_empty = grading.responses.is_empty();
+            let outcomes = if is_empty { Vec::new() } else { grader.grade(grading)? };
+            Ok(outcomes.into_iter().map(|outcome| outcome.and_then(usable)).collect())
+        })
+    }
+
+    /// Opens the domain's grader, which shows whether this machine can run it, and gives the
+    /// columns that every row needs for it.
+    pub fn required_columns(
+        &mut self,
+        job: &Job<'_>,
+        domain: &str,
+    ) -> Result<Vec<String>, Failure> {
+        let nothing = (&Prompt::default(), &[][..]);
+        self.with_grader_of(job, domain, nothing, |grader, _| Ok(grader.required_columns()))
+    }
+
+    /// Refuses a grader that gives no answer of any kind about this row.
+    pub fn try_out(&mut self, job: &Job<'_>, row: &Prompt) -> Result<(), Failure> {
+        self.with_grader_of(job, &row.domain, (row, &[]), |grader, example| grader.try_out(example))
+    }
+
+    fn with_grader_of<T>(
+        &mut self,
+        job: &Job<'_>,
+        domain: &str,
+        (prompt, responses): (&Prompt, &[Response]),
+        call: impl FnOnce(&mut dyn Grader, &Grading<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         let Some(settings) = job.assignment.config().rewards.get(domain) else {
             return Err(Failure::invalid(format!(
                 "rewards has no entry for the domain `{domain}`"
             )));
         };
-        let Group { prompt, responses, .. } = group;
         let chat = self.chat.clone();
         let grading = Grading { job, domain, settings, prompt, responses, chat: chat.as_deref() };
-        let grader = self.grader(&grading)?;
-        let outcomes = if responses.is_empty() { Vec::new() } else { grader.grade(&grading)? };
-        Ok(outcomes.into_iter().map(|outcome| outcome.and_then(usable)).collect())
+        call(self.grader(&grading)?, &grading)
     }
 
     fn grader(&mut self, grading: &Grading<'_>) -> Result<&mut dyn Grader, Failure> {
@@ -54,7 +82,7 @@ impl RewardService {
             return Ok(grader.as_mut());
         }
         let file = grading.job.assignment.inputs().graders.get(grading.domain);
-        let key = Digest::of(&encode(&(grading.settings, file)));
+        let key = Digest::of(&encode(&(grading.settings, file, grading.variables().written())));
         let grader = match self.open.iter().position(|(known, _)| *known == key) {
             Some(position) => self.open.remove(position).1,
             None => workers::open(grading)?,
@@ -72,7 +100,7 @@ impl Service for RewardService {
         let Task::Score { round, group: reference } = task else {
             return Err(job.misrouted());
         };
-        let (domain, group) = (&reference.domain, job.get::<Group>(reference.blob)?);
+        let (domain, group) = (&reference.domain, Group::load(job.blobs, reference.blob)?);
         let is_own = job
             .assignment
             .config()

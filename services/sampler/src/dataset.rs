@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
-use crate::files::file_name;
 use crate::inspect::RowCheck;
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
@@ -47,9 +46,22 @@ impl<'a> Source<'a> {
         Self { settings, inputs, files, now_ms, tokens_max, name, limit_key }
     }
 
+    /// A row is not tokenized beyond this, so that a huge one costs little. Up to here its length
+    /// is known, for messages that help to choose a limit.
+    fn counted_tokens(&self) -> usize {
+        self.tokens_max.max(1 << 14)
+    }
+
+    /// A row's length, for a message.
+    pub fn length(&self, tokens: usize) -> String {
+        match self.counted_tokens() {
+            counted if tokens > counted => format!("over {counted}"),
+            _ => tokens.to_string(),
+        }
+    }
+
     pub fn key(&self) -> Digest {
-        let files: Vec<_> =
-            self.files.iter().map(|file| (file_name(&file.path), file.digest)).collect();
+        let files: Vec<_> = self.files.iter().map(|file| (file.name(), file.digest)).collect();
         let templates: Vec<_> =
             self.inputs.templates.iter().map(|(name, file)| (name, file.digest)).collect();
         let model = self.inputs.model.digest();
@@ -90,7 +102,12 @@ impl Dataset {
         let files: Vec<_> = source.files.par_iter().map(read).collect();
         let mut dataset = Self {
             files: files.into_iter().collect::<Result<_, _>>()?,
-            recipe: Recipe::new(source.settings.clone(), source.inputs, source.now_ms)?,
+            recipe: Recipe::new(
+                source.settings.clone(),
+                source.inputs,
+                source.now_ms,
+                source.counted_tokens(),
+            )?,
             rows: Vec::new(),
             dropped: Vec::new(),
             domains: BTreeMap::new(),
@@ -118,7 +135,7 @@ impl Dataset {
         let Source { name, limit_key, tokens_max, .. } = source;
         let lengths = self.dropped.iter().map(|row| row.tokens).filter(|tokens| *tokens > 0);
         let what = if self.recipe.has_records() { "record" } else { "prompt" };
-        match lengths.min() {
+        match lengths.min().map(|tokens| source.length(tokens)) {
             Some(shortest) => format!(
                 "no {name} row is left: {limit_key} is {tokens_max}, and the shortest {what} has {shortest} tokens"
             ),
@@ -128,6 +145,12 @@ impl Dataset {
             }
             None => format!("no {name} row has a prompt"),
         }
+    }
+
+    pub fn check_as_typed(&self, Source { settings, .. }: &Source<'_>) -> Result<(), Failure> {
+        self.files
+            .iter()
+            .try_for_each(|file| file.check_as_typed(settings.wanted(), settings.answers()))
     }
 
     /// Every row of the files, used or not.

@@ -7,7 +7,7 @@ use reroll_protocol::{Cursors, Digest, Failure, Inputs, Prompt, QUESTION_COLUMN,
 use reroll_protocol::{SHARDS_MAX, Split, encode, shard_size};
 
 use crate::columns::{missing, scalar};
-use crate::formats::Wanted;
+use crate::formats::{Answers, Wanted};
 use crate::rows::DataFile;
 
 /// Counts the groups that training has played.
@@ -45,9 +45,7 @@ impl Problems {
             let files = match held.remove(tag).filter(|(known, ..)| *known == key) {
                 Some((.., files)) => files,
                 None => {
-                    let (prompt, answer) = (&*args.question_key, &*args.answer_key);
-                    let wanted = Wanted { prompt, answer, optional: ["tag", "id", "prompt"] };
-                    let read = |source| DataFile::read(source, wanted);
+                    let read = |source| DataFile::read(source, wanted(&args));
                     sources.iter().map(read).collect::<Result<_, _>>()?
                 }
             };
@@ -58,7 +56,8 @@ impl Problems {
 
     /// Refuses the first row that lacks a problem or an answer.
     pub fn check(&self) -> Result<(), Failure> {
-        for tag in self.0.keys() {
+        for (tag, (_, args, files)) in &self.0 {
+            files.iter().try_for_each(|file| file.check_as_typed(wanted(args), Answers::Math))?;
             (0..self.count(tag)).try_for_each(|row| self.pose(tag, row, &mut Prompt::default()))?;
         }
         Ok(())
@@ -139,6 +138,14 @@ impl Problems {
         let mut slots = Vec::from_iter(places.iter().enumerate().flat_map(of_group));
         slots.sort();
         slots
+    }
+}
+
+fn wanted(args: &MathEnvArgs) -> Wanted<'_> {
+    Wanted {
+        prompt: &args.question_key,
+        answer: &args.answer_key,
+        optional: ["tag", "id", "prompt"],
     }
 }
 

@@ -5,22 +5,36 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use reroll_config::Config;
-use reroll_protocol::{Digest, Failure, FileSource};
+use reroll_protocol::{Digest, Failure, FileSource, Inputs, Split};
 use serde_json::Value;
 
 use crate::formats::{FILE_GIB_MAX, Format, conversion};
+use crate::splits;
 
 /// What the `datasets` library writes next to its data.
 const METADATA_FILES: [&str; 2] = ["dataset_info.json", "dataset_infos.json"];
 
 /// The training files, in the order in which they are read.
 pub fn train_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
-    expand(&config.actor_train.data_args.file_name, "actor_train.data_args.file_name")
+    expand(&config.actor_train.data_args.file_name, "actor_train.data_args.file_name", Split::Train)
 }
 
 /// The validation files, in the order in which they are read.
 pub fn validation_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
-    expand(&config.validation.data_args.file_name, "validation.data_args.file_name")
+    expand(
+        &config.validation.data_args.file_name,
+        "validation.data_args.file_name",
+        Split::Validation,
+    )
+}
+
+/// The first data file or folder of the config that is not on this machine.
+pub fn absent_data(config: &Config) -> Option<String> {
+    let of_rows =
+        config.actor_train.data_args.file_name.iter().chain(&config.validation.data_args.file_name);
+    let of_episodes = config.played_envs().filter_map(|(_, env)| Some(env.dataset()?.dataset_name));
+    let is_there = |name: &String| matching(name).is_ok_and(|paths| paths[0].exists());
+    of_rows.cloned().chain(of_episodes).find(|name| !is_there(name))
 }
 
 /// The files of each tag that plays `roll_math`. Those that are `known` stay as they are.
@@ -44,7 +58,8 @@ pub fn problem_files(
         }
         let paths = split_paths(name, &args.split)
             .map_err(|cause| Failure::invalid(format!("{key}: {cause}")))?;
-        found.insert(tag.clone(), expand(&paths, &key)?);
+        let split = if args.split == "train" { Split::Train } else { Split::Validation };
+        found.insert(tag.clone(), expand(&paths, &key, split)?);
     }
     Ok(found)
 }
@@ -85,20 +100,85 @@ pub(crate) fn template_names(config: &Config) -> BTreeSet<&str> {
     config.tag_to_template.values().map(String::as_str).chain([default_template(config)]).collect()
 }
 
-fn expand(names: &[String], key: &str) -> Result<Vec<FileSource>, Failure> {
-    let refuse = |cause: String| Failure::invalid(format!("{key}: {cause}"));
-    let mut files = Vec::new();
-    for path in names.iter().map(Path::new) {
-        let paths =
-            if path.is_dir() { folder_files(path).map_err(refuse)? } else { vec![path.to_owned()] };
-        for path in paths {
-            if path.exists() {
-                Format::of(&path).map_err(refuse)?;
-            }
-            files.push(pin(&path).map_err(refuse)?);
+/// Names the files of a data folder that are not read, since their names give them to another split.
+pub(crate) fn split_notices(config: &Config, inputs: &Inputs) -> Vec<String> {
+    let uses = [
+        ("training", &config.actor_train.data_args.file_name, &inputs.train),
+        ("validation", &config.validation.data_args.file_name, &inputs.validation),
+    ];
+    let mut notices = Vec::new();
+    for (what, names, read) in uses {
+        let read = BTreeSet::from_iter(read.iter().map(|file| &file.path));
+        for name in names {
+            let folder = std::path::absolute(name).unwrap_or_default();
+            let mut unread = folder_files(&folder).unwrap_or_default();
+            unread.retain(|path| !read.contains(path));
+            notices.extend(unread.first().map(|first| {
+                let (count, first) = (unread.len(), file_name(first));
+                format!(
+                    "{what} leaves out {count} file(s) of another split in {name}, such as {first}"
+                )
+            }));
         }
     }
-    Ok(files)
+    notices
+}
+
+fn expand(names: &[String], key: &str, split: Split) -> Result<Vec<FileSource>, Failure> {
+    let refuse = |cause: String| Failure::invalid(format!("{key}: {cause}"));
+    let mut files = Vec::new();
+    for name in names {
+        for path in matching(name).map_err(refuse)? {
+            let paths =
+                if path.is_dir() { split_files(&path, split).map_err(refuse)? } else { vec![path] };
+            for path in paths {
+                if path.exists() {
+                    Format::of(&path).map_err(refuse)?;
+                }
+                files.push(pin(&path).map_err(refuse)?);
+            }
+        }
+    }
+    Ok(with_distinct_names(files))
+}
+
+/// What a shell would make of a name with wildcards, unless a file has that very name.
+fn matching(name: &str) -> Result<Vec<PathBuf>, String> {
+    if Path::new(name).exists() || !name.contains(['*', '?', '[']) {
+        return Ok(vec![name.into()]);
+    }
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let found = glob::glob_with(name, options).map_err(|error| format!("`{name}`: {error}"))?;
+    let paths: Vec<_> = found.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+    if paths.is_empty() { Err(format!("no file matches `{name}`")) } else { Ok(paths) }
+}
+
+/// Files of one name in several folders are named with those, so that no two rows share an id.
+fn with_distinct_names(files: Vec<FileSource>) -> Vec<FileSource> {
+    let mut namesakes = BTreeMap::<_, BTreeSet<_>>::new();
+    for file in &files {
+        namesakes.entry(file.name()).or_default().insert(file.path.clone());
+    }
+    let rename = |file: FileSource| {
+        let all = &namesakes[&file.name()];
+        let is_shared = |folder: &&Path| all.iter().all(|path| path.starts_with(folder));
+        let shared = file.path.ancestors().skip(1).find(is_shared).unwrap_or(Path::new(""));
+        let name = file.path.strip_prefix(shared).unwrap_or(&file.path).display().to_string();
+        FileSource::named(file.path.clone(), file.digest, name)
+    };
+    files.into_iter().map(rename).collect()
+}
+
+fn split_files(folder: &Path, split: Split) -> Result<Vec<PathBuf>, String> {
+    match splits::select(folder_files(folder)?, split) {
+        (own, others) if own.is_empty() => Err(format!(
+            "by their names, all files in {} belong to another split; to use one all the same, name it: {}",
+            folder.display(),
+            others[0].display()
+        )),
+        (own, _) => Ok(own),
+    }
 }
 
 fn folder_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
@@ -147,7 +227,7 @@ fn saved_dataset(folder: &Path) -> Result<Option<Vec<PathBuf>>, String> {
     Ok(shards.and_then(|shards| shards.iter().map(shard).collect()))
 }
 
-pub(crate) fn file_name(path: &Path) -> String {
+fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -163,5 +243,5 @@ fn pin(path: &Path) -> Result<FileSource, String> {
         return Err(format!("{} is larger than the limit of {FILE_GIB_MAX} GiB", path.display()));
     }
     let digest = Digest::of_file(&path).map_err(unreadable)?;
-    Ok(FileSource { path, digest })
+    Ok(FileSource::new(path, digest))
 }

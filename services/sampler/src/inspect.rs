@@ -39,6 +39,7 @@ pub fn inspect(
         }
     };
     let train = Dataset::load(&source, &check_training)?;
+    train.check_as_typed(&source)?;
     let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
     if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
         let example = &train.rows[0].id;
@@ -53,6 +54,7 @@ pub fn inspect(
     }
 
     let mut notices = row_notices(&source, &train);
+    notices.extend(crate::files::split_notices(config, inputs));
     let repeated = train.all_rows().count() - ids.len();
     if repeated > 0 && !config.exclude_rows.is_empty() {
         notices.push(format!("{repeated} training rows repeat an id; exclude_rows excludes every row with a listed id"));
@@ -69,7 +71,9 @@ pub fn inspect(
 
     if !inputs.validation.is_empty() {
         let source = Source::new(config, inputs, Split::Validation, now_ms);
-        notices.extend(row_notices(&source, &Dataset::load(&source, check)?));
+        let validation = Dataset::load(&source, check)?;
+        validation.check_as_typed(&source)?;
+        notices.extend(row_notices(&source, &validation));
     }
     Ok(notices)
 }
@@ -125,7 +129,7 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     let mut notices = Vec::new();
 
     let (empty, long): (Vec<_>, Vec<_>) = dataset.dropped.iter().partition(|row| row.tokens == 0);
-    if let Some(longest) = long.iter().map(|row| row.tokens).max() {
+    if let Some(longest) = long.iter().map(|row| row.tokens).max().map(|it| source.length(it)) {
         notices.push(format!(
             "dropped {} of {total} {name} rows longer than {limit_key} ({tokens_max}); the longest has {longest} tokens",
             long.len()

@@ -12,16 +12,18 @@ mod progress;
 mod recipe;
 mod records;
 mod rows;
+mod splits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
+use rayon::prelude::*;
 use reroll_protocol::{
     Assignment, Cursors, Digest, Event, Failure, GroupRef, Job, PolicyVersion, Prompts, Round,
     Service, Split, Task, shard_size,
 };
 
 use dataset::{Dataset, Source};
-pub use files::{problem_files, template_files, train_files, validation_files};
+pub use files::{absent_data, problem_files, template_files, train_files, validation_files};
 pub use inspect::{RowCheck, count_records, inspect, validates_on};
 pub use loose::read_responses;
 
@@ -61,8 +63,10 @@ impl SamplerService {
     ) -> Result<Event, Failure> {
         let recipe = &self.dataset(job.assignment, round.split)?.recipe;
         let (mut groups, mut tokens) = (Vec::new(), 0);
-        for prompt in job.get::<Prompts>(prompts)?.0 {
-            let group = recipe.record(prompt).map_err(Failure::fatal)?.group;
+        for mut prompt in job.get::<Prompts>(prompts)?.0 {
+            prompt.load_columns(job.blobs)?;
+            let mut group = recipe.record(prompt).map_err(Failure::fatal)?.group;
+            group.prompt.store_columns(job.blobs)?;
             tokens += group.responses.iter().map(|it| it.ids.len() as u64).sum::<u64>();
             let blob = job.put(&group)?;
             groups.push(GroupRef { index: group.prompt.index, domain: group.prompt.domain, blob });
@@ -85,7 +89,12 @@ impl Service for SamplerService {
             let (cohorts, cursors) = self.problems.draw(config, round.split, cursors)?;
             let shards = cohorts.into_iter().map(|prompts| job.put(&Prompts(prompts)));
             let shards = shards.collect::<Result<_, _>>()?;
-            return Ok(vec![Event::PromptsSampled { round: *round, shards, cursors }]);
+            return Ok(vec![Event::PromptsSampled {
+                round: *round,
+                shards,
+                cursors,
+                columns: Vec::new(),
+            }]);
         }
         let dataset = self.dataset(job.assignment, round.split)?;
         job.check_cancelled()?;
@@ -104,11 +113,18 @@ impl Service for SamplerService {
         let mut prompts = dataset.prompts(&rows)?;
         let first_index = refill.as_ref().map_or(0, |refill| refill.first_index);
         prompts.iter_mut().for_each(|prompt| prompt.index += first_index);
+        prompts.par_iter_mut().try_for_each(|prompt| prompt.store_columns(job.blobs))?;
+        let columns = BTreeSet::from_iter(prompts.iter().filter_map(|it| it.stored_columns));
         let size = shard_size(config, prompts.len(), sampling.num_return_sequences);
         let shards = prompts
             .chunks(size)
             .map(|shard| job.put(&Prompts(shard.to_vec())))
             .collect::<Result<_, _>>()?;
-        Ok(vec![Event::PromptsSampled { round: *round, shards, cursors }])
+        Ok(vec![Event::PromptsSampled {
+            round: *round,
+            shards,
+            cursors,
+            columns: Vec::from_iter(columns),
+        }])
     }
 }

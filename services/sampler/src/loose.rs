@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use reroll_config::RewardWorker;
-use reroll_protocol::{Failure, Finish, Prompt, Response};
+use reroll_protocol::{Digest, Failure, FileSource, Finish, Prompt, Response};
 use serde_json::Value;
 
 use crate::columns::{missing, reference_text, scalar};
-use crate::formats::{Columns, Format, Wanted};
+use crate::formats::{Answers, Columns, Format, Wanted};
 use crate::rows::DataFile;
 
 const RESPONSE: &str = "response";
@@ -27,7 +27,13 @@ pub fn read_responses(
     };
     let wanted =
         Wanted { prompt: RESPONSE, answer: GROUND_TRUTH, optional: ["tag", "id", "prompt"] };
-    let file = DataFile::parse(path, format, bytes, wanted)?;
+    let file = DataFile::parse(
+        &FileSource::new(path.to_owned(), Digest::default()),
+        format,
+        bytes,
+        wanted,
+    )?;
+    file.check_as_typed(wanted, Answers::of([worker]))?;
     let row = |index| {
         file.with_row(index, |columns, default_id| {
             let response = response(&columns)?;
@@ -74,5 +80,15 @@ fn prompt(
         _ => columns.retain(|name, _| ![RESPONSE, "finish", "response_ids"].contains(&&**name)),
     }
     let row_id = row_id.unwrap_or(default_id);
-    Ok(Prompt { index, row_id, domain, tag, text, ids: Vec::new(), ground_truth, columns })
+    Ok(Prompt {
+        index,
+        row_id,
+        domain,
+        tag,
+        text,
+        ids: Vec::new(),
+        ground_truth,
+        columns,
+        stored_columns: None,
+    })
 }

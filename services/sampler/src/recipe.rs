@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::columns::{listed, messages, missing, present, reference_text, scalar};
 use crate::files::{default_template, template_names};
-use crate::formats::{Columns, Wanted};
+use crate::formats::{Answers, Columns, Wanted};
 use crate::records::{Encoder, Layout, Record};
 use crate::rows::read_text;
 
@@ -82,6 +82,11 @@ impl Settings {
             answer: &self.ground_truth,
             optional: [&self.tag, &self.id, DOMAIN_COLUMN],
         }
+    }
+
+    /// How an answer is compared, if it is.
+    pub fn answers(&self) -> Answers {
+        Answers::of(self.workers.values().copied())
     }
 
     /// What names and routes a row.
@@ -175,8 +180,13 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    pub fn new(settings: Settings, inputs: &Inputs, now_ms: u64) -> Result<Self, Failure> {
-        let tokenizer = Tokenizer::load_verified(&inputs.model)?;
+    pub fn new(
+        settings: Settings,
+        inputs: &Inputs,
+        now_ms: u64,
+        counted_tokens: usize,
+    ) -> Result<Self, Failure> {
+        let tokenizer = Tokenizer::load_verified(&inputs.model)?.giving_up_after(counted_tokens);
         let mut templates = BTreeMap::new();
         for name in &settings.template_names {
             let template = match inputs.templates.get(name) {
@@ -215,7 +225,17 @@ impl Recipe {
             true => Vec::new(),
             false => self.tokenizer.encode_prompt(&text).map_err(|error| error.to_string())?,
         };
-        Ok(Prompt { index: 0, row_id, domain, tag, text, ids, ground_truth, columns })
+        Ok(Prompt {
+            index: 0,
+            row_id,
+            domain,
+            tag,
+            text,
+            ids,
+            ground_truth,
+            columns,
+            stored_columns: None,
+        })
     }
 
     fn text(&self, columns: &Columns, tag: &str) -> Result<String, String> {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use reroll_protocol::{Failure, FileSource};
 
-use crate::files::file_name;
-use crate::formats::{Columns, Fault, Format, Place, Table, Wanted, decode};
+use crate::formats::{Answers, Columns, Fault, Format, Place, Table, Wanted, decode};
 
 pub(crate) struct DataFile {
     path: PathBuf,
+    name: String,
     table: Box<dyn Table>,
 }
 
@@ -20,21 +20,27 @@ pub(crate) fn read_text(source: &FileSource) -> Result<String, Failure> {
 impl DataFile {
     pub fn read(source: &FileSource, wanted: Wanted<'_>) -> Result<Self, Failure> {
         let format = Format::of(&source.path).map_err(Failure::invalid)?;
-        Self::parse(&source.path, format, source.read()?, wanted)
+        Self::parse(source, format, source.read()?, wanted)
     }
 
     pub fn parse(
-        path: &Path,
+        source: &FileSource,
         format: Format,
         bytes: Vec<u8>,
         wanted: Wanted<'_>,
     ) -> Result<Self, Failure> {
-        let path = path.to_owned();
+        let (path, name) = (source.path.clone(), source.name());
         let table = format.read(bytes, wanted).map_err(|fault| refuse(&path, fault))?;
         if table.row_count() == 0 {
             return Err(Failure::invalid(format!("{} has no rows", path.display())));
         }
-        Ok(Self { path, table })
+        Ok(Self { path, name, table })
+    }
+
+    /// Refuses a row that a spreadsheet seems to have added or changed. Only data that is new to a
+    /// run is checked, so that no run is ever kept from resuming.
+    pub fn check_as_typed(&self, wanted: Wanted<'_>, answers: Answers) -> Result<(), Failure> {
+        self.table.check_as_typed(wanted, answers).map_err(|fault| refuse(&self.path, fault))
     }
 
     pub fn row_count(&self) -> usize {
@@ -55,7 +61,7 @@ impl DataFile {
     ) -> Result<T, Failure> {
         let place = self.table.place(index);
         let (Place::Line(number) | Place::Row(number) | Place::Item { row: number, .. }) = place;
-        let default_id = format!("{}:{number}", file_name(&self.path));
+        let default_id = format!("{}:{number}", self.name);
         self.table
             .columns(index)
             .and_then(|columns| read(columns, default_id).map_err(|cause| place.fault(cause)))

@@ -90,6 +90,7 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
         optimizer_step: state.optimizer_step,
         earlier: earlier.collect(),
         files,
+        is_timed: false,
     })
 }
 
@@ -124,15 +125,24 @@ fn move_into_place(
 pub fn verify(folder: &Path, files: &BTreeMap<String, Digest>) -> Result<(), Failure> {
     let checks = reroll_model::parallel_map(files.iter(), |(name, logged)| {
         let path = folder.join(name);
-        let problem = match Digest::of_file(&path) {
-            Ok(digest) if digest == *logged => return Ok(()),
-            Ok(_) => "is damaged: its content does not match its digest".to_owned(),
-            Err(error) => format!("cannot be read: {error}"),
-        };
-        let message = format!("checkpoint file {} {problem}", path.display());
-        Err(Failure::new(FailureKind::CheckpointDamaged, message))
+        match Digest::of_file(&path) {
+            Ok(digest) if digest == *logged => Ok(()),
+            Ok(_) => {
+                let problem = "is damaged: its content does not match its digest";
+                let message = format!("checkpoint file {} {problem}", path.display());
+                Err(Failure::new(FailureKind::CheckpointDamaged, message))
+            }
+            Err(error) => Err(unreadable(&path, &error)),
+        }
     });
     checks.into_iter().collect()
+}
+
+/// Only a file that is not there counts as lost. One that cannot be read may be back in a moment.
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    let is_lost = error.kind() == io::ErrorKind::NotFound;
+    let kind = if is_lost { FailureKind::CheckpointDamaged } else { FailureKind::Transient };
+    Failure::new(kind, format!("checkpoint file {} cannot be read: {error}", path.display()))
 }
 
 pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, Failure> {
@@ -211,5 +221,8 @@ fn load_critic(source: &ModelSource, folder: &Path) -> Result<CriticState, Failu
 }
 
 fn damaged(error: reroll_model::Error) -> Failure {
-    error.damage(FailureKind::CheckpointDamaged)
+    match error {
+        reroll_model::Error::Read { path, cause } => unreadable(&path, &cause),
+        other => other.damage(FailureKind::CheckpointDamaged),
+    }
 }

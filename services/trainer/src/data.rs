@@ -59,7 +59,10 @@ fn rows(
 ) -> Result<Vec<RowData>, Failure> {
     let misfit =
         || Failure::fatal(format!("batch {batch} does not fit the responses in {}", entry.group));
-    let group: Group = job.get(entry.group)?;
+    let mut group: Group = job.get(entry.group)?;
+    if config.difficulty_loss_weight {
+        group.prompt.load_columns(job.blobs)?;
+    }
     let lists = |blob: Option<Digest>| blob.map(|blob| job.get::<LogProbs>(blob)).transpose();
     let reference = lists(entry.reference)?;
     let values = lists(entry.critic.as_ref().map(|targets| targets.values))?;

@@ -3,7 +3,9 @@
 use crate::{Bus, Executor, Outcome, RemoteBlobs};
 use async_trait::async_trait;
 use reroll_journal::{FileBlobs, holds_run};
-use reroll_protocol::{Assignment, Blobs, Failure, Job, PolicyReply, PolicyRequest, Service};
+use reroll_protocol::{
+    Assignment, Blobs, Event, Failure, Job, PolicyReply, PolicyRequest, Service,
+};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, atomic::AtomicBool, mpsc};
 use std::{any::Any, io, thread};
@@ -26,6 +28,7 @@ impl ComputeThread {
         bus: Arc<dyn Bus>,
         build: impl Fn() -> Box<dyn Service> + Send + 'static,
     ) -> io::Result<Self> {
+        // Each caller waits for its answer, so the channel holds at most one order of each.
         let (orders, inbox) = mpsc::channel::<Order>();
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let mut service = build();
@@ -94,8 +97,23 @@ impl Executor for ComputeThread {
             true => folder_blobs(&assignment)?,
             false => Box::new(RemoteBlobs::new(self.bus.clone(), assignment.run.clone())),
         };
-        self.call(Arc::new(assignment), blobs, cancelled, |service, job| service.handle(job)).await
+        let handle = |service: &mut dyn Service, job: &Job<'_>| redacted(service.handle(job), job);
+        self.call(Arc::new(assignment), blobs, cancelled, handle).await
     }
+}
+
+/// Reasons are logged, and a user's program may have put a secret in one.
+fn redacted(mut outcome: Outcome, job: &Job<'_>) -> Outcome {
+    let redact = |reason: &mut String| *reason = job.assignment.config().redact(reason);
+    match &mut outcome {
+        Ok(events) => events.iter_mut().for_each(|event| {
+            if let Event::TaskFailed { reason, .. } = event {
+                redact(reason);
+            }
+        }),
+        Err(failure) => redact(&mut failure.message),
+    }
+    outcome
 }
 
 fn first_line(panic: &dyn Any) -> &str {

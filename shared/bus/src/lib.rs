@@ -45,6 +45,17 @@ pub trait Bus: Send + Sync {
         message: Bytes,
         timeout: Duration,
     ) -> Result<Bytes, BusError>;
+
+    /// None if the bus is within this process.
+    fn broker(&self) -> Option<Broker> {
+        None
+    }
+}
+
+pub struct Broker {
+    /// For messages, and so without a login.
+    pub address: String,
+    pub is_connected: bool,
 }
 
 #[derive(Clone, Debug)]

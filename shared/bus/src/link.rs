@@ -11,12 +11,15 @@ use tokio::{task::JoinSet, time::sleep};
 
 const PING_PERIOD_MAX: Duration = Duration::from_secs(1);
 
+/// The two ends take turns, so one that is this far ahead is broken, and is refused.
+const UNREAD_MAX: usize = 16;
+
 /// One end, before it knows the other.
 pub struct Listener {
     pub subject: String,
     /// The subject of the first worker to join.
     pub joined: oneshot::Receiver<String>,
-    messages: mpsc::UnboundedReceiver<Vec<u8>>,
+    messages: mpsc::Receiver<Vec<u8>>,
     _listening: JoinSet<()>,
 }
 
@@ -32,7 +35,7 @@ impl Listener {
     pub async fn open(bus: &Arc<dyn Bus>) -> Result<Self, BusError> {
         let subject = format!("reroll.link.{:032x}", rand::random::<u128>());
         let frames = bus.subscribe(subject.clone()).await?;
-        let ((join, joined), (deliver, messages)) = (oneshot::channel(), mpsc::unbounded_channel());
+        let ((join, joined), (deliver, messages)) = (oneshot::channel(), mpsc::channel(UNREAD_MAX));
         let mut listening = JoinSet::new();
         listening.spawn(listen(bus.clone(), frames, join, deliver));
         Ok(Self { subject, joined, messages, _listening: listening })
@@ -43,7 +46,7 @@ async fn listen(
     bus: Arc<dyn Bus>,
     mut frames: BoxStream<'static, crate::Incoming>,
     join: oneshot::Sender<String>,
-    deliver: mpsc::UnboundedSender<Vec<u8>>,
+    deliver: mpsc::Sender<Vec<u8>>,
 ) {
     let (mut join, mut peer, mut parts, mut whole) = (Some(join), None, 0, Vec::new());
     while let Some(incoming) = frames.next().await {
@@ -53,10 +56,10 @@ async fn listen(
                 *peer.get_or_insert(subject.clone()) == subject
             }
             Ok(LinkFrame::Part { number, is_last, mut bytes }) => {
-                if number == parts {
+                if number == parts && deliver.capacity() > 0 {
                     parts += 1;
                     whole.append(&mut bytes);
-                    let _ = is_last.then(|| deliver.send(std::mem::take(&mut whole)));
+                    let _ = is_last.then(|| deliver.try_send(std::mem::take(&mut whole)));
                 }
                 number < parts
             }

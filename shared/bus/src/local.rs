@@ -3,13 +3,16 @@
 use crate::{Bus, BusError, DEQUEUE_WAIT, Incoming, check_size};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{StreamExt, stream::BoxStream};
 use reroll_protocol::Queue;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+/// A listener that is this far behind loses messages, as it would over NATS.
+const UNREAD_MAX: usize = 65_536;
 
 #[derive(Default)]
 pub struct LocalBus(Mutex<Routes>);
@@ -18,7 +21,7 @@ pub struct LocalBus(Mutex<Routes>);
 struct Routes {
     /// The semaphore counts the messages, and serves takers in the order they came.
     queues: HashMap<Queue, (VecDeque<Bytes>, Arc<Semaphore>)>,
-    listeners: HashMap<String, Vec<UnboundedSender<Incoming>>>,
+    listeners: HashMap<String, Vec<mpsc::Sender<Incoming>>>,
     inboxes: u64,
 }
 
@@ -31,7 +34,8 @@ impl Routes {
     /// Whether anybody listens.
     fn deliver(&mut self, subject: &str, incoming: &Incoming) -> bool {
         let Some(listeners) = self.listeners.get_mut(subject) else { return false };
-        listeners.retain(|listener| listener.unbounded_send(incoming.clone()).is_ok());
+        listeners.retain(|listener| !listener.is_closed());
+        listeners.iter().for_each(|listener| drop(listener.try_send(incoming.clone())));
         !listeners.is_empty()
     }
 }
@@ -67,12 +71,12 @@ impl Bus for LocalBus {
     }
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Incoming>, BusError> {
-        let (sender, receiver) = unbounded();
+        let (sender, mut receiver) = mpsc::channel(UNREAD_MAX);
         let mut routes = self.routes();
         // Each request and each link has a subject of its own, which must not outlive it.
         routes.listeners.retain(|_, listeners| listeners.iter().any(|it| !it.is_closed()));
         routes.listeners.entry(subject).or_default().push(sender);
-        Ok(receiver.boxed())
+        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
     }
 
     async fn request(

@@ -1,6 +1,6 @@
 //! The bus over a NATS server: JetStream for the queues, core NATS for the rest.
 
-use crate::{Bus, BusError, DEQUEUE_WAIT, Incoming, access::Access, check_size};
+use crate::{Broker, Bus, BusError, DEQUEUE_WAIT, Incoming, access::Access, check_size};
 use async_nats::connection::State;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::stream::{self, RetentionPolicy, StorageType};
@@ -22,6 +22,7 @@ const PUBLISHES_IN_FLIGHT_MAX: usize = 256;
 
 pub struct NatsBus {
     client: Client,
+    address: String,
     jetstream: jetstream::Context,
     consumers: Mutex<HashMap<Queue, PullConsumer>>,
     _health: Watch,
@@ -42,7 +43,8 @@ impl NatsBus {
         });
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(BROKER_TIMEOUT);
-        let bus = Self { client, jetstream, consumers: Mutex::default(), _health: health };
+        let address = place.to_string();
+        let bus = Self { client, address, jetstream, consumers: Mutex::default(), _health: health };
         bus.stream().await.map_err(|error| {
             broker(format!("NATS at {place} has no usable JetStream; start it with -js ({error})"))
         })?;
@@ -107,6 +109,11 @@ impl NatsBus {
 
 #[async_trait]
 impl Bus for NatsBus {
+    fn broker(&self) -> Option<Broker> {
+        let is_connected = self.client.connection_state() == State::Connected;
+        Some(Broker { address: self.address.clone(), is_connected })
+    }
+
     async fn enqueue(&self, queue: &Queue, messages: Vec<Bytes>) -> Result<(), BusError> {
         messages.iter().try_for_each(check_size)?;
         if self.push(queue, &messages).await.is_err() {

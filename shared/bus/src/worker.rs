@@ -3,8 +3,10 @@
 use crate::{Bus, BusError, Patience, RETRY_PAUSE, RemoteBlobs, ask, message};
 use async_trait::async_trait;
 use metrics::{Histogram, Label};
-use reroll_protocol::{Action, Assignment, Delivery, Event, Failure, PRESENCE_SUBJECT, Presence};
-use reroll_protocol::{Queue, Reply, Request, Ticket, WorkerId, decode};
+use reroll_protocol::{
+    Action, Assignment, Digest, Event, Failure, PRESENCE_SUBJECT, Parcel, Presence,
+};
+use reroll_protocol::{Queue, Reply, Request, Ticket, VERSION, WorkerId, decode};
 use reroll_telemetry::{Pulse, names};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -73,7 +75,8 @@ impl Worker {
     }
 
     async fn announce(&self) {
-        let presence = message(&Presence { worker: self.id.clone(), queue: self.queue.clone() });
+        let (worker, queue) = (self.id.clone(), self.queue.clone());
+        let presence = message(&Presence { worker, queue, version: VERSION.to_owned() });
         let pulse = Pulse::new(format!("the {} worker", self.queue), SILENCE_MAX);
         loop {
             if self.winding_down.load(Ordering::Relaxed) {
@@ -108,12 +111,19 @@ impl Worker {
     /// Giving up is safe at any point: the coordinator reissues what it does not hear about.
     async fn serve(&self, ticket: &Ticket, executor: &mut impl Executor) {
         let claim = self.ask(ticket, Action::Claim, Patience::once(CLAIM_TIMEOUT)).await;
-        let Ok(Reply::Assigned { assignment, heartbeat_ms }) = claim else { return };
+        let Ok(Reply::Assigned { assignment, setups, heartbeat_ms }) = claim else { return };
         let started = Instant::now();
         let cancelled = Arc::new(AtomicBool::new(false));
         let _on_leaving = CancelOnDrop(cancelled.clone());
+        let blobs = RemoteBlobs::new(self.bus.clone(), ticket.run.clone());
         let mut work = Box::pin(async {
-            executor.execute(self.receive(ticket, assignment).await?, cancelled.clone()).await
+            let assignment = receive(&blobs, assignment, setups).await?;
+            let outcome = executor.execute(assignment, cancelled.clone()).await;
+            Parcel::pack(outcome, |bytes| {
+                let blobs = &blobs;
+                async move { blobs.store(&bytes).await }
+            })
+            .await
         });
         let outcome = tokio::select! {
             biased;
@@ -128,22 +138,9 @@ impl Worker {
         };
         let seconds = started.elapsed().as_secs_f64();
         self.durations.record(seconds);
-        let report = |outcome| {
-            self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART)
-        };
-        if let Err(error @ BusError::Oversized(_)) = report(outcome).await {
-            let _ = report(Err(Failure::fatal(format!("cannot send the result: {error}")))).await;
-        }
-    }
-
-    async fn receive(&self, ticket: &Ticket, delivery: Delivery) -> Result<Assignment, Failure> {
-        match delivery {
-            Delivery::Inline(assignment) => Ok(*assignment),
-            Delivery::Blob(digest) => {
-                let blobs = RemoteBlobs::new(self.bus.clone(), ticket.run.clone());
-                decode(&blobs.fetch(digest).await?).map_err(Failure::transient)
-            }
-        }
+        let outcome = outcome.unwrap_or_else(|failure| Parcel::Inline(Box::new(Err(failure))));
+        let _ =
+            self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART).await;
     }
 
     /// Silence is no reason to stop: a coordinator that comes back takes the heartbeat as a claim.
@@ -164,7 +161,23 @@ impl Worker {
         action: Action,
         patience: Patience,
     ) -> Result<Reply, BusError> {
-        let request = Request { worker: self.id.clone(), task: ticket.task.clone(), action };
+        let (worker, task) = (self.id.clone(), ticket.task.clone());
+        let request = Request { worker, task, action, version: VERSION.to_owned() };
         ask(&*self.bus, ticket.run.result_subject(), message(&request), patience).await
     }
+}
+
+async fn receive(
+    blobs: &RemoteBlobs,
+    assignment: Parcel<Assignment>,
+    setups: Option<Digest>,
+) -> Result<Assignment, Failure> {
+    let mut assignment: Assignment = match assignment {
+        Parcel::Inline(assignment) => *assignment,
+        Parcel::Blob(digest) => decode(&blobs.fetch(digest).await?).map_err(Failure::transient)?,
+    };
+    if let Some(digest) = setups {
+        assignment.setups = decode(&blobs.fetch(digest).await?).map_err(Failure::transient)?;
+    }
+    Ok(assignment)
 }

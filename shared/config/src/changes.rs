@@ -9,17 +9,27 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
-/// `component_weights`, `tag_to_template`, `env_config` and `strategy_config`. So are `rewards`,
+/// `component_weights`, `tag_to_template`, `env_config`, `strategy_config` and `system_envs`.
+/// So are `rewards`,
 /// `teacher` and `custom_envs` when their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
-const WHOLE_MAPS: [&str; 5] = [
+const WHOLE_MAPS: [&str; 6] = [
+    "system_envs",
     ".domain_interleave_probs",
     "tag_to_template",
     ".component_weights",
     ".env_config",
     ".strategy_config",
+];
+/// The folders that a run writes to.
+pub const FOLDER_KEYS: [&str; 5] = [
+    "output_dir",
+    "logging_dir",
+    "checkpoint_config.output_dir",
+    "tracker_kwargs.log_dir",
+    "rollout_dump_dir",
 ];
 /// They say where a run is, not what it is.
 const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];

@@ -23,12 +23,13 @@ mod system_envs;
 mod template;
 mod types;
 
-pub use changes::Changes;
+pub use changes::{Changes, FOLDER_KEYS};
 pub use error::ConfigError;
 pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
-pub use load::{Loaded, compose, load};
+pub use load::{Loaded, compose, load, read_secrets};
 pub use lone_reward::{LONE_DOMAIN, load_reward};
 pub use reference::{json_schema, key_reference};
-pub use system_envs::{Exports, SystemEnvs};
+pub use secrets::{Secrets, is_secret_name};
+pub use system_envs::{SystemEnvs, Variables, WANDB_KEY_VARIABLE, variable, withhold_logins};
 pub use template::fill_template;
 pub use types::*;

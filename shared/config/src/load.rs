@@ -9,9 +9,8 @@ use crate::compose::{self, Composed, Outside};
 use crate::error::{ConfigError, Problem};
 use crate::keys::{self, Fate, KEYS, Reading, Use};
 use crate::node::{Data, Node};
-use crate::system_envs::TRACKER_SECRET;
 use crate::types::{Pipeline, Tracker};
-use crate::{Config, SystemEnvs, checks, secrets};
+use crate::{Config, Secrets, WANDB_KEY_VARIABLE, checks, secrets};
 
 /// Top-level keys that tell the pipeline. The first that a file has decides.
 const PIPELINE_KEYS: [(Pipeline, &[&str]); 5] = [
@@ -25,16 +24,17 @@ const PIPELINE_KEYS: [(Pipeline, &[&str]); 5] = [
 /// One of ROLL's examples sets this parameter of a fragment that it does not include.
 const STRAY_HELPER: &str = "default_history_length";
 
+const TRACKER_SECRET: &str = "tracker_kwargs.api_key";
+
 /// A file that passed every check.
 #[derive(Clone, Debug)]
 pub struct Loaded {
     /// The honoured keys.
     pub config: Config,
-    /// The file after includes, overrides and interpolation, before any default. Unlike `config`
-    /// it can hold secrets, so it is for the user's eyes and never for the log.
+    /// The file after includes, overrides and interpolation, before any default.
     pub composed: Value,
-    /// Environment variables, which are not for the log either.
-    pub system_envs: SystemEnvs,
+    /// The values that `config` refers to in place of holding them.
+    pub secrets: Secrets,
     /// Settings that are accepted but have no effect, one line for each cause.
     pub notices: Vec<String>,
     /// Settings that need something which is not built yet. A run must refuse to start on any.
@@ -51,6 +51,22 @@ pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, Co
     Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.json)
 }
 
+/// [`Loaded::secrets`] alone. The file may need overrides to be a valid config.
+pub fn read_secrets(path: &Path) -> Result<Secrets, ConfigError> {
+    let mut composed = compose::compose(path, &[], &Outside::of_this_process())?;
+    keys::Spellings::unify(&mut composed.root);
+    Ok(take_secrets(&mut without_helper_keys(composed).0))
+}
+
+fn take_secrets(tree: &mut Node) -> Secrets {
+    let mut secrets = secrets::take_literals(tree);
+    let is_tracked = tree.get("track_with").and_then(Node::text) == Some("wandb");
+    let key =
+        tree.get(TRACKER_SECRET).and_then(Node::text).filter(|key| is_tracked && !key.is_empty());
+    secrets.0.extend(key.map(|key| (WANDB_KEY_VARIABLE.to_owned(), key.to_owned())));
+    secrets
+}
+
 pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
     let json = composed.json.clone();
     let pipeline = pipeline(&composed.root);
@@ -58,7 +74,7 @@ pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
 
     let (mut tree, mut notices) = without_helper_keys(composed);
     notices.extend(keys::hoist_megatron_training_args(&mut tree).iter().map(Problem::to_string));
-    secrets::move_literals(&mut tree);
+    let secrets = take_secrets(&mut tree);
     let Reading { config, mut not_honoured, mut problems } = keys::read(&tree, pipeline);
     let stated = Config { pipeline, ..config };
     let config = stated.clone().with_implied(tree.get("max_steps").is_some());
@@ -70,22 +86,29 @@ pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
     not_honoured.extend(checks::idle_judge_keys(&config, &tree));
     problems.extend(checks::rewards_without_grader(&config, &tree));
     problems.extend(checks::broken_rules(&config, &tree, &problems));
-    let (system_envs, unfit) = SystemEnvs::read(&config, &tree);
-    problems.extend(unfit);
+    problems.extend(checks::stored_credentials(&config, &tree));
+    problems.extend(config.unfit_variables(&secrets, &tree));
+    if secrets.0.get(WANDB_KEY_VARIABLE).is_some_and(|key| key.contains('\0')) {
+        problems.push(Problem::new(
+            tree.place_of(TRACKER_SECRET),
+            TRACKER_SECRET,
+            "can hold no NUL",
+        ));
+    }
     for problem in &mut problems {
         problem.key = spellings.restore(&problem.key);
     }
     ConfigError::unless_empty(problems)?;
 
     notices.extend(grouped_notices(&not_honoured));
-    notices.extend(system_envs.idle_notices(&config));
+    notices.extend(config.idle_variable_notices());
     notices.extend(follower_notices(&config, &tree, &not_honoured));
     notices.extend(idle_notices(&config, &tree));
     notices.extend(checks::agentic_notices(&config, &tree));
     notices.extend(idle_tracker_secret(&config, &tree));
     let [notices, unbuilt] = [notices, unbuilt(&config, &tree, &not_honoured)]
         .map(|lines| lines.iter().map(|line| spellings.restore(line)).collect());
-    Ok(Loaded { config, composed: json, system_envs, notices, unbuilt })
+    Ok(Loaded { config, composed: json, secrets, notices, unbuilt })
 }
 
 /// A `pipeline` that is not valid counts as RLVR here, whose checks then refuse it.

@@ -5,7 +5,7 @@ use crate::error::{ConfigError, Place, Problem};
 use crate::keys::{self, Fate, Reading, Use};
 use crate::load::grouped_notices;
 use crate::node::{Node, is_within, overlaps};
-use crate::{Changes, Config, checks, secrets};
+use crate::{Changes, Config, Secrets, checks};
 
 impl Config {
     /// The changes that `key=value` arguments ask of this config, and notices about them.
@@ -27,7 +27,6 @@ impl Config {
         }
         let mut tree = Node::from_json(&self.to_json());
         let mut notices = Override::apply_all(&overrides, &mut tree)?;
-        secrets::keep_references(&mut tree);
         let tree = compose::resolve(&tree, &Outside::of_this_process())?;
         let Reading { config: new, mut not_honoured, mut problems } =
             keys::read(&tree, self.pipeline);
@@ -38,7 +37,9 @@ impl Config {
         let unread = Vec::from_iter(not_honoured.iter().map(|used| used.key.clone()));
         problems.extend(checks::rewards_without_grader(&new, &tree));
         problems.extend(not_honoured.iter().filter_map(refusal));
-        problems.extend(checks::stored_credentials(&new, &tree));
+        let unstorable = checks::stored_credentials(&new, &tree).into_iter();
+        let unstorable = unstorable.chain(new.unfit_variables(&Secrets::default(), &tree));
+        problems.extend(unstorable.filter(|problem| is_named(&problem.key)));
         for problem in &mut problems {
             problem.place = Place::CommandLine;
         }

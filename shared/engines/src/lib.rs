@@ -17,7 +17,7 @@ pub use handover::{FolderStore, PolicyFolder, link_files};
 pub use nodes::{Node, Nodes};
 pub use package::Package;
 pub use probe::Probe;
-pub use process::{FORWARDED_VARIABLE, Supervisor};
+pub use process::Supervisor;
 pub use scratch::Scratch;
 pub use turns::{Turn, shares_devices};
 

@@ -6,17 +6,16 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, sync::mpsc, thread};
+use std::{sync::mpsc, thread};
 
+use reroll_config::Variables;
 use reroll_protocol::{Failure, RunFolder};
 use serde_json::json;
 
 use crate::{Node, Scratch};
 
-/// Lists the variables of this process that engines on other nodes get too, joined by `=`.
-pub const FORWARDED_VARIABLE: &str = "REROLL_FORWARDED";
 const SCRIPT: &str = "supervise.py";
 /// For a scheduler such as Slurm to find the node.
 const REACH_LIMIT: Duration = Duration::from_secs(120);
@@ -29,6 +28,8 @@ pub struct Supervisor {
     /// The node's address, with a port that was free there.
     pub address: SocketAddr,
     gpus: Vec<u32>,
+    /// The role's `system_envs`, which a command such as `ssh` would not pass on.
+    variables: Vec<(String, String)>,
     log: PathBuf,
     /// Where this launch's output begins.
     log_start: u64,
@@ -38,7 +39,12 @@ pub struct Supervisor {
 impl Supervisor {
     /// Reaches `node`, where nothing runs until [`Supervisor::start`]. Output goes to a log of
     /// this `name` in the run's folder.
-    pub fn reach(node: &Node, python: &Path, run: &RunFolder, name: &str) -> Result<Self, Failure> {
+    pub fn reach(
+        node: &Node,
+        python: &Path,
+        (run, name): (&RunFolder, &str),
+        variables: &Variables<'_>,
+    ) -> Result<Self, Failure> {
         let script = Scratch::new(run)?;
         script.write(SCRIPT, include_str!("supervise.py"))?;
         let log = run.engines().join(format!("{name}.log"));
@@ -47,16 +53,19 @@ impl Supervisor {
         let log_start = fs::metadata(&log).map_or(0, |file| file.len());
 
         let (path, home) = (script.path().join(SCRIPT), node.home.to_string());
-        let own = [python.as_os_str(), path.as_os_str(), home.as_ref()];
-        let words = Vec::from_iter(node.command.iter().map(AsRef::as_ref).chain(own));
+        let own = [python.display().to_string(), path.display().to_string(), home];
+        let words = [&node.command[..], &own].concat();
+        let mut command = variables.command(&words).map_err(Failure::invalid)?;
+        let variables = variables.resolved().map_err(Failure::invalid)?.into_iter();
+        let variables = variables.map(|(name, value)| (name.to_owned(), value)).collect();
         // In a group of its own, so that Ctrl-C leaves it to end in order.
-        let mut command = Command::new(words[0]);
-        command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(output);
-        let mut child = command.process_group(0).spawn().map_err(|error| {
-            Failure::invalid(format!("cannot run {}: {error}", words[0].display()))
-        })?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(output);
+        let mut child = command
+            .process_group(0)
+            .spawn()
+            .map_err(|error| Failure::invalid(format!("cannot run {}: {error}", words[0])))?;
 
-        let (said, heard) = mpsc::channel();
+        let (said, heard) = mpsc::sync_channel(1);
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         // A login may print other lines first.
         thread::spawn(move || {
@@ -69,6 +78,7 @@ impl Supervisor {
             child,
             address: address.unwrap_or(unknown),
             gpus,
+            variables,
             log,
             log_start,
             _script: script,
@@ -76,7 +86,7 @@ impl Supervisor {
         match address {
             Some(_) => Ok(it),
             None => {
-                Err(Failure::transient(format!("{command:?} did not answer; {}", it.last_words())))
+                Err(Failure::transient(format!("{words:?} did not answer; {}", it.last_words())))
             }
         }
     }
@@ -87,9 +97,8 @@ impl Supervisor {
         arguments: &[String],
         variables: &[(&str, String)],
     ) -> Result<(), Failure> {
-        let forwarded = env::var(FORWARDED_VARIABLE).unwrap_or_default();
-        let forwarded = forwarded.split('=').filter_map(|name| Some((name, env::var(name).ok()?)));
-        let variables = BTreeMap::from_iter(forwarded.chain(variables.iter().cloned()));
+        let of_role = self.variables.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        let variables = BTreeMap::from_iter(of_role.chain(variables.iter().cloned()));
         let order = json!({"arguments": arguments, "variables": variables, "gpus": self.gpus});
         let input = self.child.stdin.as_mut().expect("it is piped");
         writeln!(input, "{order}").map_err(|error| {

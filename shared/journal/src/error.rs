@@ -10,8 +10,8 @@ pub enum JournalError {
     Damaged { log: PathBuf, cause: String },
     #[error("event {seq} has format {format}, from a newer reroll: upgrade to read this run")]
     NewerFormat { seq: u64, format: u16 },
-    #[error("an event of {0} bytes is past the limit of 256 KiB")]
-    Oversized(usize),
+    #[error(transparent)]
+    Blob(#[from] reroll_protocol::Failure),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }

@@ -2,20 +2,32 @@
 //! big-endian numbers. The hash covers all before it.
 
 use crate::{Head, JournalError};
-use reroll_protocol::{Digest, MESSAGE_BYTES_MAX, Record, encode};
+use reroll_protocol::{Blobs, Digest, MESSAGE_BYTES_MAX, Record, encode};
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 /// Not valid UTF-8, so no text inside a record can pass for a frame.
 const MAGIC: &[u8; 8] = b"\xffreroll\xfe";
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
 const HEADER_BYTES: usize = 8 + 2 + 8 + 4 + 32;
 const HASH_BYTES: usize = 32;
 
+/// What a frame holds in place of a record that is too large for one, such as a list of thousands of
+/// data files.
+#[derive(Serialize, Deserialize)]
+pub struct Spilled {
+    pub record_blob: Digest,
+}
+
 /// The frame that follows `head`, and the head after it.
-pub fn build(head: Head, record: &Record) -> Result<(Vec<u8>, Head), JournalError> {
-    let body = encode(record);
+pub fn build(
+    head: Head,
+    record: &Record,
+    blobs: &dyn Blobs,
+) -> Result<(Vec<u8>, Head), JournalError> {
+    let mut body = encode(record);
     if body.len() > MESSAGE_BYTES_MAX {
-        return Err(JournalError::Oversized(body.len()));
+        body = encode(&Spilled { record_blob: blobs.put(&body)? });
     }
     let (format, seq) = (FORMAT.to_be_bytes(), head.events.to_be_bytes());
     let length = (body.len() as u32).to_be_bytes();
@@ -57,8 +69,13 @@ impl<'a> Frame<'a> {
         whole.then(|| Head { events: self.seq + 1, hash: Digest(*self.hash) })
     }
 
-    /// Where the record lies in the bytes that were searched.
-    pub fn body(&self) -> Range<usize> {
-        self.start + HEADER_BYTES..self.start + self.hashed.len()
+    /// Where it lies in the bytes that were searched.
+    pub fn place(&self) -> Range<usize> {
+        self.start..self.start + self.hashed.len() + HASH_BYTES
     }
+}
+
+/// The record in a whole frame.
+pub fn body(frame: &[u8]) -> &[u8] {
+    &frame[HEADER_BYTES..frame.len() - HASH_BYTES]
 }

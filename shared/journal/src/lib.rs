@@ -6,6 +6,7 @@ mod frame;
 mod head;
 mod lease;
 mod reader;
+mod segments;
 mod writer;
 
 pub use blobs::FileBlobs;

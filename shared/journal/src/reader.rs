@@ -4,14 +4,15 @@
 //! without a word. sled stores values whole and uncompressed, so the reader looks for frames in the
 //! bytes and follows the hash chain. That works on a live, read-only or damaged run alike.
 
-use crate::frame::{FORMAT, Frame};
-use crate::{Head, JournalError, error::failed, holds_run, log_path};
-use reroll_protocol::{Record, RunFolder, decode};
-use std::path::{Path, PathBuf};
-use std::{fs, io, io::Read, ops::Range, sync::mpsc, thread, time::Duration};
+use crate::frame::{self, FORMAT, Spilled};
+use crate::segments::{Chain, Link, segment_path, segments};
+use crate::{FileBlobs, Head, JournalError, error::failed, head::HeadFile, holds_run, log_path};
+use reroll_protocol::{Digest, Record, RunFolder, decode, get_blob};
+use std::{io, path::PathBuf, sync::mpsc, thread, time::Duration};
 
 pub struct Reader {
     log: PathBuf,
+    blobs: FileBlobs,
     head: Head,
     /// The last segment that gave a record. Earlier ones hold nothing new.
     segment: u64,
@@ -22,7 +23,12 @@ impl Reader {
         if !holds_run(folder) {
             return Err(JournalError::NoRun(folder.0.clone()));
         }
-        Ok(Self { log: log_path(folder), head: Head::default(), segment: 0 })
+        Ok(Self {
+            log: log_path(folder),
+            blobs: FileBlobs(folder.clone()),
+            head: Head::default(),
+            segment: 0,
+        })
     }
 
     /// The end of what has been read.
@@ -32,11 +38,12 @@ impl Reader {
 
     /// Whether the log has grown since the last read. Cheap enough to poll.
     pub fn is_behind(&self) -> bool {
-        Head::read(&self.log).is_ok_and(|head| head.events > self.head.events)
+        HeadFile::read(&self.log).is_ok_and(|file| file.head.events > self.head.events)
     }
 
     /// Visits, in order, each record that has not been visited yet. Damage is reported after all
-    /// the records before it.
+    /// the records before it. A copy that was made of a live run ends with the last record that it
+    /// has whole, blobs included.
     pub fn read<E: From<JournalError>>(
         &mut self,
         mut visit: impl FnMut(u64, Record) -> Result<(), E>,
@@ -44,9 +51,11 @@ impl Reader {
         // A live sled moves pages while they are read, so one miss proves nothing.
         let mut tries_left = 5;
         loop {
-            let expected = Head::read(&self.log);
-            self.scan(&mut visit)?;
-            let Some(cause) = self.shortfall(expected) else { return Ok(()) };
+            let expected = HeadFile::read(&self.log);
+            let is_live_copy = expected.as_ref().is_ok_and(|file| file.is_of_live_copy(&self.log));
+            let has_gap = self.scan(is_live_copy, &mut visit)?;
+            let shortfall = self.shortfall(expected.map(|file| file.head));
+            let Some(cause) = shortfall.filter(|_| has_gap || !is_live_copy) else { return Ok(()) };
             tries_left -= 1;
             if tries_left == 0 {
                 return Err(self.damaged(cause).into());
@@ -55,11 +64,13 @@ impl Reader {
         }
     }
 
-    /// A second thread reads and checks the next segment while this one decodes.
+    /// A second thread reads and checks the next segment while this one decodes. Says whether the
+    /// log goes on beyond a frame that is missing or corrupt.
     fn scan<E: From<JournalError>>(
         &mut self,
+        is_live_copy: bool,
         visit: &mut impl FnMut(u64, Record) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<bool, E> {
         let mut numbers = segments(&self.log).map_err(failed("list", &self.log))?;
         numbers.retain(|number| *number >= self.segment);
         let (log, mut head) = (self.log.clone(), self.head);
@@ -77,25 +88,47 @@ impl Reader {
                     checked.send((number, segment)).ok()
                 })
             });
+            // A copy of the log alone is still good for its curves.
+            let (folder, mut has_any_gap) = (self.blobs.0.clone(), false);
+            let ends_with_blobs = is_live_copy && folder.blobs().exists();
+            let lacks = |digest: Digest| ends_with_blobs && !folder.blob(digest).exists();
             for (number, chain) in to_decode {
-                let Chain { bytes, links } = chain?;
+                let Chain { bytes, links, has_gap } = chain?;
                 for link in links {
-                    visit(link.head.events - 1, self.decode(&link, &bytes)?)?;
+                    let Some(record) = self.decode(&link, &bytes, lacks)? else { return Ok(false) };
+                    if ends_with_blobs && record.event.blobs().into_iter().any(lacks) {
+                        return Ok(false);
+                    }
+                    visit(link.head.events - 1, record)?;
                     (self.head, self.segment) = (link.head, number);
                 }
+                has_any_gap |= has_gap;
                 let _ = used.send(bytes);
             }
-            Ok(())
+            Ok(has_any_gap)
         })
     }
 
-    fn decode(&self, link: &Link, bytes: &[u8]) -> Result<Record, JournalError> {
+    /// None if the record is in a blob that the copy `lacks`.
+    fn decode(
+        &self,
+        link: &Link,
+        bytes: &[u8],
+        lacks: impl Fn(Digest) -> bool,
+    ) -> Result<Option<Record>, JournalError> {
         let (seq, format) = (link.head.events - 1, link.format);
         if format > FORMAT {
             return Err(JournalError::NewerFormat { seq, format });
         }
-        decode(&bytes[link.body.clone()])
-            .map_err(|error| self.damaged(format!("event {seq}: {error}")))
+        let body = frame::body(&bytes[link.frame.clone()]);
+        let record = decode(body).map(Some).or_else(|error| match decode(body) {
+            Ok(Spilled { record_blob }) if lacks(record_blob) => Ok(None),
+            Ok(Spilled { record_blob }) => {
+                get_blob(&self.blobs, record_blob).map(Some).map_err(|failure| failure.message)
+            }
+            Err(_) => Err(error.to_string()),
+        });
+        record.map_err(|cause| self.damaged(format!("event {seq}: {cause}")))
     }
 
     fn shortfall(&self, expected: io::Result<Head>) -> Option<String> {
@@ -115,60 +148,5 @@ impl Reader {
 
     fn damaged(&self, cause: String) -> JournalError {
         JournalError::Damaged { log: self.log.clone(), cause }
-    }
-}
-
-pub(crate) fn segment_path(log: &Path, segment: u64) -> PathBuf {
-    log.join(format!("{segment:06}"))
-}
-
-pub(crate) fn segments(log: &Path) -> io::Result<Vec<u64>> {
-    let mut numbers = Vec::new();
-    for entry in fs::read_dir(log)? {
-        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
-    }
-    numbers.sort_unstable();
-    Ok(numbers)
-}
-
-/// The files in which sled keeps pages too large for its `db` file.
-pub(crate) fn large_pages(segment: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(segment.join("blobs")).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).collect()
-}
-
-/// A segment's files, end to end, and the frames in them that continue the log.
-struct Chain {
-    bytes: Vec<u8>,
-    links: Vec<Link>,
-}
-
-struct Link {
-    format: u16,
-    body: Range<usize>,
-    /// After this frame.
-    head: Head,
-}
-
-impl Chain {
-    fn read(segment: &Path, mut bytes: Vec<u8>, head: &mut Head) -> Result<Self, JournalError> {
-        bytes.clear();
-        for path in large_pages(segment).into_iter().chain([segment.join("db")]) {
-            match fs::File::open(&path).and_then(|mut file| file.read_to_end(&mut bytes)) {
-                // The chain tells whether anything is missing.
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(failed("read", &path)(error));
-                }
-                _ => {}
-            }
-        }
-        let mut frames: Vec<_> = Frame::find_all(&bytes).collect();
-        frames.sort_unstable_by_key(|frame| frame.seq);
-        let link = |frame: &Frame<'_>| {
-            *head = frame.follows(*head)?;
-            Some(Link { format: frame.format, body: frame.body(), head: *head })
-        };
-        let links = frames.iter().filter_map(link).collect();
-        Ok(Self { bytes, links })
     }
 }

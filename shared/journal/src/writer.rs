@@ -1,10 +1,13 @@
 //! Appends to the log. Each launch writes a new sled database, a segment, and none is opened
 //! twice: sled's recovery never gets the chance to drop what it cannot read.
 
-use crate::reader::{large_pages, segment_path, segments};
-use crate::{Head, JournalError, Lease, error::failed, frame, log_path, sync};
+use crate::segments::{Chain, large_pages, segment_path, segments};
+use crate::{
+    FileBlobs, Head, JournalError, Lease, error::failed, frame, head::HeadFile, log_path, sync,
+};
 use reroll_protocol::{Record, RunFolder};
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{collections::HashSet, io};
 
@@ -12,6 +15,8 @@ use std::{collections::HashSet, io};
 /// segment at a time.
 const SEGMENT_BYTES_MAX: usize = 16 << 20;
 const BATCH_RECORDS_MAX: usize = 1024;
+/// In `log/`: the segments of a live copy that held events whose blobs were never copied.
+const UNCOPIED_FOLDER: &str = "without-blobs";
 
 pub struct Writer {
     log: PathBuf,
@@ -44,6 +49,9 @@ impl Writer {
     /// Goes on from `head`, where a [`Reader`](crate::Reader) ended while this lease was held.
     pub fn resume(lease: Lease, head: Head) -> Result<Self, JournalError> {
         let log = log_path(lease.folder());
+        if HeadFile::read(&log).is_ok_and(|file| file.is_of_live_copy(&log)) {
+            end_copy_at(&log, head)?;
+        }
         // A writer that was killed may have left events that are readable but not yet durable.
         if let Some(last) = segments(&log).map_err(failed("list", &log))?.pop() {
             let path = segment_path(&log, last);
@@ -53,10 +61,8 @@ impl Writer {
     }
 
     fn at(lease: Lease, log: PathBuf, head: Head) -> Result<Self, JournalError> {
-        let path = log.join(Head::FILE);
-        let open = File::options().create(true).truncate(false).write(true).open(&path);
-        let head_file = open.map_err(failed("open", &path))?;
-        head.write(&head_file).map_err(failed("write", &path))?;
+        let head_file = HeadFile::open(head, &log).and_then(|file| file.replace(&log));
+        let head_file = head_file.map_err(failed("write the log in", &log))?;
         Ok(Self { log, head, head_file, segment: None, lease })
     }
 
@@ -74,7 +80,7 @@ impl Writer {
         let mut head = self.head;
         let mut frames = Vec::with_capacity(records.len());
         for record in records {
-            let (bytes, next) = frame::build(head, record)?;
+            let (bytes, next) = frame::build(head, record, &FileBlobs(self.folder().clone()))?;
             frames.push((head.events, bytes));
             head = next;
         }
@@ -84,18 +90,56 @@ impl Writer {
     }
 
     fn store(&mut self, frames: Vec<(u64, Vec<u8>)>, head: Head) -> io::Result<()> {
+        // A snapshot shares these files by hard links, so they are left as they are from now on.
+        let is_shared = |file: io::Result<fs::Metadata>| file.is_ok_and(|file| file.nlink() > 1);
+        self.segment.take_if(|segment| {
+            segment.bytes >= SEGMENT_BYTES_MAX || is_shared(segment.path.join("db").metadata())
+        });
+        if is_shared(self.head_file.metadata()) {
+            self.head_file = HeadFile::open(self.head, &self.log)?.replace(&self.log)?;
+        }
         let segment = match &mut self.segment {
-            Some(segment) if segment.bytes < SEGMENT_BYTES_MAX => segment,
+            Some(segment) => segment,
             slot => slot.insert(Segment::create(&self.log)?),
         };
-        for (seq, bytes) in frames {
-            segment.bytes += bytes.len();
-            segment.db.insert(seq.to_be_bytes(), bytes)?;
-        }
-        segment.db.flush()?;
-        sync_segment(&segment.path, &mut segment.synced_pages)?;
-        head.write(&self.head_file)
+        segment.store(frames)?;
+        HeadFile::open(head, &self.log)?.overwrite(&self.head_file)
     }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.segment = None;
+        // If this fails, the log is left as a kill would have left it.
+        let _ = HeadFile::closed(self.head).replace(&self.log);
+    }
+}
+
+/// Makes `end` the end of a copy's log. The events after it are set aside, since the chain would
+/// otherwise lead into them and not into those that are appended next.
+fn end_copy_at(log: &Path, end: Head) -> Result<(), JournalError> {
+    let (numbers, mut head) = (segments(log).map_err(failed("list", log))?, Head::default());
+    for (at, number) in numbers.iter().enumerate() {
+        let chain = Chain::read(&segment_path(log, *number), Vec::new(), &mut head)?;
+        if head.events <= end.events {
+            continue;
+        }
+        let kept = chain.links.iter().take_while(|link| link.head.events <= end.events);
+        let kept =
+            kept.map(|link| (link.head.events - 1, chain.bytes[link.frame.clone()].to_vec()));
+        let set_aside = || {
+            Segment::create(log)?.store(kept.collect())?;
+            fs::create_dir_all(log.join(UNCOPIED_FOLDER))?;
+            // The newest first, so that a crash on the way leaves no gap.
+            for number in numbers[at..].iter().rev() {
+                let aside = segment_path(&log.join(UNCOPIED_FOLDER), *number);
+                fs::rename(segment_path(log, *number), aside)?;
+            }
+            sync(log)
+        };
+        return set_aside().map_err(failed("write the log in", log));
+    }
+    Ok(())
 }
 
 struct Segment {
@@ -112,6 +156,15 @@ impl Segment {
         sync(&path)?;
         sync(log)?;
         Ok(Self { db, path, bytes: 0, synced_pages: HashSet::new() })
+    }
+
+    fn store(&mut self, frames: Vec<(u64, Vec<u8>)>) -> io::Result<()> {
+        for (seq, bytes) in frames {
+            self.bytes += bytes.len();
+            self.db.insert(seq.to_be_bytes(), bytes)?;
+        }
+        self.db.flush()?;
+        sync_segment(&self.path, &mut self.synced_pages)
     }
 }
 

@@ -1,7 +1,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use reroll_journal::{FileBlobs, JournalError, Lease, Reader, Writer, holds_run};
-use reroll_protocol::{Blobs, CHUNK_BYTES_MAX, Digest, Event, Record, RunFolder};
+use reroll_protocol::{Blobs, CHUNK_BYTES_MAX, Digest, Event, Record, RunFolder, encode};
 use std::fs;
 use tempfile::TempDir;
 
@@ -132,8 +132,11 @@ fn events_past_a_lagging_head_file_count() {
 #[test]
 fn a_failed_creation_leaves_no_run_and_a_second_lease_is_refused() {
     let (_dir, folder) = folder();
-    let created = Writer::create(Lease::acquire(&folder).unwrap(), &[record(0, 300_000)]);
-    assert!(matches!(created, Err(JournalError::Oversized(_))));
+    // The record needs a blob, and a file is in the way of its folder.
+    let (lease, large) = (Lease::acquire(&folder).unwrap(), record(0, 300_000));
+    fs::create_dir(folder.blobs()).unwrap();
+    fs::write(folder.blob(Digest::of(&encode(&large))).parent().unwrap(), "").unwrap();
+    assert!(matches!(Writer::create(lease, &[large]), Err(JournalError::Blob(_))));
     assert!(!holds_run(&folder));
     let _held = Lease::acquire(&folder).unwrap();
     let refusal = Lease::acquire(&folder).err().unwrap().to_string();
@@ -160,4 +163,16 @@ fn blobs_are_checked_and_may_arrive_in_repeated_chunks() {
     assert!(blobs.get(digest).unwrap_err().message.contains("is damaged"));
     assert_eq!(blobs.put(&bytes).unwrap(), digest);
     assert_eq!(blobs.get_chunk(digest, total - 7).unwrap().bytes, bytes[bytes.len() - 7..]);
+}
+
+#[test]
+fn a_record_too_large_for_a_frame_comes_back_and_its_loss_is_damage() {
+    let (_dir, folder) = folder();
+    let records = [record(0, 1), record(1, 300_000), record(2, 1)];
+    Writer::create(Lease::acquire(&folder).unwrap(), &records).unwrap();
+    assert_eq!(read(&folder).0, records);
+    fs::remove_file(folder.blob(Digest::of(&encode(&records[1])))).unwrap();
+    assert!(
+        matches!(read(&folder), (intact, Err(JournalError::Damaged { .. })) if intact.len() == 1)
+    );
 }

@@ -128,7 +128,7 @@ impl Adapter {
         for part in self.parts_of(stack) {
             let (down, up, scale) =
                 (&values[part.down.clone()], &values[part.up.clone()], self.scale());
-            let mut own = Matrix::<E>::new(gradient.rows, part.columns.len())?;
+            let mut own = Matrix::<E>::zeros(gradient.rows, part.columns.len())?;
             own.for_each_row(
                 #[inline(always)]
                 |index, row| {

@@ -175,7 +175,7 @@ fn with_recalled(
     pack: &Pack,
     layer: usize,
 ) -> Result<Matrix<f32>> {
-    let mut whole = Matrix::new(pack.tokens.len(), computed.width)?;
+    let mut whole = Matrix::zeros(pack.tokens.len(), computed.width)?;
     whole.for_each_row(|row, fused| match sources.get(row) {
         Some(pages) => pages.recall(layer, pack.positions[row], fused),
         None => fused.copy_from_slice(computed.row(row - sources.len())),

@@ -109,7 +109,7 @@ impl<E: Element> Network<'_, E> {
         totals: &mut [f32],
     ) -> Result<Matrix<f32>> {
         let (norm, head) = (self.norm(&self.layout.final_norm), &self.layout.head);
-        let mut stream_gradient = Matrix::new(stream.rows, stream.width)?;
+        let mut stream_gradient = Matrix::zeros(stream.rows, stream.width)?;
         let mut filled = 0;
         for ((input, sites), Chunk { distributions, logits }) in chunks(stream, sites).zip(saved) {
             let input = input?;

@@ -1,9 +1,12 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
-use crate::{Digest, Episode, PolicyVersion};
+use crate::{Blobs, Digest, Episode, Failure, PolicyVersion, encode, get_blob};
 use reroll_config::{Config, DataArgs, Pipeline};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+/// A prompt is stored twice each time that it is drawn, so larger columns go into a blob.
+const INLINE_COLUMNS_BYTES_MAX: usize = 512;
 
 /// The prompts of one rollout task, in sample order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,11 +24,35 @@ pub struct Prompt {
     pub text: String,
     pub ids: Vec<u32>,
     pub ground_truth: String,
-    /// Every column of the row.
+    /// Every column of the row. Empty while they are in `stored_columns`.
     pub columns: serde_json::Map<String, Value>,
+    /// The blob that holds large columns once, however often their row is drawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_columns: Option<Digest>,
 }
 
 impl Prompt {
+    /// Moves the columns into a blob if they are large.
+    pub fn store_columns(&mut self, blobs: &dyn Blobs) -> Result<(), Failure> {
+        if self.stored_columns.is_none() {
+            let bytes = encode(&self.columns);
+            let is_large = bytes.len() > INLINE_COLUMNS_BYTES_MAX;
+            self.stored_columns = is_large.then(|| blobs.put(&bytes)).transpose()?;
+        }
+        if self.stored_columns.is_some() {
+            self.columns.clear();
+        }
+        Ok(())
+    }
+
+    /// Whoever reads `columns` or asks for the question calls this first.
+    pub fn load_columns(&mut self, blobs: &dyn Blobs) -> Result<(), Failure> {
+        if let Some(digest) = self.stored_columns {
+            self.columns = get_blob(blobs, digest)?;
+        }
+        Ok(())
+    }
+
     /// What the row asks, without the template around it where that can be told.
     pub fn question(&self, config: &Config) -> String {
         let in_columns = |columns: &DataArgs| {
@@ -67,6 +94,14 @@ pub struct Group {
     /// no ids, and its text is the first observation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub episodes: Vec<Episode>,
+}
+
+impl Group {
+    /// The group in this blob, with its row's columns.
+    pub fn load(blobs: &dyn Blobs, digest: Digest) -> Result<Self, Failure> {
+        let mut group: Self = get_blob(blobs, digest)?;
+        group.prompt.load_columns(blobs).map(|()| group)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

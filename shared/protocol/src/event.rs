@@ -47,9 +47,11 @@ pub enum Event {
         changes: Changes,
         inputs: Option<Box<Inputs>>,
     },
-    /// The same files, found at other paths.
+    /// The same files, found at other paths. `output_dir` is where the run itself lies now.
     InputsMoved {
         inputs: Box<Inputs>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output_dir: Option<String>,
     },
     /// The events before this one are copies of the parent's. A restart is compared with `launch`.
     Forked {
@@ -64,6 +66,9 @@ pub enum Event {
         round: Round,
         shards: Vec<Digest>,
         cursors: Cursors,
+        /// The blobs that the prompts name as their `stored_columns`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        columns: Vec<Digest>,
     },
     /// `groups` are in sample order, and `tokens` counts response tokens. In an offline run the
     /// responses are the data's, and are never scored.
@@ -306,6 +311,9 @@ pub struct Checkpoint {
     pub earlier: Vec<Policy>,
     /// [`Digest::of_file`] for each file in the folder.
     pub files: BTreeMap<String, Digest>,
+    /// Saved only because the one before had grown old. The next checkpoint replaces it.
+    #[serde(default)]
+    pub is_timed: bool,
 }
 
 impl Event {
@@ -340,14 +348,14 @@ impl Event {
     /// The blobs that the event brings into the run.
     pub fn blobs(&self) -> Vec<Digest> {
         match self {
-            Self::PromptsSampled { shards: blobs, .. } | Self::LogProbsComputed { blobs, .. } => {
-                blobs.clone()
-            }
+            Self::PromptsSampled { shards, columns, .. } => [&shards[..], columns].concat(),
+            Self::LogProbsComputed { blobs, .. } => blobs.clone(),
             Self::GroupsGenerated { groups, .. } => groups.iter().map(|group| group.blob).collect(),
             Self::AdvantagesComputed { batch, .. } => vec![*batch],
-            _ => Vec::from_iter(
-                self.inputs().iter().flat_map(|new| new.graders.values()).map(|file| file.digest),
-            ),
+            _ => {
+                let programs = self.inputs().into_iter().flat_map(|new| new.graders.values());
+                programs.flat_map(|program| program.files()).map(|file| file.digest).collect()
+            }
         }
     }
 

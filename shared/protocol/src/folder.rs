@@ -10,7 +10,18 @@ use std::path::PathBuf;
 #[serde(transparent)]
 pub struct RunFolder(pub PathBuf);
 
+/// A word for a command that a message suggests, so that it can be pasted into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "=/._-".contains(c));
+    shlex::try_quote(word).ok().filter(|_| !is_plain).map_or_else(|| word.to_owned(), Into::into)
+}
+
 impl RunFolder {
+    /// Its path as a [`shell_word`].
+    pub fn quoted(&self) -> String {
+        shell_word(&self.0.to_string_lossy())
+    }
+
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")
     }

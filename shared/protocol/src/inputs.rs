@@ -4,7 +4,9 @@
 use crate::{Blobs, Digest, Failure, encode};
 use reroll_config::{Config, ModelRole, Strategy};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::Path, path::PathBuf};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, os::unix::fs::PermissionsExt};
 
 /// Everything that a step is computed under.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ pub struct Inputs {
     /// Each domain's `grader_file`, or each tag's `env_file`. Its content is a blob of the run, so
     /// the file itself may change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub graders: BTreeMap<String, FileSource>,
+    pub graders: BTreeMap<String, Program>,
     /// The model of each domain that has a local judge and rows to grade.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub judges: BTreeMap<String, ModelSource>,
@@ -65,6 +67,17 @@ pub struct Inputs {
     /// The only ranks that can read the trainer's checkpoints, where that is so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard_layout: Option<String>,
+    /// The file that the run was launched from, which tells it from other experiments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_file: Option<PathBuf>,
+    /// Whether a component beside a `score` adds to the reward without having a weight. That is so
+    /// in a run that was started in format 1, whose rewards must stay as they were.
+    #[serde(default = "in_format_1")]
+    pub sums_components: bool,
+}
+
+fn in_format_1() -> bool {
+    true
 }
 
 impl Inputs {
@@ -83,6 +96,44 @@ impl Inputs {
             .chain(&self.validation)
             .chain(self.templates.values())
             .chain(self.datasets.values().flatten())
+    }
+
+    pub fn models_mut(&mut self) -> impl Iterator<Item = &mut ModelSource> {
+        [&mut self.model]
+            .into_iter()
+            .chain(&mut self.reference)
+            .chain(&mut self.critic)
+            .chain(self.judges.values_mut())
+            .chain(self.teachers.values_mut())
+    }
+
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileSource> {
+        self.train
+            .iter_mut()
+            .chain(&mut self.validation)
+            .chain(self.templates.values_mut())
+            .chain(self.datasets.values_mut().flatten())
+    }
+
+    /// Takes over from `moved` the place of everything that has the same content there.
+    pub fn relocate(&mut self, moved: &Self) {
+        for model in self.models_mut() {
+            if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
+                model.clone_from(same);
+            }
+        }
+        let places: HashMap<_, _> = moved.files().map(|it| (it.digest, &it.path)).collect();
+        for file in self.files_mut() {
+            if let Some(&path) = places.get(&file.digest) {
+                *file = FileSource::named(path.clone(), file.digest, file.name());
+            }
+        }
+        for program in self.graders.values_mut() {
+            if let Some(same) = moved.graders.values().find(|it| it.digest == program.digest) {
+                program.path.clone_from(&same.path);
+            }
+        }
+        self.config_file = moved.config_file.clone().or(self.config_file.take());
     }
 }
 
@@ -114,24 +165,30 @@ pub struct FileSource {
     /// Absolute.
     pub path: PathBuf,
     pub digest: Digest,
+    /// What [`FileSource::name`] is, where that is not the end of `path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
 }
 
 impl FileSource {
+    pub fn new(path: PathBuf, digest: Digest) -> Self {
+        Self { path, digest, name: None }
+    }
+
+    pub fn named(path: PathBuf, digest: Digest, name: String) -> Self {
+        let plain = Self::new(path, digest);
+        Self { name: Some(name).filter(|name| *name != plain.name()), ..plain }
+    }
+
+    /// What the ids of its rows begin with. It stays the same when the file is renamed.
+    pub fn name(&self) -> String {
+        let of_path = || self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.name.clone().unwrap_or_else(of_path)
+    }
+
     /// Refuses the file, by name, if it is gone or has changed.
     pub fn verify(&self) -> Result<(), Failure> {
         verify_file(&self.path, self.digest)
-    }
-
-    /// Writes the logged content into `folder`, as a file that can be run, so that it does not
-    /// matter what the user's file holds by now.
-    pub fn unpack(&self, blobs: &dyn Blobs, folder: &Path) -> Result<PathBuf, Failure> {
-        let path = folder.join(self.path.file_name().unwrap_or("program".as_ref()));
-        fs::write(&path, blobs.get(self.digest)?)
-            .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
-            .map_err(|error| {
-                Failure::transient(format!("cannot write {}: {error}", path.display()))
-            })?;
-        Ok(path)
     }
 
     /// The file's bytes, if they are still the logged ones.
@@ -140,6 +197,52 @@ impl FileSource {
         unchanged(&self.path, Digest::of(&bytes), self.digest)?;
         Ok(bytes)
     }
+}
+
+/// A user's grader or environment. Its files are blobs of the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// Absolute.
+    pub path: PathBuf,
+    pub digest: Digest,
+    /// The Python files that it imports from beside it, by their paths from its folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modules: BTreeMap<String, Digest>,
+}
+
+impl Program {
+    /// The main file, and then the modules.
+    pub fn files(&self) -> impl Iterator<Item = FileSource> {
+        let module = |(name, digest): (&String, &Digest)| {
+            FileSource::named(self.path.with_file_name(name), *digest, name.clone())
+        };
+        let main = FileSource::new(self.path.clone(), self.digest);
+        [main].into_iter().chain(self.modules.iter().map(module))
+    }
+
+    /// Writes the logged files into `folder`, so that it does not matter what the user's hold by
+    /// now. Gives the main one, which can be run.
+    pub fn unpack(&self, blobs: &dyn Blobs, folder: &Path) -> Result<String, Failure> {
+        for file in self.files() {
+            let (path, bytes) =
+                (folder.join(within_folder(&file.name())?), blobs.get(file.digest)?);
+            fs::create_dir_all(path.parent().unwrap_or(folder))
+                .and_then(|()| fs::write(&path, bytes))
+                .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
+                .map_err(|error| {
+                    Failure::transient(format!("cannot write {}: {error}", path.display()))
+                })?;
+        }
+        Ok(folder.join(self.path.file_name().unwrap_or_default()).display().to_string())
+    }
+}
+
+/// Refuses a logged name that would lead out of the folder that it is joined to.
+pub fn within_folder(name: &str) -> Result<&Path, Failure> {
+    let is_plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    let outside =
+        || Failure::invalid(format!("the log names the file `{name}`, outside its folder"));
+    is_plain.then(|| Path::new(name)).ok_or_else(outside)
 }
 
 fn verify_file(path: &Path, logged: Digest) -> Result<(), Failure> {

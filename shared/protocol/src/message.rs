@@ -4,9 +4,12 @@
 //! coordinator, sends heartbeats while it works, and reports. So the broker may lose or repeat any
 //! ticket without harm.
 
-use crate::{Assignment, Digest, Event, Failure, RunId, TaskId, WorkerId};
+use crate::{Assignment, CHUNK_BYTES_MAX, Digest, Event, Failure, RunId, TaskId, WorkerId, encode};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+
+/// Every process of a run must have the same.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Workers announce a [`Presence`] here.
 pub const PRESENCE_SUBJECT: &str = "reroll.presence";
@@ -80,6 +83,9 @@ impl fmt::Display for Queue {
 pub struct Presence {
     pub worker: WorkerId,
     pub queue: Queue,
+    /// The worker's [`VERSION`].
+    #[serde(default)]
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +99,9 @@ pub struct Request {
     pub worker: WorkerId,
     pub task: TaskId,
     pub action: Action,
+    /// The worker's [`VERSION`].
+    #[serde(default)]
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +111,7 @@ pub enum Action {
     /// The worker is leaving, and hands the task back.
     Release,
     Report {
-        outcome: Result<Vec<Event>, Failure>,
+        outcome: Parcel<Result<Vec<Event>, Failure>>,
         seconds: f64,
     },
 }
@@ -110,7 +119,10 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Assigned {
-        assignment: Delivery,
+        assignment: Parcel<Assignment>,
+        /// The assignment's setups, if they are too large to travel with it. They are the same for
+        /// many tasks, so they are a blob of their own.
+        setups: Option<Digest>,
         heartbeat_ms: u64,
     },
     /// Go on; or, to a report, it is in the log.
@@ -119,11 +131,24 @@ pub enum Reply {
     Dropped,
 }
 
+/// A value that goes by way of a blob if it is too large for a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Delivery {
-    Inline(Box<Assignment>),
-    /// An [`Assignment`] too large for a message.
+pub enum Parcel<T> {
+    Inline(Box<T>),
     Blob(Digest),
+}
+
+impl<T: Serialize> Parcel<T> {
+    pub async fn pack<E, Put: Future<Output = Result<Digest, E>>>(
+        value: T,
+        put: impl FnOnce(Vec<u8>) -> Put,
+    ) -> Result<Self, E> {
+        let bytes = encode(&value);
+        match bytes.len() <= CHUNK_BYTES_MAX {
+            true => Ok(Self::Inline(Box::new(value))),
+            false => put(bytes).await.map(Self::Blob),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

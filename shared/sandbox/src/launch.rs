@@ -88,7 +88,7 @@ pub fn confined(bubblewrap: &Path, program: &[&str], limits: &Limits) -> io::Res
 
 pub fn unconfined(program: &[&str], limits: &Limits) -> io::Result<Launch> {
     keep_descriptors_from_children()?;
-    let folder = tempfile::tempdir()?;
+    let folder = crate::temporary_folder()?;
     let mut command = bare("/usr/bin/prlimit", folder.path());
     command.args(per_process(limits)).args(program);
     Ok(Launch { command, helpers: 0, _filter: None, _folder: Some(folder) })

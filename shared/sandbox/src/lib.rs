@@ -4,12 +4,14 @@
 //! network, no other process, none of the caller's files or environment. The kernel bounds each
 //! process, and the caller, while it waits for output, bounds all of them together.
 
+mod janitor;
 mod launch;
 mod running;
 mod seccomp;
 mod trusted;
 mod usage;
 
+pub use janitor::{Janitor, remove_temporary_folders, temporary_folder};
 pub use running::{Ending, Limit, Output, Running};
 pub use trusted::Trusted;
 

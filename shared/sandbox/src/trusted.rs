@@ -1,14 +1,34 @@
 //! The user's own programs, which get no sandbox and yet must never outlive their worker.
 
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-/// Dropping it kills the program and its children. The program also dies with the thread that
-/// started it.
-pub struct Trusted(Child);
+use crate::Janitor;
+
+/// Every descendant inherits it, and so can be found even if it has left the process group, as a
+/// server does that makes itself a daemon.
+const OWNER_VARIABLE: &str = "REROLL_OWNER";
+/// It gets the process group and the variable. It looks twice, since a process may fork meanwhile.
+const KILL_DESCENDANTS: &str = r#"kill -KILL "-$1"
+for _ in 1 2; do
+  for file in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
+    process=${file#/proc/}
+    kill -KILL "${process%/environ}"
+  done
+done"#;
+
+/// The program and all its descendants are killed when this is dropped, or this process ends. The
+/// program also dies with the thread that started it.
+pub struct Trusted {
+    child: Child,
+    janitor: Option<Janitor>,
+}
 
 impl Trusted {
     pub fn spawn(command: &mut Command) -> Result<(Self, ChildStdin, ChildStdout), String> {
+        let owner = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
+        command.env(OWNER_VARIABLE, &owner);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         // One that hangs never reads the end of its input.
         #[cfg(target_os = "linux")]
@@ -23,15 +43,19 @@ impl Trusted {
             format!("cannot start {}: {error}", command.get_program().display())
         })?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        Ok((Self(child), input, output))
+        let (group, mark) = (child.id().to_string(), format!("{OWNER_VARIABLE}={owner}"));
+        let mut trusted = Self { child, janitor: None };
+        let janitor = Janitor::spawn(KILL_DESCENDANTS, &[group.as_ref(), mark.as_ref()]);
+        trusted.janitor = Some(janitor.map_err(|error| format!("cannot start /bin/sh: {error}"))?);
+        Ok((trusted, input, output))
     }
 }
 
 impl Drop for Trusted {
     fn drop(&mut self) {
-        // SAFETY: `kill` takes no pointers, and the group's leader has not been reaped.
-        unsafe { libc::kill(-(self.0.id() as i32), libc::SIGKILL) };
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.child.kill();
+        // Before the leader is reaped, so that the group's id cannot be another's by then.
+        self.janitor = None;
+        let _ = self.child.wait();
     }
 }

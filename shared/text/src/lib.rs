@@ -12,8 +12,10 @@ mod transcript;
 
 pub use dialogue::Dialogue;
 pub use error::{Error, Result};
-pub use folder::{context_length, model_source, resolve_model, resolve_model_with, vocab_size};
-pub use hub::{Hub, peek_model};
+pub use folder::{
+    COMPANION_FILES, context_length, model_source, resolve_model, resolve_model_with, vocab_size,
+};
+pub use hub::{Hub, is_at_hand, peek_model};
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;
 pub use transcript::{Exchange, exchanges};

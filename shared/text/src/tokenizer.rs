@@ -21,6 +21,8 @@ pub struct Tokenizer {
     /// What the tokenizer puts in front of any text.
     begin_ids: Vec<u32>,
     eos_ids: Vec<u32>,
+    /// See [`Tokenizer::giving_up_after`].
+    tokens_max: Option<usize>,
     pub(crate) folder: PathBuf,
     pub(crate) named_tokens: BTreeMap<&'static str, String>,
     pub(crate) own_template: Option<String>,
@@ -65,6 +67,7 @@ impl Tokenizer {
             inner,
             begin_ids,
             eos_ids,
+            tokens_max: None,
             folder: folder.to_owned(),
             named_tokens,
             own_template,
@@ -91,8 +94,28 @@ impl Tokenizer {
         &self.eos_ids
     }
 
+    /// Of a text with more than `tokens_max` tokens, it then gives only a beginning that has more
+    /// too. Tokenizing takes some hundred times a text's size in memory.
+    pub fn giving_up_after(self, tokens_max: usize) -> Self {
+        Self { tokens_max: Some(tokens_max), ..self }
+    }
+
     /// The ids of `text`, with nothing added.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        /// A cut may split a word into this many more tokens than the whole word has.
+        const CUT_TOKENS: usize = 64;
+        let enough = self.tokens_max.map_or(usize::MAX, |tokens| tokens.saturating_add(CUT_TOKENS));
+        let mut bytes = enough.saturating_mul(4);
+        loop {
+            let ids = self.encode_whole(&text[..text.floor_char_boundary(bytes)])?;
+            if bytes >= text.len() || ids.len() > enough {
+                return Ok(ids);
+            }
+            bytes *= 2;
+        }
+    }
+
+    fn encode_whole(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = self.inner.encode_fast(text, false).map_err(|error| self.failure(error))?;
         Ok(encoding.get_ids().to_vec())
     }

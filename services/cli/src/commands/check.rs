@@ -1,23 +1,39 @@
 use crate::outside::{self, Plan};
 use crate::terminal::{notice, print, print_json};
-use crate::{engine, estimate};
+use crate::{engine, estimate, preflight::LocalFiles};
 use anyhow::Result;
 use reroll_config::{Config, Playbill};
+use reroll_coordinator::{check_launch, check_tracking_folders};
+use reroll_protocol::Failure;
 use std::{io, path::Path};
 
-pub fn check(path: &Path, overrides: &[String], json: bool, gpus: Option<usize>) -> Result<()> {
+pub fn check(
+    path: &Path,
+    overrides: &[String],
+    json: bool,
+    gpus: Option<usize>,
+    files: LocalFiles,
+) -> Result<()> {
     // A fragment is no valid config, but has a composed form all the same.
     if json {
         print_json(&mut io::stdout(), &reroll_config::compose(path, overrides)?)?;
     }
     let loaded = reroll_config::load(path, overrides)?;
     let refusal = |why: &String| notice(format!("`run` will refuse this: {why}"));
-    loaded.notices.into_iter().chain(loaded.system_envs.exports(|_| true).notices).for_each(notice);
+    loaded
+        .notices
+        .into_iter()
+        .chain(loaded.config.variables(|_| true).conflicts())
+        .for_each(notice);
     loaded.unbuilt.iter().for_each(refusal);
     if json {
         return Ok(());
     }
 
+    let is_for_here = gpus.is_none();
+    // SAFETY: no thread has been started yet.
+    let exported = unsafe { loaded.config.variables(|_| true).export(loaded.secrets) };
+    exported.err().iter().for_each(refusal);
     let gpus = gpus.unwrap_or_else(engine::gpus);
     let plan = Plan::on(&loaded.config, gpus, |_| true);
     let engines = plan.engines();
@@ -27,11 +43,43 @@ pub fn check(path: &Path, overrides: &[String], json: bool, gpus: Option<usize>)
         .for_each(notice);
     let report = estimate::report(&loaded.config, &engines);
     plan.refusal().iter().chain(&report.misfit).for_each(refusal);
+    if is_for_here && plan.refusal().is_none() && loaded.unbuilt.is_empty() {
+        let config = super::with_anchored_folders(&loaded.config)?;
+        check_tracking_folders(&config).err().iter().for_each(|why| refusal(&why.message));
+        let files = LocalFiles { grades: true, plays: true, ..files }.launching(path, &config)?;
+        check_inputs(config, &files)?;
+    }
     print(&format!("{} is valid", path.display()))?;
     let rows = derived(&loaded.config).into_iter().chain(report.rows);
     for (label, text) in rows.map(|(label, text)| (label.to_owned(), text)).chain(plan.rows()) {
         print(&format!("{label:<17} {text}"))?;
     }
+    Ok(())
+}
+
+/// Refuses what `run` would, as far as the models and the data are on this machine.
+fn check_inputs(config: Config, files: &LocalFiles) -> Result<()> {
+    let judges = config
+        .domain_quotas()
+        .into_iter()
+        .filter_map(|(domain, _)| Some(config.local_judge(&domain)?.1.name().to_owned()));
+    let others = config.reference_model().into_iter().chain(config.critic_model());
+    let others = others.chain(config.teacher_models().map(|(_, name)| name));
+    let mut models =
+        [config.policy_model()].into_iter().chain(others).map(str::to_owned).chain(judges);
+    let absent =
+        models.find(|name| !reroll_text::is_at_hand(name)).or(reroll_sampler::absent_data(&config));
+    drop(models);
+    let Some(absent) = absent else {
+        return check_launch(config, files);
+    };
+    let engines = files.plan(&config).engines();
+    if let Some(folder) = reroll_text::peek_model(config.policy_model(), false).ok().flatten()
+        && !engines.contains_key("actor_train")
+    {
+        engine::check_architecture(&folder).map_err(Failure::invalid)?;
+    }
+    notice(format!("the data and the graders are not checked, since {absent} is not at hand"));
     Ok(())
 }
 

@@ -3,26 +3,57 @@ use crate::estimate::{self, Hosted};
 use crate::in_process::InProcess;
 use crate::terminal::{notice, one_line, print, print_json};
 use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
-use reroll_coordinator::{Eval, Evaluated, Scores, load_state};
+use reroll_config::{Changes, Config};
+use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, State, load_state};
 use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
-use reroll_protocol::{Failure, RunFolder, Step};
+use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
 use std::{io, path::PathBuf};
 
-pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: bool) -> Result<()> {
+enum Subject {
+    Config(Box<Config>),
+    Run(Box<State>, Step, Changes),
+}
+
+pub fn eval(
+    source: PathBuf,
+    step: Option<Step>,
+    overrides: &[String],
+    json: bool,
+    files: LocalFiles,
+) -> Result<()> {
     let folder = RunFolder(source);
-    let from_file = !holds_run(&folder) && step.is_none();
-    let loaded = from_file.then(|| load_runnable(&folder.0, overrides)).transpose()?;
-    if let Some(loaded) = &loaded {
-        let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
+    let files = LocalFiles { grades: true, plays: true, ..files };
+    let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
+    let subject = if holds_run(&folder) {
+        let (mut state, step) = load_state(&folder)?.up_to(step)?;
+        files.authorize(&folder, &state)?;
+        state.relocate(&folder, &files)?;
+        let changes = parse_overrides(&state, step, overrides)?;
+        let Setup { config, inputs } = state.setup_at(step);
+        let setup = Setup { config: config.with_changes(&changes)?, inputs: inputs.clone() };
         // SAFETY: the first threads are those of the services below.
-        unsafe { system_envs::export(&loaded.system_envs, &kinds, None) };
-    }
+        unsafe { system_envs::export_logged(&setup, &kinds)? };
+        estimate::admit_found(&setup.config, &setup.inputs, Hosted::evaluating(step))?;
+        Subject::Run(Box::new(state), step, changes)
+    } else if step.is_none() {
+        let loaded = load_runnable(&folder.0, overrides)?;
+        // SAFETY: as above.
+        unsafe { system_envs::export((&loaded.config, loaded.secrets), &kinds, None)? };
+        loaded.notices.into_iter().for_each(notice);
+        let config = super::export::with_runs_exported(loaded.config, &files)?;
+        let engines = files.plan(&config).engines();
+        estimate::admit(&config, Hosted::evaluating(Step(0)).built_in(&engines))?;
+        Subject::Config(Box::new(config))
+    } else {
+        let message = format!("--step needs a run, and {} holds none", folder.0.display());
+        return Err(Failure::invalid(message).into());
+    };
     let engine = Engine::new(true);
     let (sampler, reward) = (Box::new(SamplerService::default()), Box::new(Engine::reward()));
     let bar = ProgressBar::no_length();
@@ -31,7 +62,6 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         bar.set_position(done as u64);
     };
     let (rollout, trainer) = (engine.rollout()?(), engine.trainer()?());
-    let files = LocalFiles { grades: true, plays: true, hosted: Hosted::default() };
     let eval = Eval {
         sampler,
         rollout,
@@ -43,28 +73,22 @@ pub fn eval(source: PathBuf, step: Option<Step>, overrides: &[String], json: boo
         notify: &notice,
         progress: &shards_done,
     };
-    let report = if let Some(loaded) = loaded {
-        loaded.notices.into_iter().for_each(notice);
-        let config = super::export::with_runs_exported(loaded.config)?;
-        let engines = files.plan(&config).engines();
-        estimate::admit(&config, Hosted::evaluating(Step(0)).built_in(&engines))?;
-        eval.of_config(config)
-    } else if holds_run(&folder) {
-        let (state, step) = load_state(&folder)?.up_to(step)?;
-        let changes = parse_overrides(&state, step, overrides)?;
-        let setup = state.setup_at(step);
-        let config = setup.config.with_changes(&changes)?;
-        estimate::admit_found(&config, &setup.inputs, Hosted::evaluating(step))?;
-        eval.of_run(state, &folder, step, &changes)
-    } else {
-        return Err(Failure::invalid(format!(
-            "--step needs a run, and {} holds none",
-            folder.0.display()
-        ))
-        .into());
+    let evaluated = match subject {
+        Subject::Config(config) => eval.of_config(*config),
+        Subject::Run(state, step, changes) => eval.of_run(*state, &folder, step, &changes),
     };
     bar.finish_and_clear();
-    Ok(if json { print_json(&mut io::stdout(), &report?) } else { print(&describe(&report?)) }?)
+    let evaluated = evaluated?;
+    if json { print_json(&mut io::stdout(), &evaluated) } else { print(&describe(&evaluated)) }?;
+    match evaluated {
+        Evaluated::Scores(EvalReport { all, first_failure, .. }) if all.grader_errors > 0 => bail!(
+            "{} of {} responses have no score, and the figures leave them out: {}",
+            all.grader_errors,
+            all.responses,
+            first_failure.unwrap_or_default()
+        ),
+        _ => Ok(()),
+    }
 }
 
 fn describe(evaluated: &Evaluated) -> String {

@@ -1,26 +1,47 @@
-use crate::engine;
 use crate::terminal::{notice, print, say};
+use crate::{engine, model_folder, preflight::LocalFiles};
 use anyhow::Result;
 use reroll_config::Config;
-use reroll_coordinator::{State, load_state};
+use reroll_coordinator::{Preflight, State, load_state};
 use reroll_journal::holds_run;
 use reroll_protocol::{Failure, RunFolder, Step, Task};
 use std::path::Path;
 
-pub fn export(folder: &RunFolder, step: Option<Step>, dir: &Path, as_adapter: bool) -> Result<()> {
+pub struct Target<'a> {
+    pub dir: &'a Path,
+    pub as_adapter: bool,
+    /// Whether a model that is there may be replaced.
+    pub force: bool,
+}
+
+pub fn export(
+    folder: &RunFolder,
+    step: Option<Step>,
+    target: &Target<'_>,
+    files: &LocalFiles,
+) -> Result<()> {
     let (state, step) = load_state(folder)?.up_to(step)?;
-    write(&state, folder, step, dir, as_adapter)?;
-    let what = if as_adapter { "adapter" } else { "weights" };
-    Ok(print(&format!("wrote the {what} after {step} steps to {}", dir.display()))?)
+    write((state, folder), step, target, files)?;
+    let what = if target.as_adapter { "adapter" } else { "weights" };
+    Ok(print(&format!("wrote the {what} after {step} steps to {}", target.dir.display()))?)
 }
 
 fn write(
-    state: &State,
-    folder: &RunFolder,
+    (mut state, folder): (State, &RunFolder),
     step: Step,
-    dir: &Path,
-    as_adapter: bool,
+    &Target { dir, as_adapter, force }: &Target<'_>,
+    files: &LocalFiles,
 ) -> Result<()> {
+    // Only an outside engine runs anything that the log names.
+    if state.setups().any(|setup| !setup.inputs.engines.is_empty()) {
+        files.authorize(folder, &state)?;
+    }
+    state.relocate(folder, files)?;
+    let models = state.setups().flat_map(|setup| setup.inputs.models());
+    let in_use =
+        models.map(|model| model.folder.clone()).chain([folder.checkpoints(), folder.weights()]);
+    model_folder::check_target(dir, in_use, force)?;
+
     let rebased = state.with_lineage(step, &notice, |lineage| {
         if !lineage.steps.is_empty() {
             say(&format!("rebuilding up to {} logged steps", lineage.steps.len()));
@@ -28,7 +49,9 @@ fn write(
         let logged = lineage.head().digest;
         let task = Task::Publish { lineage, loss: 0 };
         let assignment = state.assignment(task, state.config_version_at(step), folder);
-        Ok(engine::export(&assignment, dir, as_adapter)? != logged && step > Step(0))
+        let written =
+            model_folder::write(dir, |draft| engine::export(&assignment, draft, as_adapter))?;
+        Ok(written != logged && step > Step(0))
     })?;
     if rebased {
         notice(
@@ -41,7 +64,7 @@ fn write(
 
 /// Puts a finished run's model wherever the config names that run as a model. It is exported into
 /// that run's folder once.
-pub fn with_runs_exported(mut config: Config) -> Result<Config> {
+pub fn with_runs_exported(mut config: Config, files: &LocalFiles) -> Result<Config> {
     let Config { pretrain, teacher_pretrain, actor_train, reference, teacher, .. } = &mut config;
     let of_roles = [
         teacher_pretrain,
@@ -62,9 +85,13 @@ pub fn with_runs_exported(mut config: Config) -> Result<Config> {
             );
         }
         let dir = folder.0.join(format!("model-{:06}", step.0));
-        // An export writes this file last.
-        if !dir.join("config.json").exists() {
-            write(&state, &folder, step, &dir, false)?;
+        if !dir.join(model_folder::CONFIG_FILE).exists() {
+            write(
+                (state, &folder),
+                step,
+                &Target { dir: &dir, as_adapter: false, force: true },
+                files,
+            )?;
         }
         *name = dir.display().to_string();
     }

@@ -14,40 +14,39 @@ mod steer;
 mod view;
 
 use crate::args::{Args, Command};
-use crate::system_envs;
 use crate::terminal::{notice, print, print_json};
+use crate::{preflight::LocalFiles, system_envs};
 use anyhow::Result;
 use clap::CommandFactory;
-use reroll_config::{Changes, Loaded};
+use reroll_config::{Changes, Config, FOLDER_KEYS, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
 use reroll_protocol::{Failure, Step};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-const FOLDER_KEYS: [&str; 5] = [
-    "output_dir",
-    "logging_dir",
-    "checkpoint_config.output_dir",
-    "tracker_kwargs.log_dir",
-    "rollout_dump_dir",
-];
-
-pub fn dispatch(command: Command) -> Result<()> {
+pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
+    let files = LocalFiles::trusting(trust);
     match command {
         Command::Run { config, overrides, hosting } => {
-            run::run(&config, &overrides.settings, hosting)
+            run::run(&config, &overrides.settings, hosting, files)
         }
         Command::Serve { service, nats, domain, config, workers, metrics } => {
             if let Some(path) = config {
                 let loaded = reroll_config::load(path, &[])?;
                 // SAFETY: the first threads are those that `serve` starts.
-                unsafe { system_envs::export(&loaded.system_envs, &[service], domain.as_deref()) };
+                unsafe {
+                    system_envs::export(
+                        (&loaded.config, loaded.secrets),
+                        &[service],
+                        domain.as_deref(),
+                    )?
+                };
             }
             serve::serve(service, nats, domain, workers.into(), metrics)
         }
         Command::Health { address } => serve::health(address),
         Command::Check { config, overrides, json, gpus } => {
-            check::check(&config, &overrides.settings, json, gpus)
+            check::check(&config, &overrides.settings, json, gpus, files)
         }
         Command::Init { folder } => init::init(&folder),
         Command::Completions { shell } => {
@@ -65,12 +64,12 @@ pub fn dispatch(command: Command) -> Result<()> {
             log::log(&run.folder(), json, step.map(Step), follow)
         }
         Command::Replay { run, overrides, weights, regrade, steps } => {
-            replay::replay(run.folder(), &overrides.settings, weights, regrade, steps.range)
+            replay::replay(run.folder(), &overrides.settings, weights, regrade, steps.range, &files)
         }
         Command::Fork { run, step, overrides, hosting } => {
-            run::fork(run.folder(), Step(step), &overrides.settings, hosting)
+            run::fork(run.folder(), Step(step), &overrides.settings, hosting, files)
         }
-        Command::Set { run, overrides } => steer::set(&run.folder(), &overrides),
+        Command::Set { run, overrides } => steer::set(&run.folder(), &overrides, &files),
         Command::Pause(run) => steer::order(&run.folder(), &Order::Pause),
         Command::Resume(run) => steer::order(&run.folder(), &Order::Resume),
         Command::Stop(run) => steer::stop(&run.folder()),
@@ -83,11 +82,12 @@ pub fn dispatch(command: Command) -> Result<()> {
             printed
         }
         Command::Eval { source, step, overrides, json } => {
-            eval::eval(source, step.map(Step), &overrides.settings, json)
+            eval::eval(source, step.map(Step), &overrides.settings, json, files)
         }
         Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
-        Command::Export { run, step, adapter, dir } => {
-            export::export(&run.folder(), step.map(Step), &dir, adapter)
+        Command::Export { run, step, adapter, force, dir } => {
+            let target = export::Target { dir: &dir, as_adapter: adapter, force };
+            export::export(&run.folder(), step.map(Step), &target, &files)
         }
         Command::View(args) => view::view(args),
     }
@@ -99,9 +99,13 @@ fn load_runnable(path: &Path, overrides: &[String]) -> Result<Loaded> {
     if !loaded.unbuilt.is_empty() {
         return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
     }
-    let folders = FOLDER_KEYS.map(|key| (key.to_owned(), loaded.config.get(key)));
-    loaded.config = loaded.config.with_changes(&anchored(folders.into())?)?;
+    loaded.config = with_anchored_folders(&loaded.config)?;
     Ok(loaded)
+}
+
+fn with_anchored_folders(config: &Config) -> Result<Config> {
+    let folders = FOLDER_KEYS.map(|key| (key.to_owned(), config.get(key)));
+    Ok(config.with_changes(&anchored(folders.into())?)?)
 }
 
 /// Makes output folders absolute, so that a run writes to the same ones wherever it is resumed from.

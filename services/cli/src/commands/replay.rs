@@ -1,9 +1,10 @@
 use super::parse_overrides;
 use crate::terminal::{notice, print};
-use crate::{engine::Engine, preflight::LocalFiles};
+use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use anyhow::{Result, bail};
+use clap::ValueEnum;
 use reroll_advantage::AdvantageService;
-use reroll_coordinator::{Replay, edited_graders, load_state};
+use reroll_coordinator::{Preflight, Replay, edited_graders, load_state};
 use reroll_protocol::{RunFolder, Step};
 use std::ops::Range;
 
@@ -13,8 +14,13 @@ pub fn replay(
     weights: bool,
     regrade: bool,
     steps: Range<Step>,
+    files: &LocalFiles,
 ) -> Result<()> {
-    let state = load_state(&folder)?.state;
+    let mut state = load_state(&folder)?.state;
+    files.authorize(&folder, &state)?;
+    state.relocate(&folder, files)?;
+    // SAFETY: no thread has been started. Whatever needs a variable that is missing says so.
+    let _ = unsafe { system_envs::export_logged(state.latest(), WorkerKind::value_variants()) };
     let changes = parse_overrides(&state, steps.start, overrides)?;
     edited_graders(state.latest(), &changes).into_iter().for_each(notice);
     let supposing = !changes.is_empty();
@@ -24,7 +30,7 @@ pub fn replay(
     let on_changed_verdict = if supposing { print } else { |_: &str| Ok(()) };
     let replay =
         Replay { folder, steps, changes, regrade, on_changed_verdict, reward, advantage, trainer };
-    let report = replay.run(state, &LocalFiles::default())?;
+    let report = replay.run(state, files)?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
         print(&format!("first difference: {difference}"))?;

@@ -7,49 +7,68 @@ use crate::engine::{self, Engine};
 use crate::estimate::{self, Hosted};
 use crate::progress::{Progress, before_and_after};
 use crate::terminal::{notice, print, say};
-use crate::{preflight::LocalFiles, system_envs, workers::Workers};
+use crate::{preflight::LocalFiles, system_envs, trust, workers::Workers};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
 use reroll_config::{Changes, Config};
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
-use reroll_protocol::{Failure, Inputs, RunFolder, Step};
+use reroll_protocol::{Failure, Inputs, RunFolder, Setup, Step};
 use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc, time::Duration};
 use tokio::{runtime::Runtime, sync::mpsc};
 
-pub fn run(path: &Path, overrides: &[String], hosting: Hosting) -> Result<()> {
+pub fn run(path: &Path, overrides: &[String], hosting: Hosting, files: LocalFiles) -> Result<()> {
     let folder = RunFolder(path.to_owned());
-    let files = local_files(&hosting);
+    let files = hosted_by(&hosting, files);
     if holds_run(&folder) {
         if !overrides.is_empty() {
-            return Err(Failure::invalid(
-                "a run's folder takes no overrides: change it with `reroll set`",
-            )
+            return Err(Failure::invalid(format!(
+                "a run's folder takes no overrides: change it with `reroll set {} KEY=VALUE`",
+                folder.quoted()
+            ))
             .into());
         }
+        let run = Opened::existing(&folder)?;
+        files.authorize(&folder, &run.state)?;
+        let mut found = run.state.clone();
+        found.relocate(&folder, &files)?;
+        // SAFETY: the first threads are those that `host` starts.
+        unsafe { system_envs::export_logged(found.latest(), &hosting.workers())? };
         let admit = |run: &State| admit(&run.latest().config, Some(&run.latest().inputs), &files);
-        return host(hosting, || continue_run(&folder, admit));
+        return host(hosting, || run.go_on(&files, admit));
     }
     let loaded = load_runnable(path, overrides)?;
     // SAFETY: the first threads are those that `host` starts.
-    unsafe { system_envs::export(&loaded.system_envs, &hosting.workers(), None) };
+    unsafe { system_envs::export((&loaded.config, loaded.secrets), &hosting.workers(), None)? };
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
-        let config = super::export::with_runs_exported(loaded.config)?;
+        let config = super::export::with_runs_exported(loaded.config, &files)?;
+        let files = files.launching(path, &config)?;
         admit(&config, None, &files)?;
         launch(config, &files, &notice)
     })
 }
 
-pub fn fork(folder: RunFolder, step: Step, overrides: &[String], hosting: Hosting) -> Result<()> {
-    let parent = Parent::read(folder, step)?;
+pub fn fork(
+    folder: RunFolder,
+    step: Step,
+    overrides: &[String],
+    hosting: Hosting,
+    files: LocalFiles,
+) -> Result<()> {
+    let (mut parent, files) = (Parent::read(folder.clone(), step)?, hosted_by(&hosting, files));
+    files.authorize(&folder, parent.state())?;
+    parent.relocate(&files)?;
     let mut changes = parse_overrides(parent.state(), step, overrides)?;
     let Some(serde_json::Value::String(target)) = changes.remove("output_dir") else {
         return Err(Failure::invalid("a fork needs a folder of its own: add output_dir=...").into());
     };
-    let (setup, files) = (parent.state().setup_at(step), local_files(&hosting));
-    admit(&setup.config.with_changes(&changes)?, Some(&setup.inputs), &files)?;
+    let Setup { config, inputs } = parent.state().setup_at(step);
+    let setup = Setup { config: config.with_changes(&changes)?, inputs: inputs.clone() };
+    // SAFETY: the first threads are those that `host` starts.
+    unsafe { system_envs::export_logged(&setup, &hosting.workers())? };
+    admit(&setup.config, Some(&setup.inputs), &files)?;
     host(hosting, || parent.fork(&RunFolder(target.into()), &changes, &files, &notice))
 }
 
@@ -65,10 +84,15 @@ fn admit(config: &Config, logged: Option<&Inputs>, files: &LocalFiles) -> Result
     estimate::admit(config, files.hosted.built_in(&plan.engines()))
 }
 
-fn local_files(hosting: &Hosting) -> LocalFiles {
+fn hosted_by(hosting: &Hosting, files: LocalFiles) -> LocalFiles {
     let hosts = |kind| hosting.workers().contains(&kind);
     let hosted = Hosted::new(&hosting.workers());
-    LocalFiles { grades: hosts(WorkerKind::Reward), plays: hosts(WorkerKind::Environment), hosted }
+    LocalFiles {
+        grades: hosts(WorkerKind::Reward),
+        plays: hosts(WorkerKind::Environment),
+        hosted,
+        ..files
+    }
 }
 
 /// Everything that can be refused at once is checked before `open` creates or changes the run.
@@ -92,6 +116,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     };
     export_metrics(hosting.metrics)?;
     let run = open()?;
+    run.state.setups().for_each(trust::allow);
     let folder = run.writer.folder().clone();
     edited_graders(run.state.latest(), &Changes::new()).into_iter().for_each(notice);
     if computes {
@@ -109,7 +134,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     std::mem::forget(runtime);
     let again = format!(
         "everything so far is in the log; run the same command, or `reroll run {}`, to go on",
-        folder.0.display()
+        folder.quoted()
     );
     let mend =
         "mend the cause below and run the same command again, or `reroll fork` an earlier step";
@@ -139,7 +164,7 @@ async fn coordinate(
     let (blob_bus, blobs) = (bus.clone(), FileBlobs(folder.clone()));
     tokio::spawn(async move { serve_blobs(&*blob_bus, blob_requests, &blobs).await });
 
-    let (updates, mut shown) = mpsc::unbounded_channel();
+    let (updates, mut shown) = mpsc::channel(UPDATES_UNSHOWN_MAX);
     let mut progress = Progress::new(&state, folder.clone());
     progress.line(&opening_line(&state, &folder));
     // A thread of its own, so that a blocked terminal cannot hold up heartbeats.
@@ -171,7 +196,10 @@ fn opening_line(state: &State, folder: &RunFolder) -> String {
         (state.run(), folder.0.display(), state.steps_done(), state.steps_planned());
     match state.paused() {
         Some(reason) => {
-            format!("run {run} in {place} is paused: {reason}\ngo on with `reroll resume {place}`")
+            format!(
+                "run {run} in {place} is paused: {reason}\ngo on with `reroll resume {}`",
+                folder.quoted()
+            )
         }
         None if state.is_finished() => {
             format!("run {run} in {place} has finished; a higher max_steps extends it")

@@ -27,7 +27,7 @@ pub fn score(worker: &str, path: &Path, settings: &[String]) -> Result<()> {
     }?;
     loaded.notices.into_iter().for_each(notice);
     // SAFETY: no thread has been started yet.
-    unsafe { system_envs::export(&loaded.system_envs, &[WorkerKind::Reward], None) };
+    unsafe { system_envs::export((&loaded.config, loaded.secrets), &[WorkerKind::Reward], None)? };
     let setup = Setup { config: loaded.config, inputs: Inputs::default() };
     let mut setup = pin_graders(setup, &Changes::new())?;
     let settings = setup.config.rewards[LONE_DOMAIN].clone();
@@ -81,7 +81,7 @@ fn grade_in_order(
     let (queue, workers) = (Mutex::new(groups.iter().enumerate()), worker_count(settings)?);
     let take = || queue.lock().expect("no holder panics").next();
     thread::scope(|scope| {
-        let (graded, results) = mpsc::channel();
+        let (graded, results) = mpsc::sync_channel(workers);
         for graded in vec![graded; workers.min(groups.len())] {
             scope.spawn(move || {
                 let mut service = Engine::reward();

@@ -1,10 +1,10 @@
 use crate::{args::WorkerKind, engine::Engine, terminal::say, workers::Workers};
 use anyhow::{Context, Result};
 
-use reroll_bus::NatsBus;
+use reroll_bus::{Bus, NatsBus};
 use reroll_protocol::Failure;
 use reroll_telemetry::Watch;
-use std::{env, future::pending, net::SocketAddr, sync::Arc};
+use std::{env, future::pending, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -36,7 +36,9 @@ pub fn serve(
     let runtime = Runtime::new()?;
     let served = runtime.block_on(async {
         let interrupted = interrupted()?;
-        let mut workers = Workers::new(Arc::new(NatsBus::connect(&url).await?), Engine::new(false));
+        let bus = Arc::new(NatsBus::connect(&url).await?);
+        let mut workers = Workers::new(bus.clone(), Engine::new(false));
+        workers.serves_any_run = true;
         drop(connecting);
         let work = async {
             if kind == WorkerKind::Reward && domain.is_none() {
@@ -53,6 +55,7 @@ pub fn serve(
         };
         let served = tokio::select! {
             failed = work => failed,
+            () = tell_of_outages(&*bus) => Ok(()),
             _ = interrupted => Ok(()),
         };
         workers.leave().await;
@@ -61,6 +64,19 @@ pub fn serve(
     // A compute thread may still be waiting for a blob, and would panic without the timers.
     std::mem::forget(runtime);
     served
+}
+
+/// It never returns.
+async fn tell_of_outages(bus: &dyn Bus) {
+    let mut was_connected = true;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Some(broker) = bus.broker().filter(|it| it.is_connected != was_connected) {
+            was_connected = broker.is_connected;
+            let news = if was_connected { "is back" } else { "is unreachable; waiting for it" };
+            say(&format!("the NATS server at {} {news}", broker.address));
+        }
+    }
 }
 
 /// Catches SIGINT and SIGTERM from now on, and resolves to the number of the first.

@@ -27,7 +27,7 @@ fn describe(status: &Status, folder: &RunFolder) -> String {
         Status { stopped: true, .. } => "stopped".to_owned(),
         Status { paused: Some(reason), .. } => format!("paused: {reason}"),
         Status { live: true, .. } => "running".to_owned(),
-        _ => format!("no coordinator; go on with `reroll run {}`", folder.0.display()),
+        _ => format!("no coordinator; go on with `reroll run {}`", folder.quoted()),
     };
     let mut rows = vec![
         ("run", format!("{}, {condition}", status.run)),

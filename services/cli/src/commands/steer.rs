@@ -2,10 +2,10 @@
 
 use super::parse_overrides;
 use crate::terminal::{notice, print, say};
-use crate::{graders, preflight::LocalFiles};
+use crate::{graders, preflight::LocalFiles, system_envs, trust};
 use anyhow::{Result, bail};
 use reroll_config::graded_domain;
-use reroll_coordinator::{Command, ask_coordinator, change_settings, load_state};
+use reroll_coordinator::{Command, Preflight, ask_coordinator, change_settings, load_state};
 use reroll_coordinator::{send_command, store_graders};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{ChangeSource, Failure, RunFolder, Setup};
@@ -15,23 +15,38 @@ const POLL_PERIOD: Duration = Duration::from_millis(100);
 /// How long `stop` waits on a queue that nobody serves.
 const UNSERVED_PATIENCE_S: f64 = 30.0;
 
-pub fn set(folder: &RunFolder, overrides: &[String]) -> Result<()> {
-    let (state, _) = load_state(folder)?.whole()?;
+pub fn set(folder: &RunFolder, overrides: &[String], files: &LocalFiles) -> Result<()> {
+    let (mut state, _) = load_state(folder)?.whole()?;
+    files.authorize(folder, &state)?;
+    state.relocate(folder, files)?;
     let changes = parse_overrides(&state, state.next_step(), overrides)?;
     if changes.is_empty() {
         return Err(
             Failure::invalid("none of these settings has an effect, so nothing is logged").into()
         );
     }
-    let command = change_settings(&state, ChangeSource::Set, changes, &LocalFiles::default())?;
+    let is_of_a_child = |key: &str| key.starts_with("rewards.") || key.contains("_env_manager.");
+    if let Some(key) =
+        changes.keys().find(|key| key.ends_with("system_envs") && !is_of_a_child(key))
+    {
+        let why = "a running process cannot change its variables; launch the config file with them";
+        return Err(Failure::invalid(format!("{key}: {why}")).into());
+    }
+    // SAFETY: no thread has been started. A grader that lacks a variable says so below.
+    let _ = unsafe { system_envs::export_logged(state.latest(), &[]) };
+    let config = state.latest().config.with_changes(&changes)?;
+    let command = change_settings(&state, ChangeSource::Set, changes, files)?;
+    if let Command::Set { inputs, .. } = &command {
+        let inputs = inputs.as_deref().unwrap_or(&state.latest().inputs).clone();
+        trust::allow(&Setup { config: config.clone(), inputs });
+    }
     if let Command::Set { inputs: Some(inputs), changes, .. } = &command {
         let blobs = FileBlobs(folder.clone());
         store_graders(inputs, &blobs, &blobs)?;
         if changes.keys().any(|key| graded_domain(key).is_some()) {
-            let config = state.latest().config.with_changes(changes)?;
             // Not a refusal, since the workers may be on machines that have what this one lacks.
             let setup = Setup { config, inputs: (**inputs).clone() };
-            if let Err(failure) = graders::try_out(&setup) {
+            if let Err(failure) = graders::Trial::start(&setup, &mut Default::default()) {
                 notice(format!("the grader does not start on this machine: {failure}"));
             }
             if let Err(failure) = graders::try_out_environments(&setup) {
@@ -48,7 +63,7 @@ pub fn order(folder: &RunFolder, command: &Command) -> Result<()> {
     if !live {
         notice(format!(
             "the run has no coordinator; start one with `reroll run {}`",
-            folder.0.display()
+            folder.quoted()
         ));
     }
     Ok(())

@@ -182,14 +182,35 @@ pub fn report(config: &Config, engines: &Engines) -> Report {
         most => saved.min(most as u64),
     };
     let each = models.checkpoint_bytes(config);
-    let checkpoints = match config.is_offline() && !config.has_max_steps() {
-        true => format!("{} each", size(each)),
-        false => format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each)),
-    };
-    Report {
-        rows: vec![("memory", memory), ("checkpoints", checkpoints), blobs],
-        misfit: misfit(&models, config, hosted),
+    let mut rows = vec![("memory", memory)];
+    if config.is_offline() && !config.has_max_steps() {
+        rows.extend([("checkpoints", format!("{} each", size(each))), blobs]);
+    } else {
+        let checkpoints = format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each));
+        rows.extend([("checkpoints", checkpoints), blobs, ("disk", disk(config, each, kept))]);
     }
+    Report { rows, misfit: misfit(&models, config, hosted) }
+}
+
+/// The most that the run's folder takes, and what is free there.
+fn disk(config: &Config, checkpoint_bytes: f64, kept: u64) -> String {
+    let blobs = match config.is_offline() {
+        true => record_bytes(config) * config.max_steps as f64,
+        false => blob_bytes(config),
+    };
+    // A checkpoint is written before the one that it replaces is deleted, and that one may have
+    // been saved by the clock.
+    let peak = checkpoint_bytes * (kept + 1) as f64 + blobs;
+    let mut text = format!("up to {}, while a checkpoint replaces another", size(peak));
+    if config.checkpoint_config.output_dir.is_some() {
+        text += ", and as much again for the copy";
+    }
+    let folder = std::path::absolute(&config.output_dir).unwrap_or_default();
+    if let Some(disk) = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) {
+        let free = disk.f_bavail as f64 * disk.f_frsize as f64;
+        text += &format!("; {}{} is free", if free < peak { "only " } else { "" }, size(free));
+    }
+    text
 }
 
 /// How many of a teacher's logits one step logs, at most.

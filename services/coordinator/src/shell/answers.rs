@@ -1,6 +1,6 @@
 //! Keeps a faulty worker from logging anything but the answer to its own task.
 
-use reroll_protocol::{Event, Role, Task};
+use reroll_protocol::{Event, Failure, Role, Task};
 
 /// Whether the last event is the task's result, and those before it are remarks that it allows.
 pub fn is_answer(task: &Task, events: &[Event]) -> bool {
@@ -42,4 +42,16 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
         _ => false,
     };
     is_result && result.step() == Some(asked.step) && remarks.iter().all(allowed)
+}
+
+/// The cause, if a grader or an environment has failed on all of a task. That is a result, but it
+/// may be due to the worker's machine, and another may do better.
+pub fn total_failure(events: &[Event]) -> Option<Failure> {
+    let [Event::TaskFailed { reason, .. }, result] = events else { return None };
+    let is_total = match result {
+        Event::GroupScored { verdicts, .. } => verdicts.iter().all(|it| !it.is_usable()),
+        Event::GroupsGenerated { tokens, .. } => *tokens == 0,
+        _ => false,
+    };
+    is_total.then(|| Failure::transient(reason))
 }

@@ -12,7 +12,7 @@ use futures::{FutureExt, StreamExt};
 use reroll_bus::{Bus, Incoming, message};
 use reroll_protocol::*;
 use reroll_telemetry::Pulse;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
@@ -21,6 +21,14 @@ const TICKS_PER_REPORT: u64 = 5;
 const REQUESTS_PER_FLUSH_MAX: usize = 1024;
 /// No turn takes this long unless the disk hangs.
 const TURN_MAX: Duration = Duration::from_secs(60);
+
+/// Workers announce themselves more often than this. No task goes out before all have had the time,
+/// so that it is known whether another could take over from one that fails.
+const ROLL_CALL: Duration = Duration::from_millis(600);
+/// The dispatcher publishes again whatever is dropped beyond this.
+const BATCHES_UNSENT_MAX: usize = 1024;
+/// A terminal that is this far behind misses lines. The log has them all.
+pub const UPDATES_UNSHOWN_MAX: usize = 1 << 14;
 
 /// For the terminal.
 #[derive(Debug)]
@@ -44,11 +52,16 @@ pub struct Coordinator<S> {
     state: State,
     store: S,
     bus: Arc<dyn Bus>,
-    updates: mpsc::UnboundedSender<Update>,
+    updates: mpsc::Sender<Update>,
     dispatcher: Dispatcher,
     turn: Turn,
     /// How often in a row rollout workers have missed weights that were just published.
     weight_misses: u32,
+    first_tickets: Instant,
+    /// Workers of another version that have been named.
+    strangers: BTreeSet<WorkerId>,
+    /// The blob that last stood in for the setups of an assignment.
+    stored_setups: Option<Digest>,
 }
 
 /// What one turn has decided. The state already includes the records; nothing has left the process.
@@ -63,24 +76,24 @@ struct Turn {
 }
 
 /// Tickets go out beside the main loop, so that a broker that is down cannot hold it up.
-type Outbox = mpsc::UnboundedSender<(Queue, Vec<bytes::Bytes>)>;
+type Outbox = mpsc::Sender<(Queue, Vec<bytes::Bytes>)>;
 
 /// Whether a coordinator answers for this run on the bus. The lease guards one folder, but a copy of
 /// that folder has the same run id.
 pub async fn is_coordinated(bus: &dyn Bus, run: &RunId) -> bool {
-    let probe =
-        Request { worker: WorkerId::default(), task: TaskId::default(), action: Action::Heartbeat };
+    let probe = Request {
+        worker: WorkerId::default(),
+        task: TaskId::default(),
+        action: Action::Heartbeat,
+        version: VERSION.to_owned(),
+    };
     bus.request(run.result_subject(), message(&probe), Duration::from_secs(1)).await.is_ok()
 }
 
 impl<S: Store> Coordinator<S> {
     /// `state` is the fold of what `store` holds.
-    pub fn new(
-        state: State,
-        store: S,
-        bus: Arc<dyn Bus>,
-        updates: mpsc::UnboundedSender<Update>,
-    ) -> Self {
+    pub fn new(state: State, store: S, bus: Arc<dyn Bus>, updates: mpsc::Sender<Update>) -> Self {
+        let first_tickets = Instant::now() + bus.broker().map_or(Duration::ZERO, |_| ROLL_CALL);
         let turn = Turn { resync: true, ..Turn::default() };
         Self {
             state,
@@ -90,12 +103,15 @@ impl<S: Store> Coordinator<S> {
             dispatcher: Dispatcher::default(),
             turn,
             weight_misses: 0,
+            first_tickets,
+            strangers: BTreeSet::new(),
+            stored_setups: None,
         }
     }
 
     /// Runs until the run finishes, is stopped or cannot go on. It may be dropped at any point.
     pub async fn run(mut self, controls: mpsc::Receiver<Control>) -> Result<Ending> {
-        let (outbox, mut outgoing) = mpsc::unbounded_channel();
+        let (outbox, mut outgoing) = mpsc::channel(BATCHES_UNSENT_MAX);
         let bus = self.bus.clone();
         let publish = async {
             while let Some((queue, tickets)) = outgoing.recv().await {
@@ -145,7 +161,9 @@ impl<S: Store> Coordinator<S> {
                     self.drain(&mut requests).await?;
                 }
                 Some(incoming) = presences.next() => {
-                    if let Ok(presence) = decode(&incoming.message) {
+                    if let Ok(presence) = decode::<Presence>(&incoming.message)
+                        && presence.version == VERSION
+                    {
                         self.dispatcher.saw(presence, Instant::now());
                     }
                 }
@@ -177,7 +195,7 @@ impl<S: Store> Coordinator<S> {
         for record in records {
             report::logged(&record);
             let (setup, steps_planned) = (self.state.latest().clone(), self.state.steps_planned());
-            let _ = self.updates.send(Update::Logged {
+            let _ = self.updates.try_send(Update::Logged {
                 record: Box::new(record),
                 setup,
                 steps_planned,
@@ -214,16 +232,19 @@ impl<S: Store> Coordinator<S> {
     }
 
     fn publish_tickets(&mut self, outbox: &Outbox) {
-        if self.state.is_halted() {
+        if self.state.is_halted() || Instant::now() < self.first_tickets {
             return;
         }
         for (queue, ids) in self.dispatcher.tickets(Instant::now()) {
             let ticket = |task| message(&Ticket { run: self.state.run().clone(), task });
-            let _ = outbox.send((queue, ids.into_iter().map(ticket).collect()));
+            let _ = outbox.try_send((queue, ids.into_iter().map(ticket).collect()));
         }
     }
 
     fn on_tick(&mut self, count: u64, outbox: &Outbox) -> Result<()> {
+        if self.unreachable_broker().is_some() {
+            self.dispatcher.excuse_silence(Instant::now());
+        }
         for setback in self.dispatcher.expire(&self.state.latest().config, Instant::now()) {
             self.on_setback(setback)?;
         }
@@ -235,9 +256,9 @@ impl<S: Store> Coordinator<S> {
         let unserved = waiting.iter().filter(|waiting| waiting.workers == 0);
         for domain in unserved.filter_map(|waiting| waiting.domain.clone()) {
             // No tickets: this only repeats the demand, for reward workers that have just started.
-            let _ = outbox.send((Queue::Reward(domain), Vec::new()));
+            let _ = outbox.try_send((Queue::Reward(domain), Vec::new()));
         }
-        let _ = self.updates.send(Update::Waiting(waiting));
+        let _ = self.updates.try_send(Update::Waiting(waiting));
         report::standing(&self.state, &self.dispatcher);
         Ok(())
     }
@@ -245,7 +266,12 @@ impl<S: Store> Coordinator<S> {
     fn waiting(&self) -> Vec<Waiting> {
         let mut waiting = self.dispatcher.waiting(Instant::now());
         waiting.retain(|waiting| waiting.worker.is_some() || !self.state.is_halted());
+        waiting.iter_mut().for_each(|it| it.unreachable_broker = self.unreachable_broker());
         waiting
+    }
+
+    fn unreachable_broker(&self) -> Option<String> {
+        self.bus.broker().filter(|broker| !broker.is_connected).map(|broker| broker.address)
     }
 
     fn on_control(&mut self, Control { command, client }: Control) -> Result<()> {
@@ -253,7 +279,7 @@ impl<S: Store> Coordinator<S> {
             None => Answer::Waiting(self.waiting()),
             Some(command) => {
                 if matches!(command, Command::Resume | Command::Stop) {
-                    self.dispatcher.forgive();
+                    self.dispatcher.forgive(Instant::now());
                     self.weight_misses = 0;
                 }
                 let (event, answer) = command.decide(&self.state);

@@ -1,6 +1,10 @@
 //! Claims, heartbeats and reports from workers.
 
-use super::{Coordinator, answers::is_answer, report};
+use super::{
+    Coordinator,
+    answers::{is_answer, total_failure},
+    report,
+};
 use crate::dispatch::Setback;
 use crate::{Store, state::Pending};
 use anyhow::Result;
@@ -17,25 +21,70 @@ impl<S: Store> Coordinator<S> {
         let (Ok(request), Some(reply_to)) = (decode(&incoming.message), incoming.reply_to) else {
             return Ok(());
         };
-        let Request { worker, task: id, action } = request;
+        let Request { worker, task: id, action, version } = request;
         let now = Instant::now();
         let reply = match action {
-            Action::Claim if !self.state.is_halted() => self.on_claim(&id, &worker).await?,
+            _ if version != VERSION => self.on_stranger(&id, worker, &version)?,
+            Action::Claim
+                if !self.state.is_halted() && self.dispatcher.admits(&id, &worker, now) =>
+            {
+                self.on_claim(&id, &worker).await?
+            }
             Action::Claim | Action::Release => {
                 self.dispatcher.release(&id, &worker, now);
                 Reply::Dropped
             }
             Action::Heartbeat if self.dispatcher.heartbeat(&id, &worker, now) => Reply::Accepted,
             Action::Heartbeat => Reply::Dropped,
-            Action::Report { outcome: Ok(events), seconds } => {
-                self.on_result(Work { task: id, worker, seconds }, events)?
-            }
-            Action::Report { outcome: Err(failure), .. } => {
-                self.on_failure(&id, &worker, failure)?
+            Action::Report { outcome, seconds } => {
+                let outcome = match outcome {
+                    Parcel::Inline(outcome) => *outcome,
+                    Parcel::Blob(digest) => decode(&self.store.get_blob(digest).await?)?,
+                };
+                match outcome {
+                    Ok(events) => self.on_result(Work { task: id, worker, seconds }, events)?,
+                    Err(failure) => self.on_failure(&id, &worker, failure)?,
+                }
             }
         };
         self.turn.replies.push((reply_to, reply));
         Ok(())
+    }
+
+    /// A worker of another version may compute something else, so it gets no task.
+    fn on_stranger(&mut self, id: &TaskId, worker: WorkerId, version: &str) -> Result<Reply> {
+        self.dispatcher.release(id, &worker, Instant::now());
+        if let Some(Pending { task, .. }) = self.dispatcher.get(id).cloned()
+            && self.strangers.insert(worker.clone())
+        {
+            let version = if version.is_empty() { "an earlier version" } else { version };
+            let reason = format!(
+                "worker {worker:.200} is left out: it is reroll {version:.40}, and this is {VERSION}"
+            );
+            self.log_failure(&task, reason)?;
+        }
+        Ok(Reply::Dropped)
+    }
+
+    fn log_failure(&mut self, task: &Task, reason: String) -> Result<()> {
+        metrics::counter!(names::TASK_FAILURES, "service" => task.queue_under(self.state.config()).service()).increment(1);
+        self.stage(
+            Event::TaskFailed { step: task.round().step, task: task.to_string(), reason },
+            None,
+        )
+    }
+
+    /// Whether another worker takes the task over.
+    fn reassign(&mut self, id: &TaskId, worker: &WorkerId, failure: &Failure) -> Result<bool> {
+        let is_final = matches!(failure.kind, FailureKind::Invalid | FailureKind::Fatal);
+        let task = self.dispatcher.get(id).map(|pending| pending.task.clone());
+        match task.filter(|_| self.dispatcher.reassign(id, worker, is_final, Instant::now())) {
+            Some(task) => {
+                let reason = format!("worker {worker} is passed over for another: {failure}");
+                self.log_failure(&task, reason).map(|()| true)
+            }
+            None => Ok(false),
+        }
     }
 
     async fn on_claim(&mut self, id: &TaskId, worker: &WorkerId) -> Result<Reply> {
@@ -45,16 +94,23 @@ impl<S: Store> Coordinator<S> {
         else {
             return Ok(Reply::Dropped);
         };
-        let assignment = self.state.assignment(task, config, self.store.folder());
-        let bytes = encode(&assignment);
-        let assignment = if bytes.len() <= CHUNK_BYTES_MAX {
-            Delivery::Inline(Box::new(assignment))
-        } else {
-            Delivery::Blob(self.store.put_blob(bytes).await?)
-        };
+        let mut assignment = self.state.assignment(task, config, self.store.folder());
+        let (bytes, mut setups) = (encode(&assignment.setups), None);
+        if bytes.len() > CHUNK_BYTES_MAX / 2 {
+            if self.stored_setups != Some(Digest::of(&bytes)) {
+                self.stored_setups = Some(self.store.put_blob(bytes).await?);
+            }
+            assignment.setups.clear();
+            setups = self.stored_setups;
+        }
+        let assignment = Parcel::pack(assignment, |bytes| self.store.put_blob(bytes)).await?;
         let heartbeat_ms =
             (self.state.latest().config.worker_timeout_s * 1000.0 / HEARTBEATS_PER_TIMEOUT) as u64;
-        Ok(Reply::Assigned { assignment, heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX) })
+        Ok(Reply::Assigned {
+            assignment,
+            setups,
+            heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX),
+        })
     }
 
     /// The first result for a pending id counts, whoever holds the task.
@@ -65,6 +121,16 @@ impl<S: Store> Coordinator<S> {
             return self.on_failure(&work.task, &work.worker, failure);
         }
         let queue = pending.task.queue();
+        match total_failure(&events) {
+            Some(_) if self.dispatcher.is_held_by_another(&work.task, &work.worker) => {
+                return Ok(Reply::Dropped);
+            }
+            Some(failure) if self.reassign(&work.task, &work.worker, &failure)? => {
+                return Ok(Reply::Accepted);
+            }
+            Some(_) => {}
+            None => self.dispatcher.credit(&work.task, &work.worker, Instant::now()),
+        }
         self.dispatcher.finish(&work.task, Instant::now());
         let mut result = events.pop().expect("an answer has an event");
         match &mut result {
@@ -74,6 +140,7 @@ impl<S: Store> Coordinator<S> {
                 report::graded(queue.domain().unwrap_or_default(), verdicts);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,
+            Event::CheckpointSaved(saved) => saved.is_timed = !self.state.is_checkpoint_asked_for(),
             _ => {}
         }
         events.into_iter().try_for_each(|event| self.stage(event, None))?;
@@ -89,6 +156,11 @@ impl<S: Store> Coordinator<S> {
         };
         let checkpoint = task.lineage().and_then(|lineage| lineage.checkpoint.as_ref());
         let reason = failure.message.clone();
+        let is_repairable =
+            matches!(failure.kind, FailureKind::WeightsMissing | FailureKind::CheckpointDamaged);
+        if !is_repairable && self.reassign(id, worker, &failure)? {
+            return Ok(Reply::Accepted);
+        }
         match (failure.kind, &task, checkpoint) {
             (FailureKind::Invalid | FailureKind::Fatal, ..) => {
                 self.turn.failure = Some(Failure::new(
@@ -133,12 +205,7 @@ impl<S: Store> Coordinator<S> {
 
     pub(super) fn on_setback(&mut self, setback: Setback) -> Result<()> {
         let Setback { task, service, reason, attempts } = setback;
-        let step = task.round().step;
-        metrics::counter!(names::TASK_FAILURES, "service" => service).increment(1);
-        self.stage(
-            Event::TaskFailed { step, task: task.to_string(), reason: reason.clone() },
-            None,
-        )?;
+        self.log_failure(&task, reason.clone())?;
         if attempts >= self.state.latest().config.max_task_attempts {
             self.pause(format!(
                 "the {service} service failed {attempts} times to {task}: {reason}"

@@ -17,6 +17,7 @@ impl State {
         let mut state = Self {
             run: run.clone(),
             started_ms: record.time_ms,
+            created_ms: (record.time_ms, None),
             threads: *threads,
             launch: setup.config.clone(),
             parent: None,
@@ -28,6 +29,7 @@ impl State {
             trained: Vec::new(),
             last_validated: None,
             checkpoints: Vec::new(),
+            distrusted: Vec::new(),
             checkpointed_ms: record.time_ms,
             trained_ms: record.time_ms,
             checkpoint_overdue: false,
@@ -44,6 +46,7 @@ impl State {
     }
 
     pub fn apply(&mut self, record: &Record) -> Result<()> {
+        self.created_ms.1.get_or_insert(record.time_ms);
         match &record.event {
             Event::RunStarted { .. } => bail!("the run has started before"),
             Event::ConfigChanged { first_step, source, changes, inputs } => {
@@ -57,14 +60,19 @@ impl State {
                 }
                 self.finished &= self.is_at_end();
             }
-            Event::InputsMoved { inputs } => self.schedule.relocate(inputs),
+            Event::InputsMoved { inputs, output_dir } => {
+                self.schedule.relocate(inputs);
+                if let Some(output_dir) = output_dir {
+                    self.launch.output_dir.clone_from(output_dir);
+                }
+            }
             Event::Forked { parent, step, launch } => {
                 self.parent = Some((parent.clone(), *step));
                 self.launch = (**launch).clone();
-                self.diverged_steps = 0;
+                (self.diverged_steps, self.created_ms) = (0, (record.time_ms, None));
             }
 
-            Event::PromptsSampled { round, shards, cursors } => {
+            Event::PromptsSampled { round, shards, cursors, .. } => {
                 self.round(*round)?.sampled(shards)?;
                 if round.split == Split::Train {
                     self.cursors = cursors.clone();
@@ -106,7 +114,8 @@ impl State {
                 self.checkpoint_saved(checkpoint, record.time_ms)?
             }
             Event::CheckpointLost { policy, .. } => {
-                self.checkpoints.retain(|kept| kept.policy.version != *policy)
+                let lost = self.checkpoints.extract_if(.., |kept| kept.policy.version == *policy);
+                self.distrusted.extend(lost.map(|lost| lost.policy));
             }
             Event::WeightsLost { policy, .. } => {
                 self.lost_weights.insert(*policy);
@@ -153,10 +162,13 @@ impl State {
 
     fn checkpoint_saved(&mut self, checkpoint: &Checkpoint, time_ms: u64) -> Result<()> {
         ensure!(checkpoint.policy == self.head(), "it does not hold the latest weights");
+        checkpoint.files.keys().try_for_each(|name| within_folder(name).map(drop))?;
+        self.checkpoints.pop_if(|previous| previous.is_timed);
         self.checkpoints.push(checkpoint.clone());
         let keep = self.config().max_ckpt_to_keep;
-        if keep > 0 {
-            self.checkpoints.drain(..self.checkpoints.len().saturating_sub(keep));
+        if keep > 0 && self.checkpoints.len() >= keep {
+            self.checkpoints.drain(..self.checkpoints.len() - keep);
+            self.distrusted.retain(|it| it.version > self.checkpoints[0].policy.version);
         }
         self.checkpointed_ms = time_ms;
         self.lost_weights.clear();

@@ -24,6 +24,8 @@ use std::sync::Arc;
 pub struct State {
     run: RunId,
     started_ms: u64,
+    /// The times of the event that this log was made with, and of the one after it.
+    created_ms: (u64, Option<u64>),
     threads: usize,
     /// The config of the last launch, without the changes made by `set`.
     launch: Config,
@@ -40,6 +42,9 @@ pub struct State {
 
     /// Those that are kept, oldest first.
     checkpoints: Vec<Checkpoint>,
+    /// Checkpoints that a trainer found damaged or missing. Their files may be good after all, so
+    /// they stay for as long as they would have.
+    distrusted: Vec<Policy>,
     checkpointed_ms: u64,
     trained_ms: u64,
     checkpoint_overdue: bool,
@@ -64,6 +69,20 @@ enum Stop {
 impl State {
     pub fn run(&self) -> &RunId {
         &self.run
+    }
+
+    /// When this log's folder must have been made, as a file system's coarse clock would tell it.
+    pub fn creation_ms(&self) -> std::ops::RangeInclusive<u64> {
+        const TICK_MS: u64 = 50;
+        const LAUNCH_MS_MAX: u64 = 10_000;
+        let (first, next) = self.created_ms;
+        first.saturating_sub(TICK_MS)
+            ..=next.unwrap_or(u64::MAX).min(first.saturating_add(LAUNCH_MS_MAX))
+    }
+
+    /// Every setup that the run has had.
+    pub fn setups(&self) -> impl Iterator<Item = &Setup> {
+        self.schedule.all()
     }
 
     pub(crate) fn launch(&self) -> &Config {
@@ -129,6 +148,11 @@ impl State {
 
     pub fn checkpoints(&self) -> &[Checkpoint] {
         &self.checkpoints
+    }
+
+    /// The checkpoints whose folders must not be deleted.
+    pub(crate) fn checkpoints_on_disk(&self) -> impl Iterator<Item = Policy> {
+        self.checkpoints.iter().map(|kept| kept.policy).chain(self.distrusted.iter().copied())
     }
 
     /// The ways to rebuild the state after `steps` steps, shortest first. The last one starts from

@@ -102,14 +102,19 @@ impl State {
 
     fn is_checkpoint_due(&self) -> bool {
         let done = self.steps_done();
-        let Some(last) = self.trained.last() else { return false };
         let saved =
             self.checkpoints.last().is_some_and(|kept| kept.policy.version == done.policy());
-        !saved
-            && (done.0.is_multiple_of(self.schedule.get(last.config).config.save_steps)
-                || self.checkpoint_overdue
-                || self.is_at_end()
-                || self.stop == Some(Stop::AfterSteps(done)))
+        done > Step(0) && !saved && (self.is_checkpoint_asked_for() || self.checkpoint_overdue)
+    }
+
+    /// Whether the user wants a checkpoint of the latest weights, whatever the clock says.
+    pub(crate) fn is_checkpoint_asked_for(&self) -> bool {
+        let done = self.steps_done();
+        let period =
+            self.trained.last().map(|last| self.schedule.get(last.config).config.save_steps);
+        period.is_some_and(|steps| done.0.is_multiple_of(steps))
+            || self.is_at_end()
+            || self.stop == Some(Stop::AfterSteps(done))
     }
 
     /// Training waits for the validation and the checkpoint of the policy that it replaces.

@@ -26,6 +26,10 @@ impl Schedule {
         &self.setups[version.0 as usize]
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Setup> {
+        self.setups.iter().map(|setup| &**setup)
+    }
+
     pub fn at(&self, step: Step) -> &Setup {
         self.get(self.version_at(step))
     }
@@ -64,35 +68,7 @@ impl Schedule {
     /// Points every setup at the new place of each file that `moved` holds.
     pub fn relocate(&mut self, moved: &Inputs) {
         for setup in &mut self.setups {
-            let Inputs {
-                model,
-                reference,
-                critic,
-                train,
-                validation,
-                templates,
-                judges,
-                datasets,
-                teachers,
-                ..
-            } = &mut Arc::make_mut(setup).inputs;
-            for model in [model]
-                .into_iter()
-                .chain(reference)
-                .chain(critic)
-                .chain(judges.values_mut())
-                .chain(teachers.values_mut())
-            {
-                if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
-                    *model = same.clone();
-                }
-            }
-            let data = train.iter_mut().chain(validation).chain(datasets.values_mut().flatten());
-            for file in data.chain(templates.values_mut()) {
-                if let Some(same) = moved.files().find(|moved| moved.digest == file.digest) {
-                    *file = same.clone();
-                }
-            }
+            Arc::make_mut(setup).inputs.relocate(moved);
         }
     }
 }

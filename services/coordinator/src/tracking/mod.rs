@@ -34,13 +34,17 @@ const RETRY_PERIOD: Duration = Duration::from_secs(60);
 
 const DISK_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
+/// With this many records waiting for a stalled disk or pipe, the run waits too, since a curve must
+/// have no gap.
+const RECORDS_UNTRACKED_MAX: usize = 1 << 16;
+
 type Warn = Arc<dyn Fn(String) + Send + Sync>;
 
 /// A store that also tracks what is appended to it.
 pub struct Tracked<S> {
     store: S,
     /// The receiver resolves when the thread has ended.
-    running: Option<(mpsc::Sender<Record>, oneshot::Receiver<()>)>,
+    running: Option<(mpsc::SyncSender<Record>, oneshot::Receiver<()>)>,
 }
 
 impl<S: Store> Tracked<S> {
@@ -52,7 +56,7 @@ impl<S: Store> Tracked<S> {
         stdout: impl Write + Send + 'static,
         warn: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (records, inbox) = mpsc::channel();
+        let (records, inbox) = mpsc::sync_channel(RECORDS_UNTRACKED_MAX);
         let (done, ended) = oneshot::channel();
         let follower = Follower {
             folder: store.folder().clone(),
@@ -89,7 +93,8 @@ impl<S: Store> Store for Tracked<S> {
     async fn append(&mut self, records: &[Record], state: &State) -> Result<()> {
         self.store.append(records, state).await?;
         if let Some((follower, _)) = &self.running {
-            let _ = records.iter().try_for_each(|record| follower.send(record.clone()).ok());
+            let send = || records.iter().try_for_each(|record| follower.send(record.clone()).ok());
+            tokio::task::block_in_place(send);
         }
         Ok(())
     }

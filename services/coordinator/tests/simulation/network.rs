@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use reroll_bus::{Bus, BusError, Incoming, LocalBus};
-use reroll_protocol::{Action, PRESENCE_SUBJECT, Queue, Reply, Request, decode};
+use reroll_protocol::{Action, PRESENCE_SUBJECT, Parcel, Queue, Reply, Request, decode};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -53,7 +53,7 @@ impl Link {
 
 fn check_durable(world: &World, request: &[u8], reply: &[u8]) {
     let Request { task, action, .. } = decode(request).unwrap();
-    if matches!(action, Action::Report { outcome: Ok(_), .. })
+    if matches!(action, Action::Report { outcome: Parcel::Inline(outcome), .. } if outcome.is_ok())
         && decode::<Reply>(reply).unwrap() == Reply::Accepted
     {
         let durable = world

@@ -50,10 +50,8 @@ fn run_started(world: &World) -> Event {
         rpc_timeout: 10,
         ..TINY.clone()
     };
-    let validation = vec![
-        FileSource { path: "validation".into(), digest: Digest::default() };
-        world.below(2) as usize
-    ];
+    let validation =
+        vec![FileSource::new("validation".into(), Digest::default()); world.below(2) as usize];
     let setup = Box::new(Setup { config, inputs: Inputs { validation, ..Inputs::default() } });
     Event::RunStarted { run: RunId("run".to_owned()), setup, threads: 1 }
 }
@@ -191,7 +189,7 @@ fn coordinator(
         world.fold()?,
         Disk::new(world),
         Link::new(world, broker),
-        mpsc::unbounded_channel().0,
+        mpsc::channel(1).0,
     );
     Ok((tokio::spawn(coordinator.run(receiver)), controls))
 }

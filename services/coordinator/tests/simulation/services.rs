@@ -172,6 +172,7 @@ impl FakeService {
                 Event::CheckpointSaved(Checkpoint {
                     policy: trained.policy(),
                     optimizer_step,
+                    is_timed: false,
                     earlier,
                     files,
                 })
@@ -195,7 +196,7 @@ impl Executor for FakeService {
         Ok(vec![match assignment.task.clone() {
             Task::Sample { round, cursors, .. } => {
                 let (shards, cursors) = sample(round, &cursors);
-                Event::PromptsSampled { round, shards, cursors }
+                Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
             }
             Task::Generate { round, shard, prompts, policy } => {
                 let groups = generate(assignment.config(), shard, prompts, self.load(policy)?);

@@ -29,7 +29,7 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
     let (entry, batch, setup) =
         found.ok_or_else(|| NotFound(format!("{round} has no group {index}")))?;
     let blobs = app.blobs();
-    let Group { prompt, policy, responses, episodes } = get_blob(&blobs, entry.blob)?;
+    let Group { prompt, policy, responses, episodes } = Group::load(&blobs, entry.blob)?;
 
     // The texts are worth showing even without advantages or a tokenizer.
     let mut notes = Vec::new();

@@ -77,7 +77,9 @@ pub fn groups(app: &App, filter: Filter) -> Result<Page> {
                 return Ok(page);
             }
             match get_blob::<Group>(&blobs, entry.blob) {
-                Ok(group) if contains(&entry, &group, &needle) => {
+                Ok(mut group) if contains(&entry, &group, &needle) => {
+                    // Without them, the question is shown with its template around it.
+                    let _ = group.prompt.load_columns(&blobs);
                     page.groups.push(Listed::read(&entry, &group, &needle, &setup))
                 }
                 Ok(_) => {}

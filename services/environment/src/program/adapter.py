@@ -41,6 +41,7 @@ def load(name: str, path: str | None = None) -> Callable[..., Any]:
     module = types.ModuleType("reroll_environment")
     module.__file__ = path
     sys.modules[module.__name__] = module
+    sys.path.insert(0, os.path.dirname(path))
     with open(path, "rb") as file:
         exec(compile(file.read(), path, "exec"), module.__dict__)  # noqa: S102
     make: Callable[..., Any] | None = getattr(module, name, None)

@@ -6,12 +6,10 @@ mod process;
 use crate::environment::{Call, Environment, Fault, Info, Outcome};
 use crate::tool_calls;
 use process::Process;
-use reroll_config::{CustomEnv, EnvKind};
+use reroll_config::{Config, CustomEnv, EnvKind, Variables};
 use reroll_protocol::{Failure, Job};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::ffi::OsString;
-use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tempfile::TempDir;
@@ -23,7 +21,8 @@ const IMPORT_TIMEOUT: Duration = Duration::from_secs(600);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Program {
-    words: Vec<OsString>,
+    words: Vec<String>,
+    config: Box<Config>,
     /// The adapter gives each episode a process, so one's crash or hang is no other's.
     is_adapter: bool,
     settings: CustomEnv,
@@ -53,8 +52,8 @@ impl Program {
     pub fn open(job: &Job<'_>, tag: &str, settings: &CustomEnv) -> Result<Self, Failure> {
         let unwritable =
             |error| Failure::transient(format!("cannot make a temporary folder: {error}"));
-        let folder = TempDir::new().map_err(unwritable)?;
-        let mut words = Vec::from_iter(settings.env_command.iter().map(OsString::from));
+        let folder = reroll_sandbox::temporary_folder().map_err(unwritable)?;
+        let mut words = settings.env_command.clone();
         let served = match settings.kind() {
             Some(EnvKind::Gem) => Some(&settings.env_type),
             Some(EnvKind::Python) => Some(&settings.env_class),
@@ -62,13 +61,14 @@ impl Program {
         };
         if let Some(name) = served {
             words.extend(words.is_empty().then(|| "python3".into()));
-            words.extend(["-B", "-c", ADAPTER, name].map(OsString::from));
+            words.extend(["-B", "-c", ADAPTER, name].map(String::from));
         }
         if let Some(file) = job.assignment.inputs().graders.get(tag) {
-            words.push(file.unpack(job.blobs, folder.path())?.into());
+            words.push(file.unpack(job.blobs, folder.path())?);
         }
         let (is_adapter, settings) = (served.is_some(), settings.clone());
-        Ok(Self { words, is_adapter, settings, shared: Mutex::default(), _folder: folder })
+        let config = Box::new(job.assignment.config().clone());
+        Ok(Self { words, config, is_adapter, settings, shared: Mutex::default(), _folder: folder })
     }
 
     pub fn episode(&self, episode: &str, attempt: u32) -> Remote<'_> {
@@ -87,11 +87,9 @@ impl Program {
     }
 
     fn start(&self, call: &Call<'_>) -> Result<Arc<Process>, Fault> {
-        let (program, arguments) =
-            self.words.split_first().ok_or_else(|| broken("env_command is empty"))?;
-        let mut command = Command::new(program);
+        let mut command = variables(&self.config).command(&self.words).map_err(broken)?;
         // Sets of strings would otherwise iterate differently in every process.
-        command.args(arguments).env("PYTHONHASHSEED", "0");
+        command.env("PYTHONHASHSEED", "0");
         let process = Process::spawn(command);
         if self.is_adapter {
             let hello =
@@ -100,6 +98,11 @@ impl Program {
         }
         Ok(Arc::new(process))
     }
+}
+
+/// Training and validation share their programs.
+pub fn variables(config: &Config) -> Variables<'_> {
+    config.variables(|role| role.ends_with("_env_manager"))
 }
 
 fn broken(cause: impl Into<String>) -> Fault {
@@ -159,7 +162,8 @@ impl Remote<'_> {
 
 impl Environment for Remote<'_> {
     fn reset(&mut self, call: &Call<'_>, seed: u64) -> Result<Option<Outcome>, Fault> {
-        let mut config = self.program.settings.forwarded_config().map_err(broken)?;
+        let written = Value::from_iter(self.program.settings.env_config.clone());
+        let mut config = variables(&self.program.config).expand(written).map_err(broken)?;
         if let Some(stated) = config.get_mut("seed") {
             *stated = seed.into();
         }

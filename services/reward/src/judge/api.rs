@@ -31,16 +31,17 @@ impl Api {
     pub fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
         let settings = grading.settings;
         let key = settings.judge_key_variable().map(|name| {
-            let advice = format!(
-                "this worker's environment has no {name}. A run never stores the key: set {name}, \
-                 or give the worker a file that holds the key (`run FILE`, `serve --config FILE`)"
-            );
-            let key = std::env::var(name).map_err(|_| grading.invalid("judge_api_key", advice))?;
+            let key = grading.variables().get(name);
+            let key = key.map_err(|cause| grading.invalid("judge_api_key", cause))?;
             Ok::<_, Failure>(key.trim().to_owned())
         });
         let url = completions_url(settings.judge_api_url.as_deref().unwrap_or_default());
         let timeout = Duration::from_secs_f64(settings.request_timeout);
         Ok(Self(Endpoint::new(&url, key.transpose()?, timeout)))
+    }
+
+    pub fn check_reachable(&self, grading: &Grading<'_>) -> Result<(), Failure> {
+        self.0.check_reachable().map_err(|cause| grading.invalid("judge_api_url", cause))
     }
 
     pub fn ask(&self, group: &Grading<'_>, request: &str, read: Read<'_>) -> Answer {

@@ -33,6 +33,10 @@ pub fn check_row(settings: &Reward, prompt: &Prompt) -> RowCheck {
 }
 
 impl Grader for Judge {
+    fn try_out(&mut self, example: &Grading<'_>) -> Result<(), Failure> {
+        self.0.as_ref().map_or(Ok(()), |api| api.check_reachable(example))
+    }
+
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         let template = Template::new(group.settings);
         if let Err(flaw) = template.check(group.prompt) {

@@ -26,7 +26,13 @@ pub fn group_request(group: &Grading<'_>) -> Value {
     request
 }
 
-fn about_row(Grading { domain, settings, prompt, .. }: &Grading<'_>) -> Value {
+/// `reward_manager_config`, with this worker's values of the variables that it names.
+pub fn config(grading: &Grading<'_>) -> Result<Value, String> {
+    grading.variables().expand(grading.settings.reward_manager_config.clone())
+}
+
+fn about_row(grading: &Grading<'_>) -> Value {
+    let Grading { domain, prompt, .. } = grading;
     json!({
         "row": prompt.columns,
         "row_id": prompt.row_id,
@@ -34,7 +40,7 @@ fn about_row(Grading { domain, settings, prompt, .. }: &Grading<'_>) -> Value {
         "prompt": prompt.text,
         "ground_truth": prompt.ground_truth,
         // Opening the grader has shown that it resolves.
-        "config": settings.forwarded_config().ok(),
+        "config": config(grading).ok(),
     })
 }
 
@@ -77,10 +83,13 @@ fn verdict(group: &Grading<'_>, result: Value) -> Outcome {
         return Err("it gave no score".to_owned());
     }
 
+    // Graders written for verl return what they want watched beside their `score`.
+    let is_watched = fields.contains_key(SCORE) && !group.job.assignment.inputs().sums_components;
     let (mut verdict, mut reward) = (Verdict::GRADER_ERROR, 0.0);
     for (name, value) in fields {
         let value = number(&name, &value)?;
-        reward += weights.get(&name).unwrap_or(&1.0) * value;
+        let usual = if is_watched && name != SCORE { 0.0 } else { 1.0 };
+        reward += weights.get(&name).unwrap_or(&usual) * value;
         if name == SCORE {
             verdict.score = Some(value);
         } else {

@@ -17,6 +17,7 @@ class Grader:
         module = types.ModuleType("reroll_grader")
         module.__file__ = path
         sys.modules[module.__name__] = module
+        sys.path.insert(0, os.path.dirname(path))
         with open(path, "rb") as file:
             exec(compile(file.read(), path, "exec"), module.__dict__)  # noqa: S102
         if not callable(getattr(module, name, None)):
@@ -25,14 +26,18 @@ class Grader:
         self.parameters = inspect.signature(self.function).parameters
         self.loop: Any = None
 
+    def signature(self) -> dict[str, Any]:
+        """Whether it takes a whole group, and the parameters that have no default."""
+        required = [it for it in self.parameters.values() if it.default is it.empty]
+        if by_position := [it.name for it in required if it.kind == it.POSITIONAL_ONLY]:
+            raise TypeError(f"the parameter `{by_position[0]}` cannot be passed by name")
+        named = [it.name for it in required if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+        return {"whole_group": "responses" in self.parameters, "required": named}
+
     def __call__(self, request: dict[str, Any]) -> Any:
         del request["id"]
         values = {**request["row"], **request}
         if all(each.kind != each.VAR_KEYWORD for each in self.parameters.values()):
-            for name, each in self.parameters.items():
-                required = each.default is each.empty and each.kind != each.VAR_POSITIONAL
-                if required and name not in values:
-                    raise LookupError(f"the parameter `{name}` is none of: {', '.join(values)}")
             values = {name: values[name] for name in self.parameters if name in values}
         result = self.function(**values)
         if inspect.isawaitable(result):
@@ -72,7 +77,7 @@ def main() -> None:
         try:
             if grader is None:
                 grader = Grader(name, path)
-                result = "responses" in grader.parameters
+                result = grader.signature()
             else:
                 result = grader(request)
             # NaN becomes null, so that it spoils one response and not its whole group.

@@ -8,11 +8,12 @@ use crate::http::Endpoint;
 use crate::{Grader, Grading, Outcome};
 use child::{Child, Trouble};
 use reroll_config::RewardWorker;
-use reroll_protocol::Failure;
+use reroll_protocol::{Failure, Finish, Response};
+use serde::Deserialize;
 use serde_json::Value;
+use std::env;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, path::PathBuf};
 use tempfile::TempDir;
 
 const PYTHON_HOST: &str = include_str!("host.py");
@@ -20,8 +21,7 @@ const PYTHON_HOST: &str = include_str!("host.py");
 const PYTHON_START_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
-    let forwarded = grading.settings.forwarded_config();
-    forwarded.map_err(|cause| grading.invalid("reward_manager_config", cause))?;
+    contract::config(grading).map_err(|cause| grading.invalid("reward_manager_config", cause))?;
     Ok(match grading.settings.worker_cls {
         RewardWorker::Remote => Box::new(Server::open(grading)?),
         _ => Box::new(Program::open(grading)?),
@@ -40,8 +40,10 @@ impl Server {
         let url = settings.grader_url.as_ref();
         let url = url.ok_or_else(|| grading.invalid("grader_url", "is required"))?;
         let read_token = |name: &String| {
-            let unset = format!("this worker has no environment variable {name}");
-            env::var(name).map_err(|_| grading.invalid("grader_token_env", unset))
+            grading
+                .variables()
+                .get(name)
+                .map_err(|cause| grading.invalid("grader_token_env", cause))
         };
         let token = settings.grader_token_env.as_ref().map(read_token).transpose()?;
         Ok(Self(Endpoint::new(url, token, timeout(grading))))
@@ -49,6 +51,10 @@ impl Server {
 }
 
 impl Grader for Server {
+    fn try_out(&mut self, example: &Grading<'_>) -> Result<(), Failure> {
+        self.0.check_reachable().map_err(|cause| example.invalid("grader_url", cause))
+    }
+
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         if group.settings.whole_group {
             let read = |reply| contract::group_outcomes(group, reply);
@@ -63,11 +69,19 @@ impl Grader for Server {
     }
 }
 
+/// How a program is called. A Python function tells that when it has been loaded.
+#[derive(Default, Deserialize)]
+struct Signature {
+    whole_group: bool,
+    /// The parameters without a default.
+    required: Vec<String>,
+}
+
 /// A child process that stays between calls, and is replaced when it misbehaves.
 struct Program {
     command: Command,
     is_python: bool,
-    whole_group: bool,
+    signature: Signature,
     child: Option<Child>,
     /// Holds the logged `grader_file`.
     _folder: TempDir,
@@ -77,28 +91,28 @@ impl Program {
     fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
         let settings = grading.settings;
         let is_python = settings.worker_cls == RewardWorker::Python;
-        let folder = TempDir::new().map_err(unwritable)?;
+        let folder = reroll_sandbox::temporary_folder().map_err(unwritable)?;
         let file = grading.job.assignment.inputs().graders.get(grading.domain);
         let file = file.map(|file| file.unpack(grading.job.blobs, folder.path())).transpose()?;
 
-        let mut words = Vec::from_iter(settings.grader_command.iter().map(PathBuf::from));
+        let mut words = settings.grader_command.clone();
         if is_python {
             words.extend(words.is_empty().then(|| "python3".into()));
-            words.extend(["-B", "-c", PYTHON_HOST, &settings.grader_function].map(PathBuf::from));
+            words.extend(["-B", "-c", PYTHON_HOST, &settings.grader_function].map(String::from));
         }
         words.extend(file);
-        let Some((program, arguments)) = words.split_first() else {
-            return Err(grading.invalid("grader_command", "is required"));
-        };
-        let mut command = Command::new(program);
-        command.args(arguments);
+        let command = grading.variables().command(&words);
+        let command = command.map_err(|cause| grading.invalid("grader_command", cause))?;
 
-        let whole_group = settings.whole_group;
-        let mut program = Self { command, is_python, whole_group, child: None, _folder: folder };
+        let signature = Signature { whole_group: settings.whole_group, required: Vec::new() };
+        let mut program = Self { command, is_python, signature, child: None, _folder: folder };
         let started = program.start(grading);
         grading.job.check_cancelled()?;
         let key = if is_python { "grader_file" } else { "grader_command" };
         program.child = Some(started.map_err(|trouble| grading.invalid(key, trouble))?);
+        // What is left of the parameters has to come from the row.
+        let fields = program.request(grading, &example_response(grading));
+        program.signature.required.retain(|name| fields.get(name).is_none());
         Ok(program)
     }
 
@@ -106,9 +120,17 @@ impl Program {
         let mut child = Child::spawn(&mut self.command)?;
         if self.is_python {
             let hello = child.call(grading.job, Value::Null, PYTHON_START_TIMEOUT)?;
-            self.whole_group = contract::result(hello).map_err(Trouble::Broken)? == true;
+            let signature = contract::result(hello).map_err(Trouble::Broken)?;
+            self.signature = serde_json::from_value(signature).unwrap_or_default();
         }
         Ok(child)
+    }
+
+    fn request(&self, group: &Grading<'_>, response: &Response) -> Value {
+        match self.signature.whole_group {
+            true => contract::group_request(group),
+            false => contract::request(group, response),
+        }
     }
 
     /// A call that ran out of time is not made again: it would only hold up the step.
@@ -134,8 +156,23 @@ impl Program {
 }
 
 impl Grader for Program {
+    fn required_columns(&self) -> Vec<String> {
+        self.signature.required.clone()
+    }
+
+    /// A Python function has answered when it was loaded.
+    fn try_out(&mut self, example: &Grading<'_>) -> Result<(), Failure> {
+        if self.is_python {
+            return Ok(());
+        }
+        let responses = [example_response(example)];
+        let request = self.request(&Grading { responses: &responses, ..*example }, &responses[0]);
+        let reply = self.call(example, &request);
+        reply.map(drop).map_err(|trouble| example.invalid("grader_command", trouble))
+    }
+
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
-        let outcomes = if self.whole_group {
+        let outcomes = if self.signature.whole_group {
             let read = |reply| contract::group_outcomes(group, reply);
             let outcomes = self.ask(group, &contract::group_request(group), read);
             outcomes.unwrap_or_else(|cause| group.fail_all(cause))
@@ -147,6 +184,11 @@ impl Grader for Program {
         group.job.check_cancelled()?;
         Ok(outcomes)
     }
+}
+
+fn example_response(grading: &Grading<'_>) -> Response {
+    let text = grading.prompt.ground_truth.clone();
+    Response { ids: vec![0], log_probs: vec![0.0], text, finish: Finish::EndToken }
 }
 
 fn unwritable(error: std::io::Error) -> Failure {

@@ -31,10 +31,10 @@ impl Bench {
         let blobs = MemoryBlobs::default();
         if let Some(path) = &settings.grader_file {
             let digest = blobs.put(&std::fs::read(path).unwrap()).unwrap();
-            setup
-                .inputs
-                .graders
-                .insert(Self::DOMAIN.into(), FileSource { path: path.into(), digest });
+            setup.inputs.graders.insert(
+                Self::DOMAIN.into(),
+                Program { path: path.into(), digest, modules: Default::default() },
+            );
         }
         setup.config.rewards.insert(Self::DOMAIN.into(), settings);
         let task = Task::Evaluate { step: Step(0), groups: Vec::new() };

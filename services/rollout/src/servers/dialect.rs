@@ -19,7 +19,7 @@ pub struct Ask<'a> {
     pub seed: u32,
     /// What the trainer divides logits by.
     pub log_prob_temperature: f64,
-    /// Validation's log-probs enter no loss.
+    /// Whether the log-probs enter the loss, and so must be exactly those that the trainer computes.
     pub is_trained_on: bool,
 }
 
@@ -91,12 +91,7 @@ pub trait Dialect: Sync {
     }
 
     fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback>;
-    fn samples(
-        &self,
-        ask: &Ask<'_>,
-        loaded: Loaded<'_>,
-        reply: Value,
-    ) -> Result<Vec<Sample>, Setback>;
+    fn samples(&self, ask: &Ask<'_>, reply: Value) -> Result<Vec<Sample>, Setback>;
 
     /// Asks for the log-prob of each of `ids` but the first.
     fn probe(&self, ids: &[u32], loaded: Loaded<'_>) -> Call;

@@ -209,7 +209,7 @@ impl Fleet {
 
         let loaded = wanted.loaded(is_processed);
         let reply = http.post(&self.dialect.generate(ask, loaded)?).await?;
-        let samples = self.dialect.samples(ask, loaded, reply)?;
+        let samples = self.dialect.samples(ask, reply)?;
         let is_whole = |it: &Sample| {
             (1..=ask.max_new_tokens).contains(&it.ids.len()) && it.ids.len() == it.log_probs.len()
         };

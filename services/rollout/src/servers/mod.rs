@@ -87,6 +87,9 @@ impl Servers {
             initial: PolicyFolder::at(assignment.inputs().model.folder.clone()),
             name: format!("policy-{}-{}", policy.version, policy.digest.short()),
         };
+        if let Some(why) = config.why_log_probs_unfit(strategy) {
+            return Err(Failure::invalid(why));
+        }
         let asks = Vec::from_iter(generation.prompts.iter().map(|prompt| {
             let [a, b, c, d, ..] = generation.seed_of(prompt, 0).0;
             Ask {
@@ -96,7 +99,8 @@ impl Servers {
                 end_ids: generation.tokenizer.eos_ids(),
                 seed: u32::from_le_bytes([a, b, c, d]),
                 log_prob_temperature: config.log_prob_temperature(),
-                is_trained_on: generation.round.split == Split::Train,
+                is_trained_on: generation.round.split == Split::Train
+                    && config.why_sampler_log_probs_train().is_some(),
             }
         }));
 

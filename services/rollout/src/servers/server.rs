@@ -183,7 +183,12 @@ impl Server {
             Some(process) => process,
             absent => {
                 let start = || {
-                    let mut process = Supervisor::reach(node, python, run, log)?;
+                    let mut process = Supervisor::reach(
+                        node,
+                        python,
+                        (run, log),
+                        &config.variables(|role| role == "actor_infer"),
+                    )?;
                     let key = (launch.key_variable, self.key.clone());
                     let variables = [&launch.variables[..], &[key]].concat();
                     process

@@ -73,7 +73,7 @@ impl Dialect for Sglang {
         Ok(("/generate", body))
     }
 
-    fn samples(&self, _: &Ask<'_>, _: Loaded<'_>, reply: Value) -> Result<Vec<Sample>, Setback> {
+    fn samples(&self, _: &Ask<'_>, reply: Value) -> Result<Vec<Sample>, Setback> {
         let outputs: Vec<Output> = serde_json::from_value(reply)
             .map_err(|error| Setback::Down(format!("its reply is no list of outputs: {error}")))?;
         let sample = |Output { meta_info: MetaInfo { finish_reason, output_token_logprobs } }| {

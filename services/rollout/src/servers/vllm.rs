@@ -1,6 +1,5 @@
 //! vLLM 0.32 to 0.35, with `VLLM_SERVER_DEV_MODE=1`.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use reroll_config::{Config, Sampling};
@@ -10,10 +9,6 @@ use serde_json::{Value, json};
 use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
 use super::dialect::{common_flags, lacking, plain_flag};
 
-/// The most that a server gives unless it is told otherwise.
-const TOP_LOG_PROBS: usize = 20;
-/// How far below the last of those the rest of the probability lies, on average, in nats.
-const TAIL_DEPTH: f64 = 2.0;
 /// The only values that `--max-lora-rank` takes.
 const LORA_RANKS: [usize; 9] = [1, 8, 16, 32, 64, 128, 256, 320, 512];
 const WITHOUT_NEGATION: [&str; 3] =
@@ -34,8 +29,6 @@ struct Choice {
 #[derive(Deserialize)]
 struct LogProbs {
     token_logprobs: Vec<f32>,
-    #[serde(default)]
-    top_logprobs: Vec<Option<HashMap<String, f64>>>,
 }
 
 /// Whether the distribution that is sampled from is the whole one at this temperature.
@@ -44,25 +37,9 @@ fn samples_plainly(settings: &Sampling, temperature: f64) -> bool {
     is_whole && settings.repetition_penalty == 1.0 && settings.temperature == temperature
 }
 
-fn needs_rescaling(ask: &Ask<'_>, loaded: Loaded<'_>) -> bool {
-    !loaded.is_processed && ask.log_prob_temperature != 1.0
-}
-
 /// vLLM refuses to give the same greedy response several times.
 fn distinct(settings: &Sampling) -> usize {
     if settings.temperature == 0.0 { 1 } else { settings.num_return_sequences }
-}
-
-/// A log-prob at `temperature`, from one at 1 and from the likeliest ones beside it.
-fn rescaled(log_prob: f32, mut top: Vec<f64>, temperature: f64) -> f32 {
-    top.sort_by(|a, b| b.total_cmp(a));
-    let best = top[0];
-    let rest = (1.0 - top.iter().map(|it| it.exp()).sum::<f64>()).max(0.0);
-    let typical = top[top.len().min(TOP_LOG_PROBS) - 1] - TAIL_DEPTH;
-    let weight = |log_prob: f64| ((log_prob - best) / temperature).exp();
-    let total =
-        top.iter().copied().map(weight).sum::<f64>() + rest / typical.exp() * weight(typical);
-    ((f64::from(log_prob) - best) / temperature - total.ln()) as f32
 }
 
 impl Dialect for Vllm {
@@ -105,15 +82,17 @@ impl Dialect for Vllm {
 
     fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
         let settings = ask.settings;
-        if loaded.is_processed
-            && ask.is_trained_on
-            && !samples_plainly(settings, ask.log_prob_temperature)
-        {
-            return Err(Setback::Refused(
-                "its log-probs are those after top_p, top_k and penalties, unlike the trainer's; \
-                 start it with --logprobs-mode raw_logprobs"
-                    .into(),
-            ));
+        // It has two modes: before the temperature, and after both temperature and truncation.
+        let unfit = match loaded.is_processed {
+            true => (!samples_plainly(settings, ask.log_prob_temperature))
+                .then_some(("are those after top_p, top_k and penalties", "raw_logprobs")),
+            false => (ask.log_prob_temperature != 1.0)
+                .then_some(("ignore the temperature", "processed_logprobs")),
+        };
+        if let Some((what, mode)) = unfit.filter(|_| ask.is_trained_on) {
+            return Err(Setback::Refused(format!(
+                "its log-probs {what}, unlike the trainer's; start it with --logprobs-mode {mode}"
+            )));
         }
         // Whatever is left out would be taken from the model's generation_config.json.
         let body = json!({
@@ -133,7 +112,7 @@ impl Dialect for Vllm {
             "stop_token_ids": ask.end_ids,
             "include_stop_str_in_output": true,
             "skip_special_tokens": false,
-            "logprobs": if needs_rescaling(ask, loaded) { TOP_LOG_PROBS } else { 0 },
+            "logprobs": 0,
             "return_token_ids": true,
             "return_tokens_as_token_ids": true,
             "cache_salt": loaded.salt,
@@ -141,12 +120,7 @@ impl Dialect for Vllm {
         Ok(("/v1/completions", body))
     }
 
-    fn samples(
-        &self,
-        ask: &Ask<'_>,
-        loaded: Loaded<'_>,
-        mut reply: Value,
-    ) -> Result<Vec<Sample>, Setback> {
+    fn samples(&self, ask: &Ask<'_>, mut reply: Value) -> Result<Vec<Sample>, Setback> {
         let choices = reply.get_mut("choices").map(Value::take).unwrap_or_default();
         let choices: Vec<Choice> = serde_json::from_value(choices)
             .map_err(|error| Setback::Down(format!("its reply has no list of choices: {error}")))?;
@@ -165,16 +139,7 @@ impl Dialect for Vllm {
             if choice.prompt_token_ids.is_some_and(|seen| seen != ask.ids) {
                 return Err(Setback::Refused("it changed the prompt's ids".into()));
             }
-            let LogProbs { token_logprobs: mut log_probs, top_logprobs } =
-                choice.logprobs.ok_or_else(|| lacking("log-probs"))?;
-            if needs_rescaling(ask, loaded) {
-                let mut tops = top_logprobs.into_iter();
-                for log_prob in &mut log_probs {
-                    let top = tops.next().flatten().filter(|top| !top.is_empty());
-                    let top = top.ok_or_else(|| lacking("top log-probs"))?.into_values().collect();
-                    *log_prob = rescaled(*log_prob, top, ask.log_prob_temperature);
-                }
-            }
+            let log_probs = choice.logprobs.ok_or_else(|| lacking("log-probs"))?.token_logprobs;
             Ok(Sample { ids, log_probs, is_cut_off })
         };
         let samples: Vec<_> = choices.into_iter().map(sample).collect::<Result<_, _>>()?;
@@ -226,30 +191,5 @@ impl Dialect for Vllm {
 
     fn wake(&self) -> Call {
         ("/wake_up", json!({}))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn log_softmax(logits: &[f64], temperature: f64) -> Vec<f64> {
-        let total = logits.iter().map(|it| (it / temperature).exp()).sum::<f64>().ln();
-        logits.iter().map(|it| it / temperature - total).collect()
-    }
-
-    #[test]
-    fn raw_log_probs_are_brought_to_the_trainers_temperature() {
-        let raw = log_softmax(&[2.0, 0.0], 1.0);
-        assert!((rescaled(raw[0] as f32, raw, 0.5) + 0.01815).abs() < 1e-5);
-
-        // A Zipf tail that holds a seventh of the probability.
-        let logits = Vec::from_iter((1..50_000).map(|rank| -1.5 * f64::from(rank).ln()));
-        let raw = log_softmax(&logits, 1.0);
-        for (temperature, error) in [(0.99, 0.004), (0.7, 0.004), (0.3, 1e-5)] {
-            let ours = rescaled(raw[3] as f32, raw[..TOP_LOG_PROBS].to_vec(), temperature);
-            let gap = (f64::from(ours) - log_softmax(&logits, temperature)[3]).abs();
-            assert!(gap < error, "{gap} at {temperature}");
-        }
     }
 }

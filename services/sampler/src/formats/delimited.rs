@@ -2,8 +2,9 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
+use super::spreadsheet::{mangled_answer, totals_label};
 use super::{
-    Columns, Fault, Place, Table, Wanted, check_row_count, check_row_size, count_newlines,
+    Answers, Columns, Fault, Place, Table, Wanted, check_row_count, check_row_size, count_newlines,
     with_plain_newlines,
 };
 
@@ -190,6 +191,23 @@ fn may_have_decimal_comma(cell: &str) -> bool {
 }
 
 impl Table for DelimitedTable {
+    fn check_as_typed(&self, wanted: Wanted<'_>, answers: Answers) -> Result<(), Fault> {
+        let column = self.header.names.iter().position(|name| name == wanted.answer);
+        for (line, cells) in &self.rows {
+            let refuse = |cause| Err(Place::Line(*line).fault(cause));
+            if let Some(label) = totals_label(cells.iter()).filter(|_| cells.len() > 1) {
+                return refuse(format!("`{label}` looks like a row of totals; delete the row"));
+            }
+            let answer = column.filter(|_| answers != Answers::Ungraded).map(|at| cells[at].trim());
+            if let Some(answer) = answer
+                && let Some(why) = mangled_answer(answer, answers == Answers::Math)
+            {
+                return refuse(format!("column `{}`: `{answer}` {why}", wanted.answer));
+            }
+        }
+        Ok(())
+    }
+
     fn row_count(&self) -> usize {
         self.rows.len()
     }

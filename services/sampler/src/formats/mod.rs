@@ -5,10 +5,12 @@ mod arrow_values;
 mod columnar;
 mod delimited;
 mod json;
+mod spreadsheet;
 mod text;
 
 use std::path::Path;
 
+use reroll_config::RewardWorker;
 use serde_json::{Map, Value};
 
 /// A file is held in memory whole. The limit holds on disk and after decompression.
@@ -22,6 +24,26 @@ pub(crate) trait Table: Send + Sync {
     fn row_count(&self) -> usize;
     fn place(&self, index: usize) -> Place;
     fn columns(&self, index: usize) -> Result<Columns, Fault>;
+    /// Only the formats that spreadsheets save have anything to check.
+    fn check_as_typed(&self, _: Wanted<'_>, _: Answers) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// What becomes of the answers in a file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Answers {
+    /// They are text to imitate, as in SFT.
+    Ungraded,
+    Graded,
+    Math,
+}
+
+impl Answers {
+    pub fn of(graders: impl IntoIterator<Item = RewardWorker>) -> Self {
+        let of = |grader| if grader == RewardWorker::Math { Self::Math } else { Self::Graded };
+        graders.into_iter().map(of).max().unwrap_or(Self::Ungraded)
+    }
 }
 
 /// Where a row is. All counts are from 1.

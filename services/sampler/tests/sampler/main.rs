@@ -161,13 +161,14 @@ impl Fixture {
             cancelled: &AtomicBool::new(false),
         };
         let events = self.service.handle(&job)?;
-        let [Event::PromptsSampled { round: answered, shards, cursors }] = &events[..] else {
+        let [Event::PromptsSampled { round: answered, shards, cursors, .. }] = &events[..] else {
             panic!("{events:?}")
         };
         assert_eq!(*answered, round);
         let shards: Vec<_> =
             shards.iter().map(|shard| job.get::<Prompts>(*shard).unwrap().0).collect();
-        let prompts = shards.concat();
+        let mut prompts = shards.concat();
+        prompts.iter_mut().for_each(|prompt| prompt.load_columns(job.blobs).unwrap());
         assert!(prompts.iter().zip(0..).all(|(prompt, index)| prompt.index == index));
         Ok(Sampled {
             prompts,

@@ -43,7 +43,6 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     rules.batches();
     rules.algorithm();
     rules.size();
-    rules.broken.extend(super::stored_credentials(config, tree));
     rules.broken.extend(super::judge::broken_judge_rules(config, tree, known));
     rules.broken.extend(super::rewards::missing_keys(config, tree, known));
     rules.broken

@@ -21,7 +21,26 @@ impl Outside {
     }
 }
 
-/// A copy of `root` without templates.
+/// These enclose the name of a variable whose value is not filled in yet. Unicode reserves them for
+/// a program's own use, so no text has them.
+const MARKS: [char; 2] = ['\u{fdd0}', '\u{fdd1}'];
+
+/// The text with `value` in place of each variable that is marked in it.
+pub(super) fn fill_marks(text: &str, mut value: impl FnMut(&str) -> String) -> String {
+    let piece = |piece: &str| match piece.split_once(MARKS[1]) {
+        Some((name, rest)) => value(name) + rest,
+        None => piece.to_owned(),
+    };
+    text.split(MARKS[0]).map(piece).collect()
+}
+
+pub(super) fn unset(problem: impl FnOnce(String) -> Problem, name: &str) -> Problem {
+    problem(format!("the environment variable {name} is not set"))
+        .hint(format!("set it, or write `${{oc.env:{name},DEFAULT}}`"))
+}
+
+/// A copy of `root` without templates. Environment variables are only marked in it, since what
+/// becomes of one depends on the key in which it ends up.
 pub(crate) fn resolve(root: &Node, outside: &Outside) -> Result<Node, ConfigError> {
     let mut resolver = Resolver { root, outside, following: Vec::new(), depth: 0, weight: 0 };
     let mut resolved = root.clone();
@@ -153,7 +172,7 @@ impl Resolver<'_> {
 
     fn evaluate(&mut self, expression: &str, site: Site) -> Result<Data, Problem> {
         match expression.split_once(':') {
-            None => self.look_up(expression, site),
+            None => self.look_up(&self.filled(expression, site)?, site),
             Some(("oc.env", arguments)) => self.variable(arguments, site),
             Some(("now", format)) => {
                 jiff::fmt::strtime::format(unquoted(format), &self.outside.now)
@@ -166,19 +185,29 @@ impl Resolver<'_> {
         }
     }
 
+    /// For the name of a key or a variable, which has to be known now.
+    fn filled(&self, text: &str, site: Site) -> Result<String, Problem> {
+        let mut problem = None;
+        let filled = fill_marks(text, |name| {
+            (self.outside.variable)(name).unwrap_or_else(|| {
+                problem = Some(unset(|message| site.problem(message), name));
+                String::new()
+            })
+        });
+        problem.map_or(Ok(filled), Err)
+    }
+
     fn variable(&self, arguments: &str, site: Site) -> Result<Data, Problem> {
         let (name, fallback) = match arguments.split_once(',') {
             Some((name, fallback)) => (unquoted(name), Some(fallback.trim())),
             None => (unquoted(arguments), None),
         };
-        match ((self.outside.variable)(name), fallback) {
-            (Some(value), _) => Ok(Data::Text(value)),
-            (None, Some("null")) => Ok(Data::Null),
-            (None, Some(fallback)) => Ok(Data::Text(unquoted(fallback).into())),
-            (None, None) => Err(site
-                .problem(format!("the environment variable {name} is not set"))
-                .hint(format!("set it, or write `${{oc.env:{name},DEFAULT}}`"))),
-        }
+        let name = self.filled(name, site)?;
+        Ok(match fallback.filter(|_| (self.outside.variable)(&name).is_none()) {
+            Some("null") => Data::Null,
+            Some(fallback) => Data::Text(unquoted(fallback).into()),
+            None => Data::Text(format!("{}{name}{}", MARKS[0], MARKS[1])),
+        })
     }
 
     fn look_up(&mut self, reference: &str, site: Site) -> Result<Data, Problem> {

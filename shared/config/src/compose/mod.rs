@@ -2,6 +2,7 @@
 
 mod defaults;
 mod dialect;
+mod environment;
 mod interpolate;
 mod override_value;
 mod overrides;
@@ -13,7 +14,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-pub(crate) use interpolate::{Outside, resolve};
+pub(crate) use interpolate::Outside;
 pub(crate) use overrides::{Action, Override, split_signs};
 pub(crate) use yaml::parse as parse_yaml;
 
@@ -25,7 +26,7 @@ use crate::secrets;
 pub(crate) struct Composed {
     /// References to secrets are left for the worker to resolve.
     pub root: Node,
-    /// With those resolved too, as Hydra does, if their variables are set here.
+    /// As Hydra would give it, but without secrets.
     pub json: Value,
     /// Top-level keys whose values are used elsewhere, by interpolation or by a YAML alias.
     pub sources: HashSet<String>,
@@ -62,9 +63,19 @@ fn finish(
     let notices = Override::apply_all(&Override::parse_all(overrides)?, &mut root)?;
     root.remove("hydra");
     interpolate::collect_sources(&root, &mut sources);
-    let whole = resolve(&root, outside);
-    secrets::keep_references(&mut root);
-    let root = resolve(&root, outside)?;
-    let json = whole.as_ref().unwrap_or(&root).to_json();
+    let marked = interpolate::resolve(&root, outside)?;
+    let json = secrets::redacted(&environment::fill_in_variables(&marked, outside, true)?);
+    let root = settle(&marked, outside)?;
     Ok(Composed { root, json, sources, from_fragments, notices })
+}
+
+/// A copy of `root` without templates, but for the references that workers resolve.
+pub(crate) fn resolve(root: &Node, outside: &Outside) -> Result<Node, ConfigError> {
+    settle(&interpolate::resolve(root, outside)?, outside)
+}
+
+fn settle(marked: &Node, outside: &Outside) -> Result<Node, ConfigError> {
+    let mut root = environment::fill_in_variables(marked, outside, false)?;
+    environment::expand_home(&mut root, outside);
+    Ok(root)
 }

@@ -348,13 +348,6 @@ groups:
   - unstored: "`run FILE`, which hands it to W&B's client as `WANDB_API_KEY`"
     keys: {tracker_kwargs.api_key: text}
 
-  - unstored: &launchers "`run FILE`, `eval FILE` and `serve --config FILE`"
-    keys: {system_envs: texts}
-  - unstored: *launchers
-    under:
-      [actor_train, actor_infer, reference, critic, "rewards.*", train_env_manager, val_env_manager]
-    keys: {system_envs: texts}
-
   - notice: models come from Hugging Face, or from `HF_ENDPOINT`
     keys: {model_download_type: [HUGGINGFACE_HUB, MODELSCOPE]}
     neutral: {model_download_type: HUGGINGFACE_HUB}

@@ -5,7 +5,6 @@ use super::shape::{Fate, Record, Shape};
 use crate::error::{Problem, closest};
 use crate::node::{Data, Node, join};
 
-const SECRET_ENDINGS: [&str; 4] = ["key", "token", "secret", "password"];
 const MAX_SHOWN_CHARS: usize = 80;
 
 /// The honoured key that `name`, which `record` does not have, was probably meant to be.
@@ -72,8 +71,7 @@ pub(super) fn wrong_value(key: &str, shape: &Shape, node: &Node) -> Problem {
 }
 
 fn show(key: &str, data: &Data) -> String {
-    let is_secret =
-        key.contains("system_envs.") || SECRET_ENDINGS.iter().any(|end| key.ends_with(end));
+    let is_secret = key.contains("system_envs.") || crate::is_secret_name(key);
     match data {
         Data::Null => "null".into(),
         Data::List(_) => "a list".into(),

@@ -29,6 +29,8 @@ settings! {
         pub max_env_num_per_worker: i64,
         /// Sampling. An unset key is taken from `train_env_manager`, and then from `actor_infer`.
         pub generating_args: TurnGeneratingArgs,
+        /// Environment variables for the environments, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 

@@ -68,6 +68,41 @@ fn devices_per_rank(strategy: &StrategyArgs, ulysses_size: usize) -> usize {
 }
 
 impl Config {
+    /// The key, if any, by which the sampler's log-probs enter the loss. Otherwise they are only
+    /// compared with the trainer's.
+    pub fn why_sampler_log_probs_train(&self) -> Option<&'static str> {
+        let correction = &self.train_infer_correction;
+        let corrects =
+            correction.is_weight.enabled || correction.filters.iter().any(|it| it.enabled);
+        let uses = [
+            ("async_generation_ratio", self.staleness() > 0),
+            ("train_infer_correction", corrects),
+            ("add_token_level_kl", self.add_token_level_kl),
+            ("teacher", self.has_teachers()),
+        ];
+        uses.into_iter().find_map(|(key, is_used)| is_used.then_some(key))
+    }
+
+    /// Why `engine` cannot give the log-probs that the loss needs: those of the whole distribution,
+    /// as the trainer computes them.
+    pub fn why_log_probs_unfit(&self, engine: super::Strategy) -> Option<String> {
+        let (key, sampling) = (self.why_sampler_log_probs_train()?, self.sampling());
+        let is_cut = sampling.top_p < 1.0 || sampling.top_k.is_some();
+        let is_penalised = sampling.repetition_penalty != 1.0;
+        let is_unfit = match engine {
+            super::Strategy::Vllm => self.log_prob_temperature() != 1.0 && (is_cut || is_penalised),
+            _ => is_penalised && self.temperature_scaled_log_probs,
+        };
+        is_unfit.then(|| {
+            format!(
+                "`{key}` trains on the sampler's log-probs, and with these generating_args {engine} \
+                 does not give those that the trainer computes; add \
+                 'actor_infer.generating_args={{top_p:1,top_k:0,repetition_penalty:1}}', or \
+                 temperature_scaled_log_probs=false"
+            )
+        })
+    }
+
     /// The longest prompt plus the longest response, in tokens.
     pub fn sequence_length(&self) -> usize {
         let response_length = self.response_length.unwrap_or(0);

@@ -239,7 +239,7 @@ impl EnvKind {
     }
 
     /// Whether it runs in a child process.
-    pub(crate) fn is_program(self) -> bool {
+    pub fn is_program(self) -> bool {
         matches!(self, Self::Gem | Self::Python | Self::Command)
     }
 }

@@ -96,7 +96,8 @@ settings! {
         pub reward_manager_config: Vec<serde_json::Value>,
         /// For your own grader: one call grades all responses to a prompt.
         pub whole_group: bool,
-        /// For your own grader: what each named component adds to the reward. Unlisted: 1.
+        /// For your own grader: what each named component adds to the reward. Unlisted: 0 beside a
+        /// `score`, and 1 in a result without one.
         pub component_weights: IndexMap<String, f64>,
         /// Seconds that a judge's API or your own grader has for one answer.
         #[schemars(range(min = 0.01, max = 86400))]
@@ -104,6 +105,8 @@ settings! {
         /// Requests that one worker has open at a time, to a judge's API, `code_url` or `grader_url`.
         #[schemars(range(min = 1, max = 256))]
         pub max_open_requests: usize = 8,
+        /// Environment variables for this grader, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 

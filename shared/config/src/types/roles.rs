@@ -59,6 +59,8 @@ settings! {
         /// Agentic: `batch_adjust_mode` makes the rows a multiple of this x data-parallel ranks.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub infer_batch_size: usize = 16,
+        /// Environment variables for this role, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 
@@ -88,6 +90,8 @@ settings! {
         /// trainer's, on average. A quantised server may need more.
         #[schemars(extend("exclusiveMinimum" = 0))]
         pub probe_tolerance: f64 = 0.25,
+        /// Environment variables for this role, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 
@@ -104,6 +108,8 @@ settings! {
         /// Agentic: as `actor_train`'s.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub infer_batch_size: usize = 16,
+        /// Environment variables for this role, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 
@@ -123,6 +129,8 @@ settings! {
         /// Agentic: as `actor_train`'s.
         #[schemars(range(min = 1, max = MAX_ROWS))]
         pub infer_batch_size: usize = 16,
+        /// Environment variables for this role, on top of the global ones.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 

@@ -355,6 +355,9 @@ settings! {
         /// How often one task is tried before it counts as failed.
         #[schemars(range(min = 1, max = 1000))]
         pub max_task_attempts: u32 = 5,
+        /// Environment variables for every process. The run stores only values that are plain
+        /// switches, such as `1` or `strict`.
+        pub system_envs: crate::SystemEnvs,
     }
 }
 

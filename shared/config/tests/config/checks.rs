@@ -154,8 +154,11 @@ fn secrets_reach_neither_the_config_nor_a_message() {
     ];
     let loaded = load("", &overrides).unwrap();
     assert!(
-        !format!("{:?}", (loaded.config, loaded.system_envs, loaded.notices, loaded.unbuilt))
-            .contains("s3cret")
+        !format!(
+            "{:?}",
+            (loaded.config, loaded.secrets, loaded.composed, loaded.notices, loaded.unbuilt)
+        )
+        .contains("s3cret")
     );
     for argument in
         ["rewards.other.judge_api_key=73737", "api_key=73737", "tracker_kwargs.api_key=73737,("]

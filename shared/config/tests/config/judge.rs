@@ -12,30 +12,25 @@ fn key(name: &str, value: &str) -> String {
 
 #[test]
 fn a_reference_to_a_key_is_kept_whether_or_not_its_variable_is_set() {
-    for (variable, shown) in [("PATH", std::env::var("PATH").ok()), ("REROLL_UNSET_KEY", None)] {
+    for variable in ["PATH", "REROLL_UNSET_KEY"] {
         let reference = format!("${{oc.env:{variable}}}");
         let loaded = load("", &[API, &key("judge_api_key", &reference)]).unwrap();
         assert_eq!(loaded.config.rewards[0].judge_key_variable(), Some(variable));
-        assert_eq!(
-            loaded.composed["rewards"]["math_rule"]["judge_api_key"],
-            shown.unwrap_or(reference)
-        );
+        assert_eq!(loaded.composed["rewards"]["math_rule"]["judge_api_key"], reference);
         let (changes, _) = loaded.config.parse_overrides(&owned(&["max_steps=3"])).unwrap();
         assert_eq!(Vec::from_iter(changes.keys()), ["max_steps"]);
     }
 }
 
 #[test]
-fn a_written_key_reaches_only_its_own_rewards_environment() {
+fn each_written_key_gets_a_variable_of_its_own() {
     let others = ["rewards.math-rule={worker_cls:judge,judge_api_key:other-s3cret}"];
     let loaded = load("", &[API, &key("judge_api_key", "s3cret"), others[0]]).unwrap();
     assert!(!format!("{:?}", (&loaded.config, &loaded.notices)).contains("s3cret"));
-    for (domain, secret) in [("math_rule", "s3cret"), ("math-rule", "other-s3cret")] {
-        let exports = loaded.system_envs.exports(|role| role == format!("rewards.{domain}"));
-        let variable = loaded.config.rewards[domain].judge_key_variable().unwrap();
-        assert_eq!(Vec::from_iter(exports.variables), [(variable.into(), secret.into())]);
-    }
-    assert_eq!(loaded.system_envs.exports(|_| true).variables.len(), 2);
+    let variable = |domain: &str| loaded.config.rewards[domain].judge_key_variable().unwrap();
+    let variables = ["math_rule", "math-rule"].map(variable);
+    assert_eq!(variables, ["REROLL_JUDGE_KEY_MATH_RULE", "REROLL_JUDGE_KEY_MATH_RULE_"]);
+    assert!(variables.iter().all(|name| format!("{:?}", loaded.secrets).contains(name)));
 }
 
 #[test]

@@ -11,9 +11,10 @@ const SETTINGS: [&str; 5] = [
 ];
 
 fn exports(roles: &[&str]) -> (String, Vec<String>) {
-    let exports = load("", &SETTINGS).unwrap().system_envs.exports(|role| roles.contains(&role));
-    let pairs = exports.variables.iter().map(|(name, value)| format!("{name}={value}"));
-    (pairs.collect::<Vec<_>>().join(" "), exports.notices)
+    let config = config(&SETTINGS);
+    let variables = config.variables(|role| roles.contains(&role));
+    let pairs = variables.written().into_iter().map(|(name, value)| format!("{name}={value}"));
+    (pairs.collect::<Vec<_>>().join(" "), variables.conflicts())
 }
 
 #[test]
@@ -45,6 +46,6 @@ fn what_cannot_be_exported_is_refused() {
     for line in [r#"{"A=B": x}"#, r#"{"": x}"#, r#"{A: "x\0"}"#] {
         assert_says(load(&format!("system_envs: {line}"), &[]).unwrap_err(), ":10: system_envs:");
     }
-    let live = config(&[]).parse_overrides(&owned(&["system_envs.A=x"]));
-    assert_says(live.unwrap_err(), "a run does not store it");
+    let live = config(&[]).parse_overrides(&owned(&["system_envs.A=x1y2"]));
+    assert_says(live.unwrap_err(), "system_envs.A: a run never stores");
 }

@@ -62,7 +62,7 @@ pub(crate) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
 
 /// An array that is aligned for vectors, and an error when memory runs out.
 ///
-/// It aligns a plain `malloc` itself. glibc's aligned allocation asks for more than it later frees,
+/// It aligns a plain `calloc` itself. glibc's aligned allocation asks for more than it later frees,
 /// so a freed block is too small for the next one of its size, and the heap grows with every step.
 pub(crate) struct Buffer<E> {
     block: Block,
@@ -104,28 +104,17 @@ unsafe impl<E: Element> Send for Buffer<E> {}
 unsafe impl<E: Element> Sync for Buffer<E> {}
 
 impl<E: Element> Buffer<E> {
-    /// The contents are arbitrary, so callers write each element before they read it.
-    pub fn new(len: usize) -> Result<Self> {
+    pub fn zeros(len: usize) -> Result<Self> {
         const ALIGNMENT: usize = 64;
         let bytes = len.saturating_mul(size_of::<E>());
         // SAFETY: any size may be asked for.
-        let block = unsafe { libc::malloc(bytes.saturating_add(ALIGNMENT)) };
+        let block = unsafe { libc::calloc(1, bytes.saturating_add(ALIGNMENT)) };
         if block.is_null() {
             return Err(Error::Memory { bytes });
         }
         let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         prefer_huge_pages(start.addr(), bytes);
-        // SAFETY: this does nothing. The compiler must assume that it wrote the block, so what the
-        // block holds counts as initialised. That needs a `malloc` that does not use `MADV_FREE`,
-        // under which unwritten bytes may change; glibc's does not.
-        unsafe { std::arch::asm!("/* {} */", in(reg) start, options(nostack, preserves_flags)) };
         Ok(Self { block: Block::Allocated(block), start: start.cast(), len })
-    }
-
-    pub fn zeros(len: usize) -> Result<Self> {
-        let mut buffer = Self::new(len)?;
-        buffer.clear();
-        Ok(buffer)
     }
 
     /// Zeros that take no memory until they are written. It is for arrays of a model's size, which
@@ -153,7 +142,7 @@ impl<E: Element> Buffer<E> {
     }
 
     pub fn converted<A: Element>(values: &[A]) -> Result<Self> {
-        let mut buffer = Self::new(values.len())?;
+        let mut buffer = Self::zeros(values.len())?;
         parallel::for_each(
             values.chunks(CHUNK).zip(buffer.chunks_mut(CHUNK)),
             #[inline(always)]
@@ -170,7 +159,7 @@ impl<E: Element> Buffer<E> {
 impl<E> Drop for Buffer<E> {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.block, Block::Allocated(std::ptr::null_mut())) {
-            // SAFETY: the block came from `malloc`, and no slice of it outlives the buffer.
+            // SAFETY: the block came from `calloc`, and no slice of it outlives the buffer.
             Block::Allocated(block) => unsafe { libc::free(block) },
             Block::Mapped(mapping) => drop(swap_spare(Some(mapping))),
         }

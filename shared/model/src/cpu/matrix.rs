@@ -19,11 +19,6 @@ pub(crate) struct Matrix<E> {
 }
 
 impl<E: Element> Matrix<E> {
-    /// The contents are arbitrary, for callers that overwrite all of them.
-    pub fn new(rows: usize, width: usize) -> Result<Self> {
-        Ok(Self { values: Buffer::new(rows * width)?, rows, width })
-    }
-
     pub fn zeros(rows: usize, width: usize) -> Result<Self> {
         Ok(Self { values: Buffer::zeros(rows * width)?, rows, width })
     }
@@ -34,7 +29,7 @@ impl<E: Element> Matrix<E> {
         width: usize,
         rows: impl ExactSizeIterator<Item = usize>,
     ) -> Result<Self> {
-        let mut matrix = Self::new(rows.len(), width)?;
+        let mut matrix = Self::zeros(rows.len(), width)?;
         for (to, row) in matrix.chunks_mut(width).zip(rows) {
             convert(&table[row * width..][..width], to);
         }
@@ -109,7 +104,7 @@ impl<E: Element> Matrix<E> {
 
     /// `self` · `weight`ᵀ: a projection's forward pass.
     pub fn project(&self, weight: &[E]) -> Result<Self> {
-        let mut output = Self::new(self.rows, weight.len() / self.width)?;
+        let mut output = Self::zeros(self.rows, weight.len() / self.width)?;
         #[cfg(target_arch = "x86_64")]
         if super::thin::project(self, weight, &mut output) {
             return Ok(output);
@@ -127,7 +122,7 @@ impl<E: Element> Matrix<E> {
     /// `self` · `weight`: the gradient of a projection's input, from that of its output.
     pub fn project_back(&self, weight: &[E]) -> Result<Self> {
         let width = weight.len() / self.width;
-        let mut output = Self::new(self.rows, width)?;
+        let mut output = Self::zeros(self.rows, width)?;
         multiply(
             Operand::plain(self, self.width),
             Operand::plain(weight, width),
@@ -150,7 +145,7 @@ impl<E: Element> Matrix<E> {
             return Ok(());
         }
         // libtorch's CPU products have one type throughout.
-        let mut product = Buffer::<E>::new(totals.len())?;
+        let mut product = Buffer::<E>::zeros(totals.len())?;
         multiply(left, right, &mut product, input.width)?;
         elementwise::accumulate(totals, &product);
         Ok(())

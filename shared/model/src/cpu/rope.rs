@@ -16,7 +16,7 @@ pub(crate) struct Rope {
 
 impl Rope {
     pub fn new(model: &Architecture, positions: &[usize]) -> Result<Self> {
-        let mut table = Matrix::new(positions.len(), model.heads.size)?;
+        let mut table = Matrix::zeros(positions.len(), model.heads.size)?;
         table.for_each_row(|index, row| {
             let (cosines, sines) = row.split_at_mut(model.rope_frequencies.len());
             for ((cos, sin), frequency) in
@@ -57,7 +57,7 @@ impl Rope {
         qk_norm: Option<&[f32]>,
     ) -> Result<Matrix<f32>> {
         let Heads { query, key_value, size } = self.heads;
-        let mut output = Matrix::new(qkv.rows, qkv.width)?;
+        let mut output = Matrix::zeros(qkv.rows, qkv.width)?;
         output.for_each_row(
             #[inline(always)]
             |index, row| {

@@ -257,7 +257,7 @@ mod tests {
 
     /// Small integers, whose products and sums every type holds exactly.
     fn matrix<E: Element>(rows: usize, width: usize, salt: usize) -> Matrix<E> {
-        let mut matrix = Matrix::new(rows, width).unwrap();
+        let mut matrix = Matrix::zeros(rows, width).unwrap();
         for (index, value) in matrix.iter_mut().enumerate() {
             *value = E::narrow(((index + salt).pow(2) % 101 % 3) as f32 - 1.0);
         }

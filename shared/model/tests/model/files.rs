@@ -1,9 +1,9 @@
 //! Model folders as they come, whole or not, and the files that the engine writes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 
-use reroll_model::{Architecture, Durability, export, export_folder};
+use reroll_model::{Architecture, Durability, export};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
@@ -163,26 +163,4 @@ fn an_export_is_the_same_model_in_f32() {
         serde_json::from_slice(&fs::read(folder.join("config.json")).unwrap()).unwrap();
     assert_eq!(config["dtype"], "float32");
     assert_eq!(fs::read_to_string(folder.join("chat_template.jinja")).unwrap(), "{{ messages }}");
-    assert!(export(&weights, source.path(), source.path()).is_err());
-}
-
-#[test]
-fn an_export_replaces_all_weights_of_an_earlier_one() {
-    let (whole, sharded) = (fixtures().join("qwen2"), fixtures().join(TINY[4]));
-    let weight_files = |folder: &Path| {
-        let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
-        let names = names.map(|name| name.into_string().unwrap());
-        BTreeSet::from_iter(names.filter(|name| name.starts_with("model")))
-    };
-    let earlier = copy_of(&sharded);
-    let folder = earlier.path();
-    export(&tiny("qwen2").weights, &whole, folder).unwrap();
-    assert_eq!(weight_files(folder), weight_files(&whole));
-    for from in [&sharded, &whole].map(|from| copy_of(from)) {
-        export_folder(from.path(), &whole, folder).unwrap();
-        assert_eq!(weight_files(folder), weight_files(from.path()));
-    }
-
-    assert!(export_folder(folder, &whole, folder).is_err());
-    assert_eq!(Weights::read(folder).unwrap().digest(), tiny("qwen2").weights.digest());
 }

@@ -14,7 +14,7 @@ use crate::folder::{
 use crate::{Error, Result};
 use cache::{RepoCache, Snapshot};
 use client::Client;
-pub use peek::peek_model;
+pub use peek::{is_at_hand, peek_model};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Client, Hub, RepoCache, fetch_config, is_hub_name};
 use crate::Result;
-use crate::folder::{CONFIG, expand_home};
+use crate::folder::{CONFIG, TOKENIZER, expand_home};
 
 /// The folder that holds the model's `config.json`, if that is on this machine. With `may_download`
 /// it is fetched from the hub, and nothing else is. [`resolve_model`](crate::resolve_model) says
@@ -23,4 +23,13 @@ pub fn peek_model(name_or_folder: &str, may_download: bool) -> Result<Option<Pat
         return Ok(None);
     }
     Ok(fetch_config(&Client::new(&hub, name), &repo)?.map(|snapshot| snapshot.folder))
+}
+
+/// Whether the model's tokenizer and weights are on this machine too, so that nothing has to be
+/// downloaded.
+pub fn is_at_hand(name_or_folder: &str) -> bool {
+    let Ok(Some(folder)) = peek_model(name_or_folder, false) else { return false };
+    let mut files = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+    folder.join(TOKENIZER).exists()
+        && files.any(|file| file.path().extension() == Some("safetensors".as_ref()))
 }

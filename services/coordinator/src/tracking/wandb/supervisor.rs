@@ -1,6 +1,7 @@
 //! Keeps W&B's client running, and says when it fails or falls behind.
 
 use crate::tracking::Warn;
+use reroll_config::{WANDB_KEY_VARIABLE, is_secret_name};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -141,9 +142,13 @@ impl Attendant {
         let mut command = Command::new(&self.python);
         command.args(["-c", SENDER]).arg(&self.spool);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(output);
-        for secret in ["NATS_PASSWORD", "NATS_TOKEN", "NATS_USER", "REROLL_NATS_URL"] {
-            command.env_remove(secret);
+        reroll_config::withhold_logins(&mut command);
+        let inherited = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for name in inherited.filter(|name| is_secret_name(name) && !name.starts_with("WANDB_")) {
+            command.env_remove(name);
         }
+        command
+            .envs(reroll_config::variable(WANDB_KEY_VARIABLE).map(|key| (WANDB_KEY_VARIABLE, key)));
         // Out of Ctrl-C's reach, so that it stores what it has been given.
         let mut client = command.process_group(0).spawn().map_err(|error| {
             let python = self.python.display();

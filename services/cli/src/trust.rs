@@ -1,0 +1,133 @@
+//! Keeps a run that someone else made from acting as this user.
+//!
+//! A log can name programs to run, and servers to send secrets to. Each such power is allowed once
+//! this user has given it to a run: by launching a config that has it, by `set` or `fork`, or with
+//! `--trust`. As in direnv, the record is a digest of the content, kept outside the run.
+
+use reroll_config::{EnvKind, RewardWorker, Tracker};
+use reroll_coordinator::State;
+use reroll_protocol::{Digest, Failure, RunFolder, Setup, encode};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
+use std::{env, fs, path::PathBuf};
+
+/// Those of this process, in case that the user's folder cannot be written.
+static ALLOWED: Mutex<BTreeSet<Digest>> = Mutex::new(BTreeSet::new());
+
+struct Power {
+    description: String,
+    digest: Digest,
+}
+
+fn powers(Setup { config, inputs }: &Setup) -> Vec<Power> {
+    let mut powers = Vec::new();
+    let mut add = |description: String, content: Value| {
+        powers.push(Power { description, digest: Digest::of(&encode(&content)) });
+    };
+    let program = |name: &String, command: &[String]| {
+        let stored = inputs.graders.get(name);
+        let files = stored.iter().flat_map(|it| it.files()).map(|it| (it.name(), it.digest));
+        let main = stored.map(|it| format!("{} (blob {})", it.path.display(), it.digest));
+        let words = Vec::from_iter(command.iter().cloned().chain(main));
+        (words.join(" "), json!([command, Vec::from_iter(files)]))
+    };
+    for (domain, it) in &config.rewards {
+        if matches!(it.worker_cls, RewardWorker::Python | RewardWorker::Command) {
+            let (words, code) = program(domain, &it.grader_command);
+            let content =
+                json!([code, it.worker_cls, it.grader_function, it.reward_manager_config]);
+            add(format!("the grader of `{domain}` runs {words}"), content);
+        }
+        for url in [&it.grader_url, &it.judge_api_url, &it.code_url].into_iter().flatten() {
+            let content =
+                json!([url, it.grader_token_env, it.judge_api_key, it.reward_manager_config]);
+            add(format!("the grader of `{domain}` sends requests to {url}"), content);
+        }
+        if it.allow_unsandboxed_code {
+            let data = Vec::from_iter(inputs.files().map(|file| file.digest));
+            add(format!("the grader of `{domain}` may run code without a sandbox"), json!(data));
+        }
+    }
+    for (tag, env) in config.played_envs() {
+        if env.kind().is_some_and(EnvKind::is_program) || !env.tool_wrapper.tool_configs.is_empty()
+        {
+            let (words, code) = program(tag, &env.env_command);
+            let content =
+                json!([code, env.env_type, env.env_class, env.env_config, env.tool_wrapper]);
+            add(format!("the environment `{tag}` runs {} {words}", env.env_type), content);
+        }
+    }
+    if !inputs.engines.is_empty() {
+        let settings =
+            Vec::from_iter(config.model_roles().into_iter().map(|it| config.strategy(it)));
+        let places = [&config.node_commands[..], &config.actor_infer.server_urls].concat();
+        add(format!("it drives outside engines {}", places.join(", ")), json!([settings, places]));
+    }
+    if config.track_with == Tracker::Wandb {
+        add("it reports to W&B with your key".to_owned(), json!(config.tracker_kwargs));
+    }
+    for (role, own) in
+        config.roles_with_variables().into_iter().chain([(String::new(), &config.system_envs)])
+    {
+        for (name, value) in own {
+            add(format!("it sets the variable {name} to `{value}`"), json!([role, name, value]));
+        }
+    }
+    powers
+}
+
+fn record(digest: Digest) -> Option<PathBuf> {
+    let stated = env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let state = stated.or_else(|| Some(env::home_dir()?.join(".local/state")))?;
+    Some(state.join("reroll/trusted").join(digest.to_string()))
+}
+
+/// Allows all that `setup` would do, now and in any copy of its run.
+pub fn allow(setup: &Setup) {
+    for Power { digest, .. } in powers(setup) {
+        ALLOWED.lock().unwrap_or_else(PoisonError::into_inner).insert(digest);
+        // Without the record, a copy of the run asks for `--trust`.
+        if let Some(path) = record(digest).filter(|path| !path.exists()) {
+            let _ = path.parent().map(fs::create_dir_all);
+            let _ = fs::write(path, "");
+        }
+    }
+}
+
+fn is_allowed(digest: Digest) -> bool {
+    ALLOWED.lock().unwrap_or_else(PoisonError::into_inner).contains(&digest)
+        || record(digest).is_some_and(|path| path.exists())
+}
+
+/// Whether this user's own reroll made the folder: it is older than the first result in it. No
+/// copy or archive can set a birth time.
+fn is_made_here(folder: &RunFolder, state: &State) -> bool {
+    let Ok(log) = fs::symlink_metadata(folder.0.join("log")) else { return false };
+    let born = log.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    let expected = state.creation_ms();
+    log.uid() == rustix::process::geteuid().as_raw()
+        && born.is_some_and(|born| expected.contains(&(born.as_millis() as u64)))
+}
+
+/// Refuses a run that would do what this user has not allowed, unless they say `--trust`.
+pub fn require(folder: &RunFolder, state: &State, is_trusted: bool) -> Result<(), Failure> {
+    if is_trusted || is_made_here(folder, state) {
+        state.setups().for_each(allow);
+        return Ok(());
+    }
+    let unknown = state.setups().flat_map(powers).filter(|power| !is_allowed(power.digest));
+    let lines =
+        BTreeSet::from_iter(unknown.map(|power| format!("  {}\n", power.description.trim())));
+    if lines.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!(
+        "the run in {} was not made here, and would act with your rights:\n{}\
+         if you trust its author, repeat the command with --trust",
+        folder.0.display(),
+        String::from_iter(lines)
+    )))
+}
