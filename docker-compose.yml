@@ -10,7 +10,7 @@ x-hardened: &hardened
 
 x-environment: &environment
   NATS_USER: reroll
-  NATS_PASSWORD: ${NATS_PASSWORD:-reroll}
+  NATS_PASSWORD_FILE: /passwords/nats
   # reroll trusts every file in it, REROLL_CA_BUNDLE included.
   SSL_CERT_DIR: /etc/ssl/certs
 
@@ -19,6 +19,7 @@ x-volumes:
   - &configs ${REROLL_CONFIGS:-./configs}:/work/configs:ro
   - &data ${REROLL_DATA:-./configs/data}:/work/data:ro
   - &models ${REROLL_MODELS:-models}:/models
+  - &passwords passwords:/passwords:ro
   - &runs ${REROLL_RUNS:-runs}:/work/output
 
 x-build: &build
@@ -36,6 +37,7 @@ x-worker: &worker
   pull_policy: never
   user: ${REROLL_USER:-1000:1000}
   environment: *environment
+  volumes: [*passwords]
   env_file: ${REROLL_ENV_FILE:-./ops/docker/empty}
   depends_on:
     nats: {condition: service_healthy}
@@ -43,12 +45,12 @@ x-worker: &worker
 x-model-worker: &model-worker
   <<: *worker
   image: ${REROLL_IMAGE:-reroll}:full
-  volumes: [*ca, *configs, *data, *models, *runs]
+  volumes: [*ca, *configs, *data, *models, *passwords, *runs]
 
 # Graders run what a model wrote, so they see no run, data or model.
 x-grader: &grader
   <<: *worker
-  volumes: [*ca]
+  volumes: [*ca, *passwords]
   security_opt:
     - no-new-privileges:true
     - seccomp=ops/docker/seccomp.json
@@ -59,11 +61,13 @@ services:
     <<: *hardened
     image: ${REROLL_NATS_IMAGE:-nats:2.10.29-alpine}
     user: "65534:65534"
-    command: nats-server --config /etc/nats/reroll.conf
+    command: sh /etc/nats/start
     environment:
-      # Quoted once more, since the server reads a variable as it would its config.
-      NATS_PASSWORD: "'${NATS_PASSWORD:-reroll}'"
-    volumes: [./ops/docker/nats.conf:/etc/nats/reroll.conf:ro]
+      NATS_PASSWORD:
+    volumes:
+      - ./ops/docker/nats.conf:/etc/nats/reroll.conf:ro
+      - ./ops/docker/start-nats:/etc/nats/start:ro
+      - passwords:/passwords
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
       interval: 3s
@@ -152,7 +156,12 @@ services:
     profiles: [grafana]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
+      GRAFANA_PASSWORD:
+    # Looking needs no login, so without a password of the user's the admin gets one that nobody knows.
+    entrypoint:
+      - sh
+      - -c
+      - GF_SECURITY_ADMIN_PASSWORD=$${GRAFANA_PASSWORD:-$$(head -c 24 /dev/urandom | base64)} exec /run.sh
     volumes:
       - ./ops/monitoring/grafana:/etc/grafana/provisioning:ro
       - grafana:/var/lib/grafana
@@ -163,6 +172,9 @@ services:
       start_period: 60s
 
 volumes:
+  # In memory, and writable by NATS alone.
+  passwords:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=1m,uid=65534,mode=755"}
   runs:
   models:
   prometheus:

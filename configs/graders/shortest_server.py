@@ -1,4 +1,5 @@
-"""An HTTP grader for `whole_group: true`: the shortest right response earns a bonus.
+"""An HTTP grader for `whole_group: true`: the shortest right response earns a bonus, at the
+weight that `component_weights` gives `shortest`.
 
 Run it with a port as its argument, or without one to take any that is free.
 """

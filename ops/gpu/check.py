@@ -292,7 +292,7 @@ def digits_run(bench: Bench, dtype: str, settings: Json) -> Run:
 def learn_through_a_kill(bench: Bench, settings: Json) -> Run:
     run = digits_run(bench, "bf16", settings)
     with run.launched() as process:
-        run.wait(process, lambda: len(run.events("StepTrained")) >= 25)
+        run.wait(process, lambda: "step  25/" in run.said())
     killed_at = len(run.events("StepTrained"))
     steps = [event["step"] for event in run.finish().events("StepTrained")]
     bench.report.expect(

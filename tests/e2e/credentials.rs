@@ -38,6 +38,9 @@ fn a_wrong_or_missing_password_is_named_as_such() {
     is_admitted(&nats.url, &[user, right, ("NATS_TOKEN", ""), ("NATS_CA", "")]);
     is_admitted(&with_login(&nats, "ada:s3cret%2F%40%201"), &[("NATS_PASSWORD", "overruled")]);
     is_admitted(&with_login(&nats, "ada"), &[right]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("{}\n", right.1)).unwrap();
+    is_admitted(&nats.url, &[user, ("NATS_PASSWORD_FILE", file.path().to_str().unwrap())]);
 
     let wrong = ("NATS_PASSWORD", "s3cret2");
     is_refused(&nats.url, &[user, wrong], "refused the user or password (from NATS_USER and");

@@ -52,5 +52,5 @@ fn a_missing_libtorch_gives_instructions_that_mend_it() {
     symlink(wheels.join("nvidia"), target.join("nvidia")).unwrap();
     assert_eq!(reroll("--version"), (Some(0), format!("reroll {}\n", env!("CARGO_PKG_VERSION"))));
     let (status, said) = reroll("nonsense");
-    assert!(status == Some(2) && said.contains("Usage: reroll <"), "{said}");
+    assert!(status == Some(2) && said.contains("Usage: reroll ["), "{said}");
 }

@@ -29,7 +29,10 @@ fn each_row_gets_a_line_in_order() {
 
     let table = ("a.csv", "response;ground_truth\nIt is 12;12\n13;12\n");
     assert_eq!(
-        column(score("configs/graders/concise.py", table, &[]).ok(), "reward"),
+        column(
+            score("configs/graders/concise.py", table, &["component_weights.brevity=1"]).ok(),
+            "reward"
+        ),
         json!([1.25, 0.5])
     );
 }

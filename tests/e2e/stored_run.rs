@@ -1,9 +1,9 @@
-//! A run written with the first stored format. Every later version must open it: never regenerate it.
+//! A run in each stored format. Every later version must open them: never regenerate one.
 
 use crate::harness::*;
 
 #[test]
-fn the_stored_run_opens_replays_and_goes_on() {
+fn a_run_in_format_1_opens_replays_and_goes_on() {
     let run = Run::new(&[]);
     copy_folder("tests/fixtures/stored-run-1", &run.path);
     let status = run.status();
@@ -15,7 +15,20 @@ fn the_stored_run_opens_replays_and_goes_on() {
     assert_eq!(run.command("rollouts", &[]).ok().lines().len(), 48);
     run.command("replay", &[]).says(0, "replayed 3 steps");
 
+    assert_eq!(run.events("RunStarted")[0]["setup"]["inputs"]["sums_components"], true);
+
     // Its inputs are found again by digest, and its checkpoint needs no rebuild.
     run.launch(&["max_steps=4"]).wait().says(0, "resuming after 3 of 4 steps");
     assert_eq!(run.events("CheckpointLost").len() + run.events("Rebased").len(), 0);
+}
+
+/// Its grader imports a module and reads a large column, and its first record is in a blob.
+#[test]
+fn a_run_in_format_2_opens_and_replays() {
+    let run = Run::new(&[]);
+    copy_folder("tests/fixtures/stored-run-2", &run.path);
+    let rollouts = run.command("rollouts", &[]).ok().lines();
+    assert_eq!(rollouts.len(), 32);
+    assert!(rollouts.iter().all(|row| row["columns"]["page"].as_str().unwrap().len() == 600));
+    run.command("replay", &["--trust"]).says(0, "replayed 2 steps");
 }

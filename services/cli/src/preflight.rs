@@ -206,18 +206,16 @@ impl Preflight for LocalFiles {
         };
         reroll_sampler::inspect(config, inputs, &check)?.into_iter().for_each(notice);
         trial.map_or(Ok(()), |trial| trial.finish(&mut graders))?;
-        for (domain, reward) in config.rewards.iter().filter(|(_, it)| it.worker_cls.is_own()) {
-            if reward.component_weights.is_empty() && !inputs.sums_components {
-                notice(format!(
-                    "rewards.{domain}: whatever the grader returns beside a `score` is only watched, unless component_weights gives it a weight"
-                ));
-            }
+        let has_own = config.rewards.values().any(|reward| reward.worker_cls.is_own());
+        if has_own && !inputs.sums_components {
+            let text = "whatever a grader returns beside a `score` is only watched, unless component_weights gives it a weight";
+            notice(text.to_owned());
         }
         Ok(())
     }
 
-    fn find_model(&self, name: &str) -> Result<ModelSource> {
-        Ok(reroll_text::model_source(name)?)
+    fn find_model(&self, name: &str) -> Option<ModelSource> {
+        reroll_text::is_at_hand(name).then(|| reroll_text::model_source(name).ok())?
     }
 
     fn config_file(&self) -> Option<&Path> {

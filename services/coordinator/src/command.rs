@@ -15,8 +15,8 @@ pub trait Preflight {
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs>;
     /// Loads the data, and refuses what cannot run.
     fn inspect(&self, setup: &Setup) -> Result<()>;
-    /// By its folder or its name on the hub.
-    fn find_model(&self, name: &str) -> Result<ModelSource>;
+    /// By its folder or its name on the hub, if it is on this machine.
+    fn find_model(&self, name: &str) -> Option<ModelSource>;
     /// The file that the config being launched was read from.
     fn config_file(&self) -> Option<&Path>;
     /// Refuses a stored run that would run a program which the user has not allowed.

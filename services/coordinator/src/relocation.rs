@@ -100,7 +100,7 @@ impl State {
             moved.iter().for_each(|moved| moved.follow_inputs(&mut inputs));
             // A model of the hub is in another cache on another machine.
             for model in inputs.models_mut().filter(|model| !model.folder.exists()) {
-                let found = preflight.find_model(&model.name).ok();
+                let found = preflight.find_model(&model.name);
                 *model = found.filter(|found| found.files == model.files).unwrap_or(model.clone());
             }
             if inputs != logged || moved.is_some() {

@@ -64,7 +64,10 @@ impl Login {
     /// The URL wins. A user without a password is a token, as for the `nats` command.
     fn find(address: &ServerAddr) -> Result<Self, BusError> {
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let password = variable("NATS_PASSWORD")?;
+        let password = match variable("NATS_PASSWORD")? {
+            None => file("NATS_PASSWORD_FILE")?.map(|(_, text)| text.trim_end().to_owned()),
+            stated => stated,
+        };
         if let Some(user) = address.username().map(decoded) {
             let own = address.password().map(|password| (decoded(password), "the URL"));
             return Ok(match own.or(password.map(|password| (password, "NATS_PASSWORD"))) {

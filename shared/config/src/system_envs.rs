@@ -54,7 +54,7 @@ pub fn variable(name: &str) -> Option<String> {
 fn missing(name: &str) -> String {
     format!(
         "the environment variable {name} is not set here, and a run does not store its value: set \
-         it, or start from the config file (`reroll run FILE`, `reroll serve SERVICE --config FILE`)"
+         {name}, or start from the config file (`reroll run FILE`, `reroll serve SERVICE --config FILE`)"
     )
 }
 

@@ -170,6 +170,7 @@ fn the_recipes_are_valid_and_bad_settings_name_the_files_own_keys() {
     ] {
         reroll(&[&["check", OFFLINE], settings].concat()).says(2, words);
     }
-    reroll(&["check", OFFLINE, "pipeline=sft", "ipo=true"]).says(0, "only DPO reads them");
+    reroll(&["check", OFFLINE, "pipeline=sft", "response_key=chosen", "ipo=true"])
+        .says(0, "only DPO reads them");
     reroll(&["check", TINY, "use_opd=true"]).says(2, "distillation needs 1 to");
 }

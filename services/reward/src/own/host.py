@@ -25,18 +25,17 @@ class Grader:
         self.function: Callable[..., Any] = getattr(module, name)
         self.parameters = inspect.signature(self.function).parameters
         self.loop: Any = None
-
-    def signature(self) -> dict[str, Any]:
-        """Whether it takes a whole group, and the parameters that have no default."""
         required = [it for it in self.parameters.values() if it.default is it.empty]
         if by_position := [it.name for it in required if it.kind == it.POSITIONAL_ONLY]:
             raise TypeError(f"the parameter `{by_position[0]}` cannot be passed by name")
-        named = [it.name for it in required if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-        return {"whole_group": "responses" in self.parameters, "required": named}
+        gathering = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        self.required = [it.name for it in required if it.kind not in gathering]
 
     def __call__(self, request: dict[str, Any]) -> Any:
         del request["id"]
         values = {**request["row"], **request}
+        if lacking := [name for name in self.required if name not in values]:
+            raise LookupError(f"the parameter `{lacking[0]}` is none of: {', '.join(values)}")
         if all(each.kind != each.VAR_KEYWORD for each in self.parameters.values()):
             values = {name: values[name] for name in self.parameters if name in values}
         result = self.function(**values)
@@ -77,7 +76,8 @@ def main() -> None:
         try:
             if grader is None:
                 grader = Grader(name, path)
-                result = grader.signature()
+                whole_group = "responses" in grader.parameters
+                result = {"whole_group": whole_group, "required": grader.required}
             else:
                 result = grader(request)
             # NaN becomes null, so that it spoils one response and not its whole group.

@@ -71,10 +71,10 @@ fn components_are_weighted_into_the_reward() {
     let verdict = grade("dict(score=True, style=-1, watched=9, other=0.25)").unwrap();
     assert_eq!(
         (verdict.score, verdict.reward(), verdict.reason),
-        (Some(1.0), Some(0.75), Reason::Correct)
+        (Some(1.0), Some(0.5), Reason::Correct)
     );
     assert_eq!(json!(verdict.components), json!({"other": 0.25, "style": -1.0, "watched": 9.0}));
-    let verdict = grade("dict(style=1, watched=0, reason='no_answer')").unwrap();
+    let verdict = grade("dict(style=0.5, watched=0, other=0.25, reason='no_answer')").unwrap();
     assert_eq!(
         (verdict.score, verdict.shaped, verdict.reason),
         (Some(0.5), None, Reason::NoAnswer)
@@ -181,7 +181,14 @@ fn the_examples_work() {
         Vec::from_iter(outcomes.into_iter().map(|outcome| outcome.unwrap().reward().unwrap()))
     };
     let file = |name, worker| Reward { grader_file: Some(example(name)), ..own(worker) };
-    assert_eq!(rewards(file("concise.py", RewardWorker::Python)), [1.25, 1.5, 0.5]);
+    let with = |name: &str, settings| Reward {
+        component_weights: [(name.to_owned(), 1.0)].into(),
+        ..settings
+    };
+    assert_eq!(
+        rewards(with("brevity", file("concise.py", RewardWorker::Python))),
+        [1.25, 1.5, 0.5]
+    );
     assert_eq!(rewards(file("mentions.pl", RewardWorker::Command)), [1.0, 1.0, 0.0]);
 
     let mut server = Command::new("python3");
@@ -189,7 +196,10 @@ fn the_examples_work() {
         server.arg(example("shortest_server.py")).stdout(Stdio::piped()).spawn().unwrap();
     let grader_url =
         BufReader::new(server.stdout.take().unwrap()).lines().next().map(Result::unwrap);
-    let found = rewards(Reward { grader_url, whole_group: true, ..own(RewardWorker::Remote) });
+    let found = rewards(with(
+        "shortest",
+        Reward { grader_url, whole_group: true, ..own(RewardWorker::Remote) },
+    ));
     server.kill().and_then(|()| server.wait()).unwrap();
     assert_eq!(found, [1.0, 2.0, 0.0]);
 }

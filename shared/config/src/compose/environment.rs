@@ -1,7 +1,7 @@
 //! Fills in what a config takes from the shell: variables, and the home folder.
 
 use super::interpolate::{Outside, fill_marks, unset};
-use crate::error::ConfigError;
+use crate::error::{ConfigError, Problem};
 use crate::keys::KEYS;
 use crate::node::Node;
 use crate::secrets::{self, is_secret_name};
@@ -22,10 +22,10 @@ const PATH_KEYS: [&str; 10] = [
     "_envs",
 ];
 
-/// Gives the variables that [`resolve`](super::resolve) has marked their values. A secret, and
+/// Gives the variables that [`resolve`](super::interpolate::resolve) has marked their values. A secret, and
 /// whatever a worker resolves, stays a reference. With `is_shown` it stays one wherever it is used.
 pub(crate) fn fill_in_variables(
-    marked: &Node,
+    (marked, earlier): &(Node, Vec<Problem>),
     outside: &Outside,
     is_shown: bool,
 ) -> Result<Node, ConfigError> {
@@ -35,7 +35,7 @@ pub(crate) fn fill_in_variables(
     });
     let of_workers = secrets::workers_variables(&mut referring);
 
-    let (mut root, mut problems) = (marked.clone(), Vec::new());
+    let (mut root, mut problems) = (marked.clone(), earlier.clone());
     secrets::for_each_text(&mut root, &mut |text| {
         let is_helper = !KEYS.named.contains_key(&text.path[0]);
         *text.value = fill_marks(text.value, |name| {

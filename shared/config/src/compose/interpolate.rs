@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::ZonedDateTime;
 
 use super::python;
-use crate::error::{ConfigError, Problem};
+use crate::error::Problem;
 use crate::node::{BYTES_PER_WEIGHT, Data, MAX_DEPTH, MAX_WEIGHT, Node};
 
 /// What interpolations can read besides the config.
@@ -39,14 +39,14 @@ pub(super) fn unset(problem: impl FnOnce(String) -> Problem, name: &str) -> Prob
         .hint(format!("set it, or write `${{oc.env:{name},DEFAULT}}`"))
 }
 
-/// A copy of `root` without templates. Environment variables are only marked in it, since what
-/// becomes of one depends on the key in which it ends up.
-pub(crate) fn resolve(root: &Node, outside: &Outside) -> Result<Node, ConfigError> {
+/// A copy of `root` without templates, but for those that have a problem. Environment variables are
+/// only marked in it, since what becomes of one depends on the key in which it ends up.
+pub(crate) fn resolve(root: &Node, outside: &Outside) -> (Node, Vec<Problem>) {
     let mut resolver = Resolver { root, outside, following: Vec::new(), depth: 0, weight: 0 };
     let mut resolved = root.clone();
     let mut problems = Vec::new();
     resolver.fill_in(&mut resolved, &mut Vec::new(), &mut problems);
-    ConfigError::unless_empty(problems).map(|()| resolved)
+    (resolved, problems)
 }
 
 /// Adds the first name of every path that an interpolation under `node` refers to.

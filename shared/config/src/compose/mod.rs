@@ -18,7 +18,7 @@ pub(crate) use interpolate::Outside;
 pub(crate) use overrides::{Action, Override, split_signs};
 pub(crate) use yaml::parse as parse_yaml;
 
-use crate::error::ConfigError;
+use crate::error::{ConfigError, Problem};
 use crate::node::Node;
 use crate::secrets;
 
@@ -63,7 +63,7 @@ fn finish(
     let notices = Override::apply_all(&Override::parse_all(overrides)?, &mut root)?;
     root.remove("hydra");
     interpolate::collect_sources(&root, &mut sources);
-    let marked = interpolate::resolve(&root, outside)?;
+    let marked = interpolate::resolve(&root, outside);
     let json = secrets::redacted(&environment::fill_in_variables(&marked, outside, true)?);
     let root = settle(&marked, outside)?;
     Ok(Composed { root, json, sources, from_fragments, notices })
@@ -71,10 +71,10 @@ fn finish(
 
 /// A copy of `root` without templates, but for the references that workers resolve.
 pub(crate) fn resolve(root: &Node, outside: &Outside) -> Result<Node, ConfigError> {
-    settle(&interpolate::resolve(root, outside)?, outside)
+    settle(&interpolate::resolve(root, outside), outside)
 }
 
-fn settle(marked: &Node, outside: &Outside) -> Result<Node, ConfigError> {
+fn settle(marked: &(Node, Vec<Problem>), outside: &Outside) -> Result<Node, ConfigError> {
     let mut root = environment::fill_in_variables(marked, outside, false)?;
     environment::expand_home(&mut root, outside);
     Ok(root)
