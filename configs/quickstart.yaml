@@ -1,20 +1,20 @@
 # yaml-language-server: $schema=schema.json
-# GRPO teaches a 135M-parameter model to answer small sums, on a CPU, in a minute or two.
+# GRPO teaches a 135M-parameter model to answer small sums, on a CPU, in a few minutes.
 exp_name: quickstart
 output_dir: ./output/quickstart
 seed: 42
 pretrain: HuggingFaceTB/SmolLM2-135M-Instruct
 
-max_steps: 12
-eval_steps: 12
-save_steps: 12
+max_steps: 24
+eval_steps: 24
+save_steps: 24
 max_ckpt_to_keep: 1
 
-# Each step samples 8 responses to each of 8 questions.
-rollout_batch_size: 8
-num_return_sequences_in_group: 8
+# Each step samples 4 responses to each of 16 questions.
+rollout_batch_size: 16
+num_return_sequences_in_group: 4
 prompt_length: 64
-response_length: 32
+response_length: 24
 
 adv_estimator: grpo
 
@@ -22,8 +22,9 @@ actor_train:
   model_args:
     dtype: bf16
   training_args:
-    learning_rate: 3.0e-5
-    lr_scheduler_type: constant
+    # Held at this height, the rate would make the model forget its arithmetic, so it falls to 0.
+    learning_rate: 2.5e-5
+    lr_scheduler_type: linear
     # One update a step, on all 64 responses.
     per_device_train_batch_size: 64
   data_args:

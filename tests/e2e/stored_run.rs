@@ -17,12 +17,16 @@ fn a_run_in_format_1_opens_replays_and_goes_on() {
 
     assert_eq!(run.events("RunStarted")[0]["setup"]["inputs"]["sums_components"], true);
 
+    let other = "actor_train.training_args.learning_rate=0.5";
+    run.launch(&[other]).wait().says(2, "holds another experiment");
+
     // Its inputs are found again by digest, and its checkpoint needs no rebuild.
     run.launch(&["max_steps=4"]).wait().says(0, "resuming after 3 of 4 steps");
     assert_eq!(run.events("CheckpointLost").len() + run.events("Rebased").len(), 0);
 }
 
-/// Its grader imports a module and reads a large column, and its first record is in a blob.
+/// Its grader imports a module and reads a large column, its first record is in a blob, and one
+/// of its variables is not stored.
 #[test]
 fn a_run_in_format_2_opens_and_replays() {
     let run = Run::new(&[]);
@@ -30,5 +34,7 @@ fn a_run_in_format_2_opens_and_replays() {
     let rollouts = run.command("rollouts", &[]).ok().lines();
     assert_eq!(rollouts.len(), 32);
     assert!(rollouts.iter().all(|row| row["columns"]["page"].as_str().unwrap().len() == 600));
-    run.command("replay", &["--trust"]).says(0, "replayed 2 steps");
+    let replay = ["replay", &run.path, "--trust"];
+    reroll(&replay).says(1, "VARIANT is not set here");
+    spawn_with(&replay, &[("VARIANT", "v2")]).wait().says(0, "replayed 2 steps");
 }

@@ -7,7 +7,7 @@ use std::{net::SocketAddr, ops::Range, path::PathBuf};
 const EXAMPLES: &str = "\
 Examples:
   reroll init
-  reroll run quickstart.yaml max_steps=20
+  reroll run quickstart.yaml max_steps=36
   reroll view output/quickstart
   reroll fork output/quickstart --step 6 output_dir=output/other seed=1
   reroll export output/quickstart my-model

@@ -13,8 +13,11 @@ const DRAFT_PREFIX: &str = ".tmp-export-";
 
 /// Whether transformers would read this file as a part of the model in its folder.
 fn is_of_a_model(name: &str) -> bool {
-    let is_weights = ["model", "adapter_model"].iter().any(|start| name.starts_with(start))
-        && (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
+    let stem = name.strip_suffix(".safetensors").or(name.strip_suffix(".safetensors.index.json"));
+    let shard = stem.and_then(|stem| stem.trim_start_matches("adapter_").strip_prefix("model"));
+    let is_weights = shard.is_some_and(|shard| {
+        ["", "--of-"].contains(&shard.replace(|c: char| c.is_ascii_digit(), "").as_str())
+    });
     is_weights || MARKERS.contains(&name) || reroll_text::COMPANION_FILES.contains(&name)
 }
 

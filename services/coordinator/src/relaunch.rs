@@ -8,6 +8,8 @@ use reroll_config::{Changes, Config, Scope};
 use reroll_protocol::*;
 use std::path::{Path, PathBuf};
 
+const ADOPT: &str = "If this is its file, launch it once with the settings that it had";
+
 /// Whether the key says where a model that the run uses lies.
 pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
     match key {
@@ -57,14 +59,26 @@ impl Relaunch {
         let mut moves = state.relocate(folder, preflight)?;
         let (previous, logged) = (state.launch(), state.latest().clone());
         let differences = previous.diff(config);
-        refuse_other_experiment(
-            folder,
-            previous,
-            &differences,
-            other_file.map(|(logged, _)| logged),
-        )?;
-
         let is_path = |key: &str| locates_model(key, &logged.inputs) || key.ends_with("file_name");
+        let is_unknown = logged_file.is_none() && preflight.config_file().is_some();
+        let whose = match other_file.zip(differences.keys().next()) {
+            Some(((file, _), key)) if file.exists() => {
+                Some(format!("from {}, which has another {key}", file.display()))
+            }
+            Some(((file, _), key)) => {
+                Some(format!("from {} with another {key}. {ADOPT}", file.display()))
+            }
+            None if differences.contains_key("exp_name") => {
+                Some(format!("with the exp_name `{}`", previous.exp_name))
+            }
+            None => (differences.iter())
+                .find(|&(key, value)| is_unknown && !is_path(key) && tells_runs_apart(key, value))
+                .map(|(key, _)| format!("with another {key}. {ADOPT}")),
+        };
+        if let Some(whose) = whose {
+            return Err(other_experiment(folder, &whose).into());
+        }
+
         let (paths, changes): (Changes, Changes) =
             differences.into_iter().partition(|(key, _)| is_path(key));
         let refuse = |failure: Failure, may_fork: bool| {
@@ -107,26 +121,22 @@ impl Relaunch {
     }
 }
 
+/// Format 1 does not log the file that a run came from. Its own file may now run for longer, and
+/// has variables and references that were not logged then.
+fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
+    let is_incidental = ["max_steps", "save_steps", "eval_steps"].contains(&key)
+        || ["_dir", "system_envs"].iter().any(|ending| key.ends_with(ending));
+    !is_incidental && !value.to_string().contains("${oc.env:")
+}
+
 /// Most of ROLL's files share one `output_dir`, so other settings from another file, or under
 /// another name, are no edit of the run that is there.
-fn refuse_other_experiment(
-    folder: &RunFolder,
-    previous: &Config,
-    differences: &Changes,
-    other_file: Option<&Path>,
-) -> Result<(), Failure> {
-    let whose = match other_file.zip(differences.keys().next()) {
-        Some((file, key)) => format!("from {}, which has another {key}", file.display()),
-        None if differences.contains_key("exp_name") => {
-            format!("with the exp_name `{}`", previous.exp_name)
-        }
-        None => return Ok(()),
-    };
+fn other_experiment(folder: &RunFolder, whose: &str) -> Failure {
     let (place, run) = (folder.0.display(), folder.quoted());
-    Err(Failure::invalid(format!(
-        "{place} holds another experiment, launched {whose}. Give this one an output_dir of its own; \
-         or, to change that one, use `reroll set {run} KEY=VALUE` and `reroll run {run}`"
-    )))
+    Failure::invalid(format!(
+        "{place} holds another experiment, launched {whose}. A new experiment needs an output_dir of \
+         its own; to change that one, use `reroll set {run} KEY=VALUE` and `reroll run {run}`"
+    ))
 }
 
 /// Files may move, but not change. Under the same paths, a run keeps every file that it has begun

@@ -63,7 +63,7 @@ fn take_secrets(tree: &mut Node) -> Secrets {
     let is_tracked = tree.get("track_with").and_then(Node::text) == Some("wandb");
     let key =
         tree.get(TRACKER_SECRET).and_then(Node::text).filter(|key| is_tracked && !key.is_empty());
-    secrets.0.extend(key.map(|key| (WANDB_KEY_VARIABLE.to_owned(), key.to_owned())));
+    secrets.0.extend(key.map(|key| (WANDB_KEY_VARIABLE.to_owned(), secrets::unmarked(key))));
     secrets
 }
 

@@ -11,15 +11,13 @@ use serde_json::Value;
 
 use crate::error::Problem;
 use crate::node::{Node, join};
-use crate::secrets::{self, MADE_UP_PREFIXES, SYSTEM_ENVS, is_secret_name};
+use crate::secrets::{self, MADE_UP_PREFIXES, SECRET_BYTES_MIN, SYSTEM_ENVS, is_secret_name};
 use crate::{Config, Reward, Secrets};
 
 /// Where W&B's client looks for its key.
 pub const WANDB_KEY_VARIABLE: &str = "WANDB_API_KEY";
 /// reroll's own logins. Whoever has the one to NATS can make any worker run any program.
 const OWN_LOGINS: [&str; 4] = ["NATS_", "REROLL_NATS_URL", "REROLL_SERVER_KEY", WANDB_KEY_VARIABLE];
-/// A shorter value may be in a message by chance.
-const REDACTED_BYTES_MIN: usize = 8;
 
 /// Why some variables change nothing, and how their names begin.
 const IDLE: [(&str, &[&str]); 2] = [
@@ -56,6 +54,19 @@ fn missing(name: &str) -> String {
         "the environment variable {name} is not set here, and a run does not store its value: set \
          {name}, or start from the config file (`reroll run FILE`, `reroll serve SERVICE --config FILE`)"
     )
+}
+
+/// `written` with values for its references, from `secrets` or else from the environment.
+fn resolve(written: &str, secrets: Option<&Secrets>) -> Result<String, String> {
+    secrets::expand(written, |name| match (secrets.and_then(|it| it.0.get(name)), env::var(name)) {
+        (Some(value), _) => Ok(value.clone()),
+        (None, Ok(value)) if secrets::fits(written, &value) => Ok(value),
+        (None, Ok(_)) => Err(format!(
+            "the environment variable {name} has another value here than the run was launched \
+             with: set it to that one, or start from the config file"
+        )),
+        (None, Err(_)) => Err(missing(name)),
+    })
 }
 
 /// The `system_envs` of some of a config's roles, on top of the global ones.
@@ -103,7 +114,7 @@ impl Config {
         let inherited = inherited.filter(|name| is_secret_name(name));
         for name in self.referenced_variables().into_iter().chain(inherited) {
             let is_secret =
-                |value: &String| value.len() >= REDACTED_BYTES_MIN && !value.starts_with('/');
+                |value: &String| value.len() >= SECRET_BYTES_MIN && !value.starts_with('/');
             if let Some(value) = variable(&name).filter(is_secret) {
                 message = message.replace(&value, &secrets::reference(&name));
             }
@@ -185,15 +196,20 @@ impl<'a> Variables<'a> {
     pub unsafe fn export(&self, mut secrets: Secrets) -> Result<(), String> {
         let of_shell = |name: &str| env::var(name).map_err(|_| missing(name));
         secrets.0.retain(|_, value| secrets::expand(value, of_shell).map(|it| *value = it).is_ok());
-        let find = |name: &str| secrets.0.get(name).cloned().map_or_else(|| of_shell(name), Ok);
+        // The file may have been edited since the launch, or overridden in it.
+        let roles = self.config.roles_with_variables().into_iter().map(|(_, own)| own);
+        for written in roles.chain([&self.config.system_envs]).flat_map(IndexMap::values) {
+            let name = secrets::lone_reference(written);
+            secrets.0.retain(|own, value| Some(&**own) != name || secrets::fits(written, value));
+        }
         let (mut shadowed, mut values) = (Vec::new(), Vec::new());
         for (name, written) in self.written() {
             let global = self.config.system_envs.get(name);
             if global.is_none_or(|global| global != written) {
-                let global = global.and_then(|it| secrets::expand(it, find).ok());
+                let global = global.and_then(|it| resolve(it, Some(&secrets)).ok());
                 shadowed.push((name.to_owned(), global.map(Into::into).or(env::var_os(name))));
             }
-            values.push((name, secrets::expand(written, find)));
+            values.push((name, resolve(written, Some(&secrets))));
         }
         EXPORTED.get_or_init(|| Exported { secrets, shadowed });
         let mut outcome = Ok(());
@@ -206,8 +222,10 @@ impl<'a> Variables<'a> {
 
     /// The value that the roles see for a variable.
     pub fn get(&self, name: &str) -> Result<String, String> {
-        let find = |name: &str| variable(name).ok_or_else(|| missing(name));
-        self.written().get(name).map_or_else(|| find(name), |it| secrets::expand(it, find))
+        match self.written().get(name) {
+            Some(written) => resolve(written, EXPORTED.get().map(|exported| &exported.secrets)),
+            None => variable(name).ok_or_else(|| missing(name)),
+        }
     }
 
     /// The roles' own variables, with their values.

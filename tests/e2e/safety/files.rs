@@ -7,7 +7,7 @@ use std::process::Command;
 #[test]
 fn export_replaces_nothing_unless_it_is_told_to() {
     let project = Project::new(MATH);
-    project.write("site/config.json", "{}").write("site/notes.txt", "mine");
+    project.write("site/config.json", "{}").write("site/model_2.safetensors", "mine");
     project
         .write("site/model-00001-of-00002.safetensors", "")
         .write("site/chat_template.jinja", "");
@@ -22,7 +22,7 @@ fn export_replaces_nothing_unless_it_is_told_to() {
         let paths = entries(project.path.join(folder)).into_iter();
         Vec::from_iter(paths.map(|path| path.file_name().unwrap().to_str().unwrap().to_owned()))
     };
-    let mut expected = [names("new"), vec!["notes.txt".to_owned()]].concat();
+    let mut expected = [names("new"), vec!["model_2.safetensors".to_owned()]].concat();
     expected.sort();
     assert_eq!(names("site"), expected);
 }

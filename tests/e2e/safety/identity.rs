@@ -100,3 +100,13 @@ fn an_excluded_row_stays_excluded_when_its_file_is_renamed() {
     project.reroll(&other).says(2, "would now be a row of another file");
     project.reroll(&format!("{other} exclude_rows=[]")).ok();
 }
+
+#[test]
+fn a_run_keeps_the_model_of_another_that_has_since_gone_on() {
+    let project = Project::new(MATH);
+    let child = "run config.yaml pretrain=run output_dir=child";
+    for line in ["run config.yaml", child, "run config.yaml max_steps=3"] {
+        project.reroll(line).ok();
+    }
+    project.reroll(&format!("{child} max_steps=3")).says(0, "resuming after 2");
+}

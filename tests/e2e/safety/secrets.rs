@@ -32,6 +32,12 @@ fn a_secret_is_not_stored_or_shown_however_it_is_written() {
         forwarded(&format!("token: '${{oc.env:UNSET,{SECRET}}}'")),
         forwarded("password: '${helper}'") + &format!("helper: {SECRET}\n"),
         forwarded(&format!("a: 'postgres://me:{SECRET}@db/x'")),
+        forwarded(&format!("a: '${{oc.env:UNSET_API_KEY,{SECRET}}}'")),
+        forwarded(&format!("a: 'postgres://me:{SECRET}@${{oc.env:HOME}}'")),
+        forwarded(&format!("a: 'host=db password={SECRET}'")),
+        forwarded(&format!("api_keys: [{SECRET}]")),
+        forwarded(&format!("credentials: {{user: me, word: {SECRET}}}")),
+        format!("    system_envs: {{OWN: {SECRET}}}\n"),
         "    grader_command: [python3, -X, '${oc.env:SERVICE}']\n".to_owned(),
         format!("    grader_command: [python3, -X, token={SECRET}]\n"),
         "    system_envs: {OWN: '${oc.env:SERVICE}'}\n".to_owned(),
@@ -112,4 +118,19 @@ fn system_envs_hold_in_a_resume_a_fork_and_a_worker_or_are_asked_for() {
         assert_eq!(project.rollouts(run, "score"), ["1.0"]);
         assert_unstored(&project, run);
     }
+}
+
+#[test]
+fn a_variable_that_is_not_stored_cannot_change_unnoticed() {
+    let grader = "import os\ndef grade(response):\n    return float(os.environ['WEIGHT'][1:])\n";
+    let project = Project::graded_by(grader, "system_envs: {WEIGHT: w1}\n");
+    project.reroll("run config.yaml max_steps=1 system_envs.WEIGHT=w5").ok();
+    project.reroll("set run max_steps=2").ok();
+    project.reroll("run run").says(2, "WEIGHT is not set here");
+    project.spawn("run run", &[("WEIGHT", "w2")]).wait().says(2, "WEIGHT has another value");
+    project.spawn("run run", &[("WEIGHT", "w5")]).wait().ok();
+    assert_eq!(project.rollouts("run", "score"), ["5.0"]);
+
+    project.reroll("run config.yaml max_steps=3").says(0, "changes max_steps, system_envs");
+    assert_eq!(project.rollouts("run", "score"), ["1.0", "5.0"]);
 }

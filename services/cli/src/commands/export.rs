@@ -63,8 +63,9 @@ fn write(
 }
 
 /// Puts a finished run's model wherever the config names that run as a model. It is exported into
-/// that run's folder once.
+/// that run's folder once. A run that has begun keeps its model, even if the other has gone on.
 pub fn with_runs_exported(mut config: Config, files: &LocalFiles) -> Result<Config> {
+    let own = RunFolder(config.output_dir.clone().into());
     let Config { pretrain, teacher_pretrain, actor_train, reference, teacher, .. } = &mut config;
     let of_roles = [
         teacher_pretrain,
@@ -76,6 +77,14 @@ pub fn with_runs_exported(mut config: Config, files: &LocalFiles) -> Result<Conf
         let folder = RunFolder(name.as_str().into());
         if name.is_empty() || !holds_run(&folder) {
             continue;
+        }
+        if holds_run(&own) {
+            let begun = load_state(&own)?.state;
+            let mut models = begun.setups().flat_map(|setup| setup.inputs.models());
+            if let Some(model) = models.find(|it| Path::new(&it.name).parent() == Some(&folder.0)) {
+                name.clone_from(&model.name);
+                continue;
+            }
         }
         let (state, step) = load_state(&folder)?.up_to(None)?;
         if !state.is_finished() {

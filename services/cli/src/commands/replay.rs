@@ -19,8 +19,11 @@ pub fn replay(
     let mut state = load_state(&folder)?.state;
     files.authorize(&folder, &state)?;
     state.relocate(&folder, files)?;
-    // SAFETY: no thread has been started. Whatever needs a variable that is missing says so.
-    let _ = unsafe { system_envs::export_logged(state.latest(), WorkerKind::value_variants()) };
+    // SAFETY: no thread has been started.
+    let exported =
+        unsafe { system_envs::export_logged(state.latest(), WorkerKind::value_variants()) };
+    // Not a refusal, since a replay may not start the program that needs the variable.
+    exported.unwrap_or_else(|failure| notice(failure.to_string()));
     let changes = parse_overrides(&state, steps.start, overrides)?;
     edited_graders(state.latest(), &changes).into_iter().for_each(notice);
     let supposing = !changes.is_empty();

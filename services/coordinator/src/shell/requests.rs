@@ -39,7 +39,11 @@ impl<S: Store> Coordinator<S> {
             Action::Report { outcome, seconds } => {
                 let outcome = match outcome {
                     Parcel::Inline(outcome) => *outcome,
-                    Parcel::Blob(digest) => decode(&self.store.get_blob(digest).await?)?,
+                    Parcel::Blob(digest) => {
+                        let read =
+                            async { anyhow::Ok(decode(&self.store.get_blob(digest).await?)?) };
+                        read.await.unwrap_or_else(|error| Err(Failure::transient(error)))
+                    }
                 };
                 match outcome {
                     Ok(events) => self.on_result(Work { task: id, worker, seconds }, events)?,

@@ -7,6 +7,7 @@ use jiff::ZonedDateTime;
 use super::python;
 use crate::error::Problem;
 use crate::node::{BYTES_PER_WEIGHT, Data, MAX_DEPTH, MAX_WEIGHT, Node};
+use crate::secrets;
 
 /// What interpolations can read besides the config.
 pub(crate) struct Outside {
@@ -205,7 +206,7 @@ impl Resolver<'_> {
         let name = self.filled(name, site)?;
         Ok(match fallback.filter(|_| (self.outside.variable)(&name).is_none()) {
             Some("null") => Data::Null,
-            Some(fallback) => Data::Text(unquoted(fallback).into()),
+            Some(fallback) => Data::Text(secrets::fallback(&name, unquoted(fallback))),
             None => Data::Text(format!("{}{name}{}", MARKS[0], MARKS[1])),
         })
     }

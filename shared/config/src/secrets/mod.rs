@@ -19,7 +19,7 @@ pub(crate) use recognise::{has_login, is_placeholder};
 use crate::EnvKind;
 use crate::error::Problem;
 use crate::node::{Data, Node};
-use recognise::{holds_secret, is_switch};
+use recognise::{holds_secret, is_plain};
 
 pub(crate) const SYSTEM_ENVS: &str = "system_envs";
 const JUDGE_KEY: &str = "judge_api_key";
@@ -27,6 +27,11 @@ const JUDGE_KEY: &str = "judge_api_key";
 pub(crate) const MADE_UP_PREFIXES: [&str; 2] = ["REROLL_SECRET_", "REROLL_JUDGE_KEY_"];
 /// What `check --json` prints in place of a secret.
 const HIDDEN: &str = "<secret>";
+/// It stands before the fallback of a variable with a secret's name, wherever that ends up. Unicode
+/// reserves it for a program's own use.
+const FALLBACK_MARK: char = '\u{fdd2}';
+/// A shorter value is more likely a setting than a secret, and may be in other text by chance.
+pub(crate) const SECRET_BYTES_MIN: usize = 8;
 
 /// What a file writes out and a run must not store, by the variables that stand for it.
 #[derive(Clone, Default)]
@@ -42,6 +47,28 @@ pub(crate) fn reference(name: &str) -> String {
     format!("${{oc.env:{name}}}")
 }
 
+/// The fallback of `${oc.env:NAME,fallback}`, marked if it is a secret.
+pub(crate) fn fallback(name: &str, text: &str) -> String {
+    let is_secret = is_secret_name(name) && text.len() >= SECRET_BYTES_MIN && text.is_ascii();
+    if is_secret && !is_placeholder(text) { format!("{FALLBACK_MARK}{text}") } else { text.into() }
+}
+
+pub(crate) fn unmarked(text: &str) -> String {
+    text.replace(FALLBACK_MARK, "")
+}
+
+/// Three digits of a digest: enough to notice another value, and too few to find this one.
+fn checksum(value: &str) -> String {
+    blake3::hash(value.as_bytes()).to_hex()[..3].to_owned()
+}
+
+/// Whether `value` may stand for `written`. A reference such as `${oc.env:NAME#1a2}` has the checksum
+/// of the value that it replaced.
+pub(crate) fn fits(written: &str, value: &str) -> bool {
+    let expected = lone_reference(written).and(written.trim_end_matches('}').split_once('#'));
+    expected.is_none_or(|(_, expected)| expected == checksum(value))
+}
+
 /// Each `${oc.env:NAME}` in the text, with its place.
 pub(crate) fn references(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     text.match_indices("${oc.env:").filter_map(|(start, _)| {
@@ -52,7 +79,7 @@ pub(crate) fn references(text: &str) -> impl Iterator<Item = (Range<usize>, &str
 
 /// The name, if the text is one `${oc.env:NAME}` and nothing else.
 pub(crate) fn lone_reference(text: &str) -> Option<&str> {
-    let name = text.strip_prefix("${oc.env:")?.strip_suffix('}')?.trim();
+    let name = text.strip_prefix("${oc.env:")?.strip_suffix('}')?.split('#').next()?.trim();
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     (!name.is_empty() && name.chars().all(is_allowed)).then_some(name)
 }
@@ -98,9 +125,7 @@ impl Text<'_> {
     }
 
     pub fn has_secret_label(&self) -> bool {
-        let assigned = self.value.split_once('=').map(|(name, _)| name);
-        is_secret_name(self.label)
-            || assigned.is_some_and(|it| !it.contains(' ') && is_secret_name(it))
+        is_secret_name(self.label) || assigned_secrets(self.value).next().is_some()
     }
 
     /// Whether a run stores a reference in its place. That is so for more than [`Self::is_secret`],
@@ -110,7 +135,7 @@ impl Text<'_> {
             _ if self.label == JUDGE_KEY => {
                 lone_reference(self.value).is_none() && !self.value.is_empty()
             }
-            None if self.is_variable() => !is_switch(self.label, self.value),
+            None if self.is_variable() => !is_plain(self.label, self.value) || self.is_secret(),
             _ => self.is_for_workers && self.is_secret(),
         }
     }
@@ -118,13 +143,20 @@ impl Text<'_> {
     /// Whether it writes out a secret, beside any references.
     pub fn is_secret(&self) -> bool {
         let written = without_references(self.value);
-        let own = written.split_once('=').filter(|(name, _)| is_secret_name(name));
-        let own = own.map_or(written.trim_start_matches("Bearer "), |(_, value)| value);
-        let is_composed = written != *self.value;
-        (self.has_secret_label() && !is_placeholder(own.trim()))
-            // A URL whose login is a reference has no secret in it.
-            || (holds_secret(&written) && !(is_composed && written.contains("://")))
+        let whole = is_secret_name(self.label).then(|| written.trim_start_matches("Bearer "));
+        written.contains(FALLBACK_MARK)
+            || holds_secret(&written)
+            || whole
+                .into_iter()
+                .chain(assigned_secrets(&written))
+                .any(|it| !is_placeholder(it.trim()))
     }
+}
+
+/// The values of words such as `password=x` and `--token=x`.
+fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
+    let assignments = text.split([' ', ';']).filter_map(|word| word.split_once('='));
+    assignments.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value)
 }
 
 /// Calls `visit` on all text in the tree.
@@ -137,6 +169,13 @@ pub(crate) fn for_each_text(root: &mut Node, visit: &mut impl FnMut(Text<'_>)) {
     ) {
         let kind = node.child("env_type").and_then(Node::text).and_then(EnvKind::named);
         let Node { data, place } = node;
+        let is_labelled = is_for_workers && is_secret_name(label);
+        // YAML reads a password that has only digits as a number.
+        if let Data::Int(digits @ 1_000_000..) = data
+            && is_labelled
+        {
+            *data = Data::Text(digits.to_string());
+        }
         match data {
             Data::Text(value) => visit(Text { path, place, value, label, is_for_workers }),
             Data::List(items) => {
@@ -160,7 +199,8 @@ pub(crate) fn for_each_text(root: &mut Node, visit: &mut impl FnMut(Text<'_>)) {
                         _ => false,
                     };
                     path.push(name.clone());
-                    walk(child, (path, name), is_for_workers || is_theirs, visit);
+                    let label = if is_labelled { label } else { name };
+                    walk(child, (path, label), is_for_workers || is_theirs, visit);
                     path.pop();
                 }
             }
@@ -187,10 +227,13 @@ pub(crate) fn redacted(root: &Node) -> Value {
     for_each_text(&mut shown, &mut |text| {
         if text.is_secret() {
             secrets.push(std::mem::replace(text.value, HIDDEN.to_owned()));
+        } else if text.is_variable() && text.is_kept_back() {
+            HIDDEN.clone_into(text.value);
         }
     });
     for_each_text(&mut shown, &mut |text| {
-        if secrets.iter().any(|secret| secret.contains(&**text.value) && text.value.len() >= 8) {
+        let is_long = text.value.len() >= SECRET_BYTES_MIN;
+        if is_long && secrets.iter().any(|secret| secret.contains(&**text.value)) {
             HIDDEN.clone_into(text.value);
         }
     });
@@ -204,6 +247,12 @@ pub(crate) fn take_literals(root: &mut Node) -> Secrets {
         if !text.is_kept_back() {
             return;
         }
+        // A key may be replaced without a word, but another setting would change the result.
+        let suffix = match text.is_variable() && !text.is_secret() {
+            true => format!("#{}", checksum(text.value)),
+            false => String::new(),
+        };
+        *text.value = unmarked(text.value);
         let upper =
             |key: &str| key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         // A variable keeps its own name, so that a worker's environment can supply it.
@@ -221,7 +270,7 @@ pub(crate) fn take_literals(root: &mut Node) -> Secrets {
         while secrets.0.get(&name).is_some_and(|known| known != text.value) {
             name.push('_');
         }
-        let literal = std::mem::replace(text.value, reference(&name));
+        let literal = std::mem::replace(text.value, reference(&format!("{name}{suffix}")));
         secrets.0.insert(name, literal);
     });
     secrets

@@ -16,14 +16,16 @@ fn pattern(text: &str) -> Regex {
 /// while `answer_key` and `eos_token` do not.
 pub fn is_secret_name(name: &str) -> bool {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let key =
-            "(api|access|secret|private|auth|license|subscription|signing|service|app)[-_]?key";
-        let word = "token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie";
+        let kinds = "api|access|secret|private|auth|license|subscription|signing|service|app";
+        let issuers = "openai|azure|anthropic|gemini|google|aws|wandb|hf";
+        let key = format!("({kinds}|{issuers})[-_]?keys?|(api|access|auth)[-_]?tokens");
+        let word = "token|secrets?|passw(or)?ds?|passphrase|credentials?|authorization|cookie";
         let variable = "(^|_)(KEY|PASS|PW|AUTH|DSN)|_PWD";
         pattern(&format!("((?i:{key}|{word}|(^|[-_])(auth|dsn))|{variable})(_?[0-9]+)?$"))
     });
     static OF_A_VOCABULARY: LazyLock<Regex> = LazyLock::new(|| {
-        let kinds = "[be]os|pad|unk|sep|mask|stop|start|begin|end|special|think|answer|per|max";
+        let kinds = "[be]os|pad|unk|sep|mask|stop|start|begin|end|special|think|answer|per|max\
+                     |split|separator|image|tool|action|first|last|next";
         pattern(&format!("(?i)(^|[-_])({kinds})[-_]?token$"))
     });
     SECRET.is_match(name) && !OF_A_VOCABULARY.is_match(name)
@@ -47,10 +49,12 @@ pub(crate) fn has_login(url: &str) -> bool {
         ["key", "token", "secret", "password", "auth", "sig", "signature"];
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let mut names =
-        query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0.to_lowercase()));
-    place.split('/').next().is_some_and(|authority| authority.contains('@'))
-        || names.any(|name| PARAMETERS.iter().any(|ending| name.ends_with(ending)))
+    let is_credential = |(name, value): (&str, &str)| {
+        !value.is_empty() && PARAMETERS.iter().any(|ending| name.to_lowercase().ends_with(ending))
+    };
+    let login = place.split('/').next().and_then(|authority| authority.rsplit_once('@'));
+    login.is_some_and(|(login, _)| !login.is_empty() && !login.ends_with(':'))
+        || query.split('&').filter_map(|pair| pair.split_once('=')).any(is_credential)
 }
 
 /// What example files write where a key belongs.
@@ -60,13 +64,16 @@ pub(crate) fn is_placeholder(text: &str) -> bool {
     PLACEHOLDER.is_match(text)
 }
 
-/// Whether a variable only turns something on or picks an option, as `1`, `0,1` or `strict` do.
-/// Any other value could be a secret.
-pub(crate) fn is_switch(name: &str, value: &str) -> bool {
+/// Whether a variable only turns something on or picks an option, as `1`, `0,1` or `strict` do, or
+/// names a file. Any other value could be a secret.
+pub(crate) fn is_plain(name: &str, value: &str) -> bool {
     static SWITCH: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(|-?\d{1,5}([.,:]\d{1,5})*|[a-z_-]{1,12}|[A-Z][a-z]{1,7})$"));
+    // A key that happens to begin with a slash has a longer run of letters and digits.
+    static PATH: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(~|\.\.?)?/([[:alnum:]]{0,12}[/._: -])*[[:alnum:]]{0,12}$"));
     let is_tuning = TUNING_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    (SWITCH.is_match(value) || is_tuning && !holds_secret(value))
+    (SWITCH.is_match(value) || (is_tuning || PATH.is_match(value)) && !holds_secret(value))
         && !is_secret_name(name)
         && !is_secret_name(value)
 }
@@ -78,9 +85,9 @@ mod tests {
     #[test]
     fn names() {
         let secret = "api_key apiKey x-api-key --token HF_TOKEN PGPASSWORD DB_PASS OPENAI_KEY_2 \
-                      client_secret Authorization AWS_SECRET_ACCESS_KEY MYSQL_PWD auth";
+                      client_secret Authorization AWS_SECRET_ACCESS_KEY MYSQL_PWD auth api_keys openai_key";
         let ordinary = "answer_key key eos_token --max-tokens stop_token must_pass PWD MONKEY \
-                        author TOKENIZERS_PARALLELISM grader_token_env SSH_AUTH_SOCK";
+                        author TOKENIZERS_PARALLELISM grader_token_env SSH_AUTH_SOCK split_token";
         secret.split_whitespace().for_each(|name| assert!(is_secret_name(name), "{name}"));
         ordinary.split_whitespace().for_each(|name| assert!(!is_secret_name(name), "{name}"));
     }
@@ -99,12 +106,12 @@ mod tests {
     }
 
     #[test]
-    fn switches() {
-        for value in ["", "1", "0,1", "0.002", "True", "strict"] {
-            assert!(is_switch("MODE", value) && !is_switch("MODE_TOKEN", value), "{value}");
+    fn plain_values() {
+        for value in ["", "1", "0,1", "0.002", "True", "strict", "/data/hf-cache/v1.2"] {
+            assert!(is_plain("MODE", value) && !is_plain("MODE_TOKEN", value), "{value}");
         }
-        for value in ["hunter2", "123456", "topsecret", "/some/path", "correct horse"] {
-            assert!(!is_switch("MODE", value), "{value}");
+        for value in ["hunter2", "123456", "topsecret", "/Zq81hhd72kLmn0Zq/1hhd", "correct horse"] {
+            assert!(!is_plain("MODE", value), "{value}");
         }
     }
 }
