@@ -4,15 +4,16 @@ use serde_json::Value;
 use std::process::Command;
 
 #[test]
-fn only_the_command_line_uses_services_and_only_three_crates_use_tensors() {
+fn only_cli_and_launch_use_services_and_only_three_crates_use_tensors() {
     let mut cargo = Command::new(env!("CARGO"));
     let output = cargo.args(["metadata", "--no-deps", "--format-version=1", "--offline"]).output();
     let metadata: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
     let root = metadata["workspace_root"].as_str().unwrap();
     let packages = metadata["packages"].as_array().unwrap();
     assert!(packages.len() > 10);
-    for package in packages.iter().filter(|it| it["name"] != "reroll" && it["name"] != "reroll-cli")
-    {
+    let is_outer =
+        |name: &Value| ["reroll", "reroll-cli", "reroll-launch"].iter().any(|it| name == it);
+    for package in packages.iter().filter(|it| !is_outer(&it["name"])) {
         let name = package["name"].as_str().unwrap();
         let may_compute = ["reroll-model", "reroll-rollout", "reroll-trainer"].contains(&name);
         for used in

@@ -1,6 +1,7 @@
 //! The command line. The doc comments here are the help text.
 
 use clap::{Parser, Subcommand, ValueEnum};
+use reroll_launch::WorkerKind;
 use reroll_protocol::{RunFolder, Step};
 use std::{net::SocketAddr, ops::Range, path::PathBuf};
 
@@ -278,22 +279,6 @@ impl Hosting {
                 || self.services.as_ref().is_none_or(|list| list.contains(&Some(*kind)))
         };
         WorkerKind::value_variants().iter().copied().filter(hosted).collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum WorkerKind {
-    Sampler,
-    Rollout,
-    Reward,
-    Advantage,
-    Trainer,
-    Environment,
-}
-
-impl WorkerKind {
-    pub fn runs_a_model(self) -> bool {
-        matches!(self, Self::Rollout | Self::Trainer)
     }
 }
 

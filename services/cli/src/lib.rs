@@ -1,23 +1,9 @@
-//! Arguments, terminal output and wiring.
+//! Arguments and terminal output.
 
 mod args;
 mod commands;
-#[cfg(feature = "torch")]
-mod devices;
-#[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
-mod engine;
-mod estimate;
-mod graders;
-mod in_process;
-mod judges;
-mod model_folder;
-mod outside;
-mod preflight;
 mod progress;
-mod system_envs;
 mod terminal;
-mod trust;
-mod workers;
 
 use clap::Parser;
 use reroll_config::ConfigError;
@@ -29,6 +15,7 @@ const FAILED: i32 = 1;
 const BAD_INPUT: i32 = 2;
 
 pub fn main() -> ! {
+    reroll_launch::show_notices_with(terminal::notice);
     let status = match commands::dispatch(args::Args::parse()) {
         Ok(()) => 0,
         // As with `reroll log RUN | head`.

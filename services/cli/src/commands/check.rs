@@ -1,9 +1,9 @@
-use crate::outside::{self, Plan};
 use crate::terminal::{notice, print, print_json};
-use crate::{engine, estimate, preflight::LocalFiles};
 use anyhow::Result;
 use reroll_config::{Config, Playbill};
 use reroll_coordinator::{check_launch, check_tracking_folders};
+use reroll_launch::outside::{self, Plan};
+use reroll_launch::{engine, estimate, preflight::LocalFiles};
 use reroll_protocol::Failure;
 use std::{io, path::Path};
 

@@ -1,8 +1,5 @@
 use super::{load_runnable, parse_overrides};
-use crate::estimate::{self, Hosted};
-use crate::in_process::InProcess;
 use crate::terminal::{notice, one_line, print, print_json};
-use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use reroll_advantage::AdvantageService;
@@ -11,6 +8,9 @@ use reroll_config::{Changes, Config};
 use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, State, load_state};
 use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
+use reroll_launch::estimate::{self, Hosted};
+use reroll_launch::in_process::InProcess;
+use reroll_launch::{WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
 use std::{io, path::PathBuf};

@@ -1,9 +1,9 @@
 use crate::terminal::{notice, print, say};
-use crate::{engine, model_folder, preflight::LocalFiles};
 use anyhow::Result;
 use reroll_config::Config;
 use reroll_coordinator::{Preflight, State, load_state};
 use reroll_journal::holds_run;
+use reroll_launch::{engine, model_folder, preflight::LocalFiles};
 use reroll_protocol::{Failure, RunFolder, Step, Task};
 use std::path::Path;
 

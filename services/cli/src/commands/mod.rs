@@ -15,11 +15,11 @@ mod view;
 
 use crate::args::{Args, Command};
 use crate::terminal::{notice, print, print_json};
-use crate::{preflight::LocalFiles, system_envs};
 use anyhow::Result;
 use clap::CommandFactory;
 use reroll_config::{Changes, Config, FOLDER_KEYS, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
+use reroll_launch::{preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, Step};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;

@@ -1,10 +1,10 @@
 use super::parse_overrides;
 use crate::terminal::{notice, print};
-use crate::{args::WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_advantage::AdvantageService;
 use reroll_coordinator::{Preflight, Replay, edited_graders, load_state};
+use reroll_launch::{WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use reroll_protocol::{RunFolder, Step};
 use std::ops::Range;
 

@@ -2,18 +2,19 @@
 
 use super::serve::{export_metrics, interrupted};
 use super::{load_runnable, parse_overrides};
-use crate::args::{Hosting, WorkerKind};
-use crate::engine::{self, Engine};
-use crate::estimate::{self, Hosted};
+use crate::args::Hosting;
 use crate::progress::{Progress, before_and_after};
 use crate::terminal::{notice, print, say};
-use crate::{preflight::LocalFiles, system_envs, trust, workers::Workers};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use reroll_bus::{Bus, LocalBus, NatsBus, serve_blobs};
 use reroll_config::{Changes, Config};
 use reroll_coordinator::*;
 use reroll_journal::{FileBlobs, holds_run};
+use reroll_launch::WorkerKind;
+use reroll_launch::engine::{self, Engine};
+use reroll_launch::estimate::{self, Hosted};
+use reroll_launch::{preflight::LocalFiles, system_envs, trust, workers::Workers};
 use reroll_protocol::{Failure, Inputs, RunFolder, Setup, Step};
 use std::{fs::File, io, os::fd::AsFd, path::Path, sync::Arc, time::Duration};
 use tokio::{runtime::Runtime, sync::mpsc};

@@ -1,10 +1,12 @@
 //! `score`: one grader on a file of responses, through the service that a run would use.
 
 use crate::terminal::{notice, print_json};
-use crate::{args::WorkerKind, engine::Engine, graders::Graders, judges::find_judges, system_envs};
 use anyhow::{Result, bail};
 use reroll_config::{Changes, LONE_DOMAIN, Reward, RewardWorker, load_reward};
 use reroll_coordinator::pin_graders;
+use reroll_launch::{
+    WorkerKind, engine::Engine, graders::Graders, judges::find_judges, system_envs,
+};
 use reroll_protocol::{Failure, Inputs, Prompt, Response, Setup, Verdict};
 use reroll_reward::{Outcome, check_row, hosted_workers};
 use serde_json::{Value, json};

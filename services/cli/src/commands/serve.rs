@@ -1,5 +1,6 @@
-use crate::{args::WorkerKind, engine::Engine, terminal::say, workers::Workers};
+use crate::terminal::say;
 use anyhow::{Context, Result};
+use reroll_launch::{WorkerKind, engine::Engine, workers::Workers};
 
 use reroll_bus::{Bus, NatsBus};
 use reroll_protocol::Failure;
@@ -29,7 +30,7 @@ pub fn serve(
     }
     if kind.runs_a_model() {
         Engine::prepare()?;
-        crate::engine::worker_notice().into_iter().for_each(crate::terminal::notice);
+        reroll_launch::engine::worker_notice().into_iter().for_each(crate::terminal::notice);
     }
     let connecting = Watch::new(|| Some("not connected to NATS yet".to_owned()));
     export_metrics(metrics)?;
@@ -43,7 +44,7 @@ pub fn serve(
         let work = async {
             if kind == WorkerKind::Reward && domain.is_none() {
                 say("this worker is serving every domain that a run asks for");
-                return workers.follow_demand(count).await;
+                return workers.follow_demand(count, say).await;
             }
             for _ in 0..count {
                 say(&format!(

@@ -2,12 +2,12 @@
 
 use super::parse_overrides;
 use crate::terminal::{notice, print, say};
-use crate::{graders, preflight::LocalFiles, system_envs, trust};
 use anyhow::{Result, bail};
 use reroll_config::graded_domain;
 use reroll_coordinator::{Command, Preflight, ask_coordinator, change_settings, load_state};
 use reroll_coordinator::{send_command, store_graders};
 use reroll_journal::FileBlobs;
+use reroll_launch::{graders, preflight::LocalFiles, system_envs, trust};
 use reroll_protocol::{ChangeSource, Failure, RunFolder, Setup};
 use std::{thread, time::Duration};
 

@@ -1,8 +1,8 @@
 //! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
 
+use crate::Build;
 use crate::devices::Announcing;
 pub use crate::devices::{announce_devices, worker_notice};
-use crate::workers::Build;
 use anyhow::Result;
 
 use reroll_config::Config;

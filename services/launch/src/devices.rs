@@ -1,6 +1,6 @@
 //! Tells the user where each role computes, and where that is not what the config asks for.
 
-use crate::terminal::notice;
+use crate::notice;
 use reroll_config::{Dtype, Placement};
 use reroll_model::{Backend, Precision, Site};
 use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest, RunId, Service, Setup};

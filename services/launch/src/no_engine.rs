@@ -1,6 +1,6 @@
 //! Stands in for `engine.rs` in a build without libtorch.
 
-use crate::workers::Build;
+use crate::Build;
 use anyhow::Result;
 use reroll_config::Config;
 use reroll_protocol::{Assignment, Digest, Failure, ModelSource, Setup};

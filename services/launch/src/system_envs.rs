@@ -1,6 +1,6 @@
 //! Gives this process the `system_envs` of the roles that it serves.
 
-use crate::{args::WorkerKind, terminal::notice};
+use crate::{WorkerKind, notice};
 use reroll_config::{Config, Secrets};
 use reroll_protocol::{Failure, Setup};
 

@@ -5,7 +5,7 @@ mod engine;
 mod machine;
 mod remedies;
 
-use crate::{args::WorkerKind, outside::Engines};
+use crate::{WorkerKind, outside::Engines};
 use engine::Models;
 use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Pipeline};
 use reroll_coordinator::load_state;

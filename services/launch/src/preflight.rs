@@ -1,7 +1,7 @@
 //! Finds a config's model and data through the crates that will read them.
 
 use crate::outside::{self, Engines, Plan};
-use crate::{engine, estimate::Hosted, graders, judges::find_judges, terminal::notice, trust};
+use crate::{engine, estimate::Hosted, graders, judges::find_judges, notice, trust};
 use anyhow::Result;
 use reroll_config::{Changes, Config, ModelRole, Scope, why_fixed};
 use reroll_coordinator::{Preflight, State, pin_graders};

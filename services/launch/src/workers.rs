@@ -1,6 +1,6 @@
 //! Starts the workers that this process hosts.
 
-use crate::{args::WorkerKind, engine::Engine, system_envs, terminal};
+use crate::{Build, WorkerKind, engine::Engine, system_envs};
 use anyhow::Result;
 use futures::StreamExt;
 use reroll_advantage::AdvantageService;
@@ -56,7 +56,7 @@ impl Workers {
     }
 
     /// Starts `count` reward workers for each domain that some run asks for. It never returns by itself.
-    pub async fn follow_demand(&mut self, count: usize) -> Result<()> {
+    pub async fn follow_demand(&mut self, count: usize, say: fn(&str)) -> Result<()> {
         let mut demands = self.bus.subscribe(DEMAND_SUBJECT.to_owned()).await?;
         let mut served = BTreeSet::new();
         while let Some(demand) = demands.next().await {
@@ -65,7 +65,7 @@ impl Workers {
             {
                 for _ in 0..count {
                     let id = self.start(WorkerKind::Reward, &domain)?;
-                    terminal::say(&format!("worker {id} serves the domain {domain}"));
+                    say(&format!("worker {id} serves the domain {domain}"));
                 }
             }
         }
@@ -111,8 +111,6 @@ impl Workers {
         self.running.join_all().await;
     }
 }
-
-pub type Build = Box<dyn Fn() -> Box<dyn Service> + Send>;
 
 fn plain<S: Service + Default + 'static>() -> Build {
     Box::new(|| Box::new(S::default()))
