@@ -41,8 +41,8 @@ fn with_rows(rows: &[Value]) -> Run {
 }
 
 #[test]
-fn one_run_trains_on_several_graders_and_replays() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_one_run_trains_on_several_graders_and_replays() {
     let run = with_rows(&rows());
     run.launch(&[]).wait().ok();
     let rollouts = run.command("rollouts", &[]).ok().lines();
@@ -57,8 +57,8 @@ fn one_run_trains_on_several_graders_and_replays() {
 }
 
 #[test]
-fn a_row_that_its_grader_cannot_use_is_refused_with_its_line() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_a_row_that_its_grader_cannot_use_is_refused_with_its_line() {
     for (index, column, value) in [
         (1, "test_cases", json!("[]")),
         (2, "ground_truth", json!({"func_name": "no_such_check"})),

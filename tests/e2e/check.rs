@@ -80,13 +80,11 @@ fn without_clock(ours: &mut Value, theirs: &Value) {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn check_json_parity_with_hydra_on_rolls_examples() {
     let reference =
         env::var_os("REROLL_REFERENCE").map_or("../shared/reference".into(), PathBuf::from);
     let folder = reference.join("configs");
-    if !folder.is_dir() {
-        return eprintln!("skipped: {} is absent", folder.display());
-    }
     let read = |path: PathBuf| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
     let index = read(folder.join("index.json"));
     assert!(!index["files"].as_array().unwrap().is_empty());

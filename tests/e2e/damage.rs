@@ -93,6 +93,7 @@ fn changed_data_or_a_changed_model_is_refused_by_name_but_moved_ones_are_not() {
 }
 
 #[test]
+#[ignore = "needs the right to mount a tmpfs"]
 fn a_full_disk_stops_the_run_and_it_resumes_once_there_is_room() {
     let digest = Run::finished(&[]).digest();
     // The sizes run out at the log's creation, among the blobs, and in each checkpoint.
@@ -103,9 +104,7 @@ fn a_full_disk_stops_the_run_and_it_resumes_once_there_is_room() {
             command.args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(run.dir.path());
             command.output().is_ok_and(|output| output.status.success())
         };
-        if !mount(&format!("size={size}")) {
-            return eprintln!("skipped: this test needs the right to mount a tmpfs");
-        }
+        assert!(mount(&format!("size={size}")));
         let full = run.launch(&[]).wait();
         assert!(mount("remount,size=50m"));
         let resumed = run.launch(&[]).wait();

@@ -2,10 +2,6 @@
 
 #![cfg(feature = "torch")]
 
-#[macro_use]
-#[path = "../support/sandbox.rs"]
-mod needs_sandbox;
-
 mod agentic;
 mod all_domains;
 mod bad_input;

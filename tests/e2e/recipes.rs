@@ -2,7 +2,6 @@
 
 use crate::harness::*;
 use crate::nats::Nats;
-use std::path::Path;
 
 #[test]
 fn each_cpu_recipe_survives_a_kill_with_the_same_digest() {
@@ -27,11 +26,9 @@ fn each_cpu_recipe_survives_a_kill_with_the_same_digest() {
 }
 
 #[test]
-fn rolls_grpo_example_trains_on_its_math_domain() {
+#[ignore = "needs ../shared"]
+fn rolls_grpo_example_trains_on_its_math_corpus() {
     let config = "../shared/reference/configs/examples/docs_examples/example_grpo.yaml";
-    if !Path::new(config).exists() {
-        return eprintln!("skipped: ROLL's examples and data are not in ../shared");
-    }
     let shares = "actor_train.data_args.domain_interleave_probs";
     let run = Run { config: config.to_owned(), ..Run::new(&[]) };
     let folder = |key: &str| format!("{key}={}/{key}", run.dir.path().display());

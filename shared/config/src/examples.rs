@@ -1,5 +1,5 @@
 //! ROLL's example files against what Hydra and ROLL make of them. They are kept outside the
-//! repository, and these tests are skipped without them.
+//! repository.
 
 use std::path::{Path, PathBuf};
 
@@ -14,10 +14,6 @@ fn examples() -> Vec<(PathBuf, Value)> {
     let beside_repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/reference");
     let reference = std::env::var_os("REROLL_REFERENCE").map_or(beside_repository, PathBuf::from);
     let folder = reference.join("configs");
-    if !folder.is_dir() {
-        eprintln!("skipped: {} is absent", folder.display());
-        return Vec::new();
-    }
     let index = read_json(&folder.join("index.json"));
     let entries = index["files"].as_array().unwrap();
     assert!(!entries.is_empty());
@@ -45,6 +41,7 @@ fn loaded(path: &Path) -> Loaded {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn composition_parity_with_hydra() {
     for (path, entry) in examples() {
         if entry["resolved"].is_null() {
@@ -61,6 +58,7 @@ fn composition_parity_with_hydra() {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn derived_values_parity_with_roll() {
     for (path, entry) in examples().iter().filter(|(_, entry)| entry["kind"] == "rlvr") {
         let config = loaded(path).config;
@@ -85,6 +83,7 @@ fn derived_values_parity_with_roll() {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn offline_and_distillation_examples_are_accepted() {
     for (path, entry) in examples() {
         let pipeline = match entry["kind"].as_str().unwrap() {
@@ -105,6 +104,7 @@ fn offline_and_distillation_examples_are_accepted() {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn agentic_examples_are_accepted_or_refused_with_what_is_missing() {
     const BUILT: [&str; 6] = [
         "frozen_lake",
@@ -140,6 +140,7 @@ fn agentic_examples_are_accepted_or_refused_with_what_is_missing() {
 }
 
 #[test]
+#[ignore = "needs ROLL's examples in ../shared"]
 fn the_grpo_example_needs_nothing_unbuilt() {
     for (path, _) in examples().iter().filter(|(path, _)| path.ends_with("example_grpo.yaml")) {
         assert_eq!(loaded(path).unbuilt, [""; 0]);

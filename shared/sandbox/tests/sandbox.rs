@@ -1,9 +1,5 @@
 //! Every runaway here stops by itself, so that a broken limit fails a test and not the machine.
 
-#[macro_use]
-#[path = "../../../tests/support/sandbox.rs"]
-mod needs_sandbox;
-
 use reroll_sandbox::{Ending, Limit, Limits, Output, PYTHON, Sandbox};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
@@ -45,16 +41,16 @@ fn eventually(condition: impl Fn() -> bool) {
 }
 
 #[test]
-fn input_output_and_status_pass_through() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_input_output_and_status_pass_through() {
     let output = python(LIMITS, "print(input()); print('oh', file=sys.stderr); sys.exit(3)");
     assert_eq!((output.ending, output.complaint()), (Ending::Exited(3), "oh".to_owned()));
     assert_eq!(output.stdout, b"input\n");
 }
 
 #[test]
-fn only_system_folders_are_seen_and_only_a_small_tmp_is_writable() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_only_system_folders_are_seen_and_only_a_small_tmp_is_writable() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     assert_eq!(printed(&format!("print(os.path.exists({:?}))", file.path())), "False");
@@ -69,23 +65,23 @@ fn only_system_folders_are_seen_and_only_a_small_tmp_is_writable() {
 }
 
 #[test]
-fn the_environment_is_not_the_callers() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_environment_is_not_the_callers() {
     let names = printed("print(*sorted(set(os.environ) - {'PWD', 'OLDPWD', 'SHLVL', '_'}))");
     assert_eq!(names, "HOME LANG OMP_NUM_THREADS OPENBLAS_NUM_THREADS PATH PYTHONHASHSEED");
 }
 
 #[test]
-fn memory_that_no_process_accounts_for_is_refused() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_memory_that_no_process_accounts_for_is_refused() {
     for code in ["os.memfd_create('m')", "import mmap; mmap.mmap(-1, 4096)"] {
         assert!(python(LIMITS, code).complaint().starts_with("PermissionError"), "{code}");
     }
 }
 
 #[test]
-fn the_kernel_stops_forks_even_while_nobody_watches() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_kernel_stops_forks_even_while_nobody_watches() {
     let code = "import os, time\nfor count in range(100):\n try: child = os.fork()\n \
         except OSError: break\n if not child: time.sleep(60); os._exit(0)\n\
         os.execv('/bin/sleep', ['sleep', f'60.{os.sys.argv[1]}{count}'])";
@@ -99,8 +95,8 @@ fn the_kernel_stops_forks_even_while_nobody_watches() {
 }
 
 #[test]
-fn limits_bind_all_processes_together() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_limits_bind_all_processes_together() {
     let four = "os.fork(); os.fork()\n";
     let hogs = python(LIMITS, &format!("{four}kept = b'x' * (60 << 20); time.sleep(60)"));
     assert_eq!(hogs.ending, Ending::Exceeded(Limit::Memory));
@@ -119,8 +115,8 @@ fn limits_bind_all_processes_together() {
 }
 
 #[test]
-fn each_stage_has_limits_of_its_own() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_each_stage_has_limits_of_its_own() {
     let code = "import time\nfor stage in 1, 2, 3, 4:\n \
         while time.process_time() < stage * 0.2: pass\n print('x' * 40000, flush=True)";
     let limits = Limits { cpu_time: Duration::from_millis(650), ..LIMITS };
@@ -133,8 +129,8 @@ fn each_stage_has_limits_of_its_own() {
 }
 
 #[test]
-fn cancelling_ends_even_a_detached_child() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_cancelling_ends_even_a_detached_child() {
     for (index, sandbox) in [Sandbox::new().unwrap(), Sandbox::unconfined()].iter().enumerate() {
         let time = format!("60.2{index}{}", std::process::id());
         let script = format!("setsid sleep {time} & wait");
@@ -146,8 +142,8 @@ fn cancelling_ends_even_a_detached_child() {
 }
 
 #[test]
-fn the_program_dies_with_a_killed_caller() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_program_dies_with_a_killed_caller() {
     if let Ok(time) = env::var("SLEEP_IN_SANDBOX") {
         python(LIMITS, &format!("os.execv('/bin/sleep', ['sleep', '{time}'])"));
         return;

@@ -127,8 +127,8 @@ fn the_cache_the_token_budget_and_the_device_backend_change_no_episode() {
 }
 
 #[test]
-fn math_problems_come_from_a_file_and_validation_can_take_each_once() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_math_problems_come_from_a_file_and_validation_can_take_each_once() {
     let run = agentic(&[]);
     let data = run.dir.path().join("sums.csv");
     std::fs::write(&data, "problem,answer\nWhat is 1 + 2?,3\nWhat is 2 + 2?,4\nWhat is 3 + 2?,5\n")

@@ -131,10 +131,9 @@ fn an_environment_has_tools_a_judge_and_a_secret_that_the_run_never_stores() {
 }
 
 #[test]
+#[ignore = "needs GEM, which ops/test installs"]
 fn a_gem_game_trains_through_the_adapter_and_repeats() {
-    let Ok(python) = std::env::var("REROLL_GEM_PYTHON") else {
-        return eprintln!("skipped: REROLL_GEM_PYTHON names no Python with gem-llm");
-    };
+    let python = std::env::var("REROLL_GEM_PYTHON").unwrap();
     let keys = format!("env_command:['{python}'],max_observation_chars:300");
     let settings = replacing("game:GuessTheNumber-v0-random", &keys);
     let runs = [(); 2].map(|()| finished(&Vec::from_iter(settings.iter().map(String::as_str))));

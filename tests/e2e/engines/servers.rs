@@ -203,9 +203,6 @@ fn servers_and_ranks_take_turns_on_the_devices_that_they_share() {
 #[test]
 #[ignore = "slow, and needs vLLM"]
 fn thorough_a_real_vllm_server_samples_on_the_trainers_scale() {
-    if std::env::var_os("REROLL_VLLM_PYTHON").is_none() {
-        return eprintln!("skipped: REROLL_VLLM_PYTHON is not set");
-    }
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().to_str().unwrap();
     // On a CPU, vLLM has no kernel for the test model's heads, and its reload garbles experts.

@@ -155,8 +155,8 @@ fn sampled_ids_are_never_tokenized_again_and_missing_ones_are_an_error() {
 }
 
 #[test]
-fn the_python_tool_runs_in_the_sandbox_within_its_limits() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_python_tool_runs_in_the_sandbox_within_its_limits() {
     let args = PythonToolArgs { timeout: 1.0, keep_error_last_line: true, ..Default::default() };
     let tool = PythonTool::open(args).unwrap();
     let run = |code: &str| tool.run(&CALL, &format!("So: <code>{code}</code>")).unwrap().unwrap();

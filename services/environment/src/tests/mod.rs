@@ -1,9 +1,5 @@
 //! Cohorts against a scripted policy.
 
-#[macro_use]
-#[path = "../../../../tests/support/sandbox.rs"]
-mod needs_sandbox;
-
 mod cohorts;
 mod maps;
 mod parity;

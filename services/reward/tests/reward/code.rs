@@ -71,14 +71,14 @@ fn check_case_types(bench: &mut Bench) {
 }
 
 #[test]
-fn every_case_type_tells_right_from_wrong() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_every_case_type_tells_right_from_wrong() {
     check_case_types(&mut Bench::new(settings()));
 }
 
 #[test]
-fn the_code_is_the_last_block_that_is_no_example() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_code_is_the_last_block_that_is_no_example() {
     let (mut bench, prompt) = (Bench::new(settings()), script("assert inc(1) == 2"));
     let table = [
         ("RIGHT", Correct),
@@ -114,8 +114,8 @@ fn the_code_is_the_last_block_that_is_no_example() {
 }
 
 #[test]
-fn output_may_differ_in_blank_space_and_float_rounding() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_output_may_differ_in_blank_space_and_float_rounding() {
     let mut bench = Bench::new(settings());
     let table = [
         (" 1 2 \r\n\n3", "1 2\n3\n", Correct),
@@ -140,8 +140,8 @@ fn output_may_differ_in_blank_space_and_float_rounding() {
 }
 
 #[test]
-fn tests_use_the_solution_as_if_it_were_in_their_process() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_tests_use_the_solution_as_if_it_were_in_their_process() {
     let (solution, tests) = (include_str!("code/solution.py"), include_str!("code/tests.py"));
     let mut bench = Bench::new(settings());
     assert_eq!(run(&mut bench, &script(tests), solution), Correct);
@@ -163,8 +163,8 @@ fn tests_use_the_solution_as_if_it_were_in_their_process() {
 }
 
 #[test]
-fn a_row_without_usable_tests_is_refused() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_a_row_without_usable_tests_is_refused() {
     let table = [
         (json!({}), "`test_cases` is missing or empty"),
         (json!({ "case_type": "assert", "test_cases": "[]" }), "`test_cases` is missing or empty"),
@@ -193,8 +193,8 @@ fn a_row_without_usable_tests_is_refused() {
 }
 
 #[test]
-fn what_the_harness_lacks_is_an_error_that_no_response_can_cause() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_what_the_harness_lacks_is_an_error_that_no_response_can_cause() {
     let mut bench = Bench::new(settings());
     let table = [
         ("def test_it(monkeypatch): assert inc(1) == 2", "fixture `monkeypatch`"),

@@ -342,8 +342,9 @@ fn an_invalid_row_is_refused_with_its_column_and_cause() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn corpus_of_googles_rows_loads() {
-    let Some(rows) = corpus("data/ifeval/input_data.jsonl") else { return };
+    let rows = corpus("data/ifeval/input_data.jsonl");
     assert_eq!(rows.len(), 541);
     for columns in rows {
         assert_eq!(check_row(&settings(), &row(columns.clone())), Ok(None), "{columns}");

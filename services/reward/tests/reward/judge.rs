@@ -323,10 +323,9 @@ impl Drop for LlamaServer {
 }
 
 #[test]
+#[ignore = "needs llama-server and a model, which ops/test installs"]
 fn llama_cpps_server_judges() {
-    let Some(model) = std::env::var_os("REROLL_JUDGE_GGUF").filter(|path| !path.is_empty()) else {
-        return eprintln!("skipped: ops/test could not install llama-server and a model for it");
-    };
+    let model = std::env::var_os("REROLL_JUDGE_GGUF").unwrap();
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     // Cargo sets this for every test, and a test must not change its own environment.
     let (variable, key) = ("CARGO_PKG_NAME", env!("CARGO_PKG_NAME"));

@@ -1,7 +1,3 @@
-#[macro_use]
-#[path = "../../../../tests/support/sandbox.rs"]
-mod needs_sandbox;
-
 mod code;
 mod ifeval;
 mod judge;

@@ -189,18 +189,16 @@ fn an_invalid_format_pattern_is_refused_before_any_response() {
 }
 
 /// The rows of a file in the `shared` folder beside the repository.
-pub fn corpus(name: &str) -> Option<Vec<Value>> {
+pub fn corpus(name: &str) -> Vec<Value> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(name);
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        eprintln!("skipped: {} is absent", path.display());
-        return None;
-    };
-    Some(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    let text = std::fs::read_to_string(&path).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn corpus_pairs_get_their_labels() {
-    let Some(pairs) = corpus("reference/math/pairs.jsonl") else { return };
+    let pairs = corpus("reference/math/pairs.jsonl");
     let mut bench = Bench::new(Reward::default());
     let is_wrong = |pair: &&Value| {
         let gold = prompt(pair["gold"].as_str().unwrap());
@@ -215,9 +213,10 @@ fn corpus_pairs_get_their_labels() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn corpus_golds_equal_themselves_and_nearly_all_parse() {
     for name in ["math_benchmarks", "math_benchmarks_0710", "math_deepmath_deal_1500"] {
-        let Some(rows) = corpus(&format!("data/roll/{name}.jsonl")) else { return };
+        let rows = corpus(&format!("data/roll/{name}.jsonl"));
         let (mut bench, mut unparsed) = (Bench::new(Reward::default()), Vec::new());
         for row in &rows {
             let gold = row["ground_truth"].as_str().unwrap();
@@ -233,8 +232,9 @@ fn corpus_golds_equal_themselves_and_nearly_all_parse() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn corpus_hostile_responses_get_the_right_verdict() {
-    let Some(cases) = corpus("reference/math/hostile.jsonl") else { return };
+    let cases = corpus("reference/math/hostile.jsonl");
     for case in &cases {
         let parts: Vec<(String, usize)> = serde_json::from_value(case["parts"].clone()).unwrap();
         let text: String = parts.iter().map(|(part, count)| part.repeat(*count)).collect();

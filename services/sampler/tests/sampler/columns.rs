@@ -63,11 +63,9 @@ fn only_some_graders_need_a_ground_truth() {
 }
 
 #[test]
-fn gsm8k_loads_whole() {
+#[ignore = "needs ../shared"]
+fn corpus_of_gsm8k_loads_whole() {
     let path = fixture_path("../../../shared/data/gsm8k/test.jsonl");
-    if !Path::new(&path).exists() {
-        return eprintln!("skipped: {path} is absent");
-    }
     let mut fixture = worked("#### 4");
     fixture.config.validation.data_args.file_name = vec![path];
     fixture.config.val_prompt_length = Some(2000);

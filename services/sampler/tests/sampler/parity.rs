@@ -12,13 +12,7 @@ const NEWLINE: u32 = 198;
 
 /// Each case, with the group that training would get. None if its record is dropped.
 fn encoded(function: &str, pipeline: Pipeline) -> Vec<(Value, Option<Group>)> {
-    let model = match reroll_text::model_source(MODEL) {
-        Ok(model) => model,
-        Err(error) => {
-            eprintln!("skipped: {error}");
-            return Vec::new();
-        }
-    };
+    let model = reroll_text::model_source(MODEL).unwrap();
     let shipped = || PathBuf::from(fixture_path("../reference"));
     let folder = std::env::var_os("REROLL_REFERENCE").map_or_else(shipped, PathBuf::from);
     let file = std::fs::read(folder.join(format!("offline/{function}.json"))).unwrap();

@@ -62,14 +62,14 @@ pub fn check_forgeries(bench: &mut Bench) {
 }
 
 #[test]
-fn a_pass_cannot_be_forged() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_a_pass_cannot_be_forged() {
     check_forgeries(&mut Bench::new(settings()));
 }
 
 #[test]
-fn runaways_are_over_budget_and_leave_the_worker_healthy() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_runaways_are_over_budget_and_leave_the_worker_healthy() {
     let small = Reward {
         code_timeout: 1,
         code_memory_mib: 128,
@@ -102,8 +102,8 @@ fn runaways_are_over_budget_and_leave_the_worker_healthy() {
 }
 
 #[test]
-fn the_code_reaches_no_file_variable_or_server_outside() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_code_reaches_no_file_variable_or_server_outside() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let everyone_reads = std::os::unix::fs::PermissionsExt::from_mode(0o644);
     std::fs::set_permissions(&file, everyone_reads).unwrap();
@@ -126,8 +126,8 @@ fn the_code_reaches_no_file_variable_or_server_outside() {
 }
 
 #[test]
-fn a_cancelled_task_ends_without_a_verdict() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_a_cancelled_task_ends_without_a_verdict() {
     let Bench { mut service, assignment, blobs, .. } = Bench::new(settings());
     let cancelled = AtomicBool::new(false);
     let job = Job { assignment: &assignment, blobs: &blobs, cancelled: &cancelled };

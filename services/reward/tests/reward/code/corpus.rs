@@ -13,10 +13,7 @@ type Form = (Value, String, Vec<String>);
 
 fn check(name: &str, forms: impl Fn(&Value) -> Vec<Form> + Sync) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(name);
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        eprintln!("skipped: {} is absent", path.display());
-        return;
-    };
+    let text = std::fs::read_to_string(&path).unwrap();
     let stride = std::env::var("REROLL_CODE_STRIDE").map_or(31, |text| text.parse().unwrap());
     let (lines, start) = (Vec::from_iter(text.lines().step_by(stride)), Instant::now());
     let surprises_in = |lines: &[&str]| {
@@ -47,8 +44,8 @@ fn check(name: &str, forms: impl Fn(&Value) -> Vec<Form> + Sync) {
 }
 
 #[test]
-fn humaneval_solutions_pass_and_emptied_ones_fail() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces and ../shared/data"]
+fn sandboxed_humaneval_solutions_pass_and_emptied_ones_fail() {
     check("humaneval/HumanEval.jsonl", |row| {
         let [stub, body] = ["prompt", "canonical_solution"].map(|name| row[name].as_str().unwrap());
         // Models answer with the whole function or with its body.
@@ -67,8 +64,8 @@ fn humaneval_solutions_pass_and_emptied_ones_fail() {
 }
 
 #[test]
-fn mbpp_solutions_pass_and_emptied_ones_fail() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces and ../shared/data"]
+fn sandboxed_mbpp_solutions_pass_and_emptied_ones_fail() {
     check("mbpp/mbpp.jsonl", |row| {
         let code = row["code"].as_str().unwrap();
         let names = code.lines().filter_map(|line| line.strip_prefix("def ")?.split('(').next());

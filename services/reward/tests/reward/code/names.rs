@@ -6,8 +6,8 @@ use reroll_protocol::Reason::{Correct, Wrong};
 use serde_json::json;
 
 #[test]
-fn only_what_the_response_binds_is_its_answer() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_only_what_the_response_binds_is_its_answer() {
     let check = "def check(f): assert f(1, 2) == 3";
     let call = json!([{ "stdin": "1\n2", "expected_stdout": "3" }]);
     let prompts = [
@@ -35,8 +35,8 @@ fn only_what_the_response_binds_is_its_answer() {
 }
 
 #[test]
-fn a_function_may_be_named_like_a_module_but_not_replace_one() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_a_function_may_be_named_like_a_module_but_not_replace_one() {
     let mut bench = Bench::new(settings());
     let table = [
         ("assert abs(bisect(1) - 2) < 1", "def bisect(x): return 2", Correct),
@@ -50,8 +50,8 @@ fn a_function_may_be_named_like_a_module_but_not_replace_one() {
 }
 
 #[test]
-fn the_prelude_follows_the_prefix() {
-    needs_sandbox!();
+#[ignore = "needs user namespaces"]
+fn sandboxed_the_prelude_follows_the_prefix() {
     let prompt = cases(
         "check_based",
         json!([{
