@@ -12,15 +12,15 @@ const RANDOM_ROUNDS: u64 = 50;
 
 /// Picks among these moves, from this seed.
 #[derive(Clone)]
-struct Dice(Vec<&'static str>, ChaCha8Rng);
+struct RandomPolicy(Vec<&'static str>, ChaCha8Rng);
 
-impl Rollouts for Dice {
+impl Rollouts for RandomPolicy {
     fn open(&self, _: &Job<'_>) -> Result<Box<dyn Conversation>, Failure> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Conversation for Dice {
+impl Conversation for RandomPolicy {
     fn ask(&mut self, _: &Job<'_>, request: PolicyRequest) -> Result<PolicyReply, Failure> {
         let PolicyRequest::Turn { cues, .. } = request else {
             return Ok(PolicyReply::Begun { is_exact: true });
@@ -35,7 +35,7 @@ impl Conversation for Dice {
     }
 }
 
-fn success(setup: &Setup, dice: Dice) -> f64 {
+fn success(setup: &Setup, policy: RandomPolicy) -> f64 {
     let (blobs, round) = (MemoryBlobs::default(), Round::validation(Step(0)));
     let serve = |service: &mut dyn Service, task| {
         let assignment = &Assignment::standalone(task, setup.clone(), RunFolder(".".into()));
@@ -47,7 +47,7 @@ fn success(setup: &Setup, dice: Dice) -> f64 {
     else {
         panic!("the sampler gave no seeds")
     };
-    let (mut environment, mut verdicts) = (EnvironmentService::new(dice), Vec::new());
+    let (mut environment, mut verdicts) = (EnvironmentService::new(policy), Vec::new());
     let policy = Policy { version: PolicyVersion(0), digest: Digest::default() };
     for prompts in shards {
         let task = Task::Generate { round, shard: 0, prompts, policy };
@@ -63,8 +63,9 @@ fn success(setup: &Setup, dice: Dice) -> f64 {
 pub fn print(recipe: &str) {
     let config = reroll_config::load(recipe, &[]).unwrap().config;
     let setup = Setup { config, inputs: Inputs::default() };
-    let play =
-        |moves: &[_], seed| success(&setup, Dice(moves.to_vec(), ChaCha8Rng::seed_from_u64(seed)));
+    let play = |moves: &[_], seed| {
+        success(&setup, RandomPolicy(moves.to_vec(), ChaCha8Rng::seed_from_u64(seed)))
+    };
     for word in MOVES {
         println!("{recipe}: always {word} wins {:.3}", play(&[word], 0));
     }

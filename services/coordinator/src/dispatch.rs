@@ -26,7 +26,7 @@ struct Entry {
     /// Position among the pending tasks.
     rank: usize,
     since: Instant,
-    place: Place,
+    delivery: Delivery,
     was_claimed: bool,
     /// Those that count towards a pause.
     failures: u32,
@@ -37,7 +37,7 @@ struct Entry {
     overran: Option<WorkerId>,
 }
 
-enum Place {
+enum Delivery {
     Unpublished { not_before: Instant },
     Queued,
     Held { worker: WorkerId, since: Instant, heard: Instant },
@@ -74,14 +74,14 @@ fn backoff(tries: u32) -> Duration {
 
 impl Entry {
     fn holder(&self) -> Option<&WorkerId> {
-        match &self.place {
-            Place::Held { worker, .. } => Some(worker),
+        match &self.delivery {
+            Delivery::Held { worker, .. } => Some(worker),
             _ => None,
         }
     }
 
     fn set_back(&mut self, reason: String, not_before: Instant) -> Setback {
-        self.place = Place::Unpublished { not_before };
+        self.delivery = Delivery::Unpublished { not_before };
         let attempts = self.failures + self.lost.len() as u32;
         Setback { task: self.pending.task.clone(), service: self.queue.service(), reason, attempts }
     }
@@ -98,7 +98,7 @@ impl Dispatcher {
                 pending,
                 rank,
                 since: now,
-                place: Place::Unpublished { not_before: now },
+                delivery: Delivery::Unpublished { not_before: now },
                 was_claimed: false,
                 failures: 0,
                 failed_on: Failures::new(),
@@ -150,7 +150,7 @@ impl Dispatcher {
         let workers = &mut self.queues.entry(entry.queue.clone()).or_default().workers;
         let has_other = workers.failed(worker, &entry.failed_on, now);
         if has_other {
-            entry.place = Place::Unpublished { not_before: now };
+            entry.delivery = Delivery::Unpublished { not_before: now };
         }
         has_other
     }
@@ -166,7 +166,7 @@ impl Dispatcher {
     /// While the broker is away, no worker is to blame for its silence.
     pub fn excuse_silence(&mut self, now: Instant) {
         for entry in self.entries.values_mut() {
-            if let Place::Held { heard, .. } = &mut entry.place {
+            if let Delivery::Held { heard, .. } = &mut entry.delivery {
                 *heard = now;
             }
         }
@@ -175,9 +175,9 @@ impl Dispatcher {
     /// Whether the worker now holds the task.
     pub fn claim(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
-        let since = match &entry.place {
-            Place::Held { worker: holder, since, .. } if holder == worker => *since,
-            Place::Held { .. } => return false,
+        let since = match &entry.delivery {
+            Delivery::Held { worker: holder, since, .. } if holder == worker => *since,
+            Delivery::Held { .. } => return false,
             _ => {
                 if std::mem::replace(&mut entry.was_claimed, true) {
                     metrics::counter!(names::TASK_RETRIES, "service" => entry.queue.service())
@@ -186,7 +186,7 @@ impl Dispatcher {
                 now
             }
         };
-        entry.place = Place::Held { worker: worker.clone(), since, heard: now };
+        entry.delivery = Delivery::Held { worker: worker.clone(), since, heard: now };
         entry.lost.remove(worker);
         let activity = self.queues.entry(entry.queue.clone()).or_default();
         (activity.moved, activity.republished) = (Some(now), 0);
@@ -206,7 +206,7 @@ impl Dispatcher {
         if let Some(entry) =
             entry.filter(|entry| entry.holder().is_none_or(|holder| holder == worker))
         {
-            entry.place = Place::Unpublished { not_before: now };
+            entry.delivery = Delivery::Unpublished { not_before: now };
         }
     }
 
@@ -239,7 +239,7 @@ impl Dispatcher {
         }
         let mut setbacks = Vec::new();
         for entry in self.entries.values_mut() {
-            let Place::Held { worker, since, heard } = &entry.place else { continue };
+            let Delivery::Held { worker, since, heard } = &entry.delivery else { continue };
             let reason = if (now - *heard).as_secs_f64() >= config.worker_timeout_s {
                 entry.lost.insert(worker.clone());
                 format!("worker {worker} was silent for {} s", config.worker_timeout_s)
@@ -270,12 +270,12 @@ impl Dispatcher {
                     .is_some_and(|moved| now - moved >= backoff(activity.republished + 1));
             let mut ids = Vec::new();
             for (id, entry) in entries {
-                match entry.place {
-                    Place::Unpublished { not_before } if not_before <= now => {}
-                    Place::Queued if stands_still => {}
+                match entry.delivery {
+                    Delivery::Unpublished { not_before } if not_before <= now => {}
+                    Delivery::Queued if stands_still => {}
                     _ => continue,
                 }
-                entry.place = Place::Queued;
+                entry.delivery = Delivery::Queued;
                 ids.push(id.clone());
             }
             if !ids.is_empty() {
@@ -355,8 +355,8 @@ fn describe(entry: &Entry, workers: usize, now: Instant) -> Waiting {
     let seconds = |since: Instant| (now - since).as_secs_f64();
     let waiting =
         Waiting { workers, waited_s: seconds(entry.since), ..Waiting::unclaimed(&entry.pending) };
-    match &entry.place {
-        Place::Held { worker, since, heard } => Waiting {
+    match &entry.delivery {
+        Delivery::Held { worker, since, heard } => Waiting {
             worker: Some(worker.clone()),
             waited_s: seconds(*since),
             silent_s: seconds(*heard),

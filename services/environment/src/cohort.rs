@@ -3,7 +3,7 @@
 use crate::arena::Arena;
 use crate::environment::{Call, Fault};
 use crate::episode::{Finished, Player};
-use reroll_config::{ENVIRONMENTS_JUDGE, Playbill};
+use reroll_config::{ENVIRONMENTS_JUDGE, EnvLayout};
 use reroll_protocol::{Conversation, Cue, EpisodeEnd, EpisodeId, Failure, Job, Move};
 use reroll_protocol::{PolicyReply, PolicyRequest, Prompt, Step};
 use std::collections::BTreeMap;
@@ -45,7 +45,7 @@ struct Cohort<'a> {
 pub fn play(
     job: &Job<'_>,
     conversation: &mut dyn Conversation,
-    bill: Playbill<'_>,
+    layout: EnvLayout<'_>,
     entrants: &[(&Prompt, &dyn Arena)],
 ) -> Result<Vec<Vec<Finished>>, Failure> {
     let PolicyReply::Begun { is_exact } = conversation.ask(job, PolicyRequest::Begin)? else {
@@ -62,14 +62,15 @@ pub fn play(
             let seat = Seat { position, id, name, outbox, dismissed: &dismissed[position] };
             thread::Builder::new().spawn_scoped(scope, move || seat.play(prompt, arena)).map(drop)
         };
-        let members = |position| (0..bill.members()).try_for_each(|member| start(position, member));
+        let members =
+            |position| (0..layout.members()).try_for_each(|member| start(position, member));
         let cohort = Cohort {
             job,
             conversation,
-            group_size: bill.manager.group_size,
+            group_size: layout.manager.group_size,
             is_in_lockstep: is_exact,
             dismissed: &dismissed,
-            playing: entrants.len() * bill.members(),
+            playing: entrants.len() * layout.members(),
             cues: BTreeMap::new(),
             ended: Vec::new(),
             finished: entrants.iter().map(|_| Vec::new()).collect(),

@@ -7,23 +7,23 @@ pub struct Gate {
     freed: Condvar,
 }
 
-struct Place<'a>(&'a Gate);
+struct Permit<'a>(&'a Gate);
 
 impl Gate {
-    pub fn new(places: usize) -> Self {
-        Self { free: Mutex::new(places), freed: Condvar::new() }
+    pub fn new(permits: usize) -> Self {
+        Self { free: Mutex::new(permits), freed: Condvar::new() }
     }
 
     pub fn pass<T>(&self, work: impl FnOnce() -> T) -> T {
         let free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         *self.freed.wait_while(free, |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -=
             1;
-        let _place = Place(self);
+        let _permit = Permit(self);
         work()
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *self.0.free.lock().unwrap_or_else(PoisonError::into_inner) += 1;
         self.0.freed.notify_one();

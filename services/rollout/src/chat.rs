@@ -139,7 +139,7 @@ impl Loaded {
         };
         let each = longest + openings.iter().map(Vec::len).sum::<usize>();
         let count = (job.assignment.config().rollout_token_budget / each).clamp(1, prompts.len());
-        let model = self.model.turn(backend, Work::Scoring { tokens: count * each }, 0)?;
+        let model = self.model.activate(backend, Work::Scoring { tokens: count * each }, 0)?;
         let mut replies = Vec::new();
         for batch in prompts.chunks(count) {
             job.check_cancelled()?;

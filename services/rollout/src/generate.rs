@@ -84,12 +84,12 @@ impl Generation<'_> {
         let response = paged(settings.max_new_tokens);
         let length = prompt_lens.clone().max().unwrap_or(0) + response;
         let tokens = (prompt_lens.sum::<usize>() + sequences * response).min(budget_tokens);
-        let turn = policy.turn(
+        let active = policy.activate(
             backend,
             Work::Generation { tokens: tokens.max(length), sequences, length },
             0,
         )?;
-        match turn.generator(tokens)? {
+        match active.generator(tokens)? {
             Generator::Kernels(model) => {
                 self.run_on(Kernels { model, memory }, budget_tokens, check_cancelled)
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reroll_config::{Config, MathEnvArgs, Playbill};
+use reroll_config::{Config, EnvLayout, MathEnvArgs};
 use reroll_protocol::{Cursors, Digest, Failure, Inputs, Prompt, QUESTION_COLUMN, SEED_COLUMN};
 use reroll_protocol::{SHARDS_MAX, Split, encode, shard_size};
 
@@ -27,7 +27,7 @@ struct Slot {
 }
 
 /// A group's tag, and its place among that tag's groups.
-struct Place<'a> {
+struct GroupSlot<'a> {
     tag: &'a str,
     position: usize,
     of: usize,
@@ -95,18 +95,18 @@ impl Problems {
         cursors: &Cursors,
     ) -> Result<(Vec<Vec<Prompt>>, Cursors), Failure> {
         let trains = split == Split::Train;
-        let bill = if trains { config.train_episodes() } else { config.val_episodes() };
-        let places = places(bill);
+        let layout = if trains { config.train_episodes() } else { config.val_episodes() };
+        let places = places(layout);
         let first = cursors.get(CURSOR).copied().unwrap_or(0);
-        let slots = match bill.episodes {
-            Some(episodes) => in_turn(&places, first, episodes / bill.manager.group_size),
+        let slots = match layout.episodes {
+            Some(episodes) => in_turn(&places, first, episodes / layout.manager.group_size),
             None => self.through_all_rows(&places),
         };
         let after = trains.then(|| (CURSOR.to_owned(), first + slots.len() as u64));
 
         let mut drawn = Vec::new();
         for Slot { episode, group } in slots {
-            let Place { tag, position, of } = places[group];
+            let GroupSlot { tag, position, of } = places[group];
             let seed = seed(config.seed, split, group, episode);
             let mut prompt = Prompt {
                 index: drawn.len() as u32,
@@ -117,7 +117,7 @@ impl Problems {
                 ..Prompt::default()
             };
             if let Some((_, args, _)) = self.0.get(tag) {
-                let is_in_order = args.mode != "train" || bill.episodes.is_none();
+                let is_in_order = args.mode != "train" || layout.episodes.is_none();
                 let row =
                     if is_in_order { episode as usize * of + position } else { seed as usize };
                 if is_in_order && !trains && row >= self.count(tag) {
@@ -125,13 +125,13 @@ impl Problems {
                 }
                 self.pose(tag, row % self.count(tag), &mut prompt)?;
             }
-            drawn.push(((episode, bill.worker(group, 0)), prompt));
+            drawn.push(((episode, layout.worker(group, 0)), prompt));
         }
-        Ok((cohorts(config, bill, drawn), after.into_iter().collect()))
+        Ok((cohorts(config, layout, drawn), after.into_iter().collect()))
     }
 
-    fn through_all_rows(&self, places: &[Place<'_>]) -> Vec<Slot> {
-        let of_group = |(group, place): (usize, &Place<'_>)| {
+    fn through_all_rows(&self, places: &[GroupSlot<'_>]) -> Vec<Slot> {
+        let of_group = |(group, place): (usize, &GroupSlot<'_>)| {
             let episodes = self.count(place.tag).div_ceil(place.of) as u64;
             (0..episodes).map(move |episode| Slot { episode, group })
         };
@@ -149,14 +149,14 @@ fn wanted(args: &MathEnvArgs) -> Wanted<'_> {
     }
 }
 
-fn places<'a>(bill: Playbill<'a>) -> Vec<Place<'a>> {
-    let of_tag = |(tag, of)| (0..of).map(move |position| Place { tag, position, of });
-    bill.partition().into_iter().flat_map(of_tag).collect()
+fn places<'a>(layout: EnvLayout<'a>) -> Vec<GroupSlot<'a>> {
+    let of_tag = |(tag, of)| (0..of).map(move |position| GroupSlot { tag, position, of });
+    layout.partition().into_iter().flat_map(of_tag).collect()
 }
 
 /// Groups take turns, with the tags interleaved, so that a batch that is smaller than their number
 /// still has each tag's share.
-fn in_turn(places: &[Place<'_>], first: u64, count: usize) -> Vec<Slot> {
+fn in_turn(places: &[GroupSlot<'_>], first: u64, count: usize) -> Vec<Slot> {
     let share = |&group: &usize| (places[group].position as f64 + 0.5) / places[group].of as f64;
     let mut order = Vec::from_iter(0..places.len());
     order.sort_by(|a, b| share(a).total_cmp(&share(b)));
@@ -177,13 +177,13 @@ fn seed(run_seed: u64, split: Split, group: usize, episode: u64) -> u32 {
 /// `drawn` gives each prompt its episode number and its worker in ROLL's layout.
 fn cohorts(
     config: &Config,
-    bill: Playbill<'_>,
+    layout: EnvLayout<'_>,
     drawn: Vec<((u64, usize), Prompt)>,
 ) -> Vec<Vec<Prompt>> {
-    let size = shard_size(config, drawn.len(), bill.members());
+    let size = shard_size(config, drawn.len(), layout.members());
     let by_worker = drawn.chunk_by(|a, b| a.0 == b.0).flat_map(|own| own.chunks(size));
     let mut cohorts = Vec::from_iter(by_worker);
-    if bill.manager.max_env_num_per_worker <= 0 || cohorts.len() > SHARDS_MAX {
+    if layout.manager.max_env_num_per_worker <= 0 || cohorts.len() > SHARDS_MAX {
         cohorts = drawn.chunks(size).collect();
     }
     let prompts =

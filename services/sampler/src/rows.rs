@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use reroll_protocol::{Failure, FileSource};
 
-use crate::formats::{Answers, Columns, Fault, Format, Place, Table, Wanted, decode};
+use crate::formats::{Answers, Columns, Fault, Format, RowLocation, Table, Wanted, decode};
 
 pub(crate) struct DataFile {
     path: PathBuf,
@@ -60,7 +60,9 @@ impl DataFile {
         read: impl FnOnce(Columns, String) -> Result<T, String>,
     ) -> Result<T, Failure> {
         let place = self.table.place(index);
-        let (Place::Line(number) | Place::Row(number) | Place::Item { row: number, .. }) = place;
+        let (RowLocation::Line(number)
+        | RowLocation::Row(number)
+        | RowLocation::Item { row: number, .. }) = place;
         let default_id = format!("{}:{number}", self.name);
         self.table
             .columns(index)
@@ -73,12 +75,12 @@ fn refuse(path: &Path, Fault { place, cause }: Fault) -> Failure {
     Failure::invalid(format!("{}: {cause}", located(path, place)))
 }
 
-fn located(path: &Path, place: Option<Place>) -> String {
+fn located(path: &Path, place: Option<RowLocation>) -> String {
     let place = match place {
         None => String::new(),
-        Some(Place::Line(line)) => format!(":{line}"),
-        Some(Place::Row(row)) => format!(" (row {row})"),
-        Some(Place::Item { line, row }) => format!(":{line} (row {row})"),
+        Some(RowLocation::Line(line)) => format!(":{line}"),
+        Some(RowLocation::Row(row)) => format!(" (row {row})"),
+        Some(RowLocation::Item { line, row }) => format!(":{line} (row {row})"),
     };
     format!("{}{place}", path.display())
 }

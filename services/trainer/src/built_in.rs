@@ -1,7 +1,7 @@
 //! The built-in engine, behind the interface that all engines have.
 
 use reroll_config::{Config, ModelRole};
-use reroll_model::{AdamWSettings, Backend, Likeliest, Role, TokenValues, Turn, Work};
+use reroll_model::{ActiveRole, AdamWSettings, Backend, Likeliest, Role, TokenValues, Work};
 use reroll_protocol::{Failure, Sequence};
 
 use crate::engine::{Engine, Query, Visit};
@@ -12,27 +12,27 @@ pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 
 pub struct BuiltIn<'a> {
     pub config: &'a Config,
-    pub turn: Turn<'a>,
+    pub model: ActiveRole<'a>,
 }
 
 /// Readies `role`, which the config knows as `name`, for forward passes.
-pub fn scoring_turn<'a>(
+pub fn activate_for_scoring<'a>(
     role: &'a mut Role,
     config: &Config,
     name: ModelRole,
-) -> Result<Turn<'a>, Failure> {
+) -> Result<ActiveRole<'a>, Failure> {
     let tokens = budget(config).max(config.sequence_length());
-    Ok(role.turn(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
+    Ok(role.activate(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
 }
 
-/// Like [`scoring_turn`], for backward passes and updates too.
-pub fn training_turn<'a>(
+/// Like [`activate_for_scoring`], for backward passes and updates too.
+pub fn activate_for_training<'a>(
     role: &'a mut Role,
     config: &Config,
     name: ModelRole,
-) -> Result<Turn<'a>, Failure> {
+) -> Result<ActiveRole<'a>, Failure> {
     let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
-    Ok(role.turn(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
+    Ok(role.activate(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
 }
 
 fn by_row(rows: &[&Sequence], of_turns: &[TokenValues]) -> Vec<TokenValues> {
@@ -55,7 +55,7 @@ impl Engine for BuiltIn<'_> {
     fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure> {
         for run in runs(self.config, query.rows) {
             let Query { rows, choices, temperature } = query.part(run.clone());
-            take(run, by_row(rows, &self.turn.score_at(&turns(rows), choices, temperature)?))?;
+            take(run, by_row(rows, &self.model.score_at(&turns(rows), choices, temperature)?))?;
         }
         Ok(())
     }
@@ -68,7 +68,7 @@ impl Engine for BuiltIn<'_> {
     ) -> Result<Vec<Likeliest>, Failure> {
         let mut ranked = Vec::with_capacity(rows.len());
         for run in runs(self.config, rows) {
-            ranked.extend(self.turn.likeliest(&turns(&rows[run]), width, ids)?);
+            ranked.extend(self.model.likeliest(&turns(&rows[run]), width, ids)?);
         }
         Ok(ranked)
     }
@@ -81,10 +81,10 @@ impl Engine for BuiltIn<'_> {
     ) -> Result<f64, Failure> {
         for run in runs(self.config, query.rows) {
             let part @ Query { rows, choices, temperature } = query.part(run.clone());
-            self.turn.backpropagate_at(&turns(rows), choices, temperature, |outputs| {
+            self.model.backpropagate_at(&turns(rows), choices, temperature, |outputs| {
                 Ok::<_, Failure>(by_turn(part, &loss(run, by_row(rows, outputs))?))
             })?;
         }
-        Ok(self.turn.update(settings)?)
+        Ok(self.model.update(settings)?)
     }
 }

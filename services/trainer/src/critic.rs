@@ -2,10 +2,10 @@
 
 use reroll_algorithms::{self as algorithms, CriticRow, RowIndex};
 use reroll_config::{Config, ModelRole};
-use reroll_model::{AdamW, Role, Turn, Weights};
+use reroll_model::{ActiveRole, AdamW, Role, Weights};
 use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Sequence, Step};
 
-use crate::built_in::{scoring_turn, training_turn};
+use crate::built_in::{activate_for_scoring, activate_for_training};
 use crate::{data::StepData, microbatch, step::adamw_settings};
 
 pub struct CriticState {
@@ -31,7 +31,7 @@ impl CriticState {
         rows: &[&Sequence],
         check: impl Fn() -> Result<(), Failure>,
     ) -> Result<Vec<Vec<f32>>, Failure> {
-        let model = scoring_turn(&mut self.role, config, ModelRole::Critic)?;
+        let model = activate_for_scoring(&mut self.role, config, ModelRole::Critic)?;
         let mut values = Vec::with_capacity(rows.len());
         for run in microbatch::runs(config, rows) {
             check()?;
@@ -53,7 +53,7 @@ impl CriticState {
         plan.retain(|rows| rows.iter().any(|&at| data.row(at).outcome.kept));
         let updates = data.updates(config, config.critic_rows_per_update());
 
-        let mut model = training_turn(&mut self.role, config, ModelRole::Critic)?;
+        let mut model = activate_for_training(&mut self.role, config, ModelRole::Critic)?;
         let (mut metrics, mut norms) = (Metrics::new(), Vec::new());
         for (update, rows) in plan.iter().enumerate() {
             Self::accumulate(&mut model, config, data, rows, &mut metrics)?;
@@ -81,7 +81,7 @@ impl CriticState {
 
     /// Adds up the gradient and the metrics of one mini-batch. Masked rows add 0, so they are not run.
     fn accumulate(
-        model: &mut Turn,
+        model: &mut ActiveRole,
         config: &Config,
         data: &StepData,
         rows: &[RowIndex],

@@ -6,7 +6,7 @@ use reroll_config::{Config, ModelRole};
 use reroll_model::{AdamWSettings, Choices, Likeliest, Role, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
-use crate::built_in::{BuiltIn, scoring_turn, training_turn};
+use crate::built_in::{BuiltIn, activate_for_scoring, activate_for_training};
 use crate::outside::Ranks;
 
 /// Rows, and what to compute at their sampled tokens.
@@ -87,7 +87,7 @@ impl Model {
     ) -> Result<Box<dyn Engine + 'a>, Failure> {
         Ok(match self {
             Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, turn: scoring_turn(role, config, name)? })
+                Box::new(BuiltIn { config, model: activate_for_scoring(role, config, name)? })
             }
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })
@@ -97,7 +97,7 @@ impl Model {
         let name = ModelRole::ActorTrain;
         Ok(match self {
             Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, turn: training_turn(role, config, name)? })
+                Box::new(BuiltIn { config, model: activate_for_training(role, config, name)? })
             }
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })

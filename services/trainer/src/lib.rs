@@ -16,7 +16,7 @@ mod records;
 mod state;
 mod step;
 
-use reroll_engines::Turn;
+use reroll_engines::EngineLock;
 use reroll_model::{TaskThreads, WeightStore};
 use reroll_protocol::{Event, Failure, Job, RunId, Service};
 
@@ -53,7 +53,7 @@ impl Service for TrainerService {
         let kept = if job.assignment.inputs().engines.is_empty() { CACHED_RUNS_MAX - 1 } else { 0 };
         self.runs.drain(..self.runs.len().saturating_sub(kept));
         cache.drop_unusable(job.assignment.setup());
-        let answer = Turn::on_devices(job).and_then(|turn| {
+        let answer = EngineLock::on_devices(job).and_then(|turn| {
             let answer = cache.serve(job, &self.store);
             if turn.is_some() {
                 cache.park();

@@ -19,7 +19,7 @@ pub use package::Package;
 pub use probe::Probe;
 pub use process::Supervisor;
 pub use scratch::Scratch;
-pub use turns::{Turn, shares_devices};
+pub use turns::{EngineLock, shares_devices};
 
 use std::{io, path::Path};
 

@@ -24,9 +24,9 @@ pub fn shares_devices(setup: &Setup) -> bool {
 }
 
 /// It lasts until it is dropped.
-pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] File);
+pub struct EngineLock(#[expect(dead_code, reason = "closing it ends the turn")] File);
 
-impl Turn {
+impl EngineLock {
     /// Waits for the GPUs, if they are shared. Give them up empty.
     pub fn on_devices(job: &Job<'_>) -> Result<Option<Self>, Failure> {
         shares_devices(job.assignment.setup()).then(|| Self::wait(job, "devices.lock")).transpose()

@@ -49,7 +49,7 @@ pub use files::Durability;
 pub use model::{Choices, Likeliest, Model, Pass, Row, TokenValues};
 pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
 pub use policy_files::{PolicyShape, initial_policy};
-pub use role::{Generator, Role, Turn};
+pub use role::{ActiveRole, Generator, Role};
 pub use sizes::Sizes;
 pub use store::WeightStore;
 pub use vocabulary::check_tokenizer;

@@ -9,9 +9,9 @@ use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights, lock};
 
 /// Weights, with their optimizer if they are trained. After a turn on a device they stay there
 /// until another role needs the room.
-pub struct Role(Arc<Mutex<Tenant>>);
+pub struct Role(Arc<Mutex<RoleState>>);
 
-pub(crate) struct Tenant {
+pub(crate) struct RoleState {
     /// Older than those on the device from an update there until they are next asked for.
     weights: Weights,
     /// None while it is on a device, or if the model is frozen.
@@ -21,7 +21,7 @@ pub(crate) struct Tenant {
     resident: Option<Resident>,
 }
 
-impl Tenant {
+impl RoleState {
     fn weights(&mut self) -> Result<Weights> {
         if let Some(resident) = &mut self.resident {
             resident.refresh(&mut self.weights)?;
@@ -69,7 +69,12 @@ impl Role {
     }
 
     fn new(weights: Weights, optimizer: Option<AdamW>) -> Self {
-        Self(Arc::new(Mutex::new(Tenant { weights, optimizer, gradients: None, resident: None })))
+        Self(Arc::new(Mutex::new(RoleState {
+            weights,
+            optimizer,
+            gradients: None,
+            resident: None,
+        })))
     }
 
     /// The current ones, on the host.
@@ -84,13 +89,10 @@ impl Role {
 
     /// As [`AdamW::save`], wherever the moments are.
     pub fn save_optimizer(&self, path: &Path, durability: Durability) -> Result<()> {
-        let tenant = lock(&self.0);
-        let copy = tenant.resident.as_ref().map(|resident| resident.optimizer(&tenant.weights));
+        let state = lock(&self.0);
+        let copy = state.resident.as_ref().map(|resident| resident.optimizer(&state.weights));
         let copy = copy.transpose()?.flatten();
-        copy.as_ref()
-            .or(tenant.optimizer.as_ref())
-            .ok_or_else(Error::frozen)?
-            .save(path, durability)
+        copy.as_ref().or(state.optimizer.as_ref()).ok_or_else(Error::frozen)?.save(path, durability)
     }
 
     pub fn is_on_a_device(&self) -> bool {
@@ -100,39 +102,38 @@ impl Role {
     /// On a device, it waits for any other role's turn to end, and then moves idle roles to the
     /// host until `work` fits. So a thread may have only one turn at a time. On the CPU's own
     /// kernels a pass keeps `kept_bytes_max` of activations; a device keeps what it has room for.
-    pub fn turn(
+    pub fn activate(
         &mut self,
         backend: Backend,
         work: Work,
         kept_bytes_max: usize,
-    ) -> Result<Turn<'_>> {
+    ) -> Result<ActiveRole<'_>> {
         let Backend { device, precision } = backend;
-        let mut tenant = lock(&self.0);
+        let mut state = lock(&self.0);
         let Some(device) = device else {
-            tenant.offload()?;
-            return Ok(Turn { tenant, precision, kept_bytes_max, _tenants: None });
+            state.offload()?;
+            return Ok(ActiveRole { state, precision, kept_bytes_max, _roles: None });
         };
-        let working = tenant.weights.architecture().working_bytes(work, precision);
-        let needed = tenant.bytes(precision).saturating_add(working);
+        let working = state.weights.architecture().working_bytes(work, precision);
+        let needed = state.bytes(precision).saturating_add(working);
         // Whoever has the device may want to move this role, so its lock comes second.
-        drop(tenant);
-        let mut tenants = lock(&device.tenants);
+        drop(state);
+        let mut roles = lock(&device.roles);
         device.enter()?;
         let own = Arc::downgrade(&self.0);
-        tenants.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&own));
-        let spare = make_room(device, &tenants, needed)?;
-        tenants.push(own);
+        roles.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&own));
+        let spare = make_room(device, &roles, needed)?;
+        roles.push(own);
 
-        let mut tenant = lock(&self.0);
-        if tenant.resident_on(device).is_none_or(|resident| resident.precision != precision) {
-            tenant.offload()?;
-            let optimizer = tenant.optimizer.as_ref();
-            tenant.resident =
-                Some(Resident::upload(&tenant.weights, optimizer, device, precision)?);
-            (tenant.optimizer, tenant.gradients) = (None, None);
+        let mut state = lock(&self.0);
+        if state.resident_on(device).is_none_or(|resident| resident.precision != precision) {
+            state.offload()?;
+            let optimizer = state.optimizer.as_ref();
+            state.resident = Some(Resident::upload(&state.weights, optimizer, device, precision)?);
+            (state.optimizer, state.gradients) = (None, None);
         }
         let kept_bytes_max = spare.unwrap_or(kept_bytes_max);
-        Ok(Turn { tenant, precision, kept_bytes_max, _tenants: Some(tenants) })
+        Ok(ActiveRole { state, precision, kept_bytes_max, _roles: Some(roles) })
     }
 }
 
@@ -140,18 +141,18 @@ impl Role {
 /// free beyond that, if the device has a limit.
 fn make_room(
     device: &Device,
-    idle: &[Weak<Mutex<Tenant>>],
+    idle: &[Weak<Mutex<RoleState>>],
     needed: usize,
 ) -> Result<Option<usize>> {
     let Some(capacity) = device.capacity() else { return Ok(None) };
     let room = capacity.saturating_sub(needed);
     let idle: Vec<_> = idle.iter().filter_map(Weak::upgrade).collect();
-    let held = || idle.iter().map(|tenant| lock(tenant).bytes_on(device)).sum::<usize>();
-    for tenant in &idle {
+    let held = || idle.iter().map(|state| lock(state).bytes_on(device)).sum::<usize>();
+    for state in &idle {
         if held() > room {
-            let mut tenant = lock(tenant);
-            if tenant.resident_on(device).is_some() {
-                tenant.offload()?;
+            let mut state = lock(state);
+            if state.resident_on(device).is_some() {
+                state.offload()?;
             }
         }
     }
@@ -159,11 +160,11 @@ fn make_room(
 }
 
 /// A role that is ready to compute, and has its device to itself.
-pub struct Turn<'a> {
-    tenant: MutexGuard<'a, Tenant>,
+pub struct ActiveRole<'a> {
+    state: MutexGuard<'a, RoleState>,
     precision: Precision,
     kept_bytes_max: usize,
-    _tenants: Option<MutexGuard<'static, Vec<Weak<Mutex<Tenant>>>>>,
+    _roles: Option<MutexGuard<'static, Vec<Weak<Mutex<RoleState>>>>>,
 }
 
 /// What generates during a turn.
@@ -172,18 +173,18 @@ pub enum Generator<'a> {
     Device(Decoder<'a>),
 }
 
-impl Turn<'_> {
+impl ActiveRole<'_> {
     fn model(&self) -> Model {
-        Model { weights: self.tenant.weights.clone(), precision: self.precision }
+        Model { weights: self.state.weights.clone(), precision: self.precision }
     }
 
     fn critic(&self) -> Critic {
-        Critic { weights: self.tenant.weights.clone(), precision: self.precision }
+        Critic { weights: self.state.weights.clone(), precision: self.precision }
     }
 
     /// A device sets aside a cache of `tokens`.
     pub fn generator(&self, tokens: usize) -> Result<Generator<'_>> {
-        let Tenant { weights, resident, .. } = &*self.tenant;
+        let RoleState { weights, resident, .. } = &*self.state;
         Ok(match resident {
             None => Generator::Kernels(self.model()),
             Some(resident) => Generator::Device(Decoder::new(resident.network(weights), tokens)?),
@@ -195,14 +196,14 @@ impl Turn<'_> {
         self.score_at(rows, None, temperature)
     }
 
-    /// Like [`Turn::score`], for the `choices` if there are any.
+    /// Like [`ActiveRole::score`], for the `choices` if there are any.
     pub fn score_at(
         &self,
         rows: &[Row],
         choices: Option<Choices>,
         temperature: f32,
     ) -> Result<Vec<TokenValues>> {
-        let Tenant { weights, resident, .. } = &*self.tenant;
+        let RoleState { weights, resident, .. } = &*self.state;
         let Some(resident) = resident else {
             return self.model().score_at(rows, choices, temperature);
         };
@@ -213,7 +214,7 @@ impl Turn<'_> {
 
     /// At each response token, the `width` likeliest among the first `ids` ids.
     pub fn likeliest(&self, rows: &[Row], width: usize, ids: usize) -> Result<Vec<Likeliest>> {
-        let Tenant { weights, resident, .. } = &*self.tenant;
+        let RoleState { weights, resident, .. } = &*self.state;
         if !(1..=ids).contains(&width) || ids > weights.architecture().vocab_size() {
             return Err(Error::Input(format!(
                 "the model has no {width} likeliest among {ids} ids"
@@ -228,12 +229,12 @@ impl Turn<'_> {
 
     /// As [`Critic::values`].
     pub fn values(&self, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
-        let Tenant { weights, resident, .. } = &*self.tenant;
+        let RoleState { weights, resident, .. } = &*self.state;
         let Some(resident) = resident else { return self.critic().values(rows) };
         Ok(by_row(rows, 1, resident.outputs(weights, rows, Head::Value)?.first()))
     }
 
-    /// Gives `loss` what [`Turn::score`] would return, and adds up the gradient of
+    /// Gives `loss` what [`ActiveRole::score`] would return, and adds up the gradient of
     /// Σ output · what `loss` returns.
     pub fn backpropagate<E: From<Error>>(
         &mut self,
@@ -244,7 +245,7 @@ impl Turn<'_> {
         self.backpropagate_at(rows, None, temperature, loss)
     }
 
-    /// Like [`Turn::backpropagate`], for the `choices` if there are any.
+    /// Like [`ActiveRole::backpropagate`], for the `choices` if there are any.
     pub fn backpropagate_at<E: From<Error>>(
         &mut self,
         rows: &[Row],
@@ -252,7 +253,7 @@ impl Turn<'_> {
         temperature: f32,
         loss: impl FnOnce(&[TokenValues]) -> std::result::Result<Vec<TokenValues>, E>,
     ) -> std::result::Result<(), E> {
-        let Tenant { weights, resident, .. } = &mut *self.tenant;
+        let RoleState { weights, resident, .. } = &mut *self.state;
         if let Some(resident) = resident {
             let (head, width) =
                 (Head::Distribution { temperature, choices }, Choices::width_of(choices));
@@ -271,13 +272,13 @@ impl Turn<'_> {
         Ok(pass.backward(&gradients, self.totals()?)?)
     }
 
-    /// Like [`Turn::backpropagate`], for a critic's values.
+    /// Like [`ActiveRole::backpropagate`], for a critic's values.
     pub fn backpropagate_values<E: From<Error>>(
         &mut self,
         rows: &[Row],
         loss: impl FnOnce(&[Vec<f32>]) -> std::result::Result<Vec<Vec<f32>>, E>,
     ) -> std::result::Result<(), E> {
-        let Tenant { weights, resident, .. } = &mut *self.tenant;
+        let RoleState { weights, resident, .. } = &mut *self.state;
         if let Some(resident) = resident {
             let input = (&*weights, rows, Head::Value);
             return resident.backpropagate(input, self.kept_bytes_max, |columns| {
@@ -291,14 +292,14 @@ impl Turn<'_> {
     }
 
     fn totals(&mut self) -> Result<&mut Gradients> {
-        let Tenant { weights, gradients, .. } = &mut *self.tenant;
+        let RoleState { weights, gradients, .. } = &mut *self.state;
         let totals = gradients.take().map_or_else(|| Gradients::new(weights), Ok)?;
         Ok(gradients.insert(totals))
     }
 
     /// A copy on the host of what has been added up since the last update.
     pub fn gradients(&self) -> Result<Gradients> {
-        let Tenant { weights, gradients, resident, .. } = &*self.tenant;
+        let RoleState { weights, gradients, resident, .. } = &*self.state;
         let mut copy = Gradients::new(weights)?;
         let on_device = resident.as_ref().map(Resident::gradients).transpose()?.flatten();
         if let Some(values) = on_device.as_ref().or(gradients.as_ref().map(|own| &own.values)) {
@@ -309,7 +310,7 @@ impl Turn<'_> {
 
     /// As [`AdamW::step`]. Returns the gradient's norm before clipping.
     pub fn update(&mut self, settings: &AdamWSettings) -> Result<f64> {
-        let Tenant { weights, optimizer, gradients, resident } = &mut *self.tenant;
+        let RoleState { weights, optimizer, gradients, resident } = &mut *self.state;
         if let Some(resident) = resident {
             return resident.update(settings);
         }

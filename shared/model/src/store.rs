@@ -16,12 +16,12 @@ type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 /// Clones reach the same policies.
 #[derive(Clone)]
 pub struct WeightStore {
-    place: Place,
+    medium: Medium,
     folders: FolderStore,
 }
 
 #[derive(Clone)]
-enum Place {
+enum Medium {
     Memory(Arc<Shelves>),
     /// With the shape of the run last fetched for, which keeps an adapter's base in memory.
     Disk(Arc<Mutex<Option<(RunId, PolicyShape)>>>),
@@ -30,13 +30,13 @@ enum Place {
 impl WeightStore {
     /// For services in one process. It keeps what was last published for each run, without a copy.
     pub fn in_memory() -> Self {
-        Self { place: Place::Memory(Arc::default()), folders: FolderStore::in_memory() }
+        Self { medium: Medium::Memory(Arc::default()), folders: FolderStore::in_memory() }
     }
 
     /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
     /// are verified on load and can be rebuilt.
     pub fn on_disk() -> Self {
-        Self { place: Place::Disk(Arc::default()), folders: FolderStore::on_disk() }
+        Self { medium: Medium::Disk(Arc::default()), folders: FolderStore::on_disk() }
     }
 
     /// What carries policies where an outside engine trains or generates.
@@ -51,11 +51,11 @@ impl WeightStore {
         policies: &[(Policy, Weights)],
     ) -> Result<(), Failure> {
         let trained = policies.iter().filter(|(policy, _)| policy.version != PolicyVersion(0));
-        match &self.place {
-            Place::Memory(shelves) => {
+        match &self.medium {
+            Medium::Memory(shelves) => {
                 lock(shelves).insert(assignment.run.clone(), trained.cloned().collect());
             }
-            Place::Disk(_) => {
+            Medium::Disk(_) => {
                 for (policy, weights) in trained {
                     let path = assignment.folder.published(*policy);
                     if !path.exists() {
@@ -82,8 +82,8 @@ impl WeightStore {
                 }
             });
         }
-        match &self.place {
-            Place::Memory(shelves) => {
+        match &self.medium {
+            Medium::Memory(shelves) => {
                 let shelves = lock(shelves);
                 let mut held = shelves.get(&assignment.run).into_iter().flatten();
                 let found = held.find(|(held, _)| *held == policy);
@@ -93,7 +93,7 @@ impl WeightStore {
                     Failure::new(FailureKind::WeightsMissing, message)
                 })
             }
-            Place::Disk(known) => {
+            Medium::Disk(known) => {
                 let mut known = lock(known);
                 let shape = match known.take().filter(|(run, _)| *run == assignment.run) {
                     Some((_, shape)) => shape,

@@ -1,6 +1,6 @@
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
-use reroll_config::{Config, Playbill};
+use reroll_config::{Config, EnvLayout};
 use reroll_coordinator::{check_launch, check_tracking_folders};
 use reroll_launch::outside::{self, Plan};
 use reroll_launch::{engine, estimate, preflight::LocalFiles};
@@ -138,10 +138,11 @@ fn rows_per_update(config: &Config) -> (&'static str, String) {
 }
 
 fn of_episodes(config: &Config) -> Vec<(&'static str, String)> {
-    let episodes = |bill: Playbill<'_>| {
-        let count = bill.episodes.map_or("all of the data's".to_owned(), |count| count.to_string());
-        let tags = bill.partition().into_iter().map(|(tag, groups)| format!("{tag} {groups}"));
-        let (size, tags) = (bill.manager.group_size, Vec::from_iter(tags).join(", "));
+    let episodes = |layout: EnvLayout<'_>| {
+        let count =
+            layout.episodes.map_or("all of the data's".to_owned(), |count| count.to_string());
+        let tags = layout.partition().into_iter().map(|(tag, groups)| format!("{tag} {groups}"));
+        let (size, tags) = (layout.manager.group_size, Vec::from_iter(tags).join(", "));
         format!("{count} in groups of {size}; groups by tag: {tags}")
     };
     let each = if config.trains_on_turns() { "turn" } else { "episode" };

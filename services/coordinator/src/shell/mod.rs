@@ -54,7 +54,7 @@ pub struct Coordinator<S> {
     bus: Arc<dyn Bus>,
     updates: mpsc::Sender<Update>,
     dispatcher: Dispatcher,
-    turn: Turn,
+    staged: Staged,
     /// How often in a row rollout workers have missed weights that were just published.
     weight_misses: u32,
     first_tickets: Instant,
@@ -66,7 +66,7 @@ pub struct Coordinator<S> {
 
 /// What one turn has decided. The state already includes the records; nothing has left the process.
 #[derive(Default)]
-struct Turn {
+struct Staged {
     records: Vec<Record>,
     replies: Vec<(String, Reply)>,
     answers: Vec<(oneshot::Sender<Answer>, Answer)>,
@@ -94,14 +94,14 @@ impl<S: Store> Coordinator<S> {
     /// `state` is the fold of what `store` holds.
     pub fn new(state: State, store: S, bus: Arc<dyn Bus>, updates: mpsc::Sender<Update>) -> Self {
         let first_tickets = Instant::now() + bus.broker().map_or(Duration::ZERO, |_| ROLL_CALL);
-        let turn = Turn { resync: true, ..Turn::default() };
+        let staged = Staged { resync: true, ..Staged::default() };
         Self {
             state,
             store,
             bus,
             updates,
             dispatcher: Dispatcher::default(),
-            turn,
+            staged,
             weight_misses: 0,
             first_tickets,
             strangers: BTreeSet::new(),
@@ -183,12 +183,13 @@ impl<S: Store> Coordinator<S> {
     }
 
     async fn commit(&mut self, outbox: &Outbox) -> Result<Option<Ending>> {
-        while self.turn.resync
+        while self.staged.resync
             && let Some(event) = self.state.due()
         {
             self.stage(event, None)?;
         }
-        let Turn { records, replies, answers, resync, failure } = std::mem::take(&mut self.turn);
+        let Staged { records, replies, answers, resync, failure } =
+            std::mem::take(&mut self.staged);
         if !records.is_empty() {
             self.store.append(&records, &self.state).await?;
         }
@@ -222,12 +223,12 @@ impl<S: Store> Coordinator<S> {
     fn stage(&mut self, event: Event, work: Option<Work>) -> Result<()> {
         let record = Record { time_ms: self.store.now_ms(), event, work };
         self.state.apply(&record).context("a result contradicts the log")?;
-        self.turn.resync |= match &record.event {
+        self.staged.resync |= match &record.event {
             // A step may have thousands of these, and only the last leads to a new task.
             Event::GroupScored { round, .. } => !self.state.awaits_scores(*round),
             _ => true,
         };
-        self.turn.records.push(record);
+        self.staged.records.push(record);
         Ok(())
     }
 
@@ -287,7 +288,7 @@ impl<S: Store> Coordinator<S> {
                 answer
             }
         };
-        self.turn.answers.push((client, answer));
+        self.staged.answers.push((client, answer));
         Ok(())
     }
 }

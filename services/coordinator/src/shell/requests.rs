@@ -51,7 +51,7 @@ impl<S: Store> Coordinator<S> {
                 }
             }
         };
-        self.turn.replies.push((reply_to, reply));
+        self.staged.replies.push((reply_to, reply));
         Ok(())
     }
 
@@ -167,7 +167,7 @@ impl<S: Store> Coordinator<S> {
         }
         match (failure.kind, &task, checkpoint) {
             (FailureKind::Invalid | FailureKind::Fatal, ..) => {
-                self.turn.failure = Some(Failure::new(
+                self.staged.failure = Some(Failure::new(
                     failure.kind,
                     format!("worker {worker} cannot {task}: {reason}"),
                 ));
@@ -193,7 +193,7 @@ impl<S: Store> Coordinator<S> {
     }
 
     fn on_weights_missing(&mut self, policy: PolicyVersion, reason: String) -> Result<()> {
-        self.turn.resync = true;
+        self.staged.resync = true;
         if self.state.has_lost(policy) {
             return Ok(());
         }

@@ -56,7 +56,7 @@ fn parity_env_layout() {
         file.as_object_mut().unwrap().extend(typed::<serde_json::Map<_, _>>(&rest));
         let config: Config = typed(&file);
         let (train, manager) = (config.train_episodes(), &config.train_env_manager);
-        // A10: ROLL ignores tags beyond the partition.
+        // ROLL ignores tags beyond the partition.
         let is_wrong = case["outputs"]["error"].is_string()
             || manager.tags.len() != manager.num_groups_partition.len();
         assert_eq!(config.validate().is_err(), is_wrong, "{}", case["name"]);
@@ -227,7 +227,7 @@ fn parity_tool_wrapper() {
         let steps =
             Vec::from_iter(typed::<Vec<String>>(&case["inputs"]["actions"]).iter().map(step));
         let mut want = case["outputs"].clone();
-        // A13: only a tool's output is one.
+        // Unlike in ROLL, only a tool's output gets the role `tool`.
         for step in want["steps"].as_array_mut().unwrap() {
             step["use_tool"] = json!(step["observation"] != "END");
         }
@@ -250,7 +250,7 @@ impl Environment for Fixed {
     }
 }
 
-/// A2 and A3: the user message of `turn`, with all of the last `history_length` turns.
+/// The user message of `turn`, with all of the last `history_length` turns.
 fn with_right_history(case: &Value, turn: usize) -> String {
     let (params, mut game) =
         (&case["params"], lake(&case["params"]["env_config"], &case["inputs"]["map"]));
@@ -307,7 +307,7 @@ fn right_episode(case: &Value) -> Value {
             );
         }
     }
-    // A11: the penalty that was paid.
+    // Unlike ROLL, we report the penalty that was paid.
     let invalid = 1.0 - want["metrics"]["env/Lake/action_is_valid"].as_f64().unwrap();
     want["metrics"]["env/Lake/format_penalty"] =
         json!(invalid * params["env_config"]["format_penalty"].as_f64().unwrap());

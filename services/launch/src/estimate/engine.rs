@@ -3,7 +3,7 @@
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
 use super::{Hosted, size};
-use reroll_config::{Config, Dtype, ModelRole, Pipeline, Playbill, Sampling};
+use reroll_config::{Config, Dtype, EnvLayout, ModelRole, Pipeline, Sampling};
 use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::collections::BTreeMap;
@@ -212,11 +212,11 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
 fn episodes(config: &Config, sizes: &Sizes) -> f64 {
     let bills =
         [Some(config.train_episodes()), config.validates_episodes().then(|| config.val_episodes())];
-    let largest = |bill: Playbill<'_>| {
-        let all = bill
+    let largest = |layout: EnvLayout<'_>| {
+        let all = layout
             .episodes
-            .map_or(usize::MAX, |count| count / bill.manager.group_size * bill.members());
-        all.min(config.rollout_task_size.max(bill.members()))
+            .map_or(usize::MAX, |count| count / layout.manager.group_size * layout.members());
+        all.min(config.rollout_task_size.max(layout.members()))
     };
     let running = bills.into_iter().flatten().map(largest).max().unwrap_or(1) as f64;
     let tokens =

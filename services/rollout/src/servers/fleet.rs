@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use reroll_engines::Turn;
+use reroll_engines::EngineLock;
 use reroll_protocol::{Failure, Job, Policy};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tokio::time::sleep;
@@ -71,7 +71,7 @@ struct Gate {
     tasks: usize,
     /// Counts entries, so that a rest can tell whether any came after it was planned.
     entries: u64,
-    turns: Option<[Option<Turn>; 2]>,
+    turns: Option<[Option<EngineLock>; 2]>,
 }
 
 impl Gate {
@@ -128,7 +128,7 @@ impl Fleet {
         };
         let _changing = self.changing.lock().await;
         if lock(&self.gate).turns.is_none() {
-            let turns = [Turn::on_servers(job)?, Turn::on_devices(job)?];
+            let turns = [EngineLock::on_servers(job)?, EngineLock::on_devices(job)?];
             lock(&self.gate).turns = Some(turns);
         }
         Ok(pass)

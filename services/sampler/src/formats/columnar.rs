@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::{Columns, FILE_GIB_MAX, Fault, Place, Table, arrow_values, check_row_count};
+use super::{Columns, FILE_GIB_MAX, Fault, RowLocation, Table, arrow_values, check_row_count};
 
 /// Few, so that a file which does not declare its size cannot get far past the limit.
 const PARQUET_BATCH_ROWS: usize = 128;
@@ -45,8 +45,8 @@ impl Table for ColumnarTable {
         self.rows
     }
 
-    fn place(&self, index: usize) -> Place {
-        Place::Row(index + 1)
+    fn place(&self, index: usize) -> RowLocation {
+        RowLocation::Row(index + 1)
     }
 
     fn columns(&self, index: usize) -> Result<Columns, Fault> {

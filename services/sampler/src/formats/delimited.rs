@@ -4,8 +4,8 @@ use csv::{ReaderBuilder, StringRecord};
 
 use super::spreadsheet::{mangled_answer, totals_label};
 use super::{
-    Answers, Columns, Fault, Place, Table, Wanted, check_row_count, check_row_size, count_newlines,
-    with_plain_newlines,
+    Answers, Columns, Fault, RowLocation, Table, Wanted, check_row_count, check_row_size,
+    count_newlines, with_plain_newlines,
 };
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -51,7 +51,9 @@ pub(super) fn read(text: String, wanted: Wanted<'_>) -> Result<DelimitedTable, F
         if is_header || cells().all(str::is_empty) {
             continue;
         }
-        header.check(&record, wanted).map_err(|cause| Place::Line(record.line).fault(cause))?;
+        header
+            .check(&record, wanted)
+            .map_err(|cause| RowLocation::Line(record.line).fault(cause))?;
         rows.push((record.line, record.cells));
         check_row_count(rows.len())?;
     }
@@ -83,7 +85,7 @@ impl Header {
         let mut end = 0;
         for (source, line) in text.split_inclusive('\n').zip(1..).take(HEADER_LINES) {
             end += source.len();
-            check_row_size(source.len()).map_err(|cause| Place::Line(line).fault(cause))?;
+            check_row_size(source.len()).map_err(|cause| RowLocation::Line(line).fault(cause))?;
             candidates.extend(
                 DELIMITERS.map(|delimiter| Self::new(source, delimiter, line, end, wanted)),
             );
@@ -95,7 +97,7 @@ impl Header {
             });
         let header =
             best.ok_or_else(|| format!("its first {HEADER_LINES} lines hold no header"))?;
-        let place = Place::Line(header.line);
+        let place = RowLocation::Line(header.line);
         if lacks(&header, wanted.prompt) {
             return Err(place.fault(format!(
                 "column `{}` is missing: no header in the first {HEADER_LINES} lines names it (this line has: {:.300})",
@@ -194,7 +196,7 @@ impl Table for DelimitedTable {
     fn check_as_typed(&self, wanted: Wanted<'_>, answers: Answers) -> Result<(), Fault> {
         let column = self.header.names.iter().position(|name| name == wanted.answer);
         for (line, cells) in &self.rows {
-            let refuse = |cause| Err(Place::Line(*line).fault(cause));
+            let refuse = |cause| Err(RowLocation::Line(*line).fault(cause));
             if let Some(label) = totals_label(cells.iter()).filter(|_| cells.len() > 1) {
                 return refuse(format!("`{label}` looks like a row of totals; delete the row"));
             }
@@ -212,8 +214,8 @@ impl Table for DelimitedTable {
         self.rows.len()
     }
 
-    fn place(&self, index: usize) -> Place {
-        Place::Line(self.rows[index].0)
+    fn place(&self, index: usize) -> RowLocation {
+        RowLocation::Line(self.rows[index].0)
     }
 
     fn columns(&self, index: usize) -> Result<Columns, Fault> {

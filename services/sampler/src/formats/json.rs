@@ -5,7 +5,7 @@ use serde_json::{Deserializer, Value};
 
 use super::text::{Span, filled_lines};
 use super::{
-    Columns, Fault, Place, Table, check_row_count, check_row_size, count_newlines,
+    Columns, Fault, RowLocation, Table, check_row_count, check_row_size, count_newlines,
     with_plain_newlines,
 };
 
@@ -32,7 +32,7 @@ fn array_items<'a>(text: &'a str, mut rest: &'a str) -> Result<Vec<Span>, Fault>
         let start = text.len() - rest.trim_start().len();
         line += count_newlines(&text.as_bytes()[counted_to..start]);
         counted_to = start;
-        let place = Place::Item { line, row: rows.len() + 1 };
+        let place = RowLocation::Item { line, row: rows.len() + 1 };
 
         let mut values = Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
         let end = match values.next() {
@@ -58,7 +58,7 @@ impl Table for JsonTable {
         self.rows.len()
     }
 
-    fn place(&self, index: usize) -> Place {
+    fn place(&self, index: usize) -> RowLocation {
         self.rows[index].0
     }
 
@@ -73,7 +73,7 @@ impl Table for JsonTable {
     }
 }
 
-fn invalid_json(place: Place, row: &str, error: &serde_json::Error) -> Fault {
+fn invalid_json(place: RowLocation, row: &str, error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     let line = row.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
@@ -83,10 +83,10 @@ fn invalid_json(place: Place, row: &str, error: &serde_json::Error) -> Fault {
         Some(word) => format!("`{word}` is not a JSON value; write null"),
         None => cause.to_owned(),
     };
-    if let Place::Item { line, row } = place {
+    if let RowLocation::Item { line, row } = place {
         // The parser counts lines from the start of the row.
         let line = line + error.line().saturating_sub(1);
-        return Place::Item { line, row }.fault(format!("invalid JSON: {cause}"));
+        return RowLocation::Item { line, row }.fault(format!("invalid JSON: {cause}"));
     }
     let advice = if error.is_eof() { "; each row has to be whole on one line" } else { "" };
     place.fault(format!("invalid JSON at byte {}: {cause}{advice}", error.column()))

@@ -22,7 +22,7 @@ pub(crate) type Columns = Map<String, Value>;
 
 pub(crate) trait Table: Send + Sync {
     fn row_count(&self) -> usize;
-    fn place(&self, index: usize) -> Place;
+    fn place(&self, index: usize) -> RowLocation;
     fn columns(&self, index: usize) -> Result<Columns, Fault>;
     /// Only the formats that spreadsheets save have anything to check.
     fn check_as_typed(&self, _: Wanted<'_>, _: Answers) -> Result<(), Fault> {
@@ -48,7 +48,7 @@ impl Answers {
 
 /// Where a row is. All counts are from 1.
 #[derive(Clone, Copy)]
-pub(crate) enum Place {
+pub(crate) enum RowLocation {
     Line(usize),
     Row(usize),
     /// In a JSON array, all of which may be on one line.
@@ -60,11 +60,11 @@ pub(crate) enum Place {
 
 /// What is wrong with a file, or with one place in it.
 pub(crate) struct Fault {
-    pub place: Option<Place>,
+    pub place: Option<RowLocation>,
     pub cause: String,
 }
 
-impl Place {
+impl RowLocation {
     pub fn fault(self, cause: impl Into<String>) -> Fault {
         Fault { place: Some(self), cause: cause.into() }
     }
@@ -143,7 +143,7 @@ fn extension(path: &Path) -> String {
 pub(crate) fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
     let mut text = String::from_utf8(bytes).map_err(|error| {
         let line = 1 + count_newlines(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        Place::Line(line).fault("this is not UTF-8; save the file as UTF-8")
+        RowLocation::Line(line).fault("this is not UTF-8; save the file as UTF-8")
     })?;
     if text.starts_with('\u{feff}') {
         text.remove(0);

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Columns, Fault, Place, Table, check_row_count, check_row_size, with_plain_newlines};
+use super::{
+    Columns, Fault, RowLocation, Table, check_row_count, check_row_size, with_plain_newlines,
+};
 
 /// A row's place, and its bytes in the file's text.
-pub(super) type Span = (Place, Range<usize>);
+pub(super) type Span = (RowLocation, Range<usize>);
 
 pub(super) struct TextTable {
     text: String,
@@ -21,7 +23,7 @@ pub(super) fn filled_lines(text: &str) -> Result<Vec<Span>, Fault> {
     let (mut rows, mut start) = (Vec::new(), 0);
     for (line, number) in text.split('\n').zip(1..) {
         if !line.trim().is_empty() {
-            let place = Place::Line(number);
+            let place = RowLocation::Line(number);
             check_row_size(line.len()).map_err(|cause| place.fault(cause))?;
             rows.push((place, start..start + line.len()));
             check_row_count(rows.len())?;
@@ -36,7 +38,7 @@ impl Table for TextTable {
         self.rows.len()
     }
 
-    fn place(&self, index: usize) -> Place {
+    fn place(&self, index: usize) -> RowLocation {
         self.rows[index].0
     }
 

@@ -92,7 +92,7 @@ fn dpo_records() {
     for (case, group) in encoded("dpo_encode", Pipeline::Dpo) {
         let group = group.unwrap();
         for (side, name) in ["chosen", "rejected"].into_iter().enumerate() {
-            // D2: neither the assistant's header nor the newline after the end token is scored.
+            // Unlike in ROLL, neither the assistant's header nor the newline after the end token is scored.
             let whole = [&group.sequences()[side].ids[..], &[NEWLINE]].concat();
             assert_eq!(whole, ids(&case["outputs"][format!("{name}_ids")]));
             let scored = format!("{}<|im_end|>", case["inputs"][name].as_str().unwrap());
@@ -106,7 +106,7 @@ fn distillation_records() {
     for (case, group) in encoded("distill_encode", Pipeline::Distill) {
         assert_eq!(group.is_none(), labelled(&case).is_empty(), "{}", case["name"]);
         let Some(group) = group else { continue };
-        // K3: the question gets no newline, and the end token has a label.
+        // Unlike in ROLL, the question gets no newline, and the end token has a label.
         let (outputs, tokenizer) = (&case["outputs"], tokenizer());
         let real = ids(&outputs["attention_mask"]).iter().sum::<u32>() as usize;
         let mut theirs = ids(&outputs["input_ids"])[..real].to_vec();

@@ -30,7 +30,7 @@ impl Case {
                 .map_or_else(|| vec![number(value)], |it| it.iter().flat_map(flat).collect())
         }
         let (got, want) = (flat(&got.into()), flat(&self.want[output]));
-        // A NaN records ROLL's defect K4, and any finite number is better.
+        // A NaN records a defect of ROLL's, and any finite number is better.
         let is_close = |(got, want): (&f64, &f64)| {
             want.is_nan() || (got - want).abs() <= 1e-5 * (1.0 + want.abs())
         };
@@ -173,7 +173,7 @@ fn kd_divergence() {
             list(&case.inputs["student_logits"]).zip(list(&case.inputs["teacher_logits"]))
         {
             let (student, teacher) = (floats(student), floats(teacher));
-            // The crop stands for the narrower model's width (K2).
+            // The crop stands for the narrower model's width.
             let crop =
                 case.params["target_vocab_size"].as_u64().map_or(usize::MAX, |size| size as usize);
             let (ids, logits) =

@@ -4,7 +4,7 @@ use super::rules::{MAX_DOMAINS, Rules};
 use crate::Config;
 use crate::error::{Problem, suggestion};
 use crate::node::{Node, join};
-use crate::types::{Grouping, MAX_ROWS, NormScope, Playbill};
+use crate::types::{EnvLayout, Grouping, MAX_ROWS, NormScope};
 
 const METHODS: [&str; 4] = ["identity", "mean", "mean_std", "asym_clip"];
 
@@ -37,8 +37,8 @@ impl Rules<'_> {
         }
     }
 
-    fn layout(&mut self, bill: Playbill<'_>) {
-        let (key, manager, tags) = (|name| join(bill.name, name), bill.manager, bill.tags());
+    fn layout(&mut self, layout: EnvLayout<'_>) {
+        let (key, manager, tags) = (|name| join(layout.name, name), layout.manager, layout.tags());
         let envs = &self.config.custom_envs;
         if tags.len() > MAX_DOMAINS {
             return self.refuse(&key("tags"), &[], format!("has over {MAX_DOMAINS}"), "drop some");
@@ -54,34 +54,34 @@ impl Rules<'_> {
         let hint = "set it to null for an even split";
         if !shares.is_empty() && shares.len() != tags.len() {
             let message = format!("has {} entries for {} tags", shares.len(), tags.len());
-            self.refuse(&partition, &[bill.name], message, hint);
+            self.refuse(&partition, &[layout.name], message, hint);
         } else if !shares.is_empty() && sum != groups {
             let message = format!("sums to {sum}, and `num_env_groups` is {groups}");
-            self.refuse(&partition, &[bill.name], message, hint);
+            self.refuse(&partition, &[layout.name], message, hint);
         } else if shares.is_empty() && groups < tags.len() {
             let message = format!("{groups} groups cannot cover {} tags", tags.len());
-            self.refuse(&key("num_env_groups"), &[bill.name], message, "raise it");
+            self.refuse(&key("num_env_groups"), &[layout.name], message, "raise it");
         }
-        let needed = bill.episodes_per_env();
-        if bill.episodes_per_env_max() < needed {
+        let needed = layout.episodes_per_env();
+        if layout.episodes_per_env_max() < needed {
             let message = format!("cannot fill a batch, for which each must play {needed}");
-            self.refuse(&key("max_traj_per_env"), &[bill.name], message, "set it to -1");
+            self.refuse(&key("max_traj_per_env"), &[layout.name], message, "set it to -1");
         }
     }
 
-    fn validation_size(&mut self, bill: Playbill<'_>) {
-        let envs = bill.manager.num_env_groups * bill.manager.group_size;
+    fn validation_size(&mut self, layout: EnvLayout<'_>) {
+        let envs = layout.manager.num_env_groups * layout.manager.group_size;
         let has_data = |tag: &str| self.config.custom_envs.get(tag)?.dataset();
-        match bill.episodes {
+        match layout.episodes {
             Some(episodes) if !episodes.is_multiple_of(envs) => {
                 let message = format!(
                     "is not a multiple of val_env_manager's {envs} environments (num_env_groups x group_size)"
                 );
-                self.refuse("val_batch_size", &[bill.name], message, "change either");
+                self.refuse("val_batch_size", &[layout.name], message, "change either");
             }
-            None if bill.tags().into_iter().any(|tag| has_data(tag).is_none()) => {
+            None if layout.tags().into_iter().any(|tag| has_data(tag).is_none()) => {
                 let message = "can be negative only for `roll_math`, whose data has an end";
-                self.refuse("val_batch_size", &[bill.name], message, "give a number of episodes");
+                self.refuse("val_batch_size", &[layout.name], message, "give a number of episodes");
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ const DEFAULT_TAG: &str = "SimpleSokoban";
 
 /// One of the two managers, with what the rest of the config adds to it.
 #[derive(Clone, Copy)]
-pub struct Playbill<'a> {
+pub struct EnvLayout<'a> {
     config: &'a Config,
     /// Its key.
     pub name: &'static str,
@@ -31,7 +31,7 @@ pub struct Normalization {
     pub std: Option<NormScope>,
 }
 
-impl<'a> Playbill<'a> {
+impl<'a> EnvLayout<'a> {
     /// The tags that are played.
     pub fn tags(&self) -> Vec<&'a str> {
         match &self.manager.tags[..] {
@@ -91,15 +91,15 @@ impl Config {
     }
 
     /// The episodes of a training step.
-    pub fn train_episodes(&self) -> Playbill<'_> {
+    pub fn train_episodes(&self) -> EnvLayout<'_> {
         let (name, episodes) = ("train_env_manager", Some(self.rollout_batch_size));
-        Playbill { config: self, name, manager: &self.train_env_manager, episodes }
+        EnvLayout { config: self, name, manager: &self.train_env_manager, episodes }
     }
 
     /// The episodes of a validation.
-    pub fn val_episodes(&self) -> Playbill<'_> {
+    pub fn val_episodes(&self) -> EnvLayout<'_> {
         let (name, episodes) = ("val_env_manager", usize::try_from(self.val_batch_size).ok());
-        Playbill { config: self, name, manager: &self.val_env_manager, episodes }
+        EnvLayout { config: self, name, manager: &self.val_env_manager, episodes }
     }
 
     /// Whether an agentic run validates.

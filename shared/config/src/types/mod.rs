@@ -20,7 +20,7 @@ pub use algorithm::*;
 pub use derived::Sampling;
 pub(crate) use derived::TrainedRole;
 pub use environments::*;
-pub use episodes::{Normalization, Playbill};
+pub use episodes::{EnvLayout, Normalization};
 pub use judge::*;
 pub use lora::Lora;
 pub use offline::*;

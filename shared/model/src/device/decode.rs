@@ -8,7 +8,7 @@ use tch::Tensor;
 use super::attention::{Unfolding, attend_cached};
 use super::indices;
 use super::network::{Network, Parameters};
-use super::sample::Dice;
+use super::sample::TokenSampler;
 use crate::model::check_prompt;
 use crate::pack::Pack;
 use crate::{Result, lock};
@@ -157,7 +157,7 @@ impl<'a> Decoder<'a> {
         log_prob_temperature: f32,
     ) -> Result<Vec<Option<(u32, f32)>>> {
         let sequences: Vec<_> = batch.iter().map(|draw| (draw.history, draw.uniform)).collect();
-        let dice = Dice::new(settings, &sequences, self.network.device())?;
+        let sampler = TokenSampler::new(settings, &sequences, self.network.device())?;
         let mut begun: Vec<_> = batch.iter_mut().filter(|draw| draw.token.is_some()).collect();
         let decoded = (!begun.is_empty()).then(|| self.decode(&mut begun)).transpose()?;
         let (mut parts, mut row) = (Vec::new(), 0);
@@ -170,7 +170,7 @@ impl<'a> Decoder<'a> {
                 _ => run[0].start.logits.shallow_clone(),
             });
         }
-        dice.draw(&Tensor::f_cat(&parts, 0)?, log_prob_temperature)
+        sampler.draw(&Tensor::f_cat(&parts, 0)?, log_prob_temperature)
     }
 
     /// Runs each sequence's token, and returns the logits of what follows it.

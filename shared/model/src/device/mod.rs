@@ -22,7 +22,7 @@ pub use self::decode::{Decoder, Draw, PagedCache, Prefix};
 pub use self::memory::Work;
 pub(crate) use self::pass::Head;
 pub(crate) use self::resident::Resident;
-use crate::role::Tenant;
+use crate::role::RoleState;
 use crate::{Error, Precision, Result, lock};
 
 const DEVICE_VARIABLE: &str = "REROLL_DEVICE";
@@ -104,7 +104,7 @@ pub struct Device {
     has_bf16: bool,
     capacity: Option<usize>,
     /// The roles whose tensors are here, the longest idle first. A turn holds the lock.
-    pub(crate) tenants: Mutex<Vec<Weak<Mutex<Tenant>>>>,
+    pub(crate) roles: Mutex<Vec<Weak<Mutex<RoleState>>>>,
 }
 
 impl Device {
@@ -122,7 +122,7 @@ impl Device {
                 (tch::Device::Cpu, crate::cpu::has_native_bf16(), capacity)
             }
         };
-        Ok(Box::leak(Box::new(Self { handle, has_bf16, capacity, tenants: Mutex::default() })))
+        Ok(Box::leak(Box::new(Self { handle, has_bf16, capacity, roles: Mutex::default() })))
     }
 
     /// The bytes that all roles together may take.

@@ -8,14 +8,14 @@ use super::{download, indices, upload};
 use crate::Result;
 
 /// What the host contributes to a step's draws.
-pub(super) struct Dice<'a> {
+pub(super) struct TokenSampler<'a> {
     settings: &'a Sampling,
     uniforms: Tensor,
     /// Each sequence's tokens so far, padded with repeats. None without a penalty.
     histories: Option<Tensor>,
 }
 
-impl<'a> Dice<'a> {
+impl<'a> TokenSampler<'a> {
     /// Each sequence comes as its prompt and response, and its uniform.
     pub fn new(
         settings: &'a Sampling,
@@ -118,8 +118,8 @@ mod tests {
             let settings = Sampling { temperature, top_k, top_p: 1.0, ..defaults };
             for uniform in [0.0, 1.0 - f64::EPSILON / 2.0] {
                 let sequences = [([&[0][..], &[]], uniform); 3];
-                let dice = Dice::new(&settings, &sequences, tch::Device::Cpu).unwrap();
-                assert_eq!(dice.draw(&logits, 1.0).unwrap(), [None, None, Some((1, 0.0))]);
+                let sampler = TokenSampler::new(&settings, &sequences, tch::Device::Cpu).unwrap();
+                assert_eq!(sampler.draw(&logits, 1.0).unwrap(), [None, None, Some((1, 0.0))]);
             }
         }
     }

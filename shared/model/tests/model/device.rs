@@ -2,8 +2,8 @@
 
 use rand::{RngExt, SeedableRng};
 use reroll_config::{Config, Sampling};
+use reroll_model::{ActiveRole, Role, Site, Work};
 use reroll_model::{AdamW, AdamWSettings, Backend, Device, Draw, Durability, Error, Generator};
-use reroll_model::{Role, Site, Turn, Work};
 
 use super::*;
 
@@ -38,12 +38,12 @@ pub fn trained(weights: &Weights) -> Role {
     Role::trained(weights.clone(), AdamW::new(weights).unwrap())
 }
 
-pub fn turn(role: &mut Role, backend: Backend) -> Turn<'_> {
-    role.turn(backend, WORK, usize::MAX).unwrap()
+pub fn turn(role: &mut Role, backend: Backend) -> ActiveRole<'_> {
+    role.activate(backend, WORK, usize::MAX).unwrap()
 }
 
 /// As [`super::backpropagate`].
-pub fn add_gradient(turn: &mut Turn, rows: &[Row], (per_log_prob, per_entropy): (f32, f32)) {
+pub fn add_gradient(turn: &mut ActiveRole, rows: &[Row], (per_log_prob, per_entropy): (f32, f32)) {
     let gradient = |output: &TokenValues| TokenValues {
         log_probs: vec![per_log_prob; output.log_probs.len()],
         entropies: vec![per_entropy; output.entropies.len()],
@@ -53,7 +53,7 @@ pub fn add_gradient(turn: &mut Turn, rows: &[Row], (per_log_prob, per_entropy): 
 }
 
 /// As [`super::greedy`], from a cache that starts too small.
-pub fn greedy(turn: &Turn, prompts: &[&[u32]], tokens: usize) -> Vec<(Vec<u32>, Vec<f32>)> {
+pub fn greedy(turn: &ActiveRole, prompts: &[&[u32]], tokens: usize) -> Vec<(Vec<u32>, Vec<f32>)> {
     let Generator::Device(mut decoder) = turn.generator(1).unwrap() else { panic!("no device") };
     let settings = Sampling { temperature: 0.0, ..Config::default().sampling() };
     let starts = decoder.prefill(prompts).unwrap();
@@ -106,7 +106,7 @@ fn gap(found: &Gradients, expected: &Gradients) -> f64 {
 }
 
 /// Outputs, and the gradient of a loss that weighs each of them differently.
-fn pass(turn: &mut Turn, rows: &[Row]) -> (Vec<TokenValues>, Gradients) {
+fn pass(turn: &mut ActiveRole, rows: &[Row]) -> (Vec<TokenValues>, Gradients) {
     let outputs = turn.score(rows, 0.7).unwrap();
     turn.backpropagate(rows, 0.7, |outputs| Ok::<_, Error>(outputs.to_vec())).unwrap();
     (outputs, turn.gradients().unwrap())
@@ -179,7 +179,7 @@ fn recomputing_activations_changes_no_bit() {
     let backend = cpu_device(None);
     let with_budget = |bytes| {
         let mut role = trained(&weights);
-        pass(&mut role.turn(backend, WORK, bytes).unwrap(), &rows(&pairs)).1
+        pass(&mut role.activate(backend, WORK, bytes).unwrap(), &rows(&pairs)).1
     };
     let all_kept = with_budget(usize::MAX);
     for bytes in [0].into_iter().chain((16..22).map(|power| 1 << power)) {

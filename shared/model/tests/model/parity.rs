@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reroll_model::{AdamW, AdamWSettings, Architecture, Backend, Role, Turn};
+use reroll_model::{ActiveRole, AdamW, AdamWSettings, Architecture, Backend, Role};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -218,7 +218,7 @@ fn gradients_and_adamw_steps_on_devices() {
             let (steps, rows) = (&expected.adamw, expected.loss_rows());
             let mut role = device::trained(&model.weights);
             let mut turn = device::turn(&mut role, backend);
-            let loss = |turn: &Turn| [expected.loss_of(&turn.score(&rows, 1.0).unwrap())];
+            let loss = |turn: &ActiveRole| [expected.loss_of(&turn.score(&rows, 1.0).unwrap())];
             assert_close(&loss(&turn), &[expected.nll_loss], 2e-5, name);
             for (step, grad_norm) in steps.grad_norm_before_clip.iter().enumerate() {
                 device::add_gradient(&mut turn, &rows, (-1.0 / expected.loss_tokens as f32, 0.0));
