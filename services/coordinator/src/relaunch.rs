@@ -122,10 +122,10 @@ impl Relaunch {
 }
 
 /// Format 1 does not log the file that a run came from. Its own file may now run for longer, and
-/// has variables and references that were not logged then.
+/// has variables, references and engine settings that were not logged then.
 fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
     let is_incidental = ["max_steps", "save_steps", "eval_steps"].contains(&key)
-        || ["_dir", "system_envs"].iter().any(|ending| key.ends_with(ending));
+        || ["_dir", "system_envs", "strategy_args"].iter().any(|part| key.contains(part));
     !is_incidental && !value.to_string().contains("${oc.env:")
 }
 

@@ -150,7 +150,9 @@ fn sandboxed_the_program_dies_with_a_killed_caller() {
     }
     let time = format!("60.3{}", std::process::id());
     let mut caller = Command::new(env::current_exe().unwrap());
-    caller.arg("the_program_dies_with_a_killed_caller").env("SLEEP_IN_SANDBOX", &time);
+    caller
+        .args(["--ignored", "the_program_dies_with_a_killed_caller"])
+        .env("SLEEP_IN_SANDBOX", &time);
     let mut caller = caller.stdout(Stdio::null()).spawn().unwrap();
     eventually(|| processes_with_argument(&time) == 1);
     caller.kill().unwrap();

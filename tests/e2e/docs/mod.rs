@@ -57,8 +57,9 @@ fn readers_folder() -> TempDir {
         fs::create_dir_all(at(name).parent().unwrap()).unwrap();
         symlink(absolute(SHIM).unwrap(), at(name)).unwrap();
     }
-    symlink("/bin/true", at("ops/test")).unwrap();
-    symlink("/bin/true", at("ops/package")).unwrap();
+    for name in ["ops/test", "ops/package", "ops/gpu-check"] {
+        symlink("/bin/true", at(name)).unwrap();
+    }
     copy_folder("configs", at("configs"));
     fill_hub(&at("hub"));
     fs::copy("configs/graders/concise.py", at("my_grader.py")).unwrap();
@@ -79,6 +80,7 @@ fn readers_folder() -> TempDir {
 /// Makes the runs that a page takes for granted.
 fn prelude(script: &str) -> String {
     let quick_start = "reroll run configs/quickstart.yaml rollout_batch_size=2 response_length=4 \
+                       num_return_sequences_in_group=8 \
                        actor_train.training_args.per_device_train_batch_size=16";
     let mut lines = Vec::new();
     if script.contains("reroll view output/quickstart") {

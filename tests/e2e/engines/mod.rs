@@ -16,7 +16,7 @@ fn metric(run: &Run, step: usize, name: &str) -> f64 {
 
 fn export(run: &Run, flags: &[&str]) -> String {
     let folder = run.dir.path().join(format!("export{}", flags.concat())).display().to_string();
-    run.command("export", &[flags, &[&folder]].concat()).ok();
+    run.command("export", &[flags, &["--force", &folder]].concat()).ok();
     folder
 }
 

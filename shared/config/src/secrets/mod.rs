@@ -227,7 +227,8 @@ pub(crate) fn redacted(root: &Node) -> Value {
     for_each_text(&mut shown, &mut |text| {
         if text.is_secret() {
             secrets.push(std::mem::replace(text.value, HIDDEN.to_owned()));
-        } else if text.is_variable() && text.is_kept_back() {
+        } else if text.is_variable() && text.is_kept_back() && !text.value.contains(' ') {
+            // One word may be a key of an unknown form. Several are a command or a list of options.
             HIDDEN.clone_into(text.value);
         }
     });

@@ -64,16 +64,13 @@ pub(crate) fn is_placeholder(text: &str) -> bool {
     PLACEHOLDER.is_match(text)
 }
 
-/// Whether a variable only turns something on or picks an option, as `1`, `0,1` or `strict` do, or
-/// names a file. Any other value could be a secret.
+/// Whether a variable only turns something on or picks an option, as `1`, `0,1` or `strict` do.
+/// Any other value could be a secret.
 pub(crate) fn is_plain(name: &str, value: &str) -> bool {
     static SWITCH: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(|-?\d{1,5}([.,:]\d{1,5})*|[a-z_-]{1,12}|[A-Z][a-z]{1,7})$"));
-    // A key that happens to begin with a slash has a longer run of letters and digits.
-    static PATH: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^(~|\.\.?)?/([[:alnum:]]{0,12}[/._: -])*[[:alnum:]]{0,12}$"));
     let is_tuning = TUNING_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    (SWITCH.is_match(value) || (is_tuning || PATH.is_match(value)) && !holds_secret(value))
+    (SWITCH.is_match(value) || is_tuning && !holds_secret(value))
         && !is_secret_name(name)
         && !is_secret_name(value)
 }
@@ -107,10 +104,10 @@ mod tests {
 
     #[test]
     fn plain_values() {
-        for value in ["", "1", "0,1", "0.002", "True", "strict", "/data/hf-cache/v1.2"] {
+        for value in ["", "1", "0,1", "0.002", "True", "strict"] {
             assert!(is_plain("MODE", value) && !is_plain("MODE_TOKEN", value), "{value}");
         }
-        for value in ["hunter2", "123456", "topsecret", "/Zq81hhd72kLmn0Zq/1hhd", "correct horse"] {
+        for value in ["hunter2", "123456", "topsecret", "/some/path", "correct horse"] {
             assert!(!is_plain("MODE", value), "{value}");
         }
     }
