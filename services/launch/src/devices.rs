@@ -1,9 +1,9 @@
 //! Tells the user where each role computes, and where that is not what the config asks for.
 
-use crate::notice;
+use crate::{before_each::before_each, notice};
 use reroll_config::{Dtype, Placement};
 use reroll_model::{Backend, Precision, Site};
-use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest, RunId, Service, Setup};
+use reroll_protocol::{Service, Setup};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
@@ -11,38 +11,15 @@ const UNPROVEN: &str = "the built-in engine's GPU path has never been run on a G
                         unmeasured: see docs/gpu.md";
 
 /// A model worker that says where it computes, since the coordinator may be on another machine.
-pub struct Announcing<S> {
-    service: S,
-    last_run: Option<RunId>,
-}
-
-impl<S> Announcing<S> {
-    pub fn new(service: S) -> Self {
-        Self { service, last_run: None }
-    }
-
-    fn announced(&mut self, job: &Job<'_>) -> &mut S {
+pub fn announcing(service: impl Service + 'static) -> Box<dyn Service> {
+    let mut last_run = None;
+    before_each(Box::new(service), move |job| {
         let run = &job.assignment.run;
-        if self.last_run.replace(run.clone()).as_ref() != Some(run) {
+        if last_run.replace(run.clone()).as_ref() != Some(run) {
             announce_devices(job.assignment.setup());
         }
-        &mut self.service
-    }
-}
-
-impl<S: Service> Service for Announcing<S> {
-    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        self.announced(job).handle(job)
-    }
-
-    fn converse(
-        &mut self,
-        job: &Job<'_>,
-        cohort: u64,
-        request: PolicyRequest,
-    ) -> Result<PolicyReply, Failure> {
-        self.announced(job).converse(job, cohort, request)
-    }
+        Ok(())
+    })
 }
 
 /// Says what this process has not said before.

@@ -1,7 +1,7 @@
 //! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
 
 use crate::Build;
-use crate::devices::Announcing;
+use crate::devices::announcing;
 pub use crate::devices::{announce_devices, worker_notice};
 use anyhow::Result;
 
@@ -42,13 +42,13 @@ impl Engine {
         let (store, servers) = (self.store.clone(), self.servers.clone());
         Ok(Box::new(move || {
             let rollout = RolloutService::sharing(store.clone(), servers.clone());
-            Box::new(Announcing::new(RolloutWorker { rollout, judges: Self::reward() }))
+            announcing(RolloutWorker { rollout, judges: Self::reward() })
         }))
     }
 
     pub fn trainer(&self) -> Result<Build> {
         let store = self.store.clone();
-        Ok(Box::new(move || Box::new(Announcing::new(TrainerService::new(store.clone())))))
+        Ok(Box::new(move || announcing(TrainerService::new(store.clone()))))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Takes a config to what a run needs: checked inputs, estimates, engines and workers.
 
+mod before_each;
 #[cfg(feature = "torch")]
 mod devices;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]

@@ -69,9 +69,7 @@ fn powers(Setup { config, inputs }: &Setup) -> Vec<Power> {
     if config.track_with == Tracker::Wandb {
         add("it reports to W&B with your key".to_owned(), json!(config.tracker_kwargs));
     }
-    for (role, own) in
-        config.roles_with_variables().into_iter().chain([(String::new(), &config.system_envs)])
-    {
+    for (role, own) in config.all_system_envs() {
         for (name, value) in own {
             add(format!("it sets the variable {name} to `{value}`"), json!([role, name, value]));
         }

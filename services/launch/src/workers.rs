@@ -1,13 +1,12 @@
 //! Starts the workers that this process hosts.
 
-use crate::{Build, WorkerKind, engine::Engine, system_envs};
+use crate::{Build, WorkerKind, before_each::before_each, engine::Engine, system_envs};
 use anyhow::Result;
 use futures::StreamExt;
 use reroll_advantage::AdvantageService;
 use reroll_bus::{Bus, ComputeThread, RemoteRollouts, Worker, serve_cohorts};
 use reroll_environment::EnvironmentService;
-use reroll_protocol::{DEMAND_SUBJECT, Queue, Service, Setup, WorkerId, decode};
-use reroll_protocol::{Event, Failure, Job, PolicyReply, PolicyRequest};
+use reroll_protocol::{DEMAND_SUBJECT, Job, Queue, Service, Setup, WorkerId, decode};
 use reroll_reward::RewardService;
 use reroll_sampler::SamplerService;
 use std::{collections::BTreeSet, sync::Arc};
@@ -90,7 +89,9 @@ impl Workers {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let id = WorkerId(format!("{host}:{}:{:04x}", std::process::id(), rand::random::<u16>()));
         let is_checked = self.serves_any_run && kind.runs_a_model();
-        let build = move || if is_checked { Box::new(Checked(kind, build())) } else { build() };
+        let check =
+            move |job: &Job<'_>| system_envs::check_inherited(job.assignment.config(), kind);
+        let build = move || if is_checked { before_each(build(), check) } else { build() };
         let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
         if kind == WorkerKind::Rollout {
             self.running.spawn(serve_cohorts(
@@ -114,24 +115,4 @@ impl Workers {
 
 fn plain<S: Service + Default + 'static>() -> Build {
     Box::new(|| Box::new(S::default()))
-}
-
-/// A model service that first checks whether its process has the run's variables.
-struct Checked(WorkerKind, Box<dyn Service>);
-
-impl Service for Checked {
-    fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        system_envs::check_inherited(job.assignment.config(), self.0)?;
-        self.1.handle(job)
-    }
-
-    fn converse(
-        &mut self,
-        job: &Job<'_>,
-        cohort: u64,
-        request: PolicyRequest,
-    ) -> Result<PolicyReply, Failure> {
-        system_envs::check_inherited(job.assignment.config(), self.0)?;
-        self.1.converse(job, cohort, request)
-    }
 }

@@ -78,7 +78,7 @@ pub struct Variables<'a> {
 
 impl Config {
     /// The roles that take part in the run, in the order in which they win.
-    pub fn roles_with_variables(&self) -> Vec<(String, &SystemEnvs)> {
+    fn roles_with_variables(&self) -> Vec<(String, &SystemEnvs)> {
         let fixed = [
             ("actor_train", &self.actor_train.system_envs, true),
             ("actor_infer", &self.actor_infer.system_envs, true),
@@ -91,6 +91,11 @@ impl Config {
         let rewards =
             self.rewards.iter().map(|(name, it)| (join("rewards", name), &it.system_envs));
         fixed.map(|(role, own, _)| (role.to_owned(), own)).chain(rewards).collect()
+    }
+
+    /// Each role's variables, and then the global ones under an empty name.
+    pub fn all_system_envs(&self) -> impl Iterator<Item = (String, &SystemEnvs)> {
+        self.roles_with_variables().into_iter().chain([(String::new(), &self.system_envs)])
     }
 
     /// For whoever `serves` some roles, such as `actor_train` or `rewards.math`.
@@ -131,14 +136,12 @@ impl Config {
         let is_unfit = |(name, value): (&String, _)| {
             name.is_empty() || name.contains(['=', '\0']) || has_nul(value)
         };
-        let all =
-            self.roles_with_variables().into_iter().chain([(String::new(), &self.system_envs)]);
         let problem = |(role, _): (String, _)| {
             let key = join(&role, SYSTEM_ENVS);
             let message = "a variable needs a name without `=`, and can hold no NUL";
             Problem::new(tree.place_of(&key), &key, message)
         };
-        all.filter(|(_, own)| own.iter().any(is_unfit)).map(problem).collect()
+        self.all_system_envs().filter(|(_, own)| own.iter().any(is_unfit)).map(problem).collect()
     }
 
     pub(crate) fn idle_variable_notices(&self) -> Vec<String> {
@@ -197,8 +200,7 @@ impl<'a> Variables<'a> {
         let of_shell = |name: &str| env::var(name).map_err(|_| missing(name));
         secrets.0.retain(|_, value| secrets::expand(value, of_shell).map(|it| *value = it).is_ok());
         // The file may have been edited since the launch, or overridden in it.
-        let roles = self.config.roles_with_variables().into_iter().map(|(_, own)| own);
-        for written in roles.chain([&self.config.system_envs]).flat_map(IndexMap::values) {
+        for written in self.config.all_system_envs().flat_map(|(_, own)| own.values()) {
             let name = secrets::lone_reference(written);
             secrets.0.retain(|own, value| Some(&**own) != name || secrets::fits(written, value));
         }

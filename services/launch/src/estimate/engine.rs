@@ -210,7 +210,7 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
 
 /// Every cohort's kept caches, and one cohort's turn if it can reuse none of them.
 fn episodes(config: &Config, sizes: &Sizes) -> f64 {
-    let bills =
+    let layouts =
         [Some(config.train_episodes()), config.validates_episodes().then(|| config.val_episodes())];
     let largest = |layout: EnvLayout<'_>| {
         let all = layout
@@ -218,7 +218,7 @@ fn episodes(config: &Config, sizes: &Sizes) -> f64 {
             .map_or(usize::MAX, |count| count / layout.manager.group_size * layout.members());
         all.min(config.rollout_task_size.max(layout.members()))
     };
-    let running = bills.into_iter().flatten().map(largest).max().unwrap_or(1) as f64;
+    let running = layouts.into_iter().flatten().map(largest).max().unwrap_or(1) as f64;
     let tokens =
         (running * config.sequence_length() as f64).min(config.rollout_token_budget as f64);
     let kept = if config.keep_episode_cache { config.concurrent_cohorts as f64 } else { 0.0 };
