@@ -50,7 +50,7 @@ fn success(setup: &Setup, policy: RandomPolicy) -> f64 {
     let (mut environment, mut verdicts) = (EnvironmentService::new(policy), Vec::new());
     let policy = Policy { version: PolicyVersion(0), digest: Digest::default() };
     for prompts in shards {
-        let task = Task::Generate { round, shard: 0, prompts, policy };
+        let task = Task::Play(reroll_protocol::Shard { round, shard: 0, prompts, policy });
         for blob in serve(&mut environment, task).unwrap().blobs() {
             verdicts.extend(
                 get_blob::<Group>(&blobs, blob).unwrap().episodes.iter().map(Episode::verdict),

@@ -37,7 +37,7 @@ impl Service for Mover {
                     .collect::<Result<_, _>>()?;
                 Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
             }
-            Task::Generate { round, shard, policy, .. } => {
+            Task::Generate(reroll_protocol::Shard { round, shard, policy, .. }) => {
                 let group = |index| {
                     Ok(GroupRef { index, domain: "arithmetic".into(), blob: put(GROUP_BYTES)? })
                 };

@@ -29,7 +29,7 @@ fn replay_names_tampered_advantages_and_weights() {
     run.command("replay", &["--weights"]).says(1, "step 3: the logged weights are 0000");
     run.tamper(|event| {
         if let Event::RunStarted { setup, .. } = event {
-            setup.config.advantage_clip = Some(0.1);
+            setup.config.advantages.advantage_clip = Some(0.1);
         }
     });
     run.command("replay", &[]).says(1, "step 0, group 0, response 0: the logged advantage");

@@ -3,21 +3,20 @@
 use crate::report::Report;
 use crate::tally::{Tally, valid_score};
 use crate::{malformed, read_group};
-use reroll_algorithms::{Grade, Objective, Scored, Teacher, domain_advantages};
-use reroll_config::Config;
-use reroll_protocol::{Batch, BatchGroup, BatchRow, Carry, Event, Failure, Group, Job, LogProbs};
-use reroll_protocol::{CriticTargets, Digest, Lesson, Lessons, ScoredGroup, Step};
+use reroll_algorithms::{Grade, Scored, Teacher, domain_advantages};
+use reroll_config::{AdvantagePlan, Config};
+use reroll_protocol::{Batch, BatchGroup, BatchRow, Carry, Failure, Group, Job, LogProbs};
+use reroll_protocol::{CriticTargets, Digest, Lesson, Lessons, Metrics, ScoredGroup};
 use std::collections::BTreeSet;
 
 pub fn build(
     job: &Job<'_>,
-    step: Step,
+    plan: AdvantagePlan<'_>,
     groups: &[ScoredGroup],
     rejected: u32,
-    carry: &Carry,
-) -> Result<Event, Failure> {
-    let config = job.assignment.config();
-    let mut carry = carry.clone();
+    carry: &mut Carry,
+) -> Result<(Batch, Metrics), Failure> {
+    let (config, step) = (job.assignment.config(), job.assignment.task.round().step);
     let mut batch = Batch { groups: groups.iter().map(without_rows).collect() };
     let mut report = Report::default();
     let mut whole_step = Tally::default();
@@ -30,8 +29,7 @@ pub fn build(
             tally.add_group(step, &group, &scored.verdicts);
             responses.push(per_response(job, scored, &group)?);
         }
-        let result =
-            domain_advantages(config, Objective::of(config), domain, responses, &mut carry)?;
+        let result = domain_advantages(plan, domain, responses, carry)?;
         let (mut rows, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
         for (position, scored) in members() {
             batch.groups[position] = with_rows(scored, &mut rows, &mut returns);
@@ -49,8 +47,7 @@ pub fn build(
         overall.insert("scheduler/rejected_groups".into(), rejected.into());
         overall.insert("scheduler/unfilled_groups".into(), unfilled as f64);
     }
-    let metrics = report.finish(overall);
-    Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics })
+    Ok((batch, report.finish(overall)))
 }
 
 pub fn without_rows(scored: &ScoredGroup) -> BatchGroup {
@@ -95,7 +92,10 @@ pub fn per_response(
     group: &Group,
 ) -> Result<Vec<Scored>, Failure> {
     let config = job.assignment.config();
-    if scored.reference.is_none() && config.add_token_level_kl && config.init_kl_coef > 0.0 {
+    if scored.reference.is_none()
+        && config.advantages.add_token_level_kl
+        && config.advantages.init_kl_coef > 0.0
+    {
         return Err(malformed(job, scored, "has no reference log-probs for the KL penalty"));
     }
     let lengths = || group.responses.iter().map(|response| response.ids.len());

@@ -5,8 +5,9 @@ use crate::read_group;
 use crate::report::Report;
 use crate::tally::Tally;
 use reroll_algorithms::{Played, PlayedTurn, Summary, adjusted_row_count, episode_advantages};
+use reroll_config::AdvantagePlan;
 use reroll_protocol::{Batch, Carry, Digest, Episode, EpisodeEnd, Event, Failure};
-use reroll_protocol::{Group, GroupRef, Job, Metrics, Round, ScoredGroup, Step, Turn};
+use reroll_protocol::{Group, GroupRef, Job, Metrics, Round, ScoredGroup, Turn};
 use std::collections::BTreeMap;
 
 pub fn score(job: &Job<'_>, round: Round, group: &GroupRef) -> Result<Vec<Event>, Failure> {
@@ -27,11 +28,11 @@ pub fn score(job: &Job<'_>, round: Round, group: &GroupRef) -> Result<Vec<Event>
 /// Unlike domains, tags are normalised and whitened together.
 pub fn build(
     job: &Job<'_>,
-    step: Step,
+    plan: AdvantagePlan<'_>,
     groups: &[ScoredGroup],
-    carry: &Carry,
-) -> Result<Event, Failure> {
-    let (config, mut carry) = (job.assignment.config(), carry.clone());
+    carry: &mut Carry,
+) -> Result<(Batch, Metrics), Failure> {
+    let (config, step) = (job.assignment.config(), job.assignment.task.round().step);
     let (mut played, mut tallies) = (Vec::new(), BTreeMap::<&str, Tally>::new());
     let (mut statistics, mut rows) = (EpisodeStatistics::default(), 0);
     for (position, scored) in groups.iter().enumerate() {
@@ -61,7 +62,7 @@ pub fn build(
             "step {step} has no episode: every `reset` gave the observation None, which means that there is no more data"
         )));
     }
-    let result = episode_advantages(config, &played, &mut carry)?;
+    let result = episode_advantages(plan, &played, carry)?;
     let (mut outcomes, mut returns) = (result.rows.into_iter(), result.returns.into_iter());
     let filled = groups.iter().map(|scored| with_rows(scored, &mut outcomes, &mut returns));
     let batch = Batch { groups: filled.collect() };
@@ -84,8 +85,7 @@ pub fn build(
         ("system/batch_remove_count", rows.saturating_sub(adjusted)),
     ];
     overall.extend(counts.map(|(name, count)| (name.to_owned(), count as f64)));
-    let metrics = report.finish(overall);
-    Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics })
+    Ok((batch, report.finish(overall)))
 }
 
 /// Of the episodes that have a score, under ROLL's names.

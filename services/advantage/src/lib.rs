@@ -10,6 +10,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use reroll_config::Plan;
 use reroll_protocol::{Event, Failure, Group, Job, ScoredGroup, Service, Task};
 
 /// Serves [`Task::Advantages`] and [`Task::Evaluate`], and scores episodes. It keeps nothing
@@ -20,21 +21,20 @@ pub struct AdvantageService;
 
 impl Service for AdvantageService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        let is_agentic = job.assignment.config().is_agentic();
         let event = match &job.assignment.task {
-            Task::Score { round, group } if is_agentic => {
-                return episodes::score(job, *round, group);
-            }
-            Task::Advantages { step, groups, carry, .. } if is_agentic => {
-                episodes::build(job, *step, groups, carry)?
-            }
-            Task::Advantages { step, groups, carry, .. }
-                if job.assignment.config().is_offline() =>
-            {
-                records::build(job, *step, groups, carry)?
-            }
-            Task::Advantages { step, groups, rejected, carry } => {
-                batch::build(job, *step, groups, *rejected, carry)?
+            Task::ScoreEpisodes { round, group } => return episodes::score(job, *round, group),
+            &Task::Advantages { step, ref groups, rejected, ref carry } => {
+                let mut carry = carry.clone();
+                let (batch, metrics) = match job.assignment.config().plan() {
+                    Plan::Rlvr(it) => {
+                        batch::build(job, it.advantages, groups, rejected, &mut carry)
+                    }
+                    Plan::Agentic(it, _) => episodes::build(job, it.advantages, groups, &mut carry),
+                    Plan::Sft(..) | Plan::Dpo(..) | Plan::Distill(..) => {
+                        records::build(job, groups)
+                    }
+                }?;
+                Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry, metrics }
             }
             Task::Evaluate { step, groups } => {
                 let evaluation = Box::new(evaluate::summarise(job, groups)?);

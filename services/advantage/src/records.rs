@@ -2,15 +2,10 @@
 
 use crate::batch::without_rows;
 use reroll_algorithms::Summary;
-use reroll_protocol::{Advantages, Batch, BatchGroup, BatchRow, Carry, Event, Failure, Group, Job};
-use reroll_protocol::{ScoredGroup, Step};
+use reroll_protocol::{Advantages, Batch, BatchGroup, BatchRow, Failure, Group, Job};
+use reroll_protocol::{Metrics, ScoredGroup};
 
-pub fn build(
-    job: &Job<'_>,
-    step: Step,
-    groups: &[ScoredGroup],
-    carry: &Carry,
-) -> Result<Event, Failure> {
+pub fn build(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<(Batch, Metrics), Failure> {
     let (mut batch, mut lengths) = (Batch { groups: Vec::new() }, Vec::new());
     for scored in groups {
         job.check_cancelled()?;
@@ -26,5 +21,5 @@ pub fn build(
     let metrics =
         [("token/response_tokens", lengths.iter().sum()), ("token/response_length/mean", mean)];
     let metrics = metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    Ok(Event::AdvantagesComputed { step, batch: job.put(&batch)?, carry: carry.clone(), metrics })
+    Ok((batch, metrics))
 }

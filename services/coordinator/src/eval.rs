@@ -9,7 +9,6 @@ use reroll_config::{Changes, Config, Scope};
 use reroll_protocol::*;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::swap;
 
 const SAMPLES_SHOWN: usize = 3;
 
@@ -17,7 +16,6 @@ pub struct Eval<'a> {
     pub sampler: Box<dyn Service>,
     pub rollout: Box<dyn Service>,
     pub reward: Box<dyn Service>,
-    /// These two take the places of `rollout` and `reward` in an agentic run.
     pub environment: Box<dyn Service>,
     pub advantage: Box<dyn Service>,
     /// Hands the step's weights to `rollout` in memory.
@@ -104,33 +102,39 @@ impl Eval<'_> {
     }
 
     fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<Evaluated> {
-        let is_agentic = state.config().is_agentic();
         if !state.setup_at(step).validates() {
-            let key =
-                if is_agentic { "val_env_manager.tags" } else { "validation.data_args.file_name" };
+            let key = state.pipeline.validation_key;
             return Err(
                 Failure::invalid(format!("there is nothing to evaluate on: set {key}")).into()
             );
-        }
-        if is_agentic {
-            swap(&mut self.rollout, &mut self.environment);
-            swap(&mut self.reward, &mut self.advantage);
         }
         let blobs = Overlay::new(folder);
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
         let subject = Subject { state, folder, step, blobs };
         let round = Round::validation(step);
         let task = Task::Sample { round, cursors: Cursors::new(), refill: None };
-        let (_, Event::PromptsSampled { shards, .. }) =
-            subject.compute(&mut *self.sampler, task)?
-        else {
+        let (_, Event::PromptsSampled { shards, .. }) = self.compute(&subject, task)? else {
             bail!("the sampler gave no prompts");
         };
-        if state.config().is_offline() {
-            self.loss(&subject, &shards).map(Evaluated::Loss)
-        } else {
-            self.scores(&subject, &shards).map(Evaluated::Scores)
+        match &state.pipeline.grading {
+            Some(grading) => self.scores(&subject, &shards, grading.score).map(Evaluated::Scores),
+            None => self.loss(&subject, &shards).map(Evaluated::Loss),
         }
+    }
+
+    /// The task's remarks and its result, from the service that it belongs to.
+    fn compute(&mut self, subject: &Subject<'_>, task: Task) -> Result<(Vec<Event>, Event)> {
+        let service = match task.queue() {
+            Queue::Sampler => &mut self.sampler,
+            Queue::Rollout | Queue::Cohorts => &mut self.rollout,
+            Queue::Reward(_) => &mut self.reward,
+            Queue::Environment => &mut self.environment,
+            Queue::Advantage => &mut self.advantage,
+            Queue::Trainer => &mut self.trainer,
+        };
+        let Subject { state, folder, step, blobs } = subject;
+        let config = state.config_version_at(*step);
+        blobs.compute(&mut **service, &state.assignment(task, config, folder))
     }
 
     fn loss(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<Validation> {
@@ -138,15 +142,16 @@ impl Eval<'_> {
         let (round, policy) = (Round::validation(step), state.lineage(step).head());
         let mut groups = Vec::new();
         for (shard, &prompts) in (0..).zip(shards) {
-            let task = Task::Generate { round, shard, prompts, policy };
-            groups.extend(subject.compute(&mut *self.sampler, task)?.1.blobs());
+            let task = (state.pipeline.respond)(Shard { round, shard, prompts, policy });
+            groups.extend(self.compute(subject, task)?.1.blobs());
         }
+        let notify = self.notify;
         let validate = |lineage| {
             let task = Task::Validate { step, groups: groups.clone(), lineage };
-            subject.compute(&mut *self.trainer, task)
+            self.compute(subject, task)
         };
         let (_, Event::Evaluated { evaluation, .. }) =
-            state.with_lineage(step, self.notify, validate)?
+            state.with_lineage(step, notify, validate)?
         else {
             bail!("the trainer gave no loss");
         };
@@ -161,7 +166,7 @@ impl Eval<'_> {
             return Ok(logged);
         }
         let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
-            subject.compute(&mut *self.trainer, Task::Publish { lineage, loss: 0 })
+            self.compute(subject, Task::Publish { lineage, loss: 0 })
         })?;
         Ok(match remarks.first() {
             Some(Event::Rebased { policies }) => policies.last().copied().unwrap_or(logged),
@@ -169,7 +174,12 @@ impl Eval<'_> {
         })
     }
 
-    fn scores(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<EvalReport> {
+    fn scores(
+        &mut self,
+        subject: &Subject<'_>,
+        shards: &[Digest],
+        score: fn(Round, GroupRef) -> Task,
+    ) -> Result<EvalReport> {
         let Subject { state, step, ref blobs, .. } = *subject;
         let (round, policy) = (Round::validation(step), self.publish(subject)?);
         let (mut answers, mut samples, mut first_failure) = (Vec::new(), Vec::new(), None);
@@ -180,9 +190,8 @@ impl Eval<'_> {
         };
         for (shard, &prompts) in (0..).zip(shards) {
             (self.progress)(shard as usize, shards.len());
-            let task = Task::Generate { round, shard, prompts, policy };
-            let (remarks, Event::GroupsGenerated { groups, .. }) =
-                subject.compute(&mut *self.rollout, task)?
+            let task = (state.pipeline.respond)(Shard { round, shard, prompts, policy });
+            let (remarks, Event::GroupsGenerated { groups, .. }) = self.compute(subject, task)?
             else {
                 bail!("the rollout service gave no responses");
             };
@@ -191,9 +200,8 @@ impl Eval<'_> {
                 let played = Group::load(blobs, group.blob)?;
                 // An environment that has no more data gives none.
                 let Some(first) = played.responses.first() else { continue };
-                let task = Task::Score { round, group: group.clone() };
-                let (remarks, Event::GroupScored { verdicts, .. }) =
-                    subject.compute(&mut *self.reward, task)?
+                let task = score(round, group.clone());
+                let (remarks, Event::GroupScored { verdicts, .. }) = self.compute(subject, task)?
                 else {
                     bail!("the reward service gave no scores");
                 };
@@ -211,13 +219,6 @@ impl Eval<'_> {
             }
         }
         Ok(EvalReport { first_failure, ..EvalReport::new(step, &answers, samples) })
-    }
-}
-
-impl Subject<'_> {
-    fn compute(&self, service: &mut dyn Service, task: Task) -> Result<(Vec<Event>, Event)> {
-        let config = self.state.config_version_at(self.step);
-        self.blobs.compute(service, &self.state.assignment(task, config, self.folder))
     }
 }
 

@@ -1,8 +1,8 @@
 //! A run's curves and status, derived from its log, so that a resume leaves no gap or repeat.
 
 use crate::curves::{Curves, Packed};
+use crate::state::{Phase, Pipeline};
 use crate::{Folded, State, Waiting, read_log};
-use reroll_config::Pipeline;
 use reroll_protocol::*;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub struct History {
     /// When the work behind the first record began. A resumed run's terminal has seen none before.
     first_ms: Option<u64>,
     trained_ms: u64,
-    pipeline: Pipeline,
+    timings: &'static [(&'static str, Phase)],
 }
 
 /// What is known of a step that has begun.
@@ -47,7 +47,7 @@ impl History {
         let begun_ms = record.time_ms.saturating_sub((seconds * 1000.0) as u64);
         self.first_ms.get_or_insert(begun_ms);
         match &record.event {
-            Event::RunStarted { setup, .. } => self.pipeline = setup.config.pipeline,
+            Event::RunStarted { setup, .. } => self.timings = Pipeline::of(&setup.config).timings,
             Event::PromptsSampled { round, .. } if round.split == Split::Train => {
                 let begun_ms = Some(begun_ms);
                 self.open.entry(round.step).or_insert(OpenStep { begun_ms, ..OpenStep::default() });
@@ -96,23 +96,13 @@ impl History {
             ("time/step_train", train_s),
         ];
         let forward = open.forward_s.map(|seconds| ("time/ref_log_probs_values", seconds));
-        let (forward_s, validate_s) = (open.forward_s, open.validate_s);
-        let of_pipeline = match self.pipeline {
-            Pipeline::Sft => vec![("time/val", validate_s)],
-            Pipeline::Dpo => vec![
-                ("time/cal_ref_log_probs", forward_s),
-                ("time/actor_train", Some(train_s)),
-                ("time/val_step", validate_s),
-            ],
-            Pipeline::Distill => vec![
-                ("train/teacher_forward", forward_s),
-                ("train/student_train_step", Some(train_s)),
-                ("train/step_train", Some(total_s)),
-            ],
-            Pipeline::Rlvr | Pipeline::Agentic => Vec::new(),
+        let seconds = |phase| match phase {
+            Phase::Forward => open.forward_s,
+            Phase::Train => Some(train_s),
+            Phase::Validate => open.validate_s,
+            Phase::Total => Some(total_s),
         };
-        let of_pipeline =
-            of_pipeline.into_iter().filter_map(|(name, seconds)| Some((name, seconds?)));
+        let of_pipeline = self.timings.iter().filter_map(|&(name, it)| Some((name, seconds(it)?)));
         let own = own
             .into_iter()
             .chain(forward)

@@ -161,8 +161,10 @@ impl Session {
     fn score(&mut self, round: Round, scored: ScoredGroup) -> Result<()> {
         let ScoredGroup { group, verdicts: logged, .. } = scored;
         let mut verdicts = logged.clone();
-        if self.grades_again(round.step, &group.domain) {
-            let task = Task::Score { round, group: group.clone() };
+        if let Some(grading) = &self.last.pipeline.grading
+            && self.grades_again(round.step, &group.domain)
+        {
+            let task = (grading.score)(round, group.clone());
             let Event::GroupScored { verdicts: again, .. } = self.compute(task)? else {
                 bail!("the reward service gave no scores")
             };
@@ -220,12 +222,11 @@ impl Session {
     }
 
     fn advantages(&mut self, state: &State, step: Step, logged: Digest) -> Result<()> {
-        let Some(Task::Advantages { mut groups, rejected, carry, .. }) =
-            state.closing_task(Round::train(step))
+        let Some(Task::Advantages { mut groups, rejected, carry, .. }) = state.batch_task(step)
         else {
             bail!("its batch is out of turn")
         };
-        let is_graded = !state.config().is_offline();
+        let is_graded = state.pipeline.grading.is_some();
         for scored in state.scored_groups(Round::train(step)).into_iter().filter(|_| is_graded) {
             self.score(Round::train(step), scored)?;
         }
@@ -298,9 +299,6 @@ impl Session {
     /// The task's result under the overrides.
     fn compute(&mut self, task: Task) -> Result<Event> {
         let service = match task.queue() {
-            _ if self.last.config().is_agentic() && task.lineage().is_none() => {
-                &mut self.replay.advantage
-            }
             Queue::Reward(_) => &mut self.replay.reward,
             Queue::Trainer => self.replay.trainer.as_mut().context("there is no trainer")?,
             _ => &mut self.replay.advantage,

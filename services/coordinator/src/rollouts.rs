@@ -63,7 +63,7 @@ pub(crate) fn visit_batch(
     mut visit: impl FnMut(Rollout<'_>) -> Result<()>,
 ) -> Result<()> {
     let Event::AdvantagesComputed { step, batch, .. } = &record.event else { return Ok(()) };
-    let Some(Task::Advantages { groups, .. }) = state.closing_task(Round::train(*step)) else {
+    let Some(Task::Advantages { groups, .. }) = state.batch_task(*step) else {
         bail!("the batch of step {step} is out of turn");
     };
     for trained in get_blob::<Batch>(blobs, *batch)?.groups {

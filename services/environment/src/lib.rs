@@ -18,6 +18,7 @@ mod tools;
 use arena::{Arena, Configured};
 use environment::{Call, Fault};
 use reroll_config::ENVIRONMENTS_JUDGE;
+use reroll_protocol::Shard;
 use reroll_protocol::{Digest, Event, Failure, Group, GroupRef, Job, Prompt, Prompts, Rollouts};
 use reroll_protocol::{Service, Split, Task, encode};
 use std::collections::BTreeSet;
@@ -78,7 +79,7 @@ pub fn try_out(job: &Job<'_>, tag: &str) -> Result<(), Failure> {
 impl Service for EnvironmentService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
         let (task, config) = (&job.assignment.task, job.assignment.config());
-        let &Task::Generate { round, shard, prompts, policy } = task else {
+        let &Task::Play(Shard { round, shard, prompts, policy }) = task else {
             return Err(job.misrouted());
         };
         let Prompts(prompts) = job.get(prompts)?;

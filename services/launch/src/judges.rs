@@ -14,7 +14,7 @@ pub fn find_judges(
 ) -> Result<BTreeMap<String, ModelSource>, Failure> {
     let quotas = config.domain_quotas();
     let mut judges = BTreeMap::<String, ModelSource>::new();
-    let of_environments = config.is_agentic().then(|| ENVIRONMENTS_JUDGE.to_owned());
+    let of_environments = config.plan().environments().map(|_| ENVIRONMENTS_JUDGE.to_owned());
     for domain in config.rewards.keys().chain(&of_environments) {
         let Some((parent, judge)) = config.local_judge(domain) else { continue };
         let key = format!("{parent}.model_args.model_name_or_path");
@@ -22,7 +22,7 @@ pub fn find_judges(
         let is_renamed = renaming.into_iter().any(|key| changes.contains_key(key));
         if let Some(known) = inputs.judges.get(domain).filter(|_| !is_renamed) {
             judges.insert(domain.clone(), known.clone());
-        } else if config.is_agentic()
+        } else if of_environments.is_some()
             || quotas.iter().any(|(trained, _)| trained == domain)
             || reroll_sampler::validates_on(domain, config, inputs)?
         {

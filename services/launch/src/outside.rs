@@ -19,13 +19,13 @@ const FSDP2_KEYS: [&str; 6] = [
 pub type Engines = BTreeMap<String, Strategy>;
 
 /// Where the roles of a config would compute.
-pub struct Plan<'a> {
+pub struct EnginePlan<'a> {
     config: &'a Config,
     gpus: usize,
     choices: Vec<Choice>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> EnginePlan<'a> {
     /// `hosts` says whether a role's service runs in this process.
     pub fn new(config: &'a Config, hosts: impl Fn(ModelRole) -> bool) -> Self {
         // Asking for GPUs loads CUDA, which a config without engines has no need of here.
@@ -207,7 +207,11 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
 
 /// A run's engines after `changes`. Its checkpoints are one engine's, so only a fork that names
 /// `engines` chooses anew.
-pub fn after(plan: &Plan<'_>, known: &Engines, changes: &Changes) -> Result<Engines, Failure> {
+pub fn after(
+    plan: &EnginePlan<'_>,
+    known: &Engines,
+    changes: &Changes,
+) -> Result<Engines, Failure> {
     if changes.contains_key("engines") {
         return plan.settled();
     }

@@ -1,6 +1,6 @@
 //! Finds a config's model and data through the crates that will read them.
 
-use crate::outside::{self, Engines, Plan};
+use crate::outside::{self, EnginePlan, Engines};
 use crate::{engine, estimate::Hosted, graders, judges::find_judges, notice, trust};
 use anyhow::Result;
 use reroll_config::{Changes, Config, ModelRole, Scope, why_fixed};
@@ -31,7 +31,8 @@ pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
 
 /// Only the built-in engine limits the architecture.
 fn find_policy(config: &Config, engines: &Engines) -> Result<ModelSource, Failure> {
-    let samples_itself = !config.is_offline() && !engines.contains_key("actor_infer");
+    let samples_itself =
+        config.plan().reinforcement().is_some() && !engines.contains_key("actor_infer");
     if samples_itself || !engines.contains_key("actor_train") {
         let model = find_model(config.policy_model())?;
         engine::check_adapter(config, &model)?;
@@ -110,8 +111,8 @@ impl LocalFiles {
         Ok(Self { config_file: Some(std::path::absolute(path)?), ..self })
     }
 
-    pub fn plan<'a>(&self, config: &'a Config) -> Plan<'a> {
-        Plan::new(config, |role| self.hosted.hosts(role))
+    pub fn plan<'a>(&self, config: &'a Config) -> EnginePlan<'a> {
+        EnginePlan::new(config, |role| self.hosted.hosts(role))
     }
 }
 

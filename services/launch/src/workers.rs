@@ -38,8 +38,7 @@ impl Workers {
         let config = &setup.config;
         if kind != WorkerKind::Reward {
             let count = match kind {
-                WorkerKind::Environment if config.is_agentic() => config.concurrent_cohorts,
-                WorkerKind::Environment => 0,
+                WorkerKind::Environment => config.plan().environments().map_or(0, |it| it.workers),
                 WorkerKind::Rollout => crate::outside::rollout_workers(setup),
                 _ => 1,
             };

@@ -9,6 +9,7 @@ mod servers;
 mod source;
 mod stepper;
 
+use reroll_protocol::Shard;
 use std::collections::BTreeMap;
 
 use reroll_config::{ENVIRONMENTS_JUDGE, ModelRole, Sampling};
@@ -62,7 +63,7 @@ fn sampling(assignment: &Assignment) -> Sampling {
 impl Service for RolloutService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
-        let Task::Generate { round, shard, prompts, policy } = assignment.task else {
+        let Task::Generate(Shard { round, shard, prompts, policy }) = assignment.task else {
             return Err(job.misrouted());
         };
         let _threads = TaskThreads::start(assignment)?;
@@ -98,7 +99,7 @@ impl Service for RolloutService {
         request: PolicyRequest,
     ) -> Result<PolicyReply, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
-        let Task::Generate { policy, .. } = assignment.task else { return Err(job.misrouted()) };
+        let Task::Play(Shard { policy, .. }) = assignment.task else { return Err(job.misrouted()) };
         match request {
             PolicyRequest::Begin => {
                 let _threads = TaskThreads::start(assignment)?;

@@ -50,7 +50,12 @@ impl Bench {
     }
 
     fn assignment(&self, prompts: Digest) -> Assignment {
-        let task = Task::Generate { round: self.round, shard: 0, prompts, policy: self.policy };
+        let task = Task::Generate(reroll_protocol::Shard {
+            round: self.round,
+            shard: 0,
+            prompts,
+            policy: self.policy,
+        });
         Assignment::standalone(task, self.setup.clone(), RunFolder(self.folder.path().to_owned()))
     }
 

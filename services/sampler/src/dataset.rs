@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
-use crate::inspect::RowCheck;
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
 use crate::records::Record;
@@ -15,6 +14,9 @@ use crate::rows::DataFile;
 
 /// Rows checked at once, so that a bad row early in a large file is refused early.
 const CHUNK_ROWS: usize = 4096;
+
+/// Refuses a row that its grader cannot use, or gives a remark that completes "3 of 100 rows …".
+pub type RowCheck<'a> = &'a (dyn Fn(&Prompt) -> Result<Option<&'static str>, String> + Sync);
 
 /// Everything that a [`Dataset`] is made from.
 pub(crate) struct Source<'a> {
@@ -36,7 +38,7 @@ impl<'a> Source<'a> {
         };
         let own_limit = split == Split::Validation && config.val_prompt_length.is_some();
         let mut limit_key = if own_limit { "val_prompt_length" } else { "prompt_length" };
-        if config.is_offline() {
+        if config.plan().records().is_some() {
             (limit_key, tokens_max) = ("sequence_length", config.sequence_length());
         }
         let settings = match split {

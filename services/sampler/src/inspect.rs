@@ -6,13 +6,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use reroll_config::Config;
 use reroll_protocol::{Cursors, Failure, Inputs, Prompt, Split};
 
-use crate::dataset::{Dataset, Source};
+use crate::dataset::{Dataset, RowCheck, Source};
 use crate::order;
 
 const PLACES_SHOWN: usize = 3;
-
-/// Refuses a row that its grader cannot use, or gives a remark that completes "3 of 100 rows …".
-pub type RowCheck<'a> = &'a (dyn Fn(&Prompt) -> Result<Option<&'static str>, String> + Sync);
 
 /// Loads all data as a run would and refuses what cannot run. The notices tell the user about
 /// rows that are not used, or not used as they might expect.
@@ -22,7 +19,7 @@ pub fn inspect(
     check: RowCheck<'_>,
 ) -> Result<Vec<String>, Failure> {
     check_context_length(config, inputs)?;
-    if config.is_agentic() {
+    if config.plan().environments().is_some() {
         let mut problems = crate::episodes::Problems::default();
         return problems.load(config, inputs).and_then(|()| problems.check()).map(|()| Vec::new());
     }
@@ -49,7 +46,7 @@ pub fn inspect(
     }
     order::draw(&train, config, config.domain_quotas(), &Cursors::new())?;
 
-    if config.is_offline() && config.steps_over(train.rows.len() as u64) == 0 {
+    if train.recipe.has_records() && config.steps_over(train.rows.len() as u64) == 0 {
         return Err(Failure::invalid("num_train_epochs leaves too few rows for one update"));
     }
 
@@ -81,7 +78,7 @@ pub fn inspect(
 /// How many training rows an offline run can use.
 pub fn count_records(config: &Config, inputs: &Inputs) -> Result<Option<u64>, Failure> {
     let count = || Dataset::load(&Source::new(config, inputs, Split::Train, 0), &|_| Ok(None));
-    config.is_offline().then(|| Ok(count()?.rows.len() as u64)).transpose()
+    config.plan().records().map(|_| Ok(count()?.rows.len() as u64)).transpose()
 }
 
 /// Whether some validation row belongs to `domain`.
@@ -107,7 +104,7 @@ fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure>
         inputs
             .validation
             .first()
-            .filter(|_| !config.is_offline())
+            .and(config.plan().reinforcement())
             .map(|_| (&inputs.model, validation)),
     );
     for (model, (keys, tokens)) in uses {

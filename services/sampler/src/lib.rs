@@ -18,19 +18,20 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rayon::prelude::*;
 use reroll_protocol::{
-    Assignment, Cursors, Digest, Event, Failure, GroupRef, Job, PolicyVersion, Prompts, Round,
-    Service, Split, Task, shard_size,
+    Assignment, Cursors, Digest, Event, Failure, GroupRef, Job, Prompts, Service, Shard, Split,
+    Task, shard_size,
 };
 
+pub use dataset::RowCheck;
 use dataset::{Dataset, Source};
 pub use files::{absent_data, problem_files, template_files, train_files, validation_files};
-pub use inspect::{RowCheck, count_records, inspect, validates_on};
+pub use inspect::{count_records, inspect, validates_on};
 pub use loose::read_responses;
 
 /// Both splits of two runs, since runs may share a worker.
 const CACHED_DATASETS: usize = 4;
 
-/// Serves sample tasks, and an offline run's generate tasks.
+/// Serves [`Task::Sample`] and [`Task::Read`].
 #[derive(Default)]
 pub struct SamplerService {
     /// The most recently used comes first.
@@ -57,9 +58,7 @@ impl SamplerService {
     fn records(
         &mut self,
         job: &Job<'_>,
-        (round, shard): (Round, u32),
-        prompts: Digest,
-        policy: PolicyVersion,
+        Shard { round, shard, prompts, policy }: Shard,
     ) -> Result<Event, Failure> {
         let recipe = &self.dataset(job.assignment, round.split)?.recipe;
         let (mut groups, mut tokens) = (Vec::new(), 0);
@@ -71,20 +70,20 @@ impl SamplerService {
             let blob = job.put(&group)?;
             groups.push(GroupRef { index: group.prompt.index, domain: group.prompt.domain, blob });
         }
-        Ok(Event::GroupsGenerated { round, shard, policy, groups, tokens })
+        Ok(Event::GroupsGenerated { round, shard, policy: policy.version, groups, tokens })
     }
 }
 
 impl Service for SamplerService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        if let Task::Generate { round, shard, prompts, policy } = job.assignment.task {
-            return Ok(vec![self.records(job, (round, shard), prompts, policy.version)?]);
+        if let Task::Read(shard) = job.assignment.task {
+            return Ok(vec![self.records(job, shard)?]);
         }
         let Task::Sample { round, cursors, refill } = &job.assignment.task else {
             return Err(job.misrouted());
         };
         let config = job.assignment.config();
-        if config.is_agentic() {
+        if config.plan().environments().is_some() {
             self.problems.load(config, job.assignment.inputs())?;
             let (cohorts, cursors) = self.problems.draw(config, round.split, cursors)?;
             let shards = cohorts.into_iter().map(|prompts| job.put(&Prompts(prompts)));

@@ -23,7 +23,7 @@ pub(crate) fn draw<'a>(
         let positions = dataset.domains.get(&domain).map_or(&[][..], Vec::as_slice);
         let rows: Vec<_> = positions.iter().map(|position| &dataset.rows[*position]).collect();
         let usable = rows.iter().filter(|row| !excluded.contains(&row.id)).count();
-        if usable < quota && config.is_offline() {
+        if usable < quota && dataset.recipe.has_records() {
             return Err(Failure::invalid(format!(
                 "{usable} training rows are left, but an update takes {quota}: lower \
                  per_device_train_batch_size or gradient_accumulation_steps"

@@ -45,11 +45,12 @@ impl Settings {
             domain_of_tag
                 .extend(reward.tag_included.iter().map(|tag| (tag.clone(), domain.clone())));
         }
+        let records = Layout::new(config, columns);
         let has_chats =
-            config.is_offline() || columns.messages.is_some() || columns.question.is_some();
+            records.is_some() || columns.messages.is_some() || columns.question.is_some();
         let needed = template_names(config).into_iter().filter(|_| has_chats);
         Self {
-            records: config.is_offline().then(|| Layout::new(config, columns)),
+            records,
             messages: columns.messages.clone(),
             question: columns.question.clone(),
             prompt: columns.prompt.clone(),

@@ -99,7 +99,7 @@ impl CriticState {
                 {
                     let (old_values, returns) = data.values_and_returns()?;
                     let row = CriticRow { values, old_values, returns };
-                    let loss = algorithms::critic_loss(config, row, rows.len())?;
+                    let loss = algorithms::critic_loss(config.loss_plan(), row, rows.len())?;
                     for (name, share) in loss.metrics {
                         *metrics.entry(name).or_default() += share;
                     }

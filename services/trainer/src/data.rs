@@ -60,7 +60,7 @@ fn rows(
     let misfit =
         || Failure::fatal(format!("batch {batch} does not fit the responses in {}", entry.group));
     let mut group: Group = job.get(entry.group)?;
-    if config.difficulty_loss_weight {
+    if config.loss.difficulty_loss_weight {
         group.prompt.load_columns(job.blobs)?;
     }
     let lists = |blob: Option<Digest>| blob.map(|blob| job.get::<LogProbs>(blob)).transpose();
@@ -91,7 +91,8 @@ fn rows(
             reference_log_probs: reference.as_ref().map(|lists| own(&lists.0)).transpose()?,
             critic,
             turn_lengths: sequence.spans.iter().map(|span| span.len()).collect(),
-            weight: algorithms::Row::new(config, &group.prompt, response, whole)?.weight,
+            weight: algorithms::Row::new(config.loss_plan(), &group.prompt, response, whole)?
+                .weight,
             sequence,
         })
     };

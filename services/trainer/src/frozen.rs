@@ -1,6 +1,6 @@
 //! Forward passes of the models that are never trained: the reference and the teachers.
 
-use reroll_config::{Config, ModelRole};
+use reroll_config::ModelRole;
 use reroll_model::{Role, Weights};
 use reroll_protocol::{
     Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
@@ -74,9 +74,11 @@ impl FrozenModels {
                 .zip(&mut lessons)
                 .filter(|(group, _)| teacher.covers(&group.prompt.tag));
             let (own, slots): (Vec<_>, Vec<_>) = covered.unzip();
-            let taught = match config.is_offline() {
-                true => self.likeliest(job, config, model, &own)?,
-                false => {
+            let vocabulary = |source: &ModelSource| reroll_text::vocab_size(&source.folder);
+            let shared = vocabulary(model.0)?.min(vocabulary(&inputs.model)?);
+            let taught = match config.plan().teacher_logits(shared) {
+                Some(width) => self.likeliest(job, model, &own, (width, shared))?,
+                None => {
                     self.log_probs(job, model, &own)?.into_iter().map(Lesson::LogProbs).collect()
                 }
             };
@@ -87,17 +89,15 @@ impl FrozenModels {
         Ok(lessons)
     }
 
-    /// Each group is one row of one turn.
+    /// The `width` likeliest of the first `shared` ids at each label. Each group is one row.
     fn likeliest(
         &mut self,
         job: &Job<'_>,
-        config: &Config,
         (source, name): (&ModelSource, ModelRole),
         groups: &[&Group],
+        (width, shared): (usize, usize),
     ) -> Result<Vec<Lesson>, Failure> {
-        let vocabulary = |source: &ModelSource| reroll_text::vocab_size(&source.folder);
-        let shared = vocabulary(source)?.min(vocabulary(&job.assignment.inputs().model)?);
-        let width = config.likeliest_count(shared);
+        let config = job.assignment.config();
         let rows = Vec::from_iter(groups.iter().flat_map(|group| group.sequences()));
         let mut model = self.model(job, source, name)?.scorer(config, name)?;
         let ranked = model.likeliest(&Vec::from_iter(&rows), width, shared)?.into_iter();

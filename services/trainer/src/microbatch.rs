@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reroll_config::{Config, Pipeline};
+use reroll_config::Config;
 use reroll_model::Row;
 use reroll_protocol::Sequence;
 
@@ -21,7 +21,7 @@ pub fn budget(config: &Config) -> usize {
 /// it once, so they are parted only if no run could hold them. A row beyond the budget runs
 /// alone, and a pair is never parted.
 fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
-    let budget = budget(config);
+    let (budget, together) = (budget(config), config.plan().rows_together());
     let mut runs: Vec<Range<usize>> = Vec::new();
     let (mut tokens, mut next) = (0, 0);
     for group in rows.chunk_by(|a, b| a.prompt == b.prompt) {
@@ -32,7 +32,7 @@ fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
             let is_first = index == 0;
             tokens += row.response.len() + if is_first { prompt } else { 0 };
             match runs.last_mut() {
-                Some(run) if config.pipeline == Pipeline::Dpo && index % 2 == 1 => run.end += 1,
+                Some(run) if index % together != 0 => run.end += 1,
                 Some(run) if tokens <= budget && !(is_first && starts_afresh) => run.end += 1,
                 _ => {
                     runs.push(next..next + 1);

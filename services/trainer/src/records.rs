@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use reroll_algorithms::{RecordLoss, offline_learning_rate};
-use reroll_config::{Config, ModelRole, Pipeline};
+use reroll_config::{ModelRole, RecordObjective};
 use reroll_model::{Choices, TokenValues};
 use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Lessons, LogProbs};
 use reroll_protocol::{Metrics, Sequence, Setup, Step};
@@ -57,9 +57,9 @@ fn guides(
 }
 
 /// What the loss is a mean over.
-fn count(config: &Config, group: &Group) -> usize {
-    match config.pipeline {
-        Pipeline::Dpo => 1,
+fn count(objective: RecordObjective<'_>, group: &Group) -> usize {
+    match objective {
+        RecordObjective::Dpo(_) => 1,
         _ => group.responses.iter().map(|response| response.ids.len()).sum(),
     }
 }
@@ -81,30 +81,28 @@ fn with_query<T>(rows: &[Sequence], guides: &[Guide], compute: impl FnOnce(Query
 }
 
 fn gradients(
-    config: &Config,
+    objective: RecordObjective<'_>,
     outputs: &[TokenValues],
     guides: &[Guide],
     loss: &mut RecordLoss,
 ) -> Result<Vec<TokenValues>, Failure> {
     let mut lists = Vec::new();
-    if config.pipeline == Pipeline::Sft {
-        lists.extend(outputs.iter().map(|row| loss.imitate(&row.log_probs)));
-    } else {
-        let size = if config.pipeline == Pipeline::Dpo { 2 } else { 1 };
-        for record in outputs.chunks(size).zip(guides.chunks(size)) {
-            match record {
-                (
-                    [chosen, rejected],
-                    [Guide::Reference(of_chosen), Guide::Reference(of_rejected)],
-                ) => {
-                    let policy = [&chosen.log_probs[..], &rejected.log_probs];
-                    lists.extend(loss.prefer(policy, [of_chosen, of_rejected]));
-                }
-                ([student], [Guide::Teacher { width, logits, .. }]) => {
-                    lists.push(loss.distil(&student.log_probs, logits, *width));
-                }
-                _ => return Err(misfit()),
+    let size = if let RecordObjective::Dpo(_) = objective { 2 } else { 1 };
+    for (rows, guides) in outputs.chunks(size).zip(guides.chunks(size)) {
+        match (objective, rows, guides) {
+            (RecordObjective::Sft, [row], _) => lists.push(loss.imitate(&row.log_probs)),
+            (
+                RecordObjective::Dpo(keys),
+                [chosen, rejected],
+                [Guide::Reference(of_chosen), Guide::Reference(of_rejected)],
+            ) => {
+                let policy = [&chosen.log_probs[..], &rejected.log_probs];
+                lists.extend(loss.prefer(keys, policy, [of_chosen, of_rejected]));
             }
+            (RecordObjective::Distill(keys), [student], [Guide::Teacher { width, logits, .. }]) => {
+                lists.push(loss.distil(keys, &student.log_probs, logits, *width));
+            }
+            _ => return Err(misfit()),
         }
     }
     let without_entropy =
@@ -114,7 +112,7 @@ fn gradients(
 
 pub fn train(
     job: &Job<'_>,
-    setup: &Setup,
+    (setup, objective): (&Setup, RecordObjective<'_>),
     model: &mut dyn Engine,
     (step, batch): (Step, Digest),
 ) -> Result<Metrics, Failure> {
@@ -129,15 +127,15 @@ pub fn train(
             entry.lessons.map(|blob| job.get(blob)).transpose()?,
         )?);
         rows.extend(group.sequences());
-        total += count(config, &group);
+        total += count(objective, &group);
     }
-    let mut loss = RecordLoss::new(config, total);
+    let mut loss = RecordLoss::new(objective, total);
     let rate = offline_learning_rate(setup, step);
     let settings = adamw_settings(config, &config.actor_train.training_args, rate);
     let norm = with_query(&rows, &guided, |query| {
         model.train(
             query,
-            &mut |run, outputs| gradients(config, &outputs, &guided[run], &mut loss),
+            &mut |run, outputs| gradients(objective, &outputs, &guided[run], &mut loss),
             &settings,
         )
     })?;
@@ -154,20 +152,22 @@ pub fn validate(
     blobs: &[Digest],
 ) -> Result<Evaluation, Failure> {
     let config = job.assignment.config();
-    let total = blobs.iter().map(|&blob| Ok(count(config, &job.get(blob)?)));
-    let mut loss = RecordLoss::new(config, total.sum::<Result<_, Failure>>()?);
+    let Some((_, objective)) = config.plan().records() else { return Err(job.misrouted()) };
+    let total = blobs.iter().map(|&blob| Ok(count(objective, &job.get(blob)?)));
+    let mut loss = RecordLoss::new(objective, total.sum::<Result<_, Failure>>()?);
     for chunk in blobs.chunks(VALIDATION_CHUNK) {
         job.check_cancelled()?;
-        let (groups, key) = (fetch_groups(job, chunk)?, (chunk.to_vec(), config.logits_topk));
+        let (groups, key) =
+            (fetch_groups(job, chunk)?, (chunk.to_vec(), config.distill.logits_topk));
         let guided = known.remove(&key).map_or_else(|| fresh_guides(job, frozen, &groups), Ok)?;
         let rows = Vec::from_iter(groups.iter().flat_map(Group::sequences));
         let mut model = actor.scorer(config, ModelRole::ActorTrain)?;
         with_query(&rows, &guided, |query| {
             model.score(query, &mut |run, outputs| {
-                gradients(config, &outputs, &guided[run], &mut loss).map(drop)
+                gradients(objective, &outputs, &guided[run], &mut loss).map(drop)
             })
         })?;
-        if (1..=KEPT_WIDTH_MAX).contains(&config.logits_topk) {
+        if (1..=KEPT_WIDTH_MAX).contains(&config.distill.logits_topk) {
             known.insert(key, guided);
         }
     }
@@ -179,9 +179,9 @@ fn fresh_guides(
     frozen: &mut FrozenModels,
     groups: &[Group],
 ) -> Result<Vec<Guide>, Failure> {
-    let pipeline = job.assignment.config().pipeline;
-    let references = (pipeline == Pipeline::Dpo).then(|| frozen.reference(job, groups));
-    let lessons = (pipeline == Pipeline::Distill).then(|| frozen.lessons(job, groups));
+    let config = job.assignment.config();
+    let references = config.reference_model().map(|_| frozen.reference(job, groups));
+    let lessons = config.has_teachers().then(|| frozen.lessons(job, groups));
     let mut references = references.transpose()?.into_iter().flatten();
     let mut lessons = lessons.transpose()?.into_iter().flatten();
     let all = groups.iter().map(|group| guides(group, references.next(), lessons.next()));

@@ -65,8 +65,7 @@ impl State {
     }
 
     pub fn publish(&mut self, assignment: &Assignment, store: &WeightStore) -> Result<(), Failure> {
-        // Nothing samples from an offline run.
-        if assignment.config().is_offline() {
+        if assignment.config().plan().reinforcement().is_none() {
             return Ok(());
         }
         policies::publish(assignment, (&mut self.policies, &mut self.actor), store)
@@ -108,10 +107,10 @@ impl State {
         self.policies.retain(|Held { policy, .. }| {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
-        let metrics = if config.is_offline() {
+        let metrics = if let Some((_, objective)) = config.plan().records() {
             let mut model = self.actor.learner(config)?;
             self.optimizer_step.0 += 1;
-            records::train(job, setup, &mut *model, (step, batch))?
+            records::train(job, (setup, objective), &mut *model, (step, batch))?
         } else {
             self.reinforce(config, step, &StepData::fetch(job, config, batch)?)?
         };

@@ -101,7 +101,8 @@ impl Learner<'_> {
                 Old::Recomputed(groups) => Some(&groups[at.group][at.response]),
             })
         };
-        let mut minibatch = Minibatch::new(config, rows.iter().map(loss_row).collect())?;
+        let mut minibatch =
+            Minibatch::new(config.loss_plan(), rows.iter().map(loss_row).collect())?;
         let mut needed = rows_to_compute(config, &minibatch, rows);
         if is_first && needed.is_empty() {
             // Every step measures its entropy, and its gap from the sampler, on at least one row.

@@ -1,6 +1,6 @@
 //! Estimates of the KL divergence from one token's log-ratio: its log-prob minus the reference's.
 
-use reroll_config::{Config, KlPenalty};
+use reroll_config::{AdvantageKeys, KlPenalty};
 
 const K3_MAX: f64 = 10.0;
 /// The controller reacts no more strongly to a KL that is further than this share from its target.
@@ -24,14 +24,19 @@ pub(crate) fn k3(log_ratio: f64) -> (f64, f64) {
 }
 
 /// The penalty's coefficient, from what the last step left. Without a target it follows the config.
-pub(crate) fn coefficient(config: &Config, carried: Option<f64>) -> f64 {
-    config.target_kl.and(carried).unwrap_or(config.init_kl_coef)
+pub(crate) fn coefficient(keys: &AdvantageKeys, carried: Option<f64>) -> f64 {
+    keys.target_kl.and(carried).unwrap_or(keys.init_kl_coef)
 }
 
 /// The coefficient to carry on after `rows` responses whose mean estimate was `kl`.
-pub(crate) fn adapt(config: &Config, carried: Option<f64>, kl: f64, rows: usize) -> Option<f64> {
-    let error = (kl / config.target_kl? - 1.0).clamp(-CONTROLLER_ERROR_MAX, CONTROLLER_ERROR_MAX);
-    let factor = 1.0 + error * rows as f64 / config.kl_horizon as f64;
+pub(crate) fn adapt(
+    keys: &AdvantageKeys,
+    carried: Option<f64>,
+    kl: f64,
+    rows: usize,
+) -> Option<f64> {
+    let error = (kl / keys.target_kl? - 1.0).clamp(-CONTROLLER_ERROR_MAX, CONTROLLER_ERROR_MAX);
+    let factor = 1.0 + error * rows as f64 / keys.kl_horizon as f64;
     // A batch far longer than the horizon would turn the penalty into a bonus.
-    Some(coefficient(config, carried) * if factor > 0.0 { factor } else { 1.0 + error })
+    Some(coefficient(keys, carried) * if factor > 0.0 { factor } else { 1.0 + error })
 }

@@ -13,21 +13,21 @@ mod advantage;
 mod estimate;
 mod kl;
 mod loss;
+mod minibatches;
 mod offline;
 #[cfg(test)]
 mod parity;
-mod plan;
 mod query_filter;
 mod random;
 mod schedule;
 mod stats;
 
 pub use advantage::episodes::{Played, PlayedTurn, episode_advantages};
-pub use advantage::{DomainAdvantages, Grade, Objective, Scored, Teacher, domain_advantages};
+pub use advantage::{DomainAdvantages, Grade, Scored, Teacher, domain_advantages};
 pub use estimate::{Estimate, pass_at_k};
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
+pub use minibatches::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};
 pub use offline::{RecordLoss, likeliest};
-pub use plan::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};
 pub use query_filter::passes_query_filter;
 pub use random::split_mix;
 pub use schedule::{critic_learning_rate, learning_rate, offline_learning_rate};

@@ -1,6 +1,6 @@
 //! The learning rate of each optimizer update.
 
-use reroll_config::{Config, LrScheduler, Pipeline, TrainingArgs};
+use reroll_config::{Config, LrScheduler, Plan, TrainingArgs};
 use reroll_protocol::{OptimizerStep, Setup, Step};
 use std::f64::consts::PI;
 
@@ -40,7 +40,7 @@ pub fn critic_learning_rate(
 /// `max_steps` even if the epochs end sooner.
 pub fn offline_learning_rate(setup: &Setup, step: Step) -> f64 {
     let config = &setup.config;
-    let outlasts = config.pipeline == Pipeline::Dpo && config.has_max_steps();
+    let outlasts = matches!(config.plan(), Plan::Dpo(..)) && config.has_max_steps();
     let left = if outlasts { config.max_steps } else { setup.steps() }.saturating_sub(step.0);
     rate(&config.actor_train.training_args, OptimizerStep(step.0), left as f64, 0)
 }

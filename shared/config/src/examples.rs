@@ -126,7 +126,11 @@ fn agentic_examples_are_accepted_or_refused_with_what_is_missing() {
         let missing = Vec::from_iter(parts.filter(|it| !BUILT.contains(it) && !it.contains(':')));
         match composed(path).and_then(check) {
             Ok(loaded) => {
-                assert!(missing.is_empty() && loaded.config.is_agentic(), "{}", path.display());
+                assert!(
+                    missing.is_empty() && loaded.config.pipeline == Pipeline::Agentic,
+                    "{}",
+                    path.display()
+                );
                 loaded.config.validate().unwrap();
             }
             // One example is an empty file.

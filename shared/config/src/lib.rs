@@ -3,7 +3,8 @@
 //! [`load`] composes a file as Hydra does, gives each key its fate (honoured, accepted with a
 //! notice, or refused) and checks the result. [`Config`] holds the honoured keys, under ROLL's
 //! names and nesting. Whatever follows from them is a method, so that a stored config never
-//! disagrees with itself. [`Changes`] carry a run from one config to the next.
+//! disagrees with itself. [`Config::plan`] resolves the keys into what one pipeline does, and
+//! [`Changes`] carry a run from one config to the next.
 
 mod changes;
 mod checks;
@@ -16,6 +17,7 @@ mod keys;
 mod load;
 mod lone_reward;
 mod node;
+mod plan;
 mod reference;
 mod secrets;
 mod set;
@@ -28,6 +30,7 @@ pub use error::ConfigError;
 pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
 pub use load::{Loaded, compose, load, read_secrets};
 pub use lone_reward::{LONE_DOMAIN, load_reward};
+pub use plan::*;
 pub use reference::{json_schema, key_reference};
 pub use secrets::{Secrets, is_secret_name};
 pub use system_envs::{SystemEnvs, Variables, WANDB_KEY_VARIABLE, variable, withhold_logins};

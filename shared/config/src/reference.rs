@@ -147,7 +147,7 @@ fn defaults() -> Value {
     config.teacher.insert(NAME.into(), Default::default());
     let env = config.custom_envs.entry(TAG.into()).or_default();
     env.tool_wrapper.tool_configs.push(Default::default());
-    config.train_infer_correction.filters.push(TrainInferFilter::default());
+    config.loss.train_infer_correction.filters.push(TrainInferFilter::default());
     config.to_json()
 }
 

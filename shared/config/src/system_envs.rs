@@ -1,5 +1,6 @@
 //! The environment of reroll's own process, and of the programs that it starts.
 
+use crate::types::Source;
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
@@ -84,7 +85,11 @@ impl Config {
             ("actor_infer", &self.actor_infer.system_envs, true),
             ("critic", &self.critic.system_envs, self.has_critic()),
             ("reference", &self.reference.system_envs, self.reference_model().is_some()),
-            ("train_env_manager", &self.train_env_manager.system_envs, self.is_agentic()),
+            (
+                "train_env_manager",
+                &self.train_env_manager.system_envs,
+                self.source() == Source::Episodes,
+            ),
             ("val_env_manager", &self.val_env_manager.system_envs, self.validates_episodes()),
         ];
         let fixed = fixed.into_iter().filter(|&(.., is_used)| is_used);

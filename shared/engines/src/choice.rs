@@ -97,7 +97,9 @@ mod tests {
 
     #[test]
     fn a_named_engine_is_used_where_it_and_its_gpus_are() {
-        let mut config = Config { use_kl_loss: true, kl_loss_coef: 0.1, ..Config::default() };
+        let mut config = Config::default();
+        config.loss.use_kl_loss = true;
+        config.loss.kl_loss_coef = 0.1;
         config.actor_train.strategy_args.strategy_name = Some(Strategy::DeepspeedTrain);
         config.actor_train.device_mapping = vec![0, 1];
         // The last is the critic of the default estimator.

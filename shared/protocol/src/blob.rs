@@ -1,7 +1,7 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
 use crate::{Blobs, Digest, Episode, Failure, PolicyVersion, encode, get_blob};
-use reroll_config::{Config, DataArgs, Pipeline};
+use reroll_config::{Config, DataArgs};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -59,13 +59,8 @@ impl Prompt {
             let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
             asked().or_else(|| self.last_user_message(columns.messages.as_ref()?))
         };
-        let key = if config.pipeline == Pipeline::Distill {
-            &config.question_key
-        } else {
-            &config.prompt_key
-        };
-        let of_record =
-            self.columns.get(key).and_then(Value::as_str).filter(|_| config.is_offline());
+        let plan = config.plan();
+        let of_record = plan.records().and_then(|(it, _)| self.columns.get(&it.prompt)?.as_str());
         (of_record.map(String::from))
             .or_else(|| in_columns(&config.val_data_args()))
             .or_else(|| in_columns(&config.actor_train.data_args))

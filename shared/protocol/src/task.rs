@@ -12,15 +12,18 @@ pub enum Task {
     /// row, cuts them into [`Prompts`](crate::Prompts) blobs of [`shard_size`], and answers
     /// `PromptsSampled`. With `refill` it draws only what that asks for.
     Sample { round: Round, cursors: Cursors, refill: Option<Refill> },
-    /// Rollout. Puts one [`Group`](crate::Group) blob for each prompt and answers
-    /// `GroupsGenerated`. The round's split selects the sampling settings and group size. In an
-    /// agentic run the shard is a cohort, which an environment worker plays; it puts one
-    /// `TaskFailed` first if any attempt failed. In an offline run the sampler takes the responses
-    /// from the data.
-    Generate { round: Round, shard: u32, prompts: Digest, policy: Policy },
-    /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error. The
-    /// advantage service scores episodes, from their logged rewards.
+    /// Rollout. Samples a [`Group`](crate::Group) of responses for each prompt, and answers
+    /// `GroupsGenerated`. The round's split selects the sampling settings and the group's size.
+    Generate(Shard),
+    /// Environment. Plays a group of episodes for each prompt, and answers `GroupsGenerated`, after
+    /// one `TaskFailed` if any attempt failed.
+    Play(Shard),
+    /// Sampler. Makes a group of each row's own responses, and answers `GroupsGenerated`.
+    Read(Shard),
+    /// Reward. Answers `GroupScored`, after one `TaskFailed` if any verdict is a grader error.
     Score { round: Round, group: GroupRef },
+    /// Advantage. As `Score`, by adding up the rewards that each episode's turns were given.
+    ScoreEpisodes { round: Round, group: GroupRef },
     /// Trainer. A forward pass of the reference model over these groups; answers
     /// `LogProbsComputed`.
     LogProbs { step: Step, shard: u32, groups: Vec<Digest> },
@@ -47,6 +50,17 @@ pub enum Task {
     /// Trainer. Reaches the lineage's head, publishes, saves durably and answers `CheckpointSaved`.
     /// The folder appears by rename, and replaces a damaged one of the same name.
     Checkpoint { lineage: Lineage },
+}
+
+/// Some of a round's prompts, which one task finds responses to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shard {
+    pub round: Round,
+    /// Its position in the round.
+    pub shard: u32,
+    /// A [`Prompts`](crate::Prompts) blob.
+    pub prompts: Digest,
+    pub policy: Policy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,8 +134,9 @@ pub const SHARDS_MAX: usize = 1024;
 /// Prompts in each rollout task of a round. Bounding both the shards and their size keeps every
 /// event small.
 pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) -> usize {
-    // A reference that sees the trainer's own micro-batches gives the very bits of the first policy.
-    let responses = if config.is_offline() { usize::MAX } else { config.rollout_task_size };
+    // Records go in one shard. DPO's reference then sees the trainer's own micro-batches, and at the
+    // first step gives exactly the policy's log-probs.
+    let responses = config.plan().records().map_or(config.rollout_task_size, |_| usize::MAX);
     let asked = responses / responses_per_prompt.max(1);
     asked.clamp(1, SHARDS_MAX).max(prompts.div_ceil(SHARDS_MAX))
 }
@@ -179,10 +194,13 @@ impl Task {
     /// The service that the kind of task belongs to. To route one, use [`Task::queue_under`].
     pub fn queue(&self) -> Queue {
         match self {
-            Self::Sample { .. } => Queue::Sampler,
-            Self::Generate { .. } => Queue::Rollout,
+            Self::Sample { .. } | Self::Read(_) => Queue::Sampler,
+            Self::Generate(_) => Queue::Rollout,
+            Self::Play(_) => Queue::Environment,
             Self::Score { group, .. } => Queue::Reward(group.domain.clone()),
-            Self::Advantages { .. } | Self::Evaluate { .. } => Queue::Advantage,
+            Self::ScoreEpisodes { .. } | Self::Advantages { .. } | Self::Evaluate { .. } => {
+                Queue::Advantage
+            }
             Self::LogProbs { .. }
             | Self::Teach { .. }
             | Self::Validate { .. }
@@ -193,12 +211,9 @@ impl Task {
         }
     }
 
-    /// Where the task waits under `config`, which may give it to another service.
+    /// Where the task waits. A local judge is a model, so rollout workers grade its domain.
     pub fn queue_under(&self, config: &Config) -> Queue {
         match self {
-            Self::Generate { .. } if config.is_offline() => Queue::Sampler,
-            Self::Generate { .. } if config.is_agentic() => Queue::Environment,
-            Self::Score { .. } if config.is_agentic() => Queue::Advantage,
             Self::Score { group, .. } if config.local_judge(&group.domain).is_some() => {
                 Queue::Rollout
             }
@@ -209,8 +224,9 @@ impl Task {
     pub fn round(&self) -> Round {
         match self {
             Self::Sample { round, .. }
-            | Self::Generate { round, .. }
-            | Self::Score { round, .. } => *round,
+            | Self::Score { round, .. }
+            | Self::ScoreEpisodes { round, .. } => *round,
+            Self::Generate(it) | Self::Play(it) | Self::Read(it) => it.round,
             Self::LogProbs { step, .. }
             | Self::Teach { step, .. }
             | Self::Values { step, .. }
@@ -240,8 +256,12 @@ impl fmt::Display for Task {
         let round = self.round();
         match self {
             Self::Sample { .. } => write!(f, "sample prompts for {round}"),
-            Self::Generate { shard, .. } => write!(f, "generate shard {shard} of {round}"),
-            Self::Score { group, .. } => write!(f, "score group {} of {round}", group.index),
+            Self::Generate(it) => write!(f, "generate shard {} of {round}", it.shard),
+            Self::Play(it) => write!(f, "play shard {} of {round}", it.shard),
+            Self::Read(it) => write!(f, "read shard {} of {round}", it.shard),
+            Self::Score { group, .. } | Self::ScoreEpisodes { group, .. } => {
+                write!(f, "score group {} of {round}", group.index)
+            }
             Self::LogProbs { shard, .. } => {
                 write!(f, "run the reference model on shard {shard} of {round}")
             }

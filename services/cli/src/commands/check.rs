@@ -1,8 +1,9 @@
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
+use reroll_config::Plan;
 use reroll_config::{Config, EnvLayout};
 use reroll_coordinator::{check_launch, check_tracking_folders};
-use reroll_launch::outside::{self, Plan};
+use reroll_launch::outside::{self, EnginePlan};
 use reroll_launch::{engine, estimate, preflight::LocalFiles};
 use reroll_protocol::Failure;
 use std::{io, path::Path};
@@ -35,7 +36,7 @@ pub fn check(
     let exported = unsafe { loaded.config.variables(|_| true).export(loaded.secrets) };
     exported.err().iter().for_each(refusal);
     let gpus = gpus.unwrap_or_else(engine::gpus);
-    let plan = Plan::on(&loaded.config, gpus, |_| true);
+    let plan = EnginePlan::on(&loaded.config, gpus, |_| true);
     let engines = plan.engines();
     plan.stand_ins()
         .into_iter()
@@ -84,22 +85,23 @@ fn check_inputs(config: Config, files: &LocalFiles) -> Result<()> {
 }
 
 fn derived(config: &Config) -> Vec<(&'static str, String)> {
-    if config.is_agentic() {
-        return of_episodes(config);
+    match config.plan() {
+        Plan::Rlvr(_) => of_prompts(config),
+        Plan::Agentic(..) => of_episodes(config),
+        Plan::Sft(..) | Plan::Dpo(..) | Plan::Distill(..) => of_records(config),
     }
-    if config.is_offline() {
-        let epochs = config.actor_train.training_args.num_train_epochs;
-        let most = config.has_max_steps().then(|| format!(", and at most {}", config.max_steps));
-        let steps = format!("one update each, for {epochs} epoch(s){}", most.unwrap_or_default());
-        let pipeline = config.get("pipeline").as_str().unwrap_or_default().to_owned();
-        let lengths = format!("records up to {} tokens", config.sequence_length());
-        return vec![
-            ("pipeline", pipeline),
-            rows_per_update(config),
-            ("steps", steps),
-            ("lengths", lengths),
-        ];
-    }
+}
+
+fn of_records(config: &Config) -> Vec<(&'static str, String)> {
+    let epochs = config.actor_train.training_args.num_train_epochs;
+    let most = config.has_max_steps().then(|| format!(", and at most {}", config.max_steps));
+    let steps = format!("one update each, for {epochs} epoch(s){}", most.unwrap_or_default());
+    let pipeline = config.get("pipeline").as_str().unwrap_or_default().to_owned();
+    let lengths = format!("records up to {} tokens", config.sequence_length());
+    vec![("pipeline", pipeline), rows_per_update(config), ("steps", steps), ("lengths", lengths)]
+}
+
+fn of_prompts(config: &Config) -> Vec<(&'static str, String)> {
     let lengths =
         |prompt, response| format!("prompts up to {prompt} tokens, responses up to {response}");
     let quotas = config.domain_quotas();

@@ -7,7 +7,10 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
     let Some((result, remarks)) = events.split_last() else { return false };
     let allowed = |remark: &Event| match remark {
         Event::Rebased { .. } => task.lineage().is_some(),
-        Event::TaskFailed { .. } => matches!(task, Task::Score { .. } | Task::Generate { .. }),
+        Event::TaskFailed { .. } => matches!(
+            task,
+            Task::Score { .. } | Task::ScoreEpisodes { .. } | Task::Generate(_) | Task::Play(_)
+        ),
         _ => false,
     };
     let asked = task.round();
@@ -16,12 +19,13 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
             *round == asked && !shards.is_empty()
         }
         (
-            Task::Generate { shard: asked_shard, policy: asked_policy, .. },
+            Task::Generate(of) | Task::Play(of) | Task::Read(of),
             Event::GroupsGenerated { round, shard, policy, .. },
-        ) => (*round, shard, *policy) == (asked, asked_shard, asked_policy.version),
-        (Task::Score { group: asked_group, .. }, Event::GroupScored { round, group, .. }) => {
-            (*round, *group) == (asked, asked_group.index)
-        }
+        ) => (*round, *shard, *policy) == (asked, of.shard, of.policy.version),
+        (
+            Task::Score { group: asked_group, .. } | Task::ScoreEpisodes { group: asked_group, .. },
+            Event::GroupScored { round, group, .. },
+        ) => (*round, *group) == (asked, asked_group.index),
         (
             Task::LogProbs { shard: asked_shard, .. },
             Event::LogProbsComputed { shard, role: Role::Reference, .. },

@@ -11,11 +11,9 @@ const REASONS: [Reason; 5] =
 
 /// Only this run's: a shared broker also announces the workers of other runs' domains.
 fn queues(state: &State) -> impl Iterator<Item = Queue> {
-    let config = &state.latest().config;
-    let domains = config.rewards.keys().cloned().map(Queue::Reward);
-    let others = domains.chain(config.is_agentic().then_some(Queue::Environment));
-    let rollout = (!config.is_offline()).then_some(Queue::Rollout);
-    [Queue::Sampler, Queue::Advantage, Queue::Trainer].into_iter().chain(rollout).chain(others)
+    let graders = state.latest().config.rewards.keys().cloned().map(Queue::Reward);
+    let own = state.pipeline.queues.iter().cloned();
+    [Queue::Sampler, Queue::Advantage, Queue::Trainer].into_iter().chain(own).chain(graders)
 }
 
 fn labels(queue: &Queue) -> Vec<Label> {

@@ -124,7 +124,10 @@ impl<S: Store> Coordinator<S> {
             let failure = Failure::transient("its result does not answer the task");
             return self.on_failure(&work.task, &work.worker, failure);
         }
-        let queue = pending.task.queue();
+        let domain = match &pending.task {
+            Task::Score { group, .. } | Task::ScoreEpisodes { group, .. } => group.domain.clone(),
+            _ => String::new(),
+        };
         match total_failure(&events) {
             Some(_) if self.dispatcher.is_held_by_another(&work.task, &work.worker) => {
                 return Ok(Reply::Dropped);
@@ -141,7 +144,7 @@ impl<S: Store> Coordinator<S> {
             Event::GroupScored { verdicts, .. } => {
                 let unusable = verdicts.iter_mut().filter(|verdict| !verdict.is_usable());
                 unusable.for_each(|verdict| *verdict = Verdict::GRADER_ERROR);
-                report::graded(queue.domain().unwrap_or_default(), verdicts);
+                report::graded(&domain, verdicts);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,
             Event::CheckpointSaved(saved) => saved.is_timed = !self.state.is_checkpoint_asked_for(),
@@ -172,7 +175,11 @@ impl<S: Store> Coordinator<S> {
                     format!("worker {worker} cannot {task}: {reason}"),
                 ));
             }
-            (FailureKind::WeightsMissing, Task::Generate { policy, .. }, _) => {
+            (
+                FailureKind::WeightsMissing,
+                Task::Generate(Shard { policy, .. }) | Task::Play(Shard { policy, .. }),
+                _,
+            ) => {
                 self.dispatcher.finish(id, Instant::now());
                 self.on_weights_missing(policy.version, reason)?;
             }

@@ -1,7 +1,7 @@
 //! How each event changes the state. An event that contradicts the ones before it is an error, both
 //! before it is logged and when it is read.
 
-use super::{Progress, Schedule, State, Stop, selection};
+use super::{Pipeline, Progress, Schedule, State, Stop, selection};
 use anyhow::{Context, Result, bail, ensure};
 use reroll_protocol::*;
 
@@ -19,6 +19,7 @@ impl State {
             started_ms: record.time_ms,
             created_ms: (record.time_ms, None),
             threads: *threads,
+            pipeline: Pipeline::of(&setup.config),
             launch: setup.config.clone(),
             parent: None,
             schedule: Schedule::new((**setup).clone()),
@@ -79,11 +80,11 @@ impl State {
                 }
             }
             Event::GroupsGenerated { round, shard, groups, .. } => {
-                let is_offline = self.launch.is_offline();
+                let is_graded = self.pipeline.grading.is_some();
                 let progress = self.round(*round)?;
                 progress.generated(*shard, groups)?;
                 // The data's own responses need no verdicts.
-                for group in groups.iter().filter(|_| is_offline) {
+                for group in groups.iter().filter(|_| !is_graded) {
                     progress.scored(group.index, &[])?;
                 }
             }

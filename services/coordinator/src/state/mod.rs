@@ -3,7 +3,9 @@
 
 mod apply;
 mod load;
+mod open_round;
 mod pending;
+mod pipelines;
 mod regrade;
 mod round;
 mod schedule;
@@ -11,6 +13,7 @@ mod selection;
 
 pub use load::{Folded, load_state, read_log};
 pub use pending::Pending;
+pub(crate) use pipelines::{Phase, Pipeline};
 
 use anyhow::Result;
 use reroll_config::{Changes, Config};
@@ -27,6 +30,7 @@ pub struct State {
     /// The times of the event that this log was made with, and of the one after it.
     created_ms: (u64, Option<u64>),
     threads: usize,
+    pub(crate) pipeline: &'static Pipeline,
     /// The config of the last launch, without the changes made by `set`.
     launch: Config,
     parent: Option<(RunId, Step)>,

@@ -1,5 +1,6 @@
 //! What is left to do: the tasks whose results the log lacks.
 
+use super::open_round::OpenRound;
 use super::{Progress, State, Stop, selection};
 use reroll_protocol::*;
 
@@ -23,15 +24,24 @@ impl State {
             task,
             config,
         };
-        let config = self.schedule.version_at(self.steps_done());
-        let mut pending = Vec::from_iter(self.trainer_task().map(|task| under(config, task)));
-        if self.stop.is_none() {
-            for (round, progress) in &self.rounds {
-                let tasks = self.round_tasks(*round, progress).into_iter();
-                pending.extend(tasks.map(|task| under(progress.config, task)));
+        let mut trainer_task = self.trainer_task();
+        let mut others = Vec::new();
+        let open = self.rounds.iter().filter(|(_, it)| it.batch.is_none() && self.stop.is_none());
+        for (&round, progress) in open {
+            let stages = match round.split {
+                Split::Train => self.pipeline.step,
+                Split::Validation => self.pipeline.validation,
+            };
+            for task in stages(&OpenRound { state: self, round, progress }) {
+                match task.lineage() {
+                    // These all use the one state that the trainer holds, so they go one at a time.
+                    Some(_) => trainer_task = trainer_task.or(Some(task)),
+                    None => others.push(under(progress.config, task)),
+                }
             }
         }
-        pending
+        let config = self.schedule.version_at(self.steps_done());
+        trainer_task.map(|task| under(config, task)).into_iter().chain(others).collect()
     }
 
     /// An event that follows from the state alone, for the shell to log.
@@ -57,20 +67,14 @@ impl State {
         }
         self.rounds.iter().find_map(|(round, progress)| {
             let (errors, all) = progress.overmasked()?;
-            let cause = &self.last_failure;
-            let reason = match self.config().is_agentic() {
-                true => format!(
-                    "the environment failed in {errors} of {all} episodes in {round}: {cause}"
-                ),
-                false => {
-                    format!("the grader failed on {errors} of {all} responses in {round}: {cause}")
-                }
-            };
+            let [failed, what] = self.pipeline.grading.as_ref()?.failure_words;
+            let reason =
+                format!("{failed} {errors} of {all} {what} in {round}: {}", self.last_failure);
             Some(Event::Paused { reason })
         })
     }
 
-    /// At most one at a time, since each moves the same state.
+    /// What every pipeline does with its weights: save them, train on a batch, or publish them again.
     fn trainer_task(&self) -> Option<Task> {
         let step = self.steps_done();
         let lineage = || self.lineage(step);
@@ -80,24 +84,12 @@ impl State {
         if self.stop == Some(Stop::AfterSteps(step)) {
             return None;
         }
-        let held_out = self.rounds.get(&Round::validation(step)).filter(|it| it.is_scored());
-        if let Some(progress) = held_out.filter(|_| self.launch.is_offline() && self.stop.is_none())
-        {
-            let groups = progress.groups.values().map(|group| group.group.blob).collect();
-            return Some(Task::Validate { step, groups, lineage: lineage() });
-        }
         if self.is_ready_to_train() {
             let batch = self.rounds[&Round::train(step)].batch?;
             return Some(Task::Train { step, lineage: lineage(), batch });
         }
-        if !self.lost_weights.is_empty() {
-            return Some(Task::Publish { lineage: lineage(), loss: self.weight_losses });
-        }
-        // Values come from the critic that this step starts from, however far generation is ahead.
-        let progress =
-            self.rounds.get(&Round::train(step)).filter(|_| self.config().has_critic())?;
-        let (shard, groups) = progress.awaiting(Role::Critic).next()?;
-        Some(Task::Values { step, shard, groups, lineage: lineage() })
+        let publish = || Task::Publish { lineage: lineage(), loss: self.weight_losses };
+        (!self.lost_weights.is_empty()).then(publish)
     }
 
     fn is_checkpoint_due(&self) -> bool {
@@ -126,59 +118,11 @@ impl State {
             && !self.is_checkpoint_due()
     }
 
-    fn round_tasks(&self, round: Round, progress: &Progress) -> Vec<Task> {
-        if progress.draws == 0 {
-            return vec![Task::Sample { round, cursors: self.cursors_for(round), refill: None }];
-        }
-        if progress.batch.is_some() {
-            return Vec::new();
-        }
-        let config = &self.schedule.get(progress.config).config;
-        let trains = round.split == Split::Train;
-        let staleness = if trains { config.staleness() } else { 0 };
-        let policy = self.policy(PolicyVersion(round.step.0.saturating_sub(staleness)));
-        let mut tasks = Vec::new();
-        for (shard, contents) in (0..).zip(&progress.shards) {
-            if contents.groups.is_none() && !self.lost_weights.contains(&policy.version) {
-                tasks.push(Task::Generate { round, shard, prompts: contents.prompts, policy });
-            }
-        }
-        let unscored = progress.groups.values().filter(|group| group.verdicts.is_none());
-        tasks.extend(unscored.map(|group| Task::Score { round, group: group.group.clone() }));
-        if trains && config.reference_model().is_some() {
-            let passes = progress.awaiting(Role::Reference);
-            tasks.extend(passes.map(|(shard, groups)| Task::LogProbs {
-                step: round.step,
-                shard,
-                groups,
-            }));
-        }
-        if trains && config.has_teachers() {
-            let (step, passes) = (round.step, progress.awaiting(Role::Teacher));
-            tasks.extend(passes.map(|(shard, groups)| Task::Teach { step, shard, groups }));
-        }
-        if !progress.is_scored() || progress.overmasked().is_some() {
-            return tasks;
-        }
-        let refill = trains.then(|| selection::refill(progress, config)).flatten();
-        let awaits_values =
-            trains && config.has_critic() && progress.awaiting(Role::Critic).next().is_some();
-        if refill.is_some() {
-            tasks.push(Task::Sample { round, cursors: self.cursors.clone(), refill });
-        } else if tasks.is_empty() && !awaits_values {
-            tasks.extend(self.closing_task(round));
-        }
-        tasks
-    }
-
-    /// The task that sums up a scored round. Advantages go in step order, for their carry.
-    pub(crate) fn closing_task(&self, round: Round) -> Option<Task> {
-        let (step, progress) = (round.step, self.rounds.get(&round)?);
-        if round.split == Split::Validation {
-            // An offline run's is the trainer's.
-            let groups = (!self.launch.is_offline()).then(|| progress.scored_groups())?;
-            return Some(Task::Evaluate { step, groups });
-        }
+    /// The task that builds a scored step's batch. Steps take turns, since each needs the carry of
+    /// the one before.
+    pub(crate) fn batch_task(&self, step: Step) -> Option<Task> {
+        let round = Round::train(step);
+        let progress = self.rounds.get(&round)?;
         let mut earlier =
             self.rounds.range(..round).filter(|(round, _)| round.split == Split::Train);
         earlier.all(|(_, progress)| progress.batch.is_some()).then(|| {
@@ -195,13 +139,13 @@ impl State {
 
     /// A new `init_kl_coef` restarts the adaptive controller from that value.
     pub(crate) fn carry_into(&self, step: Step, carry: Carry) -> Carry {
-        let initial = |step| self.setup_at(Step(step)).config.init_kl_coef;
+        let initial = |step| self.setup_at(Step(step)).config.advantages.init_kl_coef;
         let unchanged = initial(step.0) == initial(step.0.saturating_sub(1));
         Carry { kl_coef: carry.kl_coef.filter(|_| unchanged), ..carry }
     }
 
-    /// Other data is read from its beginning.
-    fn cursors_for(&self, round: Round) -> Cursors {
+    /// Where a draw starts. Data that has just been changed is read from its beginning.
+    pub(super) fn cursors_for(&self, round: Round) -> Cursors {
         let data = |step| self.setup_at(Step(step)).inputs.train.iter().map(|file| file.digest);
         let same_data = data(round.step.0).eq(data(round.step.0.saturating_sub(1)));
         if round.split == Split::Train && same_data { self.cursors.clone() } else { Cursors::new() }
@@ -212,7 +156,7 @@ impl State {
         awaiting.find(|(index, _)| *index == shard).map(|(_, groups)| groups)
     }
 
-    /// Those that the query filter rejected too.
+    /// All of the round's scored groups, including those that the query filter rejected.
     pub(crate) fn scored_groups(&self, round: Round) -> Vec<ScoredGroup> {
         self.rounds.get(&round).map(Progress::scored_groups).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ const MASKED_PERCENT_MAX: usize = 10;
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub config: ConfigVersion,
-    pub shards: Vec<Shard>,
+    pub shards: Vec<ShardProgress>,
     pub groups: BTreeMap<u32, GroupProgress>,
     /// How often prompts were sampled.
     pub draws: u32,
@@ -19,7 +19,7 @@ pub struct Progress {
 }
 
 #[derive(Clone, Debug)]
-pub struct Shard {
+pub struct ShardProgress {
     pub prompts: Digest,
     /// The indices of its groups, once they are generated.
     pub groups: Option<Vec<u32>>,
@@ -54,7 +54,7 @@ impl Progress {
 
     pub fn sampled(&mut self, shards: &[Digest]) -> Result<()> {
         ensure!(self.draws == 0 || self.is_scored(), "its earlier prompts are not all scored");
-        self.shards.extend(shards.iter().map(|&prompts| Shard { prompts, groups: None }));
+        self.shards.extend(shards.iter().map(|&prompts| ShardProgress { prompts, groups: None }));
         self.draws += 1;
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Progress {
         })
     }
 
-    fn shard(&mut self, shard: u32) -> Result<&mut Shard> {
+    fn shard(&mut self, shard: u32) -> Result<&mut ShardProgress> {
         self.shards.get_mut(shard as usize).with_context(|| format!("there is no shard {shard}"))
     }
 

@@ -38,18 +38,19 @@ pub fn simulate(seed: u64, plant: Option<Plant>) -> Result<Vec<Record>, String> 
 }
 
 fn run_started(world: &World) -> Event {
-    let config = Config {
+    let mut config = Config {
         max_steps: 2 + world.below(5),
         save_steps: 1 + world.below(4),
         eval_steps: 1 + world.below(4),
         max_ckpt_to_keep: world.below(3) as usize,
         async_generation_ratio: world.below(3) as f64,
-        use_kl_loss: world.below(2) == 0,
-        adv_estimator: if world.below(3) == 0 { AdvEstimator::Gae } else { AdvEstimator::Grpo },
         worker_timeout_s: 3.0,
         rpc_timeout: 10,
         ..TINY.clone()
     };
+    config.loss.use_kl_loss = world.below(2) == 0;
+    config.advantages.adv_estimator =
+        if world.below(3) == 0 { AdvEstimator::Gae } else { AdvEstimator::Grpo };
     let validation =
         vec![FileSource::new("validation".into(), Digest::default()); world.below(2) as usize];
     let setup = Box::new(Setup { config, inputs: Inputs { validation, ..Inputs::default() } });

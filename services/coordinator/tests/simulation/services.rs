@@ -198,7 +198,7 @@ impl Executor for FakeService {
                 let (shards, cursors) = sample(round, &cursors);
                 Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
             }
-            Task::Generate { round, shard, prompts, policy } => {
+            Task::Generate(reroll_protocol::Shard { round, shard, prompts, policy }) => {
                 let groups = generate(assignment.config(), shard, prompts, self.load(policy)?);
                 Event::GroupsGenerated { round, shard, policy: policy.version, groups, tokens: 1 }
             }
@@ -218,7 +218,11 @@ impl Executor for FakeService {
                 role: Role::Reference,
                 blobs: groups.iter().map(hash).collect(),
             },
-            Task::Teach { .. } | Task::Validate { .. } => unreachable!("no scenario distils"),
+            Task::Teach { .. }
+            | Task::Validate { .. }
+            | Task::Read(_)
+            | Task::Play(_)
+            | Task::ScoreEpisodes { .. } => unreachable!("every scenario is RLVR"),
             Task::Advantages { step, groups, carry, .. } => {
                 let (batch, carry) = advantages(&groups, &carry);
                 Event::AdvantagesComputed { step, batch, carry, metrics: Metrics::new() }

@@ -52,7 +52,7 @@ pub fn group(app: &App, GroupQuery { split, step, index }: GroupQuery) -> Result
         notes.push(format!("This group is so long that only {to_shade} responses are shaded."));
     }
 
-    let is_record = setup.config.is_offline();
+    let is_record = setup.config.plan().records().is_some();
     let sides = if responses.len() == 2 { ["chosen", "rejected"] } else { ["target"; 2] };
     let describe = |(sample, response): (usize, &Response)| {
         let row = trained.flatten().and_then(|trained| trained.rows.get(sample));

@@ -3,7 +3,7 @@
 //! Byte counts are floats here, since the product of several valid settings can pass 2^64.
 
 use super::{Hosted, size};
-use reroll_config::{Config, Dtype, EnvLayout, ModelRole, Pipeline, Sampling};
+use reroll_config::{Config, Dtype, EnvLayout, ModelRole, Sampling};
 use reroll_model::{Architecture, Backend, KvCache, Precision, Site, Sizes};
 use reroll_trainer::{DEFAULT_MICROBATCH_TOKENS, KEPT_ACTIVATION_BYTES_MAX};
 use std::collections::BTreeMap;
@@ -122,12 +122,12 @@ impl Models {
                 training = training_pass(config, &trained);
             }
         }
-        if hosted.rollout && !config.is_offline() {
+        if hosted.rollout && config.plan().reinforcement().is_some() {
             // It holds a policy until it needs the next, so through the trainer's later updates.
             held += if config.has_lora() && hosted.trainer { 0.0 } else { sampled.weights as f64 };
-            generating = match config.is_agentic() {
-                true => episodes(config, &sampled),
-                false => generation(config, &sampled, &config.sampling(), config.prompt_length),
+            generating = match config.plan().environments() {
+                Some(_) => episodes(config, &sampled),
+                None => generation(config, &sampled, &config.sampling(), config.prompt_length),
             };
             if !config.validation.data_args.file_name.is_empty() {
                 let (sampling, prompt) = (config.val_sampling(), config.val_prompt_length());
@@ -170,9 +170,7 @@ fn microbatch_tokens(config: &Config) -> f64 {
         0 => DEFAULT_MICROBATCH_TOKENS,
         tokens => tokens,
     };
-    // A pair is never parted.
-    let sides = if config.pipeline == Pipeline::Dpo { 2.0 } else { 1.0 };
-    let row = sides * config.sequence_length() as f64;
+    let row = (config.plan().rows_together() * config.sequence_length()) as f64;
     (config.rows_per_update() as f64 * row).min(budget as f64).max(row)
 }
 

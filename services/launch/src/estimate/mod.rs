@@ -7,7 +7,7 @@ mod remedies;
 
 use crate::{WorkerKind, outside::Engines};
 use engine::Models;
-use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Pipeline};
+use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Plan};
 use reroll_coordinator::load_state;
 use reroll_protocol::{Failure, Inputs, RunFolder, Step};
 use std::{collections::BTreeMap, path::PathBuf};
@@ -77,7 +77,7 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
     let reference = config.reference_model().map(find).transpose()?.flatten();
     let mut judges = BTreeMap::new();
     let domains = config.domain_quotas().into_iter().map(|(domain, _)| domain);
-    for domain in domains.chain(config.is_agentic().then(|| ENVIRONMENTS_JUDGE.to_owned())) {
+    for domain in domains.chain([ENVIRONMENTS_JUDGE.to_owned()]) {
         if let Some((_, judge)) = config.local_judge(&domain) {
             judges.extend(find(judge.name())?.map(|folder| (folder, domain.clone())));
         }
@@ -161,9 +161,10 @@ pub struct Report {
 /// For a run in one process. It downloads nothing.
 pub fn report(config: &Config, engines: &Engines) -> Report {
     let hosted = Hosted::ALL.built_in(engines);
-    let blobs = match config.is_offline() {
-        true => ("blobs", format!("up to {} a step", size(record_bytes(config)))),
-        false => ("blobs", format!("up to {}", size(blob_bytes(config)))),
+    // With records, the number of steps may follow from the data, which is not read here.
+    let blobs = match config.plan().records() {
+        Some(_) => ("blobs", format!("up to {} a step", size(step_bytes(config)))),
+        None => ("blobs", format!("up to {}", size(step_bytes(config) * config.max_steps as f64))),
     };
     let models = find_models(config, false).unwrap_or_else(|failure| Err(failure.message));
     let models = match if hosted.trainer { models } else { Err("an outside engine trains".into()) }
@@ -183,7 +184,7 @@ pub fn report(config: &Config, engines: &Engines) -> Report {
     };
     let each = models.checkpoint_bytes(config);
     let mut rows = vec![("memory", memory)];
-    if config.is_offline() && !config.has_max_steps() {
+    if !config.has_max_steps() {
         rows.extend([("checkpoints", format!("{} each", size(each))), blobs]);
     } else {
         let checkpoints = format!("{}: {kept} kept, of {}", size(each * kept as f64), size(each));
@@ -194,10 +195,7 @@ pub fn report(config: &Config, engines: &Engines) -> Report {
 
 /// The most that the run's folder takes, and what is free there.
 fn disk(config: &Config, checkpoint_bytes: f64, kept: u64) -> String {
-    let blobs = match config.is_offline() {
-        true => record_bytes(config) * config.max_steps as f64,
-        false => blob_bytes(config),
-    };
+    let blobs = step_bytes(config) * config.max_steps as f64;
     // A checkpoint is written before the one that it replaces is deleted, and that one may have
     // been saved by the clock.
     let peak = checkpoint_bytes * (kept + 1) as f64 + blobs;
@@ -215,38 +213,36 @@ fn disk(config: &Config, checkpoint_bytes: f64, kept: u64) -> String {
 
 /// How many of a teacher's logits one step logs, at most.
 fn lesson_entries(config: &Config, vocabulary: usize) -> f64 {
-    let width =
-        if config.pipeline == Pipeline::Distill { config.likeliest_count(vocabulary) } else { 0 };
+    let width = config.plan().teacher_logits(vocabulary).unwrap_or(0);
     config.rows_per_step() as f64 * config.sequence_length() as f64 * width as f64
 }
 
-/// Of one offline step.
-fn record_bytes(config: &Config) -> f64 {
+/// The blobs of one training step, if every prompt and response is as long as it may be.
+fn step_bytes(config: &Config) -> f64 {
     const LARGE_VOCABULARY: usize = 152_000;
-    let sides = if config.pipeline == Pipeline::Dpo { 2.0 } else { 1.0 };
-    let tokens = sides * config.rows_per_step() as f64 * config.sequence_length() as f64;
-    2.0 * (tokens * PROMPT_TOKEN_BYTES
-        + lesson_entries(config, LARGE_VOCABULARY) * ENCODED_F32_BYTES)
-}
-
-/// Of the training steps, if every prompt and response is as long as it may be.
-fn blob_bytes(config: &Config) -> f64 {
-    let advantages_vary = config.has_critic() || config.add_token_level_kl || config.gamma != 1.0;
+    let keys = &config.advantages;
+    let advantages_vary = config.has_critic() || keys.add_token_level_kl || keys.gamma != 1.0;
     let columns = [config.reference_model().is_some(), advantages_vary, config.has_critic()];
     let columns = columns.into_iter().filter(|&stored| stored).count() as f64;
-    if config.is_agentic() {
-        let rows = config.played_envs().map(|(_, env)| env.max_steps).max();
-        let rows =
-            rows.filter(|_| config.trains_on_turns()).unwrap_or(1) * config.rollout_batch_size;
-        let tokens = rows as f64 * config.sequence_length() as f64 * config.max_steps as f64;
-        return tokens * (RESPONSE_TOKEN_BYTES + columns * ENCODED_F32_BYTES);
+    let token_bytes = RESPONSE_TOKEN_BYTES + columns * ENCODED_F32_BYTES;
+    let (rows, length) = (config.rows_per_step() as f64, config.sequence_length() as f64);
+    match config.plan() {
+        Plan::Rlvr(_) => {
+            // A prompt is stored when it is sampled, and again with its responses.
+            let prompts = 2.0 * config.rollout_batch_size as f64 * config.prompt_length as f64;
+            rows * config.max_new_tokens() as f64 * token_bytes + prompts * PROMPT_TOKEN_BYTES
+        }
+        Plan::Agentic(..) => {
+            let turns = config.played_envs().map(|(_, env)| env.max_steps).max();
+            let turns = turns.filter(|_| config.trains_on_turns()).unwrap_or(1);
+            (turns * config.rollout_batch_size) as f64 * length * token_bytes
+        }
+        records => {
+            let tokens = records.rows_together() as f64 * rows * length;
+            let lessons = lesson_entries(config, LARGE_VOCABULARY) * ENCODED_F32_BYTES;
+            2.0 * (tokens * PROMPT_TOKEN_BYTES + lessons)
+        }
     }
-    let response_tokens = config.rows_per_step() as f64 * config.max_new_tokens() as f64;
-    // A prompt is stored when it is sampled, and again with its responses.
-    let prompt_tokens = 2.0 * config.rollout_batch_size as f64 * config.prompt_length as f64;
-    let step = response_tokens * (RESPONSE_TOKEN_BYTES + columns * ENCODED_F32_BYTES)
-        + prompt_tokens * PROMPT_TOKEN_BYTES;
-    step * config.max_steps as f64
 }
 
 fn size(bytes: f64) -> String {

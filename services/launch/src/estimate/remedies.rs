@@ -1,6 +1,6 @@
 //! Overrides that make a run fit, and change as little of it as they can.
 
-use reroll_config::{Changes, Config, Pipeline};
+use reroll_config::{Changes, Config};
 use serde_json::{Value, json};
 use std::iter::successors;
 
@@ -35,8 +35,10 @@ pub fn find(config: &Config, fits: impl Fn(&Config) -> bool) -> Option<Vec<Strin
 /// Earlier ones are spared first: the algorithm, then the lengths, then what only costs speed.
 fn remedies(config: &Config) -> Vec<Remedy> {
     let estimator = if config.num_return_sequences_in_group > 1 { "grpo" } else { "reinforce" };
-    let no_kl =
-        [("use_kl_loss", config.use_kl_loss), ("add_token_level_kl", config.add_token_level_kl)];
+    let no_kl = [
+        ("use_kl_loss", config.loss.use_kl_loss),
+        ("add_token_level_kl", config.advantages.add_token_level_kl),
+    ];
     let no_kl = no_kl.into_iter().filter(|&(_, is_on)| is_on).map(|(key, _)| (key, json!(false)));
     let microbatch = match config.actor_train.max_tokens_per_microbatch_in_train {
         0 => MICROBATCH_TOKENS,
@@ -44,7 +46,7 @@ fn remedies(config: &Config) -> Vec<Remedy> {
     };
     let halving =
         |key, tokens| Vec::from_iter(halves(tokens).map(|half| dose([(key, json!(half))])));
-    let has_all_logits = config.pipeline == Pipeline::Distill && config.logits_topk == 0;
+    let has_all_logits = config.plan().teacher_logits(usize::MAX) == Some(usize::MAX);
     let remedies = [
         Vec::from_iter(has_all_logits.then(|| dose([("logits_topk", json!(64))]))),
         Vec::from_iter(config.has_critic().then(|| dose([("adv_estimator", json!(estimator))]))),
@@ -59,7 +61,7 @@ fn remedies(config: &Config) -> Vec<Remedy> {
 
 /// Responses first, since a lower `prompt_length` drops rows from the data.
 fn shorter_rows(config: &Config) -> Remedy {
-    if config.is_agentic() || config.is_offline() {
+    if !matches!(config.plan(), reroll_config::Plan::Rlvr(_)) {
         let shorter = |tokens| dose([("sequence_length", json!(tokens))]);
         return halves(config.sequence_length()).map(shorter).collect();
     }

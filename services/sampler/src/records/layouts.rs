@@ -1,6 +1,6 @@
 //! The ways in which a row may hold a chat, or a pair of them.
 
-use reroll_config::{Config, DataArgs, Pipeline};
+use reroll_config::{Config, DataArgs, Plan, RecordColumns};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -13,14 +13,11 @@ const PROMPT_COLUMN: &str = "prompt";
 /// All that an offline run's records depend on.
 #[derive(Clone, Serialize)]
 pub(crate) struct Layout {
-    pub pipeline: Pipeline,
-    chat: Option<String>,
-    system: Option<String>,
-    prompt: String,
-    query: Option<String>,
-    response: String,
-    rejected: String,
-    pub labels_prompt: bool,
+    columns: RecordColumns,
+    /// The worse response of a pair.
+    pub rejected: Option<String>,
+    /// Present in distillation: whether the prompt's tokens carry a loss too.
+    pub distils_prompt: Option<bool>,
     pub tokens_max: usize,
 }
 
@@ -32,56 +29,41 @@ pub(crate) enum Content {
 }
 
 impl Layout {
-    pub fn new(config: &Config, columns: &DataArgs) -> Self {
-        let (prompt, response) = match config.pipeline {
-            Pipeline::Dpo => (&config.prompt_key, &config.chosen_key),
-            Pipeline::Distill => (&config.question_key, &config.answer_key),
-            _ => (&config.prompt_key, &config.response_key),
+    /// None if the run has no records.
+    pub fn new(config: &Config, data: &DataArgs) -> Option<Self> {
+        let (columns, rejected, distils_prompt) = match config.plan() {
+            Plan::Sft(columns) => (columns, None, None),
+            Plan::Dpo(columns, rejected, _) => (columns, Some(rejected.to_owned()), None),
+            Plan::Distill(columns, keys) => (columns, None, Some(keys.distill_on_prompt)),
+            Plan::Rlvr(..) | Plan::Agentic(..) => return None,
         };
-        Self {
-            pipeline: config.pipeline,
-            chat: columns.messages.clone(),
-            system: config.system_key.clone(),
-            prompt: prompt.clone(),
-            query: config.query_key.clone(),
-            response: response.clone(),
-            rejected: config.rejected_key.clone(),
-            labels_prompt: config.distill_on_prompt,
-            tokens_max: config.sequence_length(),
-        }
+        let columns = RecordColumns { chat: data.messages.clone(), ..columns };
+        Some(Self { columns, rejected, distils_prompt, tokens_max: config.sequence_length() })
     }
 
     pub fn wanted<'a>(&'a self, id: &'a str) -> Wanted<'a> {
-        match self.pipeline {
-            Pipeline::Dpo => Wanted {
-                prompt: &self.response,
-                answer: &self.rejected,
-                optional: [&self.prompt, PROMPT_COLUMN, id],
-            },
-            _ => {
-                let [system, query] =
-                    [&self.system, &self.query].map(|it| it.as_deref().unwrap_or(id));
-                let prompt = self.chat.as_ref().unwrap_or(&self.prompt);
-                Wanted { prompt, answer: &self.response, optional: [system, query, id] }
-            }
+        let RecordColumns { chat, system, prompt, query, response } = &self.columns;
+        if let Some(answer) = &self.rejected {
+            return Wanted { prompt: response, answer, optional: [prompt, PROMPT_COLUMN, id] };
         }
+        let [system, query] = [system, query].map(|it| it.as_deref().unwrap_or(id));
+        let prompt = chat.as_ref().unwrap_or(prompt);
+        Wanted { prompt, answer: response, optional: [system, query, id] }
     }
 
     pub fn read(&self, columns: &Columns) -> Result<Content, String> {
-        match self.pipeline {
-            Pipeline::Dpo => self.pair(columns),
-            Pipeline::Distill => {
-                unfit_for_distilling(columns).map_or_else(|| self.single(columns), Ok)
-            }
-            _ => self.single(columns),
+        if let Some(rejected) = &self.rejected {
+            return self.pair(columns, rejected);
         }
+        let unfit = self.distils_prompt.and_then(|_| unfit_for_distilling(columns));
+        unfit.map_or_else(|| self.single(columns), Ok)
     }
 
     fn single(&self, columns: &Columns) -> Result<Content, String> {
-        let is_evident = self.pipeline == Pipeline::Sft
-            && !columns.contains_key(&self.prompt)
+        let is_evident = self.distils_prompt.is_none()
+            && !columns.contains_key(&self.columns.prompt)
             && columns.contains_key(CHAT_COLUMN);
-        if let Some(name) = self.chat.as_deref().or(is_evident.then_some(CHAT_COLUMN)) {
+        if let Some(name) = self.columns.chat.as_deref().or(is_evident.then_some(CHAT_COLUMN)) {
             let chat = messages(present(columns, name).ok_or_else(|| missing(columns, name))?);
             return Ok(Content::Chats(vec![
                 chat.map_err(|cause| format!("column `{name}`: {cause}"))?,
@@ -91,28 +73,30 @@ impl Layout {
             let name = name.as_ref().filter(|name| present(columns, name).is_some());
             name.map(|name| text(columns, name)).transpose()
         };
-        let (prompt, response) = (text(columns, &self.prompt)?, text(columns, &self.response)?);
-        let user = match optional(&self.query)? {
+        let (prompt, response) =
+            (text(columns, &self.columns.prompt)?, text(columns, &self.columns.response)?);
+        let user = match optional(&self.columns.query)? {
             Some(query) => format!("{prompt}\n{query}"),
             None => prompt,
         };
         if user.trim().is_empty() {
             return Ok(Content::Unfit("with an empty prompt"));
         }
-        let system = optional(&self.system)?.map(|text| message("system", text));
+        let system = optional(&self.columns.system)?.map(|text| message("system", text));
         let turns = [message("user", user), message("assistant", response)];
         Ok(Content::Chats(vec![system.into_iter().chain(turns).collect()]))
     }
 
-    fn pair(&self, columns: &Columns) -> Result<Content, String> {
-        let name =
-            [&self.prompt, PROMPT_COLUMN].into_iter().find(|name| columns.contains_key(*name));
+    fn pair(&self, columns: &Columns, worse: &String) -> Result<Content, String> {
+        let name = [&self.columns.prompt, PROMPT_COLUMN]
+            .into_iter()
+            .find(|name| columns.contains_key(*name));
         let mut sides = Vec::new();
-        for side in [&self.response, &self.rejected] {
+        for side in [&self.columns.response, worse] {
             let mut chat = turns(columns, side, "assistant")?;
             // A side may hold the whole chat, whether or not the row repeats its prompt.
             if chat[0]["role"] == "assistant" {
-                let name = name.ok_or_else(|| missing(columns, &self.prompt))?;
+                let name = name.ok_or_else(|| missing(columns, &self.columns.prompt))?;
                 if present(columns, name).is_none() {
                     return Ok(Content::Unfit("with an empty prompt"));
                 }
@@ -125,7 +109,7 @@ impl Layout {
         }
         let [chosen, rejected] = [0, 1].map(|side| &sides[side][..sides[side].len() - 1]);
         if chosen != rejected {
-            let (chosen, rejected) = (&self.response, &self.rejected);
+            let (chosen, rejected) = (&self.columns.response, worse);
             return Err(format!(
                 "columns `{chosen}` and `{rejected}` may differ only in their last message"
             ));

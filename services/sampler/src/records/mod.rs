@@ -2,7 +2,6 @@
 
 mod layouts;
 
-use reroll_config::Pipeline;
 use reroll_protocol::{Episode, EpisodeEnd, Finish, Group, PolicyVersion, Prompt, Response, Turn};
 use reroll_text::{ChatTemplate, Exchange, Tokenizer, exchanges};
 use serde_json::Value;
@@ -42,7 +41,7 @@ impl Encoder<'_> {
         if remark.is_some() {
             return Ok(Record { group, tokens: 0, remark });
         }
-        if self.layout.pipeline == Pipeline::Distill {
+        if self.layout.distils_prompt.is_some() {
             remark = self.fit(&mut group);
         }
         let tokens = group.sequences().iter().map(|row| row.ids.len()).max().unwrap_or(0);
@@ -50,7 +49,7 @@ impl Encoder<'_> {
     }
 
     fn add(&self, group: &mut Group, chat: &[Value]) -> reroll_text::Result<()> {
-        let is_pair = self.layout.pipeline == Pipeline::Dpo;
+        let is_pair = self.layout.rejected.is_some();
         let is_taught = |&at: &usize| {
             let is_empty = content(&chat[at]).trim().is_empty() && chat[at]["tool_calls"].is_null();
             // Saying nothing is a response that can be rejected.
@@ -83,7 +82,7 @@ impl Encoder<'_> {
     /// Cuts a record that is too long on the right, if that leaves a label.
     fn fit(&self, group: &mut Group) -> Option<&'static str> {
         let (prompt, response) = (&mut group.prompt.ids, &mut group.responses[0]);
-        if self.layout.labels_prompt {
+        if self.layout.distils_prompt == Some(true) {
             response.ids.splice(..0, prompt.drain(1..));
         }
         let room = self.layout.tokens_max.saturating_sub(prompt.len());

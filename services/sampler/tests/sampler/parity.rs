@@ -50,8 +50,12 @@ fn only_group(setup: Setup) -> Option<Group> {
         .ok()?;
     let policy = Policy { version: Step(0).policy(), digest: Default::default() };
     Some(
-        get_blob(&blobs, compute(Task::Generate { round, shard: 0, prompts, policy }).unwrap())
-            .unwrap(),
+        get_blob(
+            &blobs,
+            compute(Task::Read(reroll_protocol::Shard { round, shard: 0, prompts, policy }))
+                .unwrap(),
+        )
+        .unwrap(),
     )
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reroll_config::{Config, Pipeline};
+use reroll_config::Config;
 use reroll_model::{AdamWSettings, Likeliest, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
@@ -69,7 +69,7 @@ impl Passes<'_> {
         order: impl Fn(Vec<Vec<Row<'a>>>) -> Order<'a>,
     ) -> Result<Vec<Range<usize>>, Failure> {
         let lengths = Vec::from_iter(query.rows.iter().map(|row| row.ids.len()));
-        let unit = if self.config.pipeline == Pipeline::Dpo { 2 } else { 1 };
+        let unit = self.config.plan().rows_together();
         let replicas = self.replicas();
         let runs = split(&lengths, unit, microbatch::budget(self.config), replicas);
         for (rank, seat) in self.seats.iter().enumerate() {

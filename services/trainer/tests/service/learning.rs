@@ -30,7 +30,7 @@ fn a_step_favours_the_better_responses() {
 fn the_micro_batch_split_changes_neither_loss_nor_gradient() {
     let metrics = |tokens| {
         let mut run = Run::new();
-        run.setup.config.entropy_loss_coef = 0.1;
+        run.setup.config.loss.entropy_loss_coef = 0.1;
         run.setup.config.actor_train.max_tokens_per_microbatch_in_train = tokens;
         run.step(&mut trainer())
     };
@@ -101,8 +101,8 @@ fn only_groups_without_a_gradient_are_skipped_and_the_weights_do_not_show_it() {
         (|_| (), 0.5),
         (|config| config.async_generation_ratio = 1.0, 0.5),
         (|config| config.actor_train.training_args.per_device_train_batch_size = 4, 0.5),
-        (|config| config.entropy_loss_coef = 0.1, 0.0),
-        (|config| (config.use_kl_loss, config.kl_loss_coef) = (true, 0.1), 0.0),
+        (|config| config.loss.entropy_loss_coef = 0.1, 0.0),
+        (|config| (config.loss.use_kl_loss, config.loss.kl_loss_coef) = (true, 0.1), 0.0),
     ];
     for (change, skipped) in cases {
         let [(all, expected), (some, found)] =
@@ -194,7 +194,7 @@ fn case_7_trainer_and_reference_follow_the_sampling_temperature() {
 fn the_reference_stays_the_initial_model_and_anchors_the_loss() {
     let (mut run, mut trainer) = (Run::new(), trainer());
     run.step(&mut trainer);
-    (run.setup.config.use_kl_loss, run.setup.config.kl_loss_coef) = (true, 0.1);
+    (run.setup.config.loss.use_kl_loss, run.setup.config.loss.kl_loss_coef) = (true, 0.1);
     let groups = run.groups(Step(1));
     let mut batch: Batch = get_blob(&run.blobs, run.batch(&groups, true)).unwrap();
     let task = Task::LogProbs {

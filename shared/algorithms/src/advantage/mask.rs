@@ -2,12 +2,12 @@
 
 use super::Scored;
 use crate::stats::Summary;
-use reroll_config::Config;
+use reroll_config::AdvantagePlan;
 use reroll_protocol::Metrics;
 
 /// For each graded response, whether it passes every enabled mask.
 pub(crate) fn kept_rows(
-    config: &Config,
+    plan: AdvantagePlan<'_>,
     groups: &[Vec<Scored>],
     metrics: &mut Metrics,
 ) -> Vec<bool> {
@@ -16,14 +16,14 @@ pub(crate) fn kept_rows(
         let graded = || group.iter().filter_map(|r| Some((r, r.grade?.score)));
         let mean = graded().map(|(_, score)| score).collect::<Summary>().mean();
         let is_in_range = mean.is_some_and(|mean| {
-            config.difficulty_low_threshold < mean && mean < config.difficulty_high_threshold
+            plan.keys.difficulty_low_threshold < mean && mean < plan.keys.difficulty_high_threshold
         });
         passed.extend(graded().map(|(&Scored { tokens, rejected, .. }, score)| {
-            let is_short = (tokens as u64) < config.error_max_len_threshold;
+            let is_short = (tokens as u64) < plan.keys.error_max_len_threshold;
             [
-                !config.max_len_mask || tokens < config.max_new_tokens(),
-                !config.difficulty_mask || group.len() == 1 || is_in_range,
-                !config.error_max_len_clip || score == 1.0 || (score == 0.0 && is_short),
+                !plan.keys.max_len_mask || tokens < plan.max_new_tokens,
+                !plan.keys.difficulty_mask || group.len() == 1 || is_in_range,
+                !plan.keys.error_max_len_clip || score == 1.0 || (score == 0.0 && is_short),
                 !rejected,
             ]
         }));

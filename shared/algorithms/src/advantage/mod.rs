@@ -1,17 +1,18 @@
 //! From one domain's graded responses to their advantages.
 
 pub(crate) mod episodes;
+pub(crate) mod estimators;
 mod mask;
 pub(crate) mod normalise;
+mod outcomes;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tokens;
 
 use crate::stats::Summary;
-use reroll_config::{AdvEstimator, Config};
+use reroll_config::AdvantagePlan;
 use reroll_protocol::{Advantages, BatchRow, Carry, Failure, Metrics};
 use std::collections::BTreeMap;
-use tokens::TokenRow;
 
 /// What a grader said about a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,22 +30,6 @@ pub struct Teacher {
     pub kl_coef: f64,
     /// The sampler's log-probs minus the teacher's.
     pub log_ratios: Vec<f32>,
-}
-
-/// What advantages are made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objective {
-    /// Discounted rewards, less the KL from the response's teachers if it has any.
-    Rewards,
-    /// Minus the KL from the teachers. Grades still decide the masks.
-    PureDistillation,
-}
-
-impl Objective {
-    /// The one that `config` asks for.
-    pub fn of(config: &Config) -> Self {
-        if config.is_pure_opd { Self::PureDistillation } else { Self::Rewards }
-    }
 }
 
 /// One response. Each list has an entry for every response token.
@@ -65,6 +50,41 @@ pub struct Scored {
     pub rejected: bool,
 }
 
+/// A graded response.
+#[derive(Default)]
+pub(crate) struct TokenRow {
+    pub kept: bool,
+    /// First log-ratios, after [`tokens::reward`] token rewards, and after [`tokens::estimate`] advantages.
+    pub signal: Vec<f32>,
+    /// Empty without a critic.
+    pub values: Vec<f32>,
+    pub teachers: Vec<Teacher>,
+    /// Filled only with a critic, since nothing else needs them.
+    pub returns: Vec<f32>,
+    /// The tokens of each turn.
+    pub segments: Vec<usize>,
+    /// What the first turns earn by themselves.
+    pub early_rewards: Vec<f64>,
+}
+
+impl TokenRow {
+    pub fn new((response, kept): (Scored, bool)) -> Self {
+        Self {
+            kept,
+            signal: response.log_ratios.unwrap_or_else(|| vec![0.0; response.tokens]),
+            values: response.values.unwrap_or_default(),
+            teachers: response.teachers,
+            returns: Vec::new(),
+            segments: vec![response.tokens],
+            early_rewards: Vec::new(),
+        }
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.signal.iter().chain(&self.returns).all(|value| value.is_finite())
+    }
+}
+
 /// The result of [`domain_advantages`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DomainAdvantages {
@@ -82,30 +102,29 @@ pub struct DomainAdvantages {
 ///
 /// Domains share the KL coefficient, so the order of the calls within a step matters.
 pub fn domain_advantages(
-    config: &Config,
-    objective: Objective,
+    plan: AdvantagePlan<'_>,
     domain: &str,
     mut groups: Vec<Vec<Scored>>,
     carry: &mut Carry,
 ) -> Result<DomainAdvantages, Failure> {
     for response in groups.iter_mut().flatten() {
         response.grade.take_if(|grade| !(grade.score.is_finite() && grade.reward.is_finite()));
-        check(config, objective, response)
-            .map_err(|why| Failure::fatal(format!("domain {domain}: {why}")))?;
+        check(plan, response).map_err(|why| Failure::fatal(format!("domain {domain}: {why}")))?;
     }
     let mut result = DomainAdvantages::default();
-    let kept = mask::kept_rows(config, &groups, &mut result.metrics);
+    let kept = mask::kept_rows(plan, &groups, &mut result.metrics);
     let graded =
         |group: &Vec<Scored>| group.iter().flat_map(|r| r.grade).map(|g| g.reward).collect();
     let rewards: Vec<Vec<f64>> = groups.iter().map(graded).collect();
-    let mut rewards = normalise::normalise(config, domain, &rewards, carry);
-    normalise::clip(config, &mut rewards, &mut result.metrics);
+    let rewards = normalise::Rewards { domain, groups: &rewards, carry };
+    let mut rewards = estimators::of(plan.keys).response_rewards(plan.keys, rewards);
+    normalise::clip(plan.keys, &mut rewards, &mut result.metrics);
 
     let scores: Vec<_> = groups.iter().flatten().map(|r| r.grade.map(|g| g.score)).collect();
     let responses = groups.into_iter().flatten().filter(|response| response.grade.is_some());
     let mut rows: Vec<TokenRow> = responses.zip(kept).map(TokenRow::new).collect();
-    tokens::reward(config, &mut rows, &rewards, &mut carry.kl_coef, &mut result.metrics);
-    tokens::estimate(config, objective, &mut rows, &mut result);
+    tokens::reward(plan, &mut rows, &rewards, &mut carry.kl_coef, &mut result.metrics);
+    tokens::estimate(plan, &mut rows, &mut result);
     if !rows.iter().all(TokenRow::is_finite) {
         return Err(Failure::invalid(format!(
             "domain {domain}: its advantages are not finite; a reward or a KL penalty is too large"
@@ -118,7 +137,7 @@ pub fn domain_advantages(
         let kept = row.is_some();
         let TokenRow { signal, returns, .. } = row.unwrap_or_default();
         result.rows.push(BatchRow { score, kept, advantages: compact(signal) });
-        if config.adv_estimator == AdvEstimator::Gae {
+        if plan.keys.adv_estimator.needs().critic {
             result.returns.push(returns);
         }
     }
@@ -126,11 +145,11 @@ pub fn domain_advantages(
     Ok(result)
 }
 
-fn check(config: &Config, objective: Objective, response: &Scored) -> Result<(), String> {
-    if config.adv_estimator == AdvEstimator::Gae && response.values.is_none() {
+fn check(plan: AdvantagePlan<'_>, response: &Scored) -> Result<(), String> {
+    if plan.keys.adv_estimator.needs().critic && response.values.is_none() {
         return Err("adv_estimator gae needs a critic's values".into());
     }
-    if objective == Objective::PureDistillation && response.teachers.is_empty() {
+    if plan.is_pure_distillation && response.teachers.is_empty() {
         return Err("pure distillation needs a teacher for every response".into());
     }
     let lists = (response.log_ratios.iter().map(|list| ("log-ratios", list)))

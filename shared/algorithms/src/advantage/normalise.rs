@@ -1,22 +1,26 @@
 //! Centring, scaling and clipping of whole responses' rewards.
 
 use crate::stats::Spread;
-use reroll_config::{AdvEstimator, Config, NormType};
+use reroll_config::{AdvantageKeys, NormType};
 use reroll_protocol::{Carry, Metrics, Moments};
 
 const STD_EPSILON: f64 = 1e-6;
 
+/// One step's rewards in one domain.
+pub(crate) struct Rewards<'a> {
+    pub domain: &'a str,
+    /// The graded responses to each prompt.
+    pub groups: &'a [Vec<f64>],
+    /// Holds the moments of earlier steps.
+    pub carry: &'a mut Carry,
+}
+
 /// The rewards of all groups in one list. Running moments take in this batch before they are used.
 pub(crate) fn normalise(
-    config: &Config,
-    domain: &str,
-    groups: &[Vec<f64>],
-    carry: &mut Carry,
+    Rewards { domain, groups, carry }: Rewards<'_>,
+    mean_type: Option<NormType>,
+    std_type: Option<NormType>,
 ) -> Vec<f64> {
-    let (mean_type, std_type) = match config.adv_estimator {
-        AdvEstimator::Grpo => (Some(NormType::Group), Some(NormType::Group)),
-        _ => (config.norm_mean_type, config.norm_std_type),
-    };
     let batch = Spread::of(groups.iter().flatten().copied());
     let uses_running = [mean_type, std_type].contains(&Some(NormType::Running));
     let running = batch.filter(|_| uses_running).map(|batch| {
@@ -53,12 +57,12 @@ pub(crate) fn spread(moments: &Moments) -> Spread {
 }
 
 /// The bound on rewards, of whole responses and of tokens alike.
-pub(crate) fn reward_bound(config: &Config) -> Option<f64> {
-    config.reward_clip.filter(|&bound| bound > 0.0)
+pub(crate) fn reward_bound(keys: &AdvantageKeys) -> Option<f64> {
+    keys.reward_clip.filter(|&bound| bound > 0.0)
 }
 
-pub(crate) fn clip(config: &Config, rewards: &mut [f64], metrics: &mut Metrics) {
-    let bound = reward_bound(config).unwrap_or(f64::INFINITY);
+pub(crate) fn clip(keys: &AdvantageKeys, rewards: &mut [f64], metrics: &mut Metrics) {
+    let bound = reward_bound(keys).unwrap_or(f64::INFINITY);
     let beyond = rewards.iter().filter(|reward| reward.abs() > bound).count();
     metrics.insert("critic/reward_clip_frac".into(), beyond as f64 / rewards.len().max(1) as f64);
     rewards.iter_mut().for_each(|reward| *reward = reward.clamp(-bound, bound));

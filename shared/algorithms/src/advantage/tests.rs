@@ -2,9 +2,12 @@ use super::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reroll_config::NormType;
+use reroll_config::{AdvEstimator, Config};
 
 fn grpo() -> Config {
-    Config { adv_estimator: AdvEstimator::Grpo, response_length: Some(8), ..Config::default() }
+    let mut config = Config { response_length: Some(8), ..Config::default() };
+    config.advantages.adv_estimator = AdvEstimator::Grpo;
+    config
 }
 
 fn response(score: Option<f64>, tokens: usize) -> Scored {
@@ -14,7 +17,7 @@ fn response(score: Option<f64>, tokens: usize) -> Scored {
 fn advantages(scores: &[Option<f64>]) -> Vec<f32> {
     let group = scores.iter().map(|&score| response(score, 3)).collect();
     let result =
-        domain_advantages(&grpo(), Objective::Rewards, "math", vec![group], &mut Carry::default())
+        domain_advantages(grpo().advantage_plan(), "math", vec![group], &mut Carry::default())
             .unwrap();
     let uniform = |row: &BatchRow| match row.advantages {
         Advantages::Uniform(advantage) => advantage,
@@ -47,15 +50,15 @@ fn case_4_bad_scores_stay_out_of_group_statistics() {
 fn unusable_inputs_are_refused_by_domain() {
     let refusal = |config: Config, response: Scored| {
         let result = domain_advantages(
-            &config,
-            Objective::Rewards,
+            config.advantage_plan(),
             "math",
             vec![vec![response]],
             &mut Carry::default(),
         );
         result.unwrap_err().message
     };
-    let reinforce = Config { adv_estimator: AdvEstimator::Reinforce, ..grpo() };
+    let mut reinforce = grpo();
+    reinforce.advantages.adv_estimator = AdvEstimator::Reinforce;
     assert!(
         refusal(reinforce, response(Some(1e300), 2)).starts_with("domain math: its advantages")
     );
@@ -69,25 +72,33 @@ fn unusable_inputs_are_refused_by_domain() {
 
 #[test]
 fn the_kl_coefficient_stays_positive_when_a_batch_outlasts_the_horizon() {
-    let config = Config { target_kl: Some(0.1), kl_horizon: 10, ..grpo() };
-    assert_eq!(crate::kl::adapt(&config, Some(1.0), 0.0, 1000), Some(0.8));
+    let mut config = grpo();
+    config.advantages.target_kl = Some(0.1);
+    config.advantages.kl_horizon = 10;
+    assert_eq!(crate::kl::adapt(&config.advantages, Some(1.0), 0.0, 1000), Some(0.8));
 }
 
 #[test]
 fn teachers_add_up_and_pure_distillation_ignores_the_reward() {
-    let config = Config { adv_estimator: AdvEstimator::Reinforce, ..Config::default() };
-    let run = |objective, teachers: &[Teacher]| {
+    let mut config = Config::default();
+    config.advantages.adv_estimator = AdvEstimator::Reinforce;
+    let run = |is_pure_distillation, teachers: &[Teacher]| {
         let taught = Scored { teachers: teachers.to_vec(), ..response(Some(1.0), 2) };
-        domain_advantages(&config, objective, "math", vec![vec![taught]], &mut Carry::default())
-            .map(|result| [0, 1].map(|token| result.rows[0].advantages.at(token)))
+        domain_advantages(
+            AdvantagePlan { is_pure_distillation, ..config.advantage_plan() },
+            "math",
+            vec![vec![taught]],
+            &mut Carry::default(),
+        )
+        .map(|result| [0, 1].map(|token| result.rows[0].advantages.at(token)))
     };
     let teacher = |kl_coef, log_ratios: &[f32]| Teacher { kl_coef, log_ratios: log_ratios.into() };
     let both = [teacher(0.5, &[1.0, -1.0]), teacher(2.0, &[0.125, 0.0])];
-    assert_eq!(run(Objective::Rewards, &both).unwrap(), [0.25, 1.5]);
-    assert_eq!(run(Objective::PureDistillation, &both).unwrap(), [-0.75, 0.5]);
-    assert!(run(Objective::PureDistillation, &[]).is_err());
-    assert!(run(Objective::Rewards, &[teacher(1.0, &[0.0])]).is_err());
-    assert!(run(Objective::Rewards, &[teacher(1.0, &[0.0, f32::NAN])]).is_err());
+    assert_eq!(run(false, &both).unwrap(), [0.25, 1.5]);
+    assert_eq!(run(true, &both).unwrap(), [-0.75, 0.5]);
+    assert!(run(true, &[]).is_err());
+    assert!(run(false, &[teacher(1.0, &[0.0])]).is_err());
+    assert!(run(false, &[teacher(1.0, &[0.0, f32::NAN])]).is_err());
 }
 
 prop_compose! {
@@ -98,21 +109,20 @@ prop_compose! {
     ) -> Config {
         let kinds = [None, Some(NormType::Batch), Some(NormType::Group), Some(NormType::Running)];
         let estimators = [AdvEstimator::Gae, AdvEstimator::Reinforce, AdvEstimator::Grpo];
-        Config {
-            adv_estimator: estimators[estimator],
-            norm_mean_type: kinds[norms[0]],
-            norm_std_type: kinds[norms[1]],
-            whiten_rewards: on[0],
-            whiten_advantages: on[1],
-            add_token_level_kl: on[2],
-            max_len_mask: on[3],
-            difficulty_mask: on[4],
-            reward_clip: on[5].then_some(0.8),
-            advantage_clip: on[6].then_some(1.5),
-            target_kl: on[7].then_some(0.05),
-            gamma: if on[8] { 0.9 } else { 1.0 },
-            ..grpo()
-        }
+        let mut config = grpo();
+config.advantages.adv_estimator = estimators[estimator];
+config.advantages.norm_mean_type = kinds[norms[0]];
+config.advantages.norm_std_type = kinds[norms[1]];
+config.advantages.whiten_rewards = on[0];
+config.advantages.whiten_advantages = on[1];
+config.advantages.add_token_level_kl = on[2];
+config.advantages.max_len_mask = on[3];
+config.advantages.difficulty_mask = on[4];
+config.advantages.reward_clip = on[5].then_some(0.8);
+config.advantages.advantage_clip = on[6].then_some(1.5);
+config.advantages.target_kl = on[7].then_some(0.05);
+config.advantages.gamma = if on[8] { 0.9 } else { 1.0 };
+config
     }
 }
 
@@ -153,8 +163,8 @@ proptest! {
         with_failures[0].insert(1, failed.clone());
         with_failures.push(vec![failed; 2]);
         let (mut carry, mut other_carry) = (Carry::default(), Carry::default());
-        let clean = domain_advantages(&config, Objective::Rewards, "math", groups, &mut carry).unwrap();
-        let mut other = domain_advantages(&config, Objective::Rewards, "math", with_failures, &mut other_carry).unwrap();
+        let clean = domain_advantages(config.advantage_plan(), "math", groups, &mut carry).unwrap();
+        let mut other = domain_advantages(config.advantage_plan(), "math", with_failures, &mut other_carry).unwrap();
 
         let reductions = clean.summaries.values().flat_map(Summary::reductions);
         prop_assert!(reductions.map(|(_, value)| value).all(f64::is_finite));

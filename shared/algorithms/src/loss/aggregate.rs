@@ -1,7 +1,7 @@
 //! How token losses become one number. Every mode is a weighted sum whose weights depend only on
 //! counts, so a row's share is known without the other rows' outputs.
 
-use reroll_config::{Config, LossAggMode};
+use reroll_config::{LossAggMode, LossPlan};
 
 /// What a mask covers in a whole mini-batch.
 #[derive(Clone, Copy, Default)]
@@ -18,12 +18,12 @@ impl Totals {
     }
 
     /// The weight of each token in a row where the mask covers `row_tokens`.
-    pub fn token_weight(self, config: &Config, row_tokens: usize) -> f64 {
-        let divisor = match config.loss_agg_mode {
+    pub fn token_weight(self, plan: LossPlan<'_>, row_tokens: usize) -> f64 {
+        let divisor = match plan.keys.loss_agg_mode {
             LossAggMode::TokenMean => self.tokens,
             LossAggMode::SeqMeanTokenSum => self.rows,
             LossAggMode::SeqMeanTokenMean => self.rows * row_tokens,
-            LossAggMode::SeqMeanTokenSumNorm => config.sequence_length().saturating_sub(1),
+            LossAggMode::SeqMeanTokenSumNorm => plan.sequence_length.saturating_sub(1),
         };
         1.0 / divisor.max(1) as f64
     }

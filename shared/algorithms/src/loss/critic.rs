@@ -1,6 +1,6 @@
 //! The critic's loss.
 
-use reroll_config::Config;
+use reroll_config::LossPlan;
 use reroll_protocol::{Failure, Metrics};
 
 /// A kept response. Each slice has an entry for every response token.
@@ -27,7 +27,7 @@ pub struct CriticLoss {
 
 /// Half the squared error, averaged over the row and divided by the mini-batch's `rows`.
 pub fn critic_loss(
-    config: &Config,
+    plan: LossPlan<'_>,
     row: CriticRow<'_>,
     rows: usize,
 ) -> Result<CriticLoss, Failure> {
@@ -40,7 +40,7 @@ pub fn critic_loss(
         )));
     }
     let token_weight = 1.0 / (rows * tokens).max(1) as f64;
-    let bound = config.value_clip.unwrap_or(f64::INFINITY);
+    let bound = plan.keys.value_clip.unwrap_or(f64::INFINITY);
     let mut gradient = Vec::with_capacity(tokens);
     let mut shares = [0.0; 5];
     for at in 0..tokens {

@@ -7,7 +7,7 @@ use super::row::{Row, sample_weights};
 use super::{LossMetrics, capped_exp};
 use crate::kl;
 use crate::stats::{Summary, widen};
-use reroll_config::{Config, PgVariant};
+use reroll_config::{LossPlan, PgVariant};
 use reroll_protocol::Failure;
 
 const CLIP_METRICS: [&str; 4] =
@@ -19,7 +19,7 @@ const CLIP_METRICS: [&str; 4] =
 /// [`row_loss`](Self::row_loss) once for each, backpropagates the sum of output times gradient, and
 /// then calls [`finish`](Self::finish). The gradients need no further scaling.
 pub struct Minibatch<'a> {
-    config: &'a Config,
+    plan: LossPlan<'a>,
     term: PolicyTerm<'a>,
     rows: Vec<Row<'a>>,
     weights: Vec<f64>,
@@ -56,25 +56,25 @@ struct Pass<'a> {
 impl<'a> Minibatch<'a> {
     /// Counts the tokens and rows that the loss is averaged over. `rows` are all of the update's,
     /// the dropped ones included.
-    pub fn new(config: &'a Config, rows: Vec<Row<'a>>) -> Result<Self, Failure> {
+    pub fn new(plan: LossPlan<'a>, rows: Vec<Row<'a>>) -> Result<Self, Failure> {
         let (mut graded, mut kept) = (Totals::default(), Totals::default());
         rows.iter().try_for_each(Row::check)?;
         for row in rows.iter().filter(|row| row.is_graded()) {
-            if row.outcome.kept && kl_loss_coef(config) > 0.0 && row.reference_log_probs.is_none() {
+            if row.outcome.kept && kl_loss_coef(plan) > 0.0 && row.reference_log_probs.is_none() {
                 return Err(Failure::fatal("the KL loss needs the reference model's log-probs"));
             }
             // Without old log-probs, what the filters remove is known only after the forward pass.
-            let filtered = row.old_log_probs.map(|old| correct(config, row, old).kept_tokens());
+            let filtered = row.old_log_probs.map(|old| correct(plan, row, old).kept_tokens());
             let tokens = filtered.unwrap_or(row.tokens());
             graded.add_row(tokens);
             kept.add_row(if row.outcome.kept { tokens } else { 0 });
         }
-        let term = PolicyTerm::new(config)?;
+        let term = PolicyTerm::new(plan)?;
         let metrics = zeroed_metrics(&term, &rows);
         Ok(Self {
-            config,
+            plan,
             term,
-            weights: sample_weights(config, &rows),
+            weights: sample_weights(plan, &rows),
             seen: vec![false; rows.len()],
             rows,
             graded,
@@ -85,14 +85,14 @@ impl<'a> Minibatch<'a> {
 
     /// Whether [`row_loss`](Self::row_loss) must be given entropies.
     pub fn needs_entropy(&self) -> bool {
-        self.config.entropy_loss_coef > 0.0
+        self.plan.keys.entropy_loss_coef > 0.0
     }
 
     /// False when the row's loss and gradient are 0 whatever the model says. An engine may skip
     /// such a row, which then only goes missing from the metrics on ratios and entropy.
     pub fn needs_row(&self, index: usize) -> bool {
         let Some(row) = self.rows.get(index).filter(|row| row.is_graded()) else { return false };
-        let is_anchored = kl_loss_coef(self.config) > 0.0 || self.term.variant == PgVariant::Kimi15;
+        let is_anchored = kl_loss_coef(self.plan) > 0.0 || self.term.variant == PgVariant::Kimi15;
         let has_advantage = || (0..row.tokens()).any(|at| row.outcome.advantages.at(at) != 0.0);
         self.needs_entropy() || (row.outcome.kept && (is_anchored || has_advantage()))
     }
@@ -105,7 +105,7 @@ impl<'a> Minibatch<'a> {
         entropies: Option<&[f32]>,
     ) -> Result<RowLoss, Failure> {
         let row = self.take_row(index, log_probs, entropies)?;
-        let mut pass = Pass::new(self.config, row, log_probs);
+        let mut pass = Pass::new(self.plan, row, log_probs);
         let mut entropy_gradient = self.needs_entropy().then(|| vec![0.0; row.tokens()]);
         let mut value = 0.0;
         if let Some(score) = row.outcome.score {
@@ -119,7 +119,7 @@ impl<'a> Minibatch<'a> {
             }
         }
         self.metrics.add("total_loss", value);
-        let scale = loss_scale(self.config);
+        let scale = loss_scale(self.plan);
         let scaled = |gradient: Vec<f64>| gradient.iter().map(|g| (g * scale) as f32).collect();
         Ok(RowLoss {
             value: value * scale,
@@ -147,7 +147,7 @@ impl<'a> Minibatch<'a> {
                 / self.rows.iter().map(weight).sum::<f64>()
         };
         let graded = seen_share(&|row| {
-            let token_weight = self.graded.token_weight(self.config, row.tokens());
+            let token_weight = self.graded.token_weight(self.plan, row.tokens());
             f64::from(row.is_graded()) * token_weight * row.tokens() as f64
         });
         let kept =
@@ -177,8 +177,8 @@ impl<'a> Minibatch<'a> {
     }
 
     fn policy_loss(&mut self, pass: &mut Pass<'_>, score: f64, sample_weight: f64) -> f64 {
-        let token_weight = self.kept.token_weight(self.config, pass.tokens.len());
-        let scale = self.config.rl_loss_coef * sample_weight * token_weight;
+        let token_weight = self.kept.token_weight(self.plan, pass.tokens.len());
+        let scale = self.plan.keys.rl_loss_coef * sample_weight * token_weight;
 
         let (low, high) = self.term.clip_range();
         let mut sum = 0.0;
@@ -231,8 +231,8 @@ impl<'a> Minibatch<'a> {
 
     fn kl_loss(&mut self, pass: &mut Pass<'_>) -> f64 {
         let Some(reference) = pass.row.reference_log_probs else { return 0.0 };
-        let token_weight = self.kept.token_weight(self.config, pass.tokens.len());
-        let scale = self.config.rl_loss_coef * kl_loss_coef(self.config) * token_weight;
+        let token_weight = self.kept.token_weight(self.plan, pass.tokens.len());
+        let scale = self.plan.keys.rl_loss_coef * kl_loss_coef(self.plan) * token_weight;
         let mut sum = 0.0;
         for &at in &pass.tokens {
             let (value, slope) = kl::k3(f64::from(pass.log_probs[at]) - f64::from(reference[at]));
@@ -247,15 +247,15 @@ impl<'a> Minibatch<'a> {
         // The bonus covers the tokens that the totals count.
         let is_counted = |&at: &usize| pass.row.old_log_probs.is_none() || pass.correction.keep[at];
         let tokens = (0..entropies.len()).filter(is_counted);
-        let token_weight = self.graded.token_weight(self.config, tokens.clone().count());
-        let slope = -self.config.entropy_loss_coef * token_weight;
+        let token_weight = self.graded.token_weight(self.plan, tokens.clone().count());
+        let slope = -self.plan.keys.entropy_loss_coef * token_weight;
         tokens.clone().for_each(|at| gradient[at] = slope);
         slope * tokens.map(|at| f64::from(entropies[at])).sum::<f64>()
     }
 
     /// The metrics that cover dropped rows too.
     fn observe(&mut self, pass: &Pass<'_>, entropies: Option<&[f32]>) {
-        let token_weight = self.graded.token_weight(self.config, pass.tokens.len());
+        let token_weight = self.graded.token_weight(self.plan, pass.tokens.len());
         let squares: f64 = pass.kept_log_ratios().map(|log_ratio| log_ratio.powi(2)).sum();
         self.metrics.add("approxkl", token_weight * squares / 2.0);
         self.metrics.add("policykl", token_weight * pass.kept_log_ratios().sum::<f64>());
@@ -269,9 +269,9 @@ impl<'a> Minibatch<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(config: &Config, row: Row<'a>, log_probs: &'a [f32]) -> Self {
+    fn new(plan: LossPlan<'_>, row: Row<'a>, log_probs: &'a [f32]) -> Self {
         let old = row.old_log_probs.unwrap_or(log_probs);
-        let correction = correct(config, &row, old);
+        let correction = correct(plan, &row, old);
         Self {
             row,
             log_probs,
@@ -301,16 +301,21 @@ fn zeroed_metrics(term: &PolicyTerm<'_>, rows: &[Row<'_>]) -> LossMetrics {
     metrics
 }
 
-fn correct(config: &Config, row: &Row<'_>, old: &[f32]) -> Correction {
-    Correction::new(&config.train_infer_correction, old, row.sampler_log_probs, &row.turn_lengths())
+fn correct(plan: LossPlan<'_>, row: &Row<'_>, old: &[f32]) -> Correction {
+    Correction::new(
+        &plan.keys.train_infer_correction,
+        old,
+        row.sampler_log_probs,
+        &row.turn_lengths(),
+    )
 }
 
-fn kl_loss_coef(config: &Config) -> f64 {
-    if config.use_kl_loss { config.kl_loss_coef } else { 0.0 }
+fn kl_loss_coef(plan: LossPlan<'_>) -> f64 {
+    if plan.keys.use_kl_loss { plan.keys.kl_loss_coef } else { 0.0 }
 }
 
-fn loss_scale(config: &Config) -> f64 {
-    let actor = &config.actor_train;
-    let pieces = config.data_parallel_size() * actor.training_args.gradient_accumulation_steps;
+fn loss_scale(plan: LossPlan<'_>) -> f64 {
+    let actor = plan.actor;
+    let pieces = plan.ranks * actor.training_args.gradient_accumulation_steps;
     if actor.apply_loss_scale { 1.0 } else { 1.0 / pieces as f64 }
 }

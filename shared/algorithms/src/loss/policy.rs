@@ -1,12 +1,12 @@
 //! The policy term of one token, in each of its variants.
 
 use super::{LOG_RATIO_MAX, Row, capped_exp};
-use reroll_config::{ActorWorker, Config, ImportanceSampling, PgVariant, RatioType};
+use reroll_config::{ActorWorker, ImportanceSampling, LossPlan, PgVariant, RatioType};
 use reroll_protocol::Failure;
 
 /// The policy term that a config selects.
 pub(super) struct PolicyTerm<'a> {
-    config: &'a Config,
+    plan: LossPlan<'a>,
     pub variant: PgVariant,
     /// Whether a span's tokens share one ratio, the geometric mean of their own.
     pub shares_ratio: bool,
@@ -30,23 +30,23 @@ pub(super) struct Term {
 }
 
 impl<'a> PolicyTerm<'a> {
-    pub fn new(config: &'a Config) -> Result<Self, Failure> {
-        let (variant, shares_ratio) = match config.actor_train.worker_cls {
+    pub fn new(plan: LossPlan<'a>) -> Result<Self, Failure> {
+        let (variant, shares_ratio) = match plan.actor.worker_cls {
             ActorWorker::Clipped => {
-                let by_row = config.importance_sampling == ImportanceSampling::Seq;
-                (PgVariant::Ppo, by_row || config.ratio_type == RatioType::Segment)
+                let by_row = plan.keys.importance_sampling == ImportanceSampling::Seq;
+                (PgVariant::Ppo, by_row || plan.keys.ratio_type == RatioType::Segment)
             }
             ActorWorker::PolicyGradient => {
                 let unset = || Failure::invalid("ActorPGWorker needs actor_train.pg_variant");
-                (config.actor_train.pg_variant.ok_or_else(unset)?, false)
+                (plan.actor.pg_variant.ok_or_else(unset)?, false)
             }
         };
-        Ok(Self { config, variant, shares_ratio })
+        Ok(Self { plan, variant, shares_ratio })
     }
 
     /// The lengths of the spans whose tokens may share a ratio.
     pub fn shared_spans(&self, row: &Row<'_>) -> Vec<usize> {
-        match self.config.ratio_type {
+        match self.plan.keys.ratio_type {
             RatioType::Segment => row.turn_lengths(),
             RatioType::Token => vec![row.tokens()],
         }
@@ -54,16 +54,16 @@ impl<'a> PolicyTerm<'a> {
 
     /// The lowest and highest ratio that PPO leaves unclipped.
     pub fn clip_range(&self) -> (f64, f64) {
-        let config = self.config;
-        if config.use_pg_clip_range {
-            (1.0 - config.pg_clip_low, 1.0 + config.pg_clip_high)
+        let plan = self.plan;
+        if plan.keys.use_pg_clip_range {
+            (1.0 - plan.keys.pg_clip_low, 1.0 + plan.keys.pg_clip_high)
         } else {
-            (1.0 - config.pg_clip, 1.0 + config.pg_clip)
+            (1.0 - plan.keys.pg_clip, 1.0 + plan.keys.pg_clip)
         }
     }
 
     pub fn at(&self, token: Token) -> Term {
-        let actor = &self.config.actor_train;
+        let actor = self.plan.actor;
         let ratio = capped_exp(token.log_ratio);
         match self.variant {
             PgVariant::Ppo => self.clipped(token, ratio),
@@ -91,8 +91,9 @@ impl<'a> PolicyTerm<'a> {
         let (low, high) = self.clip_range();
         let clipped = overshoots(token, ratio, low, high);
         let mut used = if clipped { ratio.max(low).min(high) } else { ratio };
-        let dual_bound = 1.0 + 2.0 * self.config.pg_clip;
-        let dual_clipped = self.config.dual_clip_loss && token.advantage < 0.0 && used > dual_bound;
+        let dual_bound = 1.0 + 2.0 * self.plan.keys.pg_clip;
+        let dual_clipped =
+            self.plan.keys.dual_clip_loss && token.advantage < 0.0 && used > dual_bound;
         if dual_clipped {
             used = dual_bound;
         }

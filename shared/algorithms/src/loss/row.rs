@@ -1,6 +1,6 @@
 //! What the policy loss knows about a row before the model sees it.
 
-use reroll_config::Config;
+use reroll_config::LossPlan;
 use reroll_protocol::{Advantages, BatchRow, Failure, Prompt, Response};
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ impl<'a> Row<'a> {
     /// A row without old or reference log-probs, weighted by its prompt's difficulty if the config
     /// asks for that.
     pub fn new(
-        config: &Config,
+        plan: LossPlan<'_>,
         prompt: &Prompt,
         response: &'a Response,
         outcome: &'a BatchRow,
@@ -36,7 +36,7 @@ impl<'a> Row<'a> {
             sampler_log_probs: &response.log_probs,
             old_log_probs: None,
             reference_log_probs: None,
-            weight: difficulty_weight(config, prompt)?,
+            weight: difficulty_weight(plan, prompt)?,
             segments: &[],
         })
     }
@@ -75,9 +75,9 @@ impl<'a> Row<'a> {
 }
 
 /// From 0.5 for the easiest prompts to 2 for the hardest; 1 for those that state no difficulty.
-fn difficulty_weight(config: &Config, prompt: &Prompt) -> Result<f64, Failure> {
+fn difficulty_weight(plan: LossPlan<'_>, prompt: &Prompt) -> Result<f64, Failure> {
     let column = prompt.columns.get("difficulty").filter(|value| !value.is_null());
-    let Some(value) = column.filter(|_| config.difficulty_loss_weight) else { return Ok(1.0) };
+    let Some(value) = column.filter(|_| plan.keys.difficulty_loss_weight) else { return Ok(1.0) };
     let number = match value {
         Value::String(text) => text.trim().parse().ok(),
         other => other.as_f64(),
@@ -93,11 +93,11 @@ fn difficulty_weight(config: &Config, prompt: &Prompt) -> Result<f64, Failure> {
 }
 
 /// Each row's final weight. Those of the graded rows have a mean of 1, and the others are 0.
-pub(crate) fn sample_weights(config: &Config, rows: &[Row<'_>]) -> Vec<f64> {
+pub(crate) fn sample_weights(plan: LossPlan<'_>, rows: &[Row<'_>]) -> Vec<f64> {
     let lengths = || rows.iter().filter(|row| row.is_graded()).map(Row::tokens);
     let shortest = lengths().min().unwrap_or(0);
     let range = (lengths().max().unwrap_or(0) - shortest).max(1) as f64;
-    let relative = |row: &Row<'_>| match (row.is_graded(), config.length_loss_weight) {
+    let relative = |row: &Row<'_>| match (row.is_graded(), plan.keys.length_loss_weight) {
         (false, _) => 0.0,
         (true, false) => row.weight,
         (true, true) => row.weight * (1.5 - (row.tokens() - shortest) as f64 / range),

@@ -43,7 +43,7 @@ impl Sample {
 }
 
 fn minibatch<'a>(config: &'a Config, samples: &'a [Sample]) -> Minibatch<'a> {
-    Minibatch::new(config, samples.iter().map(Sample::row).collect()).unwrap()
+    Minibatch::new(config.loss_plan(), samples.iter().map(Sample::row).collect()).unwrap()
 }
 
 fn losses(config: &Config, samples: &[Sample], order: impl Iterator<Item = usize>) -> Vec<RowLoss> {
@@ -59,8 +59,11 @@ fn total(config: &Config, samples: &[Sample]) -> f64 {
 /// First those whose gradient is the derivative of their value. The rest stop some gradients.
 fn variants() -> Vec<Config> {
     let base = Config { response_length: Some(8), prompt_length: 2, ..Config::default() };
-    let mut configs =
-        vec![base.clone(), Config { importance_sampling: ImportanceSampling::Seq, ..base.clone() }];
+    let mut configs = vec![base.clone(), {
+        let mut config = base.clone();
+        config.loss.importance_sampling = ImportanceSampling::Seq;
+        config
+    }];
     use PgVariant::*;
     configs.extend([Ppo, Vanilla, Kimi15, Tis, Topr, Cispo].map(|variant| {
         let mut config = base.clone();
@@ -77,7 +80,8 @@ fn case_8_token_mean_does_not_depend_on_the_micro_batch() {
     for (index, variant) in variants().into_iter().enumerate() {
         let sign = if index < 3 { -1.0 } else { 1.0 };
         let samples = [Sample::on_policy(2, sign), Sample::on_policy(8, sign * 0.5)];
-        let mut config = Config { loss_agg_mode: LossAggMode::TokenMean, ..variant };
+        let mut config = variant;
+        config.loss.loss_agg_mode = LossAggMode::TokenMean;
         for (micro_batch, accumulation) in [(1, 2), (2, 1)] {
             config.actor_train.training_args.per_device_train_batch_size = micro_batch;
             config.actor_train.training_args.gradient_accumulation_steps = accumulation;
@@ -116,16 +120,19 @@ fn metrics_are_averaged_over_updates_and_the_gap_is_the_first_one() {
 
 #[test]
 fn misuse_is_an_error() {
-    let config = Config {
-        entropy_loss_coef: 0.1,
-        use_kl_loss: true,
-        kl_loss_coef: 0.1,
-        ..Config::default()
-    };
+    let mut config = Config::default();
+    config.loss.entropy_loss_coef = 0.1;
+    config.loss.use_kl_loss = true;
+    config.loss.kl_loss_coef = 0.1;
     let samples = [Sample::on_policy(2, 1.0), Sample::on_policy(2, 1.0)];
     let row = samples[0].row();
-    assert!(Minibatch::new(&config, vec![Row { reference_log_probs: None, ..row }]).is_err());
-    assert!(Minibatch::new(&config, vec![Row { old_log_probs: Some(&[0.0]), ..row }]).is_err());
+    assert!(
+        Minibatch::new(config.loss_plan(), vec![Row { reference_log_probs: None, ..row }]).is_err()
+    );
+    assert!(
+        Minibatch::new(config.loss_plan(), vec![Row { old_log_probs: Some(&[0.0]), ..row }])
+            .is_err()
+    );
     let (mut minibatch, two) = (minibatch(&config, &samples), [0.0; 2]);
     assert!(minibatch.row_loss(2, &two, Some(&two)).is_err());
     assert!(minibatch.row_loss(0, &[0.0], Some(&two)).is_err());
@@ -137,13 +144,14 @@ fn misuse_is_an_error() {
 
 #[test]
 fn difficulty_may_be_text_but_must_be_a_number() {
-    let config = Config { difficulty_loss_weight: true, ..Config::default() };
+    let mut config = Config::default();
+    config.loss.difficulty_loss_weight = true;
     let response =
         Response { ids: vec![0], log_probs: vec![0.0], text: "".into(), finish: Finish::EndToken };
     let weight = |difficulty: &str| {
         let mut prompt = Prompt { row_id: "q7".into(), ..Prompt::default() };
         prompt.columns.insert("difficulty".into(), difficulty.into());
-        Row::new(&config, &prompt, &response, &Sample::on_policy(1, 0.0).outcome)
+        Row::new(config.loss_plan(), &prompt, &response, &Sample::on_policy(1, 0.0).outcome)
             .map(|row| row.weight)
     };
     assert_eq!(weight(" 0.5"), Ok(1.25));
@@ -158,17 +166,15 @@ prop_compose! {
         on in any::<[bool; 6]>(),
     ) -> Config {
         use {Granularity::*, LossAggMode::*};
-        let mut config = Config {
-            loss_agg_mode: [TokenMean, SeqMeanTokenSum, SeqMeanTokenMean, SeqMeanTokenSumNorm][mode],
-            dual_clip_loss: on[0],
-            use_kl_loss: on[1],
-            kl_loss_coef: 0.3,
-            entropy_loss_coef: if on[2] { 0.1 } else { 0.0 },
-            length_loss_weight: on[3],
-            rl_loss_coef: 0.7,
-            ..variants().swap_remove(variant)
-        };
-        let correction = &mut config.train_infer_correction;
+        let mut config = variants().swap_remove(variant);
+config.loss.loss_agg_mode = [TokenMean, SeqMeanTokenSum, SeqMeanTokenMean, SeqMeanTokenSumNorm][mode];
+config.loss.dual_clip_loss = on[0];
+config.loss.use_kl_loss = on[1];
+config.loss.kl_loss_coef = 0.3;
+config.loss.entropy_loss_coef = if on[2] { 0.1 } else { 0.0 };
+config.loss.length_loss_weight = on[3];
+config.loss.rl_loss_coef = 0.7;
+        let correction = &mut config.loss.train_infer_correction;
         correction.is_weight.enabled = on[4];
         correction.is_weight.weight_type = [Token, Segment, Geometric, Sequence][granularity];
         correction.is_weight.upper_bound = None;

@@ -1,27 +1,27 @@
 //! How far the student's distribution q is from the teacher's p, at one token.
 
 use crate::stats::widen;
-use reroll_config::{Config, KdObjective};
+use reroll_config::{DistillKeys, KdObjective};
 
 /// Added inside each logarithm of the Jensen-Shannon divergence.
 const JS_EPSILON: f64 = 1e-9;
 
 /// The divergence and its gradient with respect to `student`. Both lists are logits, or log-probs,
 /// of the same ids, and are normalised among those.
-pub(crate) fn between(config: &Config, student: &[f32], teacher: &[f32]) -> (f64, Vec<f64>) {
-    let temperature = config.kd_temperature;
-    let log_p = log_softmax(teacher, temperature * config.teacher_temperature);
+pub(crate) fn between(keys: &DistillKeys, student: &[f32], teacher: &[f32]) -> (f64, Vec<f64>) {
+    let temperature = keys.kd_temperature;
+    let log_p = log_softmax(teacher, temperature * keys.teacher_temperature);
     let log_q = log_softmax(student, temperature);
-    let (forward, reverse) = match config.kd_objective {
-        KdObjective::AdaptiveKl => adaptive_weights(&log_p, &log_q, config.adaptive_kl_alpha),
+    let (forward, reverse) = match keys.kd_objective {
+        KdObjective::AdaptiveKl => adaptive_weights(&log_p, &log_q, keys.adaptive_kl_alpha),
         KdObjective::ReverseKl => (0.0, 1.0),
         _ => (1.0, 0.0),
     };
     // An entry's term, and that term's derivative with respect to ln q.
     let term = |(&log_p, &log_q): (&f64, &f64)| {
-        let (p, q, skew) = (log_p.exp(), log_q.exp(), config.skew_lambda);
+        let (p, q, skew) = (log_p.exp(), log_q.exp(), keys.skew_lambda);
         let mixed = |of_p: f64| log_sum(of_p.ln() + log_p, (1.0 - of_p).ln() + log_q);
-        match config.kd_objective {
+        match keys.kd_objective {
             _ if log_p.is_infinite() || log_q.is_infinite() => (0.0, 0.0),
             KdObjective::SkewedForwardKl => {
                 let log_m = mixed(skew);

@@ -3,7 +3,7 @@
 pub(crate) mod divergence;
 
 use crate::stats::widen;
-use reroll_config::{Config, Pipeline};
+use reroll_config::{DistillKeys, DpoKeys, RecordObjective};
 use reroll_protocol::{Evaluation, Metrics};
 
 /// The ids of the `count` largest logits, largest first. Of equal ones, the lower id comes first.
@@ -22,7 +22,7 @@ pub fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
 /// The loss of one update, or of one validation. Each method adds some rows' share, and returns the
 /// gradient with respect to what it was given.
 pub struct RecordLoss<'a> {
-    config: &'a Config,
+    objective: RecordObjective<'a>,
     /// One over the pairs in DPO, and otherwise one over the tokens that have a label.
     weight: f64,
     cross_entropy: f64,
@@ -35,10 +35,10 @@ pub struct RecordLoss<'a> {
 
 impl<'a> RecordLoss<'a> {
     /// `count` is of the whole update's pairs in DPO, and otherwise of its tokens that have a label.
-    pub fn new(config: &'a Config, count: usize) -> Self {
+    pub fn new(objective: RecordObjective<'a>, count: usize) -> Self {
         let weight = (count.max(1) as f64).recip();
         let (cross_entropy, divergence, preference, accuracy, rewards) = Default::default();
-        Self { config, weight, cross_entropy, divergence, preference, accuracy, rewards }
+        Self { objective, weight, cross_entropy, divergence, preference, accuracy, rewards }
     }
 
     /// SFT, from the log-probs of a row's labels.
@@ -48,8 +48,13 @@ impl<'a> RecordLoss<'a> {
     }
 
     /// DPO, from the log-probs of the chosen and of the rejected response.
-    pub fn prefer(&mut self, policy: [&[f32]; 2], reference: [&[f32]; 2]) -> [Vec<f32>; 2] {
-        let Config { beta, label_smoothing: flipped, ipo, .. } = *self.config;
+    pub fn prefer(
+        &mut self,
+        keys: &DpoKeys,
+        policy: [&[f32]; 2],
+        reference: [&[f32]; 2],
+    ) -> [Vec<f32>; 2] {
+        let DpoKeys { beta, label_smoothing: flipped, ipo } = *keys;
         let gain =
             |side: usize| widen(policy[side]).sum::<f64>() - widen(reference[side]).sum::<f64>();
         let gains = [gain(0), gain(1)];
@@ -73,11 +78,17 @@ impl<'a> RecordLoss<'a> {
 
     /// Distillation. For each token, `teacher` has `width` logits, and `student` has the log-prob
     /// of the label and then those of the teacher's ids.
-    pub fn distil(&mut self, student: &[f32], teacher: &[f32], width: usize) -> Vec<f32> {
-        let share = self.config.distill_loss_weight;
+    pub fn distil(
+        &mut self,
+        keys: &DistillKeys,
+        student: &[f32],
+        teacher: &[f32],
+        width: usize,
+    ) -> Vec<f32> {
+        let share = keys.distill_loss_weight;
         let mut gradient = Vec::with_capacity(student.len());
         for (student, teacher) in student.chunks(width + 1).zip(teacher.chunks(width)) {
-            let (value, slopes) = divergence::between(self.config, &student[1..], teacher);
+            let (value, slopes) = divergence::between(keys, &student[1..], teacher);
             self.divergence += self.weight * value;
             gradient.push((1.0 - share) as f32 * self.imitate(&student[..1])[0]);
             gradient.extend(slopes.iter().map(|slope| (share * self.weight * slope) as f32));
@@ -87,11 +98,12 @@ impl<'a> RecordLoss<'a> {
 
     /// Of all that was added.
     pub(crate) fn loss(&self) -> f64 {
-        let share = self.config.distill_loss_weight;
-        match self.config.pipeline {
-            Pipeline::Dpo => self.preference,
-            Pipeline::Distill => (1.0 - share) * self.cross_entropy + share * self.divergence,
-            _ => self.cross_entropy,
+        match self.objective {
+            RecordObjective::Sft => self.cross_entropy,
+            RecordObjective::Dpo(_) => self.preference,
+            RecordObjective::Distill(&DistillKeys { distill_loss_weight: share, .. }) => {
+                (1.0 - share) * self.cross_entropy + share * self.divergence
+            }
         }
     }
 
@@ -104,22 +116,24 @@ impl<'a> RecordLoss<'a> {
     /// Of an update at this learning `rate`, under ROLL's names.
     pub fn metrics(&self, rate: f64, grad_norm: f64) -> Metrics {
         let loss = self.loss();
-        let mut metrics = named(&match self.config.pipeline {
-            Pipeline::Dpo => vec![("actor/lr", rate), ("actor_train/grad_norm", grad_norm)],
-            Pipeline::Distill => vec![
+        let mut metrics = named(&match self.objective {
+            RecordObjective::Dpo(_) => {
+                vec![("actor/lr", rate), ("actor_train/grad_norm", grad_norm)]
+            }
+            RecordObjective::Distill(_) => vec![
                 ("train/loss", loss),
                 ("train/train_distill_loss", self.divergence),
                 ("train/train_student_loss", self.cross_entropy),
                 ("student/lr", rate),
                 ("student/grad_norm", grad_norm),
             ],
-            _ => vec![
+            RecordObjective::Sft => vec![
                 ("sft_train/loss", loss),
                 ("sft_train/lr", rate),
                 ("sft_train/grad_norm", grad_norm),
             ],
         });
-        if self.config.pipeline == Pipeline::Dpo {
+        if let RecordObjective::Dpo(_) = self.objective {
             metrics.extend(self.of_pairs(""));
         }
         metrics.retain(|_, value| value.is_finite());
@@ -128,13 +142,13 @@ impl<'a> RecordLoss<'a> {
 
     /// Of a validation on this many records.
     pub fn evaluation(&self, records: usize) -> Evaluation {
-        let mut metrics = match self.config.pipeline {
-            Pipeline::Dpo => self.of_pairs("val/"),
-            Pipeline::Distill => named(&[
+        let mut metrics = match self.objective {
+            RecordObjective::Dpo(_) => self.of_pairs("val/"),
+            RecordObjective::Distill(_) => named(&[
                 ("student/val_loss", self.cross_entropy),
                 ("student/val_distill_loss", self.divergence),
             ]),
-            _ => named(&[("sft_train/val_loss", self.cross_entropy)]),
+            RecordObjective::Sft => named(&[("sft_train/val_loss", self.cross_entropy)]),
         };
         metrics.retain(|_, value| value.is_finite());
         let (responses, accuracy, loss) = (records as u64, self.accuracy, Some(self.loss()));

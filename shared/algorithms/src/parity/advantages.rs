@@ -1,8 +1,8 @@
 use super::{Case, Mask, cases, list, losses, number, numbers};
 use crate::advantage::normalise::{absorb, spread};
-use crate::advantage::tokens::{self, TokenRow};
+use crate::advantage::{TokenRow, tokens};
 use crate::stats::Spread;
-use crate::{DomainAdvantages, Grade, Objective, Scored, Teacher};
+use crate::{DomainAdvantages, Grade, Scored, Teacher};
 use crate::{domain_advantages, kl, passes_query_filter};
 use reroll_config::{AdvEstimator, Config, KlPenalty};
 use reroll_protocol::{BatchRow, Carry, Metrics};
@@ -14,7 +14,7 @@ fn scored(tokens: usize, score: f64, reward: f64) -> Scored {
 
 fn run(config: &Config, domain: &str, rows: &[Scored], carry: &mut Carry) -> DomainAdvantages {
     let groups = rows.chunks(config.num_return_sequences_in_group).map(<[_]>::to_vec).collect();
-    domain_advantages(config, Objective::Rewards, domain, groups, carry).unwrap()
+    domain_advantages(config.advantage_plan(), domain, groups, carry).unwrap()
 }
 
 fn token_rows(signals: Vec<Vec<f32>>) -> Vec<TokenRow> {
@@ -60,7 +60,8 @@ fn parity_query_filter() {
 #[test]
 fn parity_sample_mask() {
     for case in cases("sample_mask") {
-        let config = Config { adv_estimator: AdvEstimator::Reinforce, ..case.config() };
+        let mut config = case.config();
+        config.advantages.adv_estimator = AdvEstimator::Reinforce;
         let mask = case.mask("mask");
         let rows = mask.lengths().into_iter().zip(numbers(&case.inputs["scores"]));
         let rows: Vec<_> = rows.map(|(tokens, score)| scored(tokens, score, 0.0)).collect();
@@ -137,8 +138,8 @@ fn parity_kl_controller() {
     for case in cases("kl_controller") {
         let (config, mut carried) = (case.config(), None);
         let update = |(kl, rows): (&Value, &Value)| {
-            carried = kl::adapt(&config, carried, number(kl), number(rows) as usize);
-            kl::coefficient(&config, carried)
+            carried = kl::adapt(&config.advantages, carried, number(kl), number(rows) as usize);
+            kl::coefficient(&config.advantages, carried)
         };
         let updates = list(&case.inputs["kl"]).zip(list(&case.inputs["n"]));
         case.expect("coef_after", updates.map(update).collect::<Value>());
@@ -152,9 +153,9 @@ fn parity_token_reward() {
         let mut rows = token_rows(log_ratios(&case, "ref_log_probs", &mask));
         let (mut carried, mut metrics) = (None, Metrics::new());
         let rewards = numbers(&case.inputs["rewards"]);
-        tokens::reward(&config, &mut rows, &rewards, &mut carried, &mut metrics);
+        tokens::reward(config.advantage_plan(), &mut rows, &rewards, &mut carried, &mut metrics);
         case.expect("token_rewards", mask.pad(signals(&rows)));
-        case.expect("kl_coef_after", kl::coefficient(&config, carried));
+        case.expect("kl_coef_after", kl::coefficient(&config.advantages, carried));
         case.expect_metrics(&metrics);
     }
 }
@@ -184,7 +185,6 @@ fn parity_advantage() {
         }
         let (config, mask) = (case.config(), case.mask("final_mask"));
         let is_pure = case.params["is_pure_opd"] == true;
-        let objective = if is_pure { Objective::PureDistillation } else { Objective::Rewards };
         let estimate = |config: &Config, taught: bool| {
             let mut rows = token_rows(case.ragged("token_rewards", &mask).unwrap());
             let values = case.ragged("values", &mask).unwrap_or_default();
@@ -197,17 +197,26 @@ fn parity_advantage() {
                 }
             }
             let mut report = DomainAdvantages::default();
-            tokens::estimate(config, objective, &mut rows, &mut report);
+            tokens::estimate(
+                reroll_config::AdvantagePlan {
+                    is_pure_distillation: is_pure,
+                    ..config.advantage_plan()
+                },
+                &mut rows,
+                &mut report,
+            );
             (rows, report.metrics)
         };
         let (rows, metrics) = estimate(&config, is_pure || case.params["use_opd"] == true);
         case.expect("advantages", mask.pad(signals(&rows)));
         case.expect_metrics(&metrics);
-        let returns = if config.adv_estimator == AdvEstimator::Gae {
+        let returns = if config.advantages.adv_estimator == AdvEstimator::Gae {
             rows.into_iter().map(|row| row.returns).collect()
         } else {
             // Only a critic's returns are stored. Others are the advantages before the last stages.
-            let raw = Config { whiten_advantages: false, advantage_clip: None, ..config };
+            let mut raw = config;
+            raw.advantages.whiten_advantages = false;
+            raw.advantages.advantage_clip = None;
             signals(&estimate(&raw, is_pure).0)
         };
         case.check("returns", json!(returns), &json!(mask.select(&case.want["returns"])));
@@ -234,7 +243,7 @@ fn parity_step() {
         }
         case.expect("final_mask", final_mask(&mask, &rows));
         case.expect("advantages", by_token(&mask, &rows, |row, at| row.advantages.at(at)));
-        case.expect("kl_coef_after", kl::coefficient(&config, carry.kl_coef));
+        case.expect("kl_coef_after", kl::coefficient(&config.advantages, carry.kl_coef));
         losses::check_loss(&case, config, &rows);
     }
 }

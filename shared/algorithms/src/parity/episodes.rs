@@ -1,7 +1,7 @@
 use super::losses::check_loss;
 use super::{Case, Mask, cases_in, list, number, numbers};
+use crate::advantage::TokenRow;
 use crate::advantage::episodes::row_rewards;
-use crate::advantage::tokens::{TokenRow, discount_turns};
 use crate::{Minibatch, Played, PlayedTurn, Row, episode_advantages, minibatch_plan};
 use reroll_config::{AdvEstimator, Config, Pipeline, RatioType};
 use reroll_protocol::{Advantages, BatchRow, Carry, Digest, Step};
@@ -71,7 +71,8 @@ fn parity_reward_norm() {
         assert_eq!(json!(settings.mean), case.want["norm_mean_type"], "{}", case.name);
         assert_eq!(json!(settings.std), case.want["norm_std_type"], "{}", case.name);
         let (played, order) = episodes(&case, &vec![vec![1]; list(&case.inputs["scores"]).count()]);
-        let rewards = row_rewards(&config, &played).into_iter().map(|row| row.reward);
+        let rewards =
+            row_rewards(config.advantage_plan(), &played).into_iter().map(|row| row.reward);
         case.expect("normalized", restore(&order, rewards));
     }
 }
@@ -79,9 +80,11 @@ fn parity_reward_norm() {
 #[test]
 fn parity_step_returns() {
     for case in cases("step_returns") {
-        let config = Config { adv_estimator: AdvEstimator::StepReinforce, ..agentic(&case) };
+        let mut config = agentic(&case);
+        config.advantages.adv_estimator = AdvEstimator::StepReinforce;
         let (played, order) = episodes(&case, &vec![vec![1]; list(&case.inputs["step"]).count()]);
-        let returns = row_rewards(&config, &played).into_iter().map(|row| row.step_return);
+        let returns =
+            row_rewards(config.advantage_plan(), &played).into_iter().map(|row| row.step_return);
         case.expect("step_returns", restore(&order, returns));
     }
 }
@@ -99,7 +102,11 @@ fn parity_segments() {
                 signal[end - 1] = x[end - 1];
             }
             let mut row = TokenRow { signal, segments: segments.clone(), ..TokenRow::default() };
-            discount_turns(&config, &mut row);
+            let by_turn = reroll_config::AdvantageKeys {
+                adv_estimator: AdvEstimator::AgenticReinforce,
+                ..config.advantages.clone()
+            };
+            crate::advantage::estimators::of(&by_turn).token_advantages(&by_turn, &mut row);
             returns.push(row.signal);
             means.push(segment_means(&x, &segments));
         }
@@ -110,7 +117,9 @@ fn parity_segments() {
 
 /// Read off the loss: with an advantage of -1 and no clip, a token's gradient is its turn's ratio.
 fn segment_means(log_ratios: &[f32], segments: &[usize]) -> Vec<f32> {
-    let config = Config { ratio_type: RatioType::Segment, pg_clip: 1e9, ..Config::default() };
+    let mut config = Config::default();
+    config.loss.ratio_type = RatioType::Segment;
+    config.loss.pg_clip = 1e9;
     let outcome = BatchRow { score: Some(0.0), kept: true, advantages: Advantages::Uniform(-1.0) };
     let old = vec![0.0; log_ratios.len()];
     let row = Row {
@@ -121,7 +130,10 @@ fn segment_means(log_ratios: &[f32], segments: &[usize]) -> Vec<f32> {
         weight: 1.0,
         segments,
     };
-    let loss = Minibatch::new(&config, vec![row]).unwrap().row_loss(0, log_ratios, None).unwrap();
+    let loss = Minibatch::new(config.loss_plan(), vec![row])
+        .unwrap()
+        .row_loss(0, log_ratios, None)
+        .unwrap();
     loss.log_prob_gradient.iter().map(|slope| (slope * old.len() as f32).ln()).collect()
 }
 
@@ -139,7 +151,8 @@ fn advantages(case: &Case, config: &Config, mask: &Mask) -> [Vec<Vec<f32>>; 2] {
         episode.log_ratios = old.as_ref().zip(reference.as_ref()).map(ratios);
         episode.values = values.as_ref().map(|values| values[row].clone());
     }
-    let result = episode_advantages(config, &played, &mut Carry::default()).unwrap();
+    let result =
+        episode_advantages(config.advantage_plan(), &played, &mut Carry::default()).unwrap();
     let tokens = |episode: &Played| episode.turns.iter().map(|turn| turn.tokens).sum::<usize>();
     let rows = played.iter().zip(&result.rows);
     let advantages =
@@ -157,7 +170,7 @@ fn right_advantages(case: &Case, config: &Config, mask: &Mask) -> Vec<Vec<f32>> 
     for (row, (rewards, segments)) in rewards.iter().zip(mask.segments()).enumerate() {
         let turn_of =
             Vec::from_iter((0..).zip(segments).flat_map(|(turn, tokens)| vec![turn; tokens]));
-        let (gamma, lambd) = (config.gamma as f32, config.lambd as f32);
+        let (gamma, lambd) = (config.advantages.gamma as f32, config.advantages.lambd as f32);
         let at = |at: usize| -> f32 {
             let Some(values) = case.ragged("values", mask) else {
                 let later = (0..rewards.len()).filter(|&t| turn_of[t] >= turn_of[at]);
@@ -169,7 +182,7 @@ fn right_advantages(case: &Case, config: &Config, mask: &Mask) -> Vec<Vec<f32>> 
         };
         rows.push((0..rewards.len()).map(at).collect());
     }
-    if config.whiten_advantages {
+    if config.advantages.whiten_advantages {
         let all = rows.concat();
         let mean = all.iter().sum::<f32>() / all.len() as f32;
         let squares: f32 = all.iter().map(|value| (value - mean).powi(2)).sum();
@@ -193,8 +206,8 @@ fn parity_episode_advantages() {
             continue;
         }
         let (played, order) = episodes(&case, &mask.segments());
-        let rows = restore(&order, row_rewards(&config, &played));
-        let bound = config.reward_clip.unwrap_or(f64::INFINITY);
+        let rows = restore(&order, row_rewards(config.advantage_plan(), &played));
+        let bound = config.advantages.reward_clip.unwrap_or(f64::INFINITY);
         let rewards = rows.iter().map(|row| row.reward.clamp(-bound, bound));
         let given = numbers(&case.want["response_level_rewards"]);
         case.check(
@@ -220,19 +233,17 @@ fn parity_episode_advantages() {
         }
 
         // Without a discount, advantages are token rewards. GiGPO's corrections leave those out.
-        if config.adv_estimator != AdvEstimator::Gigpo {
+        if config.advantages.adv_estimator != AdvEstimator::Gigpo {
             let adv_estimator = if config.trains_on_turns() {
-                config.adv_estimator
+                config.advantages.adv_estimator
             } else {
                 AdvEstimator::Reinforce
             };
-            let plain = Config {
-                adv_estimator,
-                gamma: 0.0,
-                whiten_advantages: false,
-                advantage_clip: None,
-                ..config
-            };
+            let mut plain = config;
+            plain.advantages.adv_estimator = adv_estimator;
+            plain.advantages.gamma = 0.0;
+            plain.advantages.whiten_advantages = false;
+            plain.advantages.advantage_clip = None;
             let [rewards, _] = advantages(&case, &plain, &mask);
             case.expect("token_level_rewards", mask.pad(rewards));
         }
@@ -257,7 +268,8 @@ fn parity_episode_loss() {
 #[test]
 fn parity_batch_adjust() {
     for case in cases("batch_adjust") {
-        let mut config = Config { adv_estimator: AdvEstimator::Grpo, ..agentic(&case) };
+        let mut config = agentic(&case);
+        config.advantages.adv_estimator = AdvEstimator::Grpo;
         let actor = &mut config.actor_train;
         actor.training_args = serde_json::from_value(case.params.clone()).unwrap();
         actor.infer_batch_size = number(&case.params["infer_batch_size"]) as usize;
@@ -285,9 +297,11 @@ fn rewards_on_their_own_turns_credit_only_the_turns_up_to_them() {
     let failed = Played { score: None, ..episode([100.0, 0.0]) };
     let episodes = [episode([4.0, 0.0]), failed, episode([0.0, 0.0])];
     let mut config = Config { pipeline: Pipeline::Agentic, ..Config::default() };
-    (config.adv_estimator, config.per_turn_rewards) = (AdvEstimator::AgenticReinforce, true);
-    config.reward_normalization.method = Some("mean".into());
-    let rows = episode_advantages(&config, &episodes, &mut Carry::default()).unwrap().rows;
+    (config.advantages.adv_estimator, config.advantages.per_turn_rewards) =
+        (AdvEstimator::AgenticReinforce, true);
+    config.advantages.reward_normalization.method = Some("mean".into());
+    let rows =
+        episode_advantages(config.advantage_plan(), &episodes, &mut Carry::default()).unwrap().rows;
     assert_eq!(rows[0].advantages, Advantages::PerToken(vec![2.0, 2.0, -2.0, -2.0]));
     assert_eq!((rows[1].kept, &rows[2].advantages), (false, &Advantages::Uniform(-2.0)));
 }

@@ -30,12 +30,12 @@ pub(super) fn check_loss(case: &Case, mut config: Config, outcomes: &[BatchRow])
     let mut rows: Vec<Row> = (0..outcomes.len()).map(row).collect();
     // ROLL normalised the weights within each micro-batch.
     for piece in rows.chunks_mut(number(&case.params["micro_batch_size"]) as usize) {
-        let weights = sample_weights(&config, piece);
+        let weights = sample_weights(config.loss_plan(), piece);
         piece.iter_mut().zip(weights).for_each(|(row, weight)| row.weight = weight);
     }
-    config.length_loss_weight = false;
+    config.loss.length_loss_weight = false;
 
-    let mut minibatch = Minibatch::new(&config, rows).unwrap();
+    let mut minibatch = Minibatch::new(config.loss_plan(), rows).unwrap();
     let loss = |index| minibatch.row_loss(index, &log_probs[index], at(&entropies, index)).unwrap();
     let losses: Vec<_> = (0..outcomes.len()).map(loss).collect();
     let mut metrics = LossMetrics::default();
@@ -59,7 +59,11 @@ fn check_policy_losses(function: &str, worker: ActorWorker) {
         let mut config = case.config();
         config.actor_train.worker_cls = worker;
         if case.want.is_null() {
-            assert!(Minibatch::new(&config, Vec::new()).is_err(), "{} is accepted", case.name);
+            assert!(
+                Minibatch::new(config.loss_plan(), Vec::new()).is_err(),
+                "{} is accepted",
+                case.name
+            );
             continue;
         }
         let advantages = case.ragged("advantages", &case.mask("mask")).unwrap();
@@ -93,7 +97,8 @@ fn parity_agg_loss() {
         let (mut loss, mut gradients) = (0.0, Vec::new());
         for (index, row) in case.ragged("loss", &mask).unwrap().iter().enumerate() {
             let sample_weight = case.inputs["weights"][index].as_f64().unwrap_or(1.0);
-            let weight = sample_weight * Totals { tokens, rows }.token_weight(&config, row.len());
+            let weight =
+                sample_weight * Totals { tokens, rows }.token_weight(config.loss_plan(), row.len());
             loss += weight * f64::from(row.iter().sum::<f32>());
             gradients.push(vec![weight as f32; row.len()]);
         }
@@ -117,10 +122,10 @@ fn parity_sample_weights() {
         let row = |(index, response): (usize, _)| {
             let mut prompt = Prompt::default();
             prompt.columns.insert("difficulty".into(), case.inputs["difficulty"][index].clone());
-            Row::new(&config, &prompt, response, &outcome).unwrap()
+            Row::new(config.loss_plan(), &prompt, response, &outcome).unwrap()
         };
         let rows: Vec<_> = responses.iter().enumerate().map(row).collect();
-        case.expect("weights", sample_weights(&config, &rows));
+        case.expect("weights", sample_weights(config.loss_plan(), &rows));
     }
 }
 
@@ -155,12 +160,12 @@ fn parity_critic_loss() {
                 old_values: &old[index],
                 returns: &returns[index],
             };
-            let share = critic_loss(&config, row, values.len()).unwrap();
+            let share = critic_loss(config.loss_plan(), row, values.len()).unwrap();
             loss += share.value;
             gradients.push(share.gradient);
             share.metrics.into_iter().for_each(|(name, x)| *metrics.entry(name).or_default() += x);
         }
-        if config.value_clip.is_none() {
+        if config.loss.value_clip.is_none() {
             // Nothing is clipped, but ROLL logs the squared error under this name.
             case.want["metrics"]["critic/clipfrac"] = json!(0.0);
         }

@@ -1,9 +1,9 @@
 //! SFT, DPO and distillation. `Position` does an engine's part: logits to log-probs, and back.
 
 use super::{Case, cases_in, list, number, numbers};
-use crate::advantage::tokens::{self, TokenRow};
+use crate::advantage::{TokenRow, tokens};
 use crate::offline::divergence::{self, log_softmax};
-use crate::{DomainAdvantages, Objective, RecordLoss, Teacher, likeliest};
+use crate::{DomainAdvantages, RecordLoss, Teacher, likeliest};
 use reroll_config::{Config, Pipeline};
 use serde_json::{Value, json};
 
@@ -78,11 +78,16 @@ fn labels(padded: &Value) -> Vec<(usize, usize, u32)> {
     all.filter(|&(.., id)| id != IGNORED).map(|(row, at, id)| (row, at, id as u32)).collect()
 }
 
+fn objective(config: &Config) -> reroll_config::RecordObjective<'_> {
+    config.plan().records().unwrap().1
+}
+
 #[test]
 fn sft_loss() {
     for (case, config) in offline("sft_loss", Pipeline::Sft) {
         let mut grid = Position::grid(&case.inputs["logits"]);
-        let mut loss = RecordLoss::new(&config, number(&case.params["batch_num_tokens"]) as usize);
+        let mut loss =
+            RecordLoss::new(objective(&config), number(&case.params["batch_num_tokens"]) as usize);
         for (row, at, id) in labels(&case.inputs["shifted_labels"]) {
             let slopes = loss.imitate(&grid[row][at].at(&[id]));
             grid[row][at].backward(&[id], &slopes);
@@ -94,8 +99,10 @@ fn sft_loss() {
 
 /// Each pair is the policy's two sides, and the reference's. Returns each side's gradient.
 fn prefer_all(case: &Case, config: &Config, pairs: &[[Vec<f32>; 4]]) -> Vec<[Vec<f32>; 2]> {
-    let add = |loss: &mut RecordLoss, [a, b, c, d]: &[Vec<f32>; 4]| loss.prefer([a, b], [c, d]);
-    let mut loss = RecordLoss::new(config, pairs.len());
+    let add = |loss: &mut RecordLoss, [a, b, c, d]: &[Vec<f32>; 4]| {
+        loss.prefer(&config.dpo, [a, b], [c, d])
+    };
+    let mut loss = RecordLoss::new(objective(config), pairs.len());
     let gradients = pairs.iter().map(|pair| add(&mut loss, pair)).collect();
     case.expect_closely("loss", loss.loss());
     if case.want.get("metrics").is_some() {
@@ -107,7 +114,7 @@ fn prefer_all(case: &Case, config: &Config, pairs: &[[Vec<f32>; 4]]) -> Vec<[Vec
         [("chosen_rewards", "actor/chosen_reward"), ("rejected_rewards", "actor/reject_reward")]
     {
         let alone = pairs.iter().map(|pair| {
-            let mut loss = RecordLoss::new(config, 1);
+            let mut loss = RecordLoss::new(objective(config), 1);
             add(&mut loss, pair);
             loss.metrics(0.0, 0.0)[metric]
         });
@@ -160,7 +167,7 @@ fn dpo_from_logits() {
 
 /// The teacher's ids and logits, among the first `shared` ids.
 fn lesson(config: &Config, logits: &[f32], shared: usize) -> (Vec<u32>, Vec<f32>) {
-    let ids = likeliest(&logits[..shared], config.likeliest_count(shared));
+    let ids = likeliest(&logits[..shared], config.distill.likeliest_count(shared));
     let logits = ids.iter().map(|&id| logits[id as usize]).collect();
     (ids, logits)
 }
@@ -179,11 +186,11 @@ fn kd_divergence() {
             let (ids, logits) =
                 lesson(&config, &teacher, crop.min(student.len()).min(teacher.len()));
             let own = Vec::from_iter(ids.iter().map(|&id| student[id as usize]));
-            let (value, slopes) = divergence::between(&config, &own, &logits);
+            let (value, slopes) = divergence::between(&config.distill, &own, &logits);
             let mut gradient = vec![0.0; student.len()];
             ids.iter().zip(slopes).for_each(|(&id, slope)| gradient[id as usize] = slope);
             assert!(gradient.iter().chain([&value]).all(|it| it.is_finite()), "{}", case.name);
-            if student == teacher && config.teacher_temperature == 1.0 {
+            if student == teacher && config.distill.teacher_temperature == 1.0 {
                 assert!(gradient.iter().chain([&value]).all(|it| it.abs() < 1e-7), "{}", case.name);
             }
             values.push(value);
@@ -203,12 +210,12 @@ fn distill_loss() {
     for (case, config) in offline("distill_loss", Pipeline::Distill) {
         let (mut grid, labels) =
             (Position::grid(&case.inputs["student_logits"]), labels(&case.inputs["labels"]));
-        let mut loss = RecordLoss::new(&config, labels.len());
+        let mut loss = RecordLoss::new(objective(&config), labels.len());
         for (row, at, label) in labels.into_iter().filter(|&(_, at, _)| at > 0) {
             let teacher = floats(&case.inputs["teacher_logits"][row][at - 1]);
             let (ids, logits) = lesson(&config, &teacher, teacher.len());
             let (ids, position) = ([vec![label], ids].concat(), &mut grid[row][at - 1]);
-            let slopes = loss.distil(&position.at(&ids), &logits, logits.len());
+            let slopes = loss.distil(&config.distill, &position.at(&ids), &logits, logits.len());
             position.backward(&ids, &slopes);
         }
         let metrics = loss.metrics(0.0, 0.0);
@@ -238,12 +245,7 @@ fn opd_advantage() {
         };
         let rewards = mask.select(&case.inputs["token_level_rewards"]);
         let mut rows = Vec::from_iter(rewards.into_iter().enumerate().map(row));
-        tokens::estimate(
-            &config,
-            Objective::of(&config),
-            &mut rows,
-            &mut DomainAdvantages::default(),
-        );
+        tokens::estimate(config.advantage_plan(), &mut rows, &mut DomainAdvantages::default());
         case.expect_closely("advantages", mask.pad(rows.into_iter().map(|row| row.signal)));
     }
 }

@@ -4,6 +4,7 @@ use super::rules::{MAX_DOMAINS, Rules};
 use crate::Config;
 use crate::error::{Problem, suggestion};
 use crate::node::{Node, join};
+use crate::types::Source;
 use crate::types::{EnvLayout, Grouping, MAX_ROWS, NormScope};
 
 const METHODS: [&str; 4] = ["identity", "mean", "mean_std", "asym_clip"];
@@ -94,7 +95,7 @@ pub(crate) fn agentic_notices(config: &Config, tree: &Node) -> Vec<String> {
     let mut note = |key: &str, message: String| {
         notices.push(Problem::new(tree.place_of(key), key, message).to_string());
     };
-    let method = config.reward_normalization.method.as_deref();
+    let method = config.advantages.reward_normalization.method.as_deref();
     if let Some(method) = method.filter(|method| !METHODS.contains(method)) {
         let known = METHODS.join(", ");
         let message = format!("`{method:.60}` is none of {known}, and so counts as `identity`");
@@ -102,7 +103,7 @@ pub(crate) fn agentic_notices(config: &Config, tree: &Node) -> Vec<String> {
     }
     let normalization = config.normalization();
     let compares = normalization.mean == Some(NormScope::Group) || normalization.std.is_some();
-    if config.is_agentic()
+    if config.source() == Source::Episodes
         && !config.trains_on_turns()
         && compares
         && normalization.grouping == Grouping::TrajGroupId

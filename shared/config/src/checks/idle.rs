@@ -2,6 +2,7 @@
 
 use crate::Config;
 use crate::node::join;
+use crate::types::Source;
 use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Strategy, Tracker};
 
 /// Some keys, whether they are idle, and why they would be.
@@ -44,7 +45,9 @@ fn shadowed(config: &Config) -> Vec<Condition> {
     vec![
         (
             &["exact"],
-            config.exact == Some(false) && !config.is_agentic() && !config.names_an_engine(),
+            config.exact == Some(false)
+                && config.source() != Source::Episodes
+                && !config.names_an_engine(),
             "the built-in engine is no faster without it",
         ),
         (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
@@ -97,12 +100,12 @@ fn shadowed(config: &Config) -> Vec<Condition> {
 }
 
 fn episodes(config: &Config) -> Vec<Condition> {
-    let is_gigpo = config.adv_estimator == AdvEstimator::Gigpo;
+    let is_gigpo = config.advantages.adv_estimator == AdvEstimator::Gigpo;
     let has_length = config.sequence_length.is_some();
     vec![
         (
             &["prompt_length"],
-            config.is_agentic() && has_length,
+            config.source() == Source::Episodes && has_length,
             "`sequence_length` bounds episodes",
         ),
         (&["episode_reward_weight", "step_reward_weight"], !is_gigpo, "only gigpo reads it"),
@@ -144,19 +147,23 @@ fn advantages(config: &Config) -> Vec<Condition> {
     vec![
         (
             &["norm_mean_type", "norm_std_type"],
-            config.adv_estimator == AdvEstimator::Grpo,
-            "grpo always normalises by group",
+            config.advantages.adv_estimator.needs().group_method.is_some(),
+            "this adv_estimator always compares within the group",
         ),
-        (&["lambd", "value_clip"], config.adv_estimator != AdvEstimator::Gae, "only gae reads it"),
+        (
+            &["lambd", "value_clip"],
+            config.advantages.adv_estimator != AdvEstimator::Gae,
+            "only gae reads it",
+        ),
         (
             &["init_kl_coef", "target_kl", "kl_horizon"],
-            !config.add_token_level_kl,
+            !config.advantages.add_token_level_kl,
             "`add_token_level_kl` is off",
         ),
-        (&["kl_horizon"], config.target_kl.is_none(), "`target_kl` is not set"),
+        (&["kl_horizon"], config.advantages.target_kl.is_none(), "`target_kl` is not set"),
         (
             &["difficulty_low_threshold", "difficulty_high_threshold"],
-            !config.difficulty_mask,
+            !config.advantages.difficulty_mask,
             "`difficulty_mask` is off",
         ),
         (
@@ -165,7 +172,11 @@ fn advantages(config: &Config) -> Vec<Condition> {
             "groups have one response",
         ),
         (&["max_query_draws"], !config.filters_queries(), "no domain has a query filter"),
-        (&["error_max_len_threshold"], !config.error_max_len_clip, "`error_max_len_clip` is off"),
+        (
+            &["error_max_len_threshold"],
+            !config.advantages.error_max_len_clip,
+            "`error_max_len_clip` is off",
+        ),
     ]
 }
 
@@ -205,17 +216,25 @@ fn loss(config: &Config) -> Vec<Condition> {
     let by_variant = config.actor_train.worker_cls == ActorWorker::PolicyGradient;
     let clips = !by_variant || config.actor_train.pg_variant == Some(PgVariant::Ppo);
     vec![
-        (&["kl_loss_coef"], !config.use_kl_loss, "`use_kl_loss` is off"),
-        (&["use_kl_loss"], config.use_kl_loss && config.kl_loss_coef == 0.0, "`kl_loss_coef` is 0"),
+        (&["kl_loss_coef"], !config.loss.use_kl_loss, "`use_kl_loss` is off"),
+        (
+            &["use_kl_loss"],
+            config.loss.use_kl_loss && config.loss.kl_loss_coef == 0.0,
+            "`kl_loss_coef` is 0",
+        ),
         (
             &["pg_clip", "pg_clip_low", "pg_clip_high", "use_pg_clip_range", "dual_clip_loss"],
             !clips,
             "this `pg_variant` does not clip as PPO does",
         ),
-        (&["pg_clip_low", "pg_clip_high"], !config.use_pg_clip_range, "`use_pg_clip_range` is off"),
+        (
+            &["pg_clip_low", "pg_clip_high"],
+            !config.loss.use_pg_clip_range,
+            "`use_pg_clip_range` is off",
+        ),
         (
             &["pg_clip"],
-            config.use_pg_clip_range && !config.dual_clip_loss,
+            config.loss.use_pg_clip_range && !config.loss.dual_clip_loss,
             "`use_pg_clip_range` is on",
         ),
         (
@@ -229,7 +248,7 @@ fn loss(config: &Config) -> Vec<Condition> {
                 "train_infer_correction.is_weight.weight_type",
                 "train_infer_correction.is_weight.upper_bound",
             ],
-            !config.train_infer_correction.is_weight.enabled,
+            !config.loss.train_infer_correction.is_weight.enabled,
             "the weight is not `enabled`",
         ),
     ]

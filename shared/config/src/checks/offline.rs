@@ -3,6 +3,7 @@
 use super::idle::Condition;
 use super::rules::{MAX_DOMAINS, Rules, is_domain_name};
 use crate::node::join;
+use crate::types::Source;
 use crate::{Config, KdObjective, Pipeline};
 
 impl Rules<'_> {
@@ -12,7 +13,9 @@ impl Rules<'_> {
             let hint = "give the most tokens that a record may have";
             self.refuse("sequence_length", &[], "is required", hint);
         }
-        if config.pipeline == Pipeline::Dpo && config.chosen_key == config.rejected_key {
+        if config.pipeline == Pipeline::Dpo
+            && config.records.chosen_key == config.records.rejected_key
+        {
             self.refuse(
                 "rejected_key",
                 &["chosen_key"],
@@ -78,7 +81,7 @@ impl Rules<'_> {
             self.refuse(&key, &[], format!("is always {value} in pure distillation"), hint);
         }
         let tags = config.train_episodes().tags();
-        let tags = tags.iter().filter(|_| config.is_agentic());
+        let tags = tags.iter().filter(|_| config.source() == Source::Episodes);
         for tag in tags.filter(|tag| !config.teacher.values().any(|it| it.covers(tag))) {
             let message = format!("none scores the tag `{tag}`");
             self.refuse("teacher", &[], message, "add it to a teacher's `tag_included`");
@@ -88,7 +91,7 @@ impl Rules<'_> {
 
 pub(super) fn idle(config: &Config) -> Vec<Condition> {
     use KdObjective::*;
-    let (args, objective) = (&config.actor_train, config.kd_objective);
+    let (args, objective) = (&config.actor_train, config.distill.kd_objective);
     vec![
         (
             &["actor_train.model_args.lora_rank", "actor_train.model_args.lora_alpha"],
@@ -100,7 +103,7 @@ pub(super) fn idle(config: &Config) -> Vec<Condition> {
             !config.has_teachers(),
             "neither `use_opd` nor `is_pure_opd` is on",
         ),
-        (&["label_smoothing"], config.ipo, "IPO does not read it"),
+        (&["label_smoothing"], config.dpo.ipo, "IPO does not read it"),
         (&["adaptive_kl_alpha"], objective != AdaptiveKl, "only `adaptive_kl` reads it"),
         (
             &["skew_lambda"],

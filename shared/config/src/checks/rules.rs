@@ -1,11 +1,12 @@
 //! The rules that tie keys together.
 
+use crate::types::Source;
 use std::collections::HashSet;
 
 use crate::Config;
 use crate::error::{Problem, suggestion};
 use crate::node::{Data, Node, is_within, join, overlaps};
-use crate::types::{ActorWorker, AdvEstimator, MAX_ROWS, NormType, TrainedRole};
+use crate::types::{ActorWorker, MAX_ROWS, NormType, TrainedRole};
 
 const DATA: &str = "actor_train.data_args";
 const SHARES: &str = "actor_train.data_args.domain_interleave_probs";
@@ -23,18 +24,22 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
     let mut rules = Rules { config, tree, known, broken: Vec::new() };
     rules.model_and_sampling();
     rules.templates();
-    if config.is_agentic() {
-        rules.episodes();
-        rules.environments();
-    } else if config.is_offline() {
-        rules.data();
-        rules.records();
-    } else {
-        rules.data();
-        rules.prompt_columns();
-        rules.lengths();
-        rules.domains();
-        rules.quotas();
+    match config.source() {
+        Source::Prompts => {
+            rules.data();
+            rules.prompt_columns();
+            rules.lengths();
+            rules.domains();
+            rules.quotas();
+        }
+        Source::Episodes => {
+            rules.episodes();
+            rules.environments();
+        }
+        Source::Records => {
+            rules.data();
+            rules.records();
+        }
     }
     rules.adapter();
     rules.teachers();
@@ -185,7 +190,7 @@ impl Rules<'_> {
     fn token_budget(&mut self) {
         let config = self.config;
         let longest = config.sequence_length().max(config.val_sequence_length.unwrap_or(0));
-        if config.rollout_token_budget < longest && !config.is_offline() {
+        if config.rollout_token_budget < longest && config.source() != Source::Records {
             let budget = config.rollout_token_budget;
             let message = format!("{budget} tokens cannot hold one sequence of {longest}");
             let hint = format!("raise it to at least {longest}, or shorten the sequences");
@@ -229,7 +234,7 @@ impl Rules<'_> {
         }
 
         let (rows, per_update) = (config.rows_per_step(), role.rows_per_update());
-        if !config.is_agentic() && !rows.is_multiple_of(per_update) {
+        if config.source() != Source::Episodes && !rows.is_multiple_of(per_update) {
             let ranks = role.ranks();
             let message = format!(
                 "a step's {rows} rows ({} prompts x {} responses) do not split into updates of \
@@ -297,9 +302,11 @@ impl Rules<'_> {
     fn algorithm(&mut self) {
         let config = self.config;
         let actor = &config.actor_train;
-        let by_group = config.adv_estimator == AdvEstimator::Grpo
-            || [config.norm_mean_type, config.norm_std_type].contains(&Some(NormType::Group));
-        if config.max_grad_norm == 0.0 && !config.is_offline() {
+        let needs = config.advantages.adv_estimator.needs();
+        let by_group = needs.group_method.is_some()
+            || [config.advantages.norm_mean_type, config.advantages.norm_std_type]
+                .contains(&Some(NormType::Group));
+        if config.max_grad_norm == 0.0 && config.source() != Source::Records {
             let hint = "to turn clipping off, use a large number";
             self.refuse("max_grad_norm", &[], "must be above 0", hint);
         }
@@ -307,13 +314,11 @@ impl Rules<'_> {
             && config.pipeline == crate::Pipeline::Rlvr
             && config.num_return_sequences_in_group < 2
         {
-            let message = "grpo and group normalisation compare the responses to one prompt";
+            let message =
+                "adv_estimator or the group normalisation compares the responses to one prompt";
             self.refuse(GROUP_SIZE, &[], message, "set it to 2 or more");
         }
-        use AdvEstimator::{AgenticReinforce, Gigpo, StepReinforce};
-        if matches!(config.adv_estimator, AgenticReinforce | Gigpo | StepReinforce)
-            && !config.is_agentic()
-        {
+        if needs.turns && config.source() != Source::Episodes {
             let hint = "use grpo, reinforce or gae";
             self.refuse("adv_estimator", &[], "this one needs the turns of an agentic run", hint);
         }
@@ -325,15 +330,16 @@ impl Rules<'_> {
             let hint = "choose ppo, vanilla, tis, topr, cispo or kimi15";
             self.refuse("actor_train.pg_variant", &[], "is required by ActorPGWorker", hint);
         }
-        if config.difficulty_mask
-            && config.difficulty_low_threshold >= config.difficulty_high_threshold
+        if config.advantages.difficulty_mask
+            && config.advantages.difficulty_low_threshold
+                >= config.advantages.difficulty_high_threshold
         {
             self.empty_range("difficulty_low_threshold", "difficulty_high_threshold");
         }
         if actor.tis_lower_bound > actor.tis_upper_bound {
             self.empty_range("actor_train.tis_lower_bound", "actor_train.tis_upper_bound");
         }
-        for (index, filter) in config.train_infer_correction.filters.iter().enumerate() {
+        for (index, filter) in config.loss.train_infer_correction.filters.iter().enumerate() {
             let key = |name| format!("train_infer_correction.filters.{index}.{name}");
             if filter.ratio_low > filter.ratio_high {
                 self.empty_range(&key("ratio_low"), &key("ratio_high"));

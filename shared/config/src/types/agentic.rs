@@ -1,6 +1,6 @@
 //! The keys that say which episodes a step plays, and how their rewards become advantages.
 
-use super::root::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
+use super::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
 use super::{choice, settings};
 
 settings! {

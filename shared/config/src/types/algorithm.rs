@@ -1,25 +1,113 @@
-//! The choices among algorithms.
+//! The keys of reinforcement learning's advantages and losses.
 
-use super::{choice, settings};
+use super::{AdvEstimator, RatioType, RewardNormalization, choice, settings};
 
-choice! {
+settings! {
     /// How rewards become advantages.
-    #[derive(Default)]
-    pub enum AdvEstimator {
-        /// Generalised advantage estimation, with a critic.
-        #[default]
-        Gae,
-        /// Discounted returns.
-        Reinforce,
-        /// Discounted returns of rewards that are standardised within their group.
-        Grpo,
-        /// For a step manager's rows: the episode's reward, plus the turn's return against others
-        /// from the same state.
-        Gigpo,
-        /// For a step manager's rows: the turn's discounted return.
-        StepReinforce,
-        /// Returns that are discounted by the turn, and equal within one.
-        AgenticReinforce,
+    pub struct AdvantageKeys {
+        /// How rewards become advantages.
+        pub adv_estimator: AdvEstimator,
+        /// The discount per token.
+        #[schemars(range(min = 0, max = 1))]
+        pub gamma: f64 = 1.0,
+        /// GAE's lambda.
+        #[schemars(range(min = 0, max = 1))]
+        pub lambd: f64 = 0.95,
+        /// The mean that is subtracted from rewards. An estimator that compares within groups ignores it.
+        pub norm_mean_type: Option<NormType>,
+        /// The standard deviation that rewards are divided by. An estimator that compares within groups ignores it.
+        pub norm_std_type: Option<NormType>,
+        /// Clamps normalised rewards to plus or minus this. 0 turns it off.
+        #[schemars(range(min = 0))]
+        pub reward_clip: Option<f64>,
+        /// Clamps advantages to plus or minus this, even when it is 0.
+        #[schemars(range(min = 0))]
+        pub advantage_clip: Option<f64>,
+        /// Standardises token rewards over each domain's tokens.
+        pub whiten_rewards: bool,
+        /// Standardises advantages over each domain's tokens.
+        pub whiten_advantages: bool,
+        /// Drops responses that reach the length limit from the loss.
+        pub max_len_mask: bool,
+        /// Drops groups whose mean score is not strictly between the two difficulty thresholds.
+        pub difficulty_mask: bool,
+        /// The lower threshold of `difficulty_mask`.
+        pub difficulty_low_threshold: f64,
+        /// The upper threshold of `difficulty_mask`.
+        pub difficulty_high_threshold: f64 = 1.0,
+        /// Keeps only responses that score 1, or score 0 in under `error_max_len_threshold` tokens.
+        pub error_max_len_clip: bool,
+        /// The length at which `error_max_len_clip` drops a wrong response.
+        pub error_max_len_threshold: u64 = 9_999_999_999,
+        /// Subtracts a KL penalty from each token's reward.
+        pub add_token_level_kl: bool,
+        /// The form of that penalty.
+        pub kl_penalty: KlPenalty,
+        /// The weight of that penalty, or its first value when `target_kl` is set.
+        #[schemars(range(min = 0))]
+        pub init_kl_coef: f64 = 0.2,
+        /// Adapts the penalty's weight so that the KL approaches this.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub target_kl: Option<f64>,
+        /// The number of rows over which that weight adapts.
+        #[schemars(range(min = 1))]
+        pub kl_horizon: u64 = 10_000,
+        /// Agentic: how episodes' rewards are centred and scaled.
+        pub reward_normalization: RewardNormalization,
+        /// For `gigpo`: the weight of the episode's reward.
+        pub episode_reward_weight: f64 = 1.0,
+        /// For `gigpo`: the weight of the turn's return.
+        pub step_reward_weight: f64 = 1.0,
+        /// For `gigpo` and `step_reinforce`: the discount per turn.
+        #[schemars(range(min = 0, max = 1))]
+        pub step_reward_gamma: f64 = 0.95,
+        /// For a trajectory's row: each turn's reward lies on that turn, and not on the last.
+        pub per_turn_rewards: bool,
+    }
+}
+
+settings! {
+    /// How advantages become a loss.
+    pub struct LossKeys {
+        /// How token losses become one number.
+        pub loss_agg_mode: LossAggMode,
+        /// Whether the probability ratio is taken per token or per response.
+        pub importance_sampling: ImportanceSampling,
+        /// Agentic: what one probability ratio covers.
+        pub ratio_type: RatioType,
+        /// How far the probability ratio may move from 1. It also sets the dual-clip bound.
+        #[schemars(range(min = 0))]
+        pub pg_clip: f64 = 0.2,
+        /// Clips with `pg_clip_low` and `pg_clip_high` in place of `pg_clip`.
+        pub use_pg_clip_range: bool,
+        /// How far the ratio may fall below 1.
+        #[schemars(range(min = 0))]
+        pub pg_clip_low: f64 = 0.2,
+        /// How far the ratio may rise above 1.
+        #[schemars(range(min = 0))]
+        pub pg_clip_high: f64 = 0.2,
+        /// Caps the ratio at 1 + 2 x `pg_clip` where the advantage is negative.
+        pub dual_clip_loss: bool,
+        /// Adds the k3 estimate of the KL from the reference to the loss.
+        pub use_kl_loss: bool,
+        /// The weight of the KL loss.
+        #[schemars(range(min = 0))]
+        pub kl_loss_coef: f64,
+        /// Scales the policy loss and the KL loss together.
+        #[schemars(range(min = 0))]
+        pub rl_loss_coef: f64 = 1.0,
+        /// The weight of the entropy bonus.
+        #[schemars(range(min = 0))]
+        pub entropy_loss_coef: f64,
+        /// Weights each row by its `difficulty` column.
+        pub difficulty_loss_weight: bool,
+        /// Weights short responses above long ones.
+        pub length_loss_weight: bool,
+        /// How far the critic's values may move from those at rollout time.
+        #[schemars(range(min = 0))]
+        pub value_clip: Option<f64>,
+        /// Corrects for the gap between the sampler's and the trainer's log-probs.
+        pub train_infer_correction: TrainInferCorrection,
     }
 }
 

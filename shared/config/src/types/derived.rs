@@ -1,5 +1,6 @@
 //! Values that follow from the keys. They are meaningful for a valid config, and never panic.
 
+use super::Source;
 use super::{Config, DataArgs, GeneratingArgs, Strategy, StrategyArgs, TrainingArgs};
 
 /// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
@@ -71,13 +72,13 @@ impl Config {
     /// The key, if any, by which the sampler's log-probs enter the loss. Otherwise they are only
     /// compared with the trainer's.
     pub fn why_sampler_log_probs_train(&self) -> Option<&'static str> {
-        let correction = &self.train_infer_correction;
+        let correction = &self.loss.train_infer_correction;
         let corrects =
             correction.is_weight.enabled || correction.filters.iter().any(|it| it.enabled);
         let uses = [
             ("async_generation_ratio", self.staleness() > 0),
             ("train_infer_correction", corrects),
-            ("add_token_level_kl", self.add_token_level_kl),
+            ("add_token_level_kl", self.advantages.add_token_level_kl),
             ("teacher", self.has_teachers()),
         ];
         uses.into_iter().find_map(|(key, is_used)| is_used.then_some(key))
@@ -111,7 +112,7 @@ impl Config {
 
     /// The longest training response, in tokens.
     pub fn max_new_tokens(&self) -> usize {
-        if self.is_agentic() {
+        if self.source() == Source::Episodes {
             return self.turn_generating_args(false).1;
         }
         self.sequence_length().saturating_sub(self.prompt_length)
@@ -135,8 +136,8 @@ impl Config {
 
     /// The reference model, if DPO or a KL term with a weight above 0 needs one.
     pub fn reference_model(&self) -> Option<&str> {
-        let in_loss = self.use_kl_loss && self.kl_loss_coef > 0.0;
-        let in_reward = self.add_token_level_kl && self.init_kl_coef > 0.0;
+        let in_loss = self.loss.use_kl_loss && self.loss.kl_loss_coef > 0.0;
+        let in_reward = self.advantages.add_token_level_kl && self.advantages.init_kl_coef > 0.0;
         let is_policy = self.pretrain.is_empty() || self.has_lora();
         let fallback = if is_policy { self.policy_model() } else { &self.pretrain };
         let teacher = self.teacher_models().next().map(|(_, model)| model);
@@ -147,7 +148,7 @@ impl Config {
 
     /// Whether a critic is trained beside the policy.
     pub fn has_critic(&self) -> bool {
-        self.adv_estimator == super::AdvEstimator::Gae && !self.is_offline()
+        self.advantages.adv_estimator.needs().critic && self.source() != Source::Records
     }
 
     /// The folder or Hugging Face name of the model that the critic starts from, if there is one.
@@ -165,7 +166,7 @@ impl Config {
 
     /// Responses per step. An episode counts as one, and so does a pair.
     pub fn rows_per_step(&self) -> usize {
-        if self.is_offline() {
+        if self.source() == Source::Records {
             return self.rows_per_update();
         }
         self.rollout_batch_size.saturating_mul(self.num_return_sequences_in_group)
@@ -224,7 +225,7 @@ impl Config {
     /// Each trained domain's prompts per step, in batch order. They sum to `rollout_batch_size`,
     /// and in a valid config each is at least 1.
     pub fn domain_quotas(&self) -> Vec<(String, usize)> {
-        if self.is_offline() {
+        if self.source() == Source::Records {
             return vec![(super::RECORDS_DOMAIN.to_owned(), self.rows_per_step())];
         }
         let prompts = self.rollout_batch_size;
@@ -264,7 +265,7 @@ impl Config {
 
     /// How training responses are sampled.
     pub fn sampling(&self) -> Sampling {
-        if self.is_agentic() {
+        if self.source() == Source::Episodes {
             let (args, longest) = self.turn_generating_args(false);
             return Sampling::new(&args, longest, self.train_env_manager.group_size);
         }
@@ -274,7 +275,7 @@ impl Config {
 
     /// How validation responses are sampled.
     pub fn val_sampling(&self) -> Sampling {
-        if self.is_agentic() {
+        if self.source() == Source::Episodes {
             let (args, longest) = self.turn_generating_args(true);
             return Sampling::new(&args, longest, self.val_env_manager.group_size);
         }
@@ -286,7 +287,10 @@ impl Config {
     pub fn log_prob_temperature(&self) -> f64 {
         let of_turns = self.train_env_manager.generating_args.temperature;
         let temperature = of_turns.unwrap_or(self.actor_infer.generating_args.sampling.temperature);
-        if self.temperature_scaled_log_probs && temperature > 0.0 && !self.is_offline() {
+        if self.temperature_scaled_log_probs
+            && temperature > 0.0
+            && self.source() != Source::Records
+        {
             temperature
         } else {
             1.0

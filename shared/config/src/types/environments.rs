@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::root::MAX_TOKENS;
+use super::MAX_TOKENS;
 use super::{choice, settings};
 
 /// Bounds the turns of an episode.

@@ -1,9 +1,10 @@
 //! What follows from the agentic keys: the layout of environments, and each round's seeds.
 
+use super::Source;
 use num_integer::Integer;
 
-use super::{AdvEstimator, Config, CustomEnv, EnvManager, GeneratingArgs, Grouping, Manager};
-use super::{EnvKind, NormScope, Pipeline, Sampling, TurnGeneratingArgs};
+use super::{Config, CustomEnv, EnvManager, GeneratingArgs, Grouping, Manager};
+use super::{EnvKind, NormScope, Sampling, TurnGeneratingArgs};
 
 /// ROLL's default for `tags`.
 const DEFAULT_TAG: &str = "SimpleSokoban";
@@ -85,11 +86,6 @@ impl TurnGeneratingArgs {
 }
 
 impl Config {
-    /// Whether responses are episodes in environments.
-    pub fn is_agentic(&self) -> bool {
-        self.pipeline == Pipeline::Agentic
-    }
-
     /// The episodes of a training step.
     pub fn train_episodes(&self) -> EnvLayout<'_> {
         let (name, episodes) = ("train_env_manager", Some(self.rollout_batch_size));
@@ -104,7 +100,9 @@ impl Config {
 
     /// Whether an agentic run validates.
     pub fn validates_episodes(&self) -> bool {
-        self.is_agentic() && self.val_batch_size != 0 && !self.val_episodes().tags().is_empty()
+        self.source() == Source::Episodes
+            && self.val_batch_size != 0
+            && !self.val_episodes().tags().is_empty()
     }
 
     /// The entries of `custom_envs` that are played, by their tags.
@@ -140,8 +138,7 @@ impl Config {
 
     /// Whether each turn is a row of its own, which the estimator decides.
     pub fn trains_on_turns(&self) -> bool {
-        self.is_agentic()
-            && matches!(self.adv_estimator, AdvEstimator::Gigpo | AdvEstimator::StepReinforce)
+        self.source() == Source::Episodes && self.advantages.adv_estimator.needs().row_per_turn
     }
 
     /// Whether the estimator can train on this manager's rows.
@@ -170,12 +167,13 @@ impl Config {
 
     /// How episodes' rewards are normalised.
     pub fn normalization(&self) -> Normalization {
-        let set = &self.reward_normalization;
-        let is_grpo = self.adv_estimator == AdvEstimator::Grpo;
-        let grouping =
-            set.grouping.unwrap_or(if is_grpo { Grouping::TrajGroupId } else { Grouping::Batch });
-        let standardises = is_grpo && set.norm_mean_type.or(set.norm_std_type).is_none();
-        let method = set.method.as_deref().unwrap_or(if standardises { "mean_std" } else { "" });
+        let set = &self.advantages.reward_normalization;
+        let of_estimator = self.advantages.adv_estimator.needs().group_method;
+        let usual_grouping = of_estimator.map_or(Grouping::Batch, |_| Grouping::TrajGroupId);
+        let grouping = set.grouping.unwrap_or(usual_grouping);
+        let usual_method =
+            of_estimator.filter(|_| set.norm_mean_type.or(set.norm_std_type).is_none());
+        let method = set.method.as_deref().or(usual_method).unwrap_or_default();
         let scope = if grouping == Grouping::Batch { NormScope::Batch } else { NormScope::Group };
         let scales = ["mean_std", "asym_clip"].contains(&method);
         Normalization {

@@ -1,6 +1,7 @@
 //! The keys of an LLM judge, and what follows from them.
 
-use super::root::MAX_TOKENS;
+use super::MAX_TOKENS;
+use super::Source;
 use super::{Config, Dtype, Reward, RewardWorker, choice, settings};
 
 /// Stands for a domain where the judge is the one that environments ask. It is also its key.
@@ -123,7 +124,7 @@ impl Reward {
 impl Config {
     /// The settings of the domain's local judge, after the dotted key of the map that holds them.
     pub fn local_judge(&self, domain: &str) -> Option<(String, &JudgeModel)> {
-        if domain == ENVIRONMENTS_JUDGE && self.is_agentic() {
+        if domain == ENVIRONMENTS_JUDGE && self.source() == Source::Episodes {
             return (!self.reward.name().is_empty()).then(|| (domain.to_owned(), &self.reward));
         }
         let reward = self.rewards.get(domain)?;

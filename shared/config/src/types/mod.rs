@@ -5,6 +5,7 @@ mod algorithm;
 mod derived;
 mod environments;
 mod episodes;
+mod estimator;
 mod judge;
 mod lora;
 mod offline;
@@ -21,6 +22,7 @@ pub use derived::Sampling;
 pub(crate) use derived::TrainedRole;
 pub use environments::*;
 pub use episodes::{EnvLayout, Normalization};
+pub use estimator::*;
 pub use judge::*;
 pub use lora::Lora;
 pub use offline::*;
@@ -30,6 +32,15 @@ pub use roles::*;
 pub use root::*;
 pub use strategy::*;
 pub use tracking::*;
+
+/// Bounds every token count: far past any model's context, and far from overflow.
+const MAX_TOKENS: usize = 1 << 24;
+/// Bounds every count of prompts or rows.
+pub(crate) const MAX_ROWS: usize = 1 << 20;
+/// Bounds every count of steps.
+const MAX_STEPS: u64 = 1_000_000_000;
+/// A group is graded as one task, whose result must fit in one message.
+const MAX_GROUP_SIZE: usize = 512;
 
 /// Declares a group of keys, each with its default next to its type. Missing keys take their
 /// defaults when deserializing, which keeps logs from earlier versions readable.

@@ -1,13 +1,87 @@
 //! SFT, DPO and distillation: what follows from their keys, and the teachers' keys.
 
+use super::Source;
 use super::roles::MAX_DEVICES;
-use super::root::MAX_STEPS;
 use super::{AdvEstimator, Config, Pipeline, ReferenceModelArgs, StrategyArgs, choice, settings};
+use super::{MAX_STEPS, MAX_TOKENS};
 
 /// The one domain of a run that trains on fixed records.
 pub const RECORDS_DOMAIN: &str = "records";
 /// The name of a teacher that the file gives none.
 pub(crate) const SOLE_TEACHER: &str = "default";
+
+settings! {
+    /// The columns that hold the records of SFT, DPO and distillation.
+    pub struct RecordKeys {
+        /// SFT: the column with the system text. Unset, or empty in a row: the template's own.
+        #[schemars(length(min = 1))]
+        pub system_key: Option<String>,
+        /// SFT and DPO: the column with the user's text.
+        #[schemars(length(min = 1))]
+        pub prompt_key: String = "instruction".into(),
+        /// SFT: a column whose text follows the prompt's, after a newline.
+        #[schemars(length(min = 1))]
+        pub query_key: Option<String>,
+        /// SFT: the column with the response.
+        #[schemars(length(min = 1))]
+        pub response_key: String = "output".into(),
+        /// DPO: the column with the better response.
+        #[schemars(length(min = 1))]
+        pub chosen_key: String = "chosen".into(),
+        /// DPO: the column with the worse response.
+        #[schemars(length(min = 1))]
+        pub rejected_key: String = "rejected".into(),
+        /// Distillation: the column with the user's text.
+        #[schemars(length(min = 1))]
+        pub question_key: String = "question".into(),
+        /// Distillation: the column with the response.
+        #[schemars(length(min = 1))]
+        pub answer_key: String = "answer".into(),
+    }
+}
+
+settings! {
+    /// DPO's loss.
+    pub struct DpoKeys {
+        /// DPO: scales the margin. A higher one keeps the policy nearer the reference.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub beta: f64 = 0.1,
+        /// DPO: the share of preferences that are taken to be flipped.
+        #[schemars(range(min = 0, max = 0.5))]
+        pub label_smoothing: f64,
+        /// DPO: IPO's squared loss, on summed log-probs.
+        pub ipo: bool,
+    }
+}
+
+settings! {
+    /// The loss of distillation on fixed data.
+    pub struct DistillKeys {
+        /// The divergence.
+        pub kd_objective: KdObjective,
+        /// The divergence's share of the loss. The rest is cross-entropy.
+        #[schemars(range(min = 0, max = 1))]
+        pub distill_loss_weight: f64 = 0.5,
+        /// Distillation: both models are compared on this many of the teacher's likeliest tokens,
+        /// which are logged. 0 is the whole vocabulary.
+        #[schemars(range(max = MAX_TOKENS))]
+        pub logits_topk: usize = 64,
+        /// Distillation: divides both models' logits.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub kd_temperature: f64 = 1.0,
+        /// Distillation: divides the teacher's logits a second time.
+        #[schemars(extend("exclusiveMinimum" = 0))]
+        pub teacher_temperature: f64 = 1.0,
+        /// For `adaptive_kl`: the teacher's probability mass that counts as its tail.
+        #[schemars(range(min = 0, max = 1))]
+        pub adaptive_kl_alpha: f64 = 0.5,
+        /// For the skewed KLs: the share of the first distribution in the second.
+        #[schemars(range(min = 0, max = 1))]
+        pub skew_lambda: f64 = 0.1,
+        /// Distillation: the prompt's tokens carry a loss too.
+        pub distill_on_prompt: bool,
+    }
+}
 
 settings! {
     /// A frozen model that the policy learns from. It needs the policy's tokenizer.
@@ -54,19 +128,14 @@ choice! {
     }
 }
 
-impl Pipeline {
-    /// Whether it trains on the responses in its data, and generates none.
-    pub fn is_offline(self) -> bool {
-        matches!(self, Self::Sft | Self::Dpo | Self::Distill)
+impl DistillKeys {
+    /// How many of a teacher's logits are kept, when both models have `shared` ids.
+    pub fn likeliest_count(&self, shared: usize) -> usize {
+        if self.logits_topk == 0 { shared } else { self.logits_topk.min(shared) }
     }
 }
 
 impl Config {
-    /// As [`Pipeline::is_offline`].
-    pub fn is_offline(&self) -> bool {
-        self.pipeline.is_offline()
-    }
-
     /// Whether teachers score the policy's own samples.
     fn distils_on_policy(&self) -> bool {
         self.is_pure_opd || self.use_opd
@@ -91,11 +160,6 @@ impl Config {
         self.max_steps.min((drawn / self.rows_per_update() as f64) as u64)
     }
 
-    /// How many of a teacher's logits are kept, when both models have `shared` ids.
-    pub fn likeliest_count(&self, shared: usize) -> usize {
-        if self.logits_topk == 0 { shared } else { self.logits_topk.min(shared) }
-    }
-
     /// Whether anything but the epochs bounds an offline run.
     pub fn has_max_steps(&self) -> bool {
         self.max_steps < MAX_STEPS
@@ -103,16 +167,16 @@ impl Config {
 
     /// Adds what a pipeline implies. `has_max_steps` says whether the file has that key.
     pub(crate) fn with_implied(mut self, has_max_steps: bool) -> Self {
-        if self.is_offline() && !has_max_steps {
+        if self.source() == Source::Records && !has_max_steps {
             self.max_steps = MAX_STEPS;
         }
         if self.pipeline == Pipeline::Distill && self.teacher.is_empty() {
             self.teacher.insert(SOLE_TEACHER.into(), Teacher::default());
         }
         if self.is_pure_opd {
-            (self.adv_estimator, self.gamma, self.critic_warmup) =
+            (self.advantages.adv_estimator, self.advantages.gamma, self.critic_warmup) =
                 (AdvEstimator::Reinforce, 0.0, 0);
-            (self.use_kl_loss, self.add_token_level_kl) = (false, false);
+            (self.loss.use_kl_loss, self.advantages.add_token_level_kl) = (false, false);
         }
         self
     }

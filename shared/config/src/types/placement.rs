@@ -1,5 +1,6 @@
 //! Where each model is asked to compute.
 
+use super::Source;
 use super::{Config, Dtype};
 
 /// A role that holds a model.
@@ -32,7 +33,7 @@ impl Config {
     /// The roles that this run uses.
     pub fn model_roles(&self) -> Vec<ModelRole> {
         let mut roles = vec![ModelRole::ActorTrain];
-        roles.extend((!self.is_offline()).then_some(ModelRole::ActorInfer));
+        roles.extend((self.source() != Source::Records).then_some(ModelRole::ActorInfer));
         roles.extend((0..self.teacher_models().count()).map(ModelRole::Teacher));
         roles.extend(self.reference_model().map(|_| ModelRole::Reference));
         roles.extend(self.has_critic().then_some(ModelRole::Critic));

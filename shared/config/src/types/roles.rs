@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::root::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
 use super::{ActorWorker, LrScheduler, PgVariant, StrategyArgs, choice, settings};
+use super::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
 
 /// Bounds device ids and parallel sizes.
 pub(crate) const MAX_DEVICES: usize = 1 << 16;

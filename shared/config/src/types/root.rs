@@ -6,14 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
-/// Bounds every token count: far past any model's context, and far from overflow.
-pub(super) const MAX_TOKENS: usize = 1 << 24;
-/// Bounds every count of prompts or rows.
-pub(crate) const MAX_ROWS: usize = 1 << 20;
-/// Bounds every count of steps.
-pub(super) const MAX_STEPS: u64 = 1_000_000_000;
-/// A group is graded as one task, whose result must fit in one message.
-pub(super) const MAX_GROUP_SIZE: usize = 512;
 const YEAR_S: u64 = 365 * 24 * 3600;
 
 settings! {
@@ -92,8 +84,8 @@ settings! {
         pub tag_to_template: IndexMap<String, String>,
         /// Ids of training rows that are never sampled.
         pub exclude_rows: Vec<String>,
-        /// With a query filter: how often a step may draw prompts. Places that are still open then
-        /// are masked.
+        /// With a query filter: how often a step may draw prompts. If the batch is still not full
+        /// then, rejected groups fill it, masked.
         #[schemars(range(min = 1, max = 100))]
         pub max_query_draws: u32 = 10,
         /// How many steps generation may run ahead of training, rounded up. 0 is synchronous.
@@ -115,32 +107,12 @@ settings! {
         /// The model that all judges of the type `cluster` share.
         pub reward_model: JudgeModel,
 
-        /// SFT: the column with the system text. Unset, or empty in a row: the template's own.
-        #[schemars(length(min = 1))]
-        pub system_key: Option<String>,
-        /// SFT and DPO: the column with the user's text.
-        #[schemars(length(min = 1))]
-        pub prompt_key: String = "instruction".into(),
-        /// SFT: a column whose text follows the prompt's, after a newline.
-        #[schemars(length(min = 1))]
-        pub query_key: Option<String>,
-        /// SFT: the column with the response.
-        #[schemars(length(min = 1))]
-        pub response_key: String = "output".into(),
-        /// DPO: the column with the better response.
-        #[schemars(length(min = 1))]
-        pub chosen_key: String = "chosen".into(),
-        /// DPO: the column with the worse response.
-        #[schemars(length(min = 1))]
-        pub rejected_key: String = "rejected".into(),
-        /// DPO: scales the margin. A higher one keeps the policy nearer the reference.
-        #[schemars(extend("exclusiveMinimum" = 0))]
-        pub beta: f64 = 0.1,
-        /// DPO: the share of preferences that are taken to be flipped.
-        #[schemars(range(min = 0, max = 0.5))]
-        pub label_smoothing: f64,
-        /// DPO: IPO's squared loss, on summed log-probs.
-        pub ipo: bool,
+        #[serde(flatten)]
+        pub records: RecordKeys,
+        #[serde(flatten)]
+        pub dpo: DpoKeys,
+        #[serde(flatten)]
+        pub distill: DistillKeys,
 
         /// The teachers, by name. A single one may go without, and is then named `default`.
         pub teacher: IndexMap<String, Teacher>,
@@ -151,35 +123,6 @@ settings! {
         pub is_pure_opd: bool,
         /// RLVR and agentic: the KL from the teachers is taken off the rewards' advantages.
         pub use_opd: bool,
-        /// Distillation: the column with the user's text.
-        #[schemars(length(min = 1))]
-        pub question_key: String = "question".into(),
-        /// Distillation: the column with the response.
-        #[schemars(length(min = 1))]
-        pub answer_key: String = "answer".into(),
-        /// Distillation: the divergence.
-        pub kd_objective: KdObjective,
-        /// Distillation: the divergence's share of the loss. The rest is cross-entropy.
-        #[schemars(range(min = 0, max = 1))]
-        pub distill_loss_weight: f64 = 0.5,
-        /// Distillation: both models are compared on this many of the teacher's likeliest tokens,
-        /// which are logged. 0 is the whole vocabulary.
-        #[schemars(range(max = MAX_TOKENS))]
-        pub logits_topk: usize = 64,
-        /// Distillation: divides both models' logits.
-        #[schemars(extend("exclusiveMinimum" = 0))]
-        pub kd_temperature: f64 = 1.0,
-        /// Distillation: divides the teacher's logits a second time.
-        #[schemars(extend("exclusiveMinimum" = 0))]
-        pub teacher_temperature: f64 = 1.0,
-        /// For `adaptive_kl`: the teacher's probability mass that counts as its tail.
-        #[schemars(range(min = 0, max = 1))]
-        pub adaptive_kl_alpha: f64 = 0.5,
-        /// For the skewed KLs: the share of the first distribution in the second.
-        #[schemars(range(min = 0, max = 1))]
-        pub skew_lambda: f64 = 0.1,
-        /// Distillation: the prompt's tokens carry a loss too.
-        pub distill_on_prompt: bool,
 
         /// Agentic: the environments, by their tags.
         pub custom_envs: IndexMap<String, CustomEnv>,
@@ -192,21 +135,8 @@ settings! {
         pub val_batch_size: i64 = 128,
         /// Agentic: a judge that environments may ask.
         pub reward: JudgeModel,
-        /// Agentic: how episodes' rewards are centred and scaled.
-        pub reward_normalization: RewardNormalization,
         /// Agentic: what is done when a step's rows do not fill whole updates.
         pub batch_adjust_mode: BatchAdjustMode,
-        /// Agentic: what one probability ratio covers.
-        pub ratio_type: RatioType,
-        /// For `gigpo`: the weight of the episode's reward.
-        pub episode_reward_weight: f64 = 1.0,
-        /// For `gigpo`: the weight of the turn's return.
-        pub step_reward_weight: f64 = 1.0,
-        /// For `gigpo` and `step_reinforce`: the discount per turn.
-        #[schemars(range(min = 0, max = 1))]
-        pub step_reward_gamma: f64 = 0.95,
-        /// For a trajectory's row: each turn's reward lies on that turn, and not on the last.
-        pub per_turn_rewards: bool,
         /// Agentic: a turn reuses the keys and values of the turns before it.
         pub keep_episode_cache: bool = true,
         /// Agentic: the tasks of episodes that one rollout worker serves at a time, each with a
@@ -214,67 +144,11 @@ settings! {
         #[schemars(range(min = 1, max = 256))]
         pub concurrent_cohorts: usize = 2,
 
-        /// How rewards become advantages.
-        pub adv_estimator: AdvEstimator,
-        /// The discount per token.
-        #[schemars(range(min = 0, max = 1))]
-        pub gamma: f64 = 1.0,
-        /// GAE's lambda.
-        #[schemars(range(min = 0, max = 1))]
-        pub lambd: f64 = 0.95,
-        /// The first steps leave the policy as it is, so that the critic can catch up.
-        #[schemars(range(max = MAX_STEPS))]
-        pub critic_warmup: u64,
-        /// The mean that is subtracted from rewards. `grpo` always uses the group's.
-        pub norm_mean_type: Option<NormType>,
-        /// The standard deviation that rewards are divided by. `grpo` always uses the group's.
-        pub norm_std_type: Option<NormType>,
-        /// Clamps normalised rewards to plus or minus this. 0 turns it off.
-        #[schemars(range(min = 0))]
-        pub reward_clip: Option<f64>,
-        /// Clamps advantages to plus or minus this, even when it is 0.
-        #[schemars(range(min = 0))]
-        pub advantage_clip: Option<f64>,
-        /// Standardises token rewards over each domain's tokens.
-        pub whiten_rewards: bool,
-        /// Standardises advantages over each domain's tokens.
-        pub whiten_advantages: bool,
 
-        /// Drops responses that reach the length limit from the loss.
-        pub max_len_mask: bool,
-        /// Drops groups whose mean score is not strictly between the two difficulty thresholds.
-        pub difficulty_mask: bool,
-        /// The lower threshold of `difficulty_mask`.
-        pub difficulty_low_threshold: f64,
-        /// The upper threshold of `difficulty_mask`.
-        pub difficulty_high_threshold: f64 = 1.0,
-        /// Keeps only responses that score 1, or score 0 in under `error_max_len_threshold` tokens.
-        pub error_max_len_clip: bool,
-        /// The length at which `error_max_len_clip` drops a wrong response.
-        pub error_max_len_threshold: u64 = 9_999_999_999,
-        /// Weights each row by its `difficulty` column.
-        pub difficulty_loss_weight: bool,
-        /// Weights short responses above long ones.
-        pub length_loss_weight: bool,
-
-        /// Subtracts a KL penalty from each token's reward.
-        pub add_token_level_kl: bool,
-        /// The form of that penalty.
-        pub kl_penalty: KlPenalty,
-        /// The weight of that penalty, or its first value when `target_kl` is set.
-        #[schemars(range(min = 0))]
-        pub init_kl_coef: f64 = 0.2,
-        /// Adapts the penalty's weight so that the KL approaches this.
-        #[schemars(extend("exclusiveMinimum" = 0))]
-        pub target_kl: Option<f64>,
-        /// The number of rows over which that weight adapts.
-        #[schemars(range(min = 1))]
-        pub kl_horizon: u64 = 10_000,
-        /// Adds the k3 estimate of the KL from the reference to the loss.
-        pub use_kl_loss: bool,
-        /// The weight of the KL loss.
-        #[schemars(range(min = 0))]
-        pub kl_loss_coef: f64,
+        #[serde(flatten)]
+        pub advantages: AdvantageKeys,
+        #[serde(flatten)]
+        pub loss: LossKeys,
 
         /// Passes over each rollout.
         #[schemars(range(min = 1, max = 1000))]
@@ -282,34 +156,9 @@ settings! {
         /// Clips the global L2 norm of the gradient. In SFT, DPO and distillation, 0 turns it off.
         #[schemars(range(min = 0))]
         pub max_grad_norm: f64 = 1.0,
-        /// How token losses become one number.
-        pub loss_agg_mode: LossAggMode,
-        /// Whether the probability ratio is taken per token or per response.
-        pub importance_sampling: ImportanceSampling,
-        /// How far the probability ratio may move from 1. It also sets the dual-clip bound.
-        #[schemars(range(min = 0))]
-        pub pg_clip: f64 = 0.2,
-        /// Clips with `pg_clip_low` and `pg_clip_high` in place of `pg_clip`.
-        pub use_pg_clip_range: bool,
-        /// How far the ratio may fall below 1.
-        #[schemars(range(min = 0))]
-        pub pg_clip_low: f64 = 0.2,
-        /// How far the ratio may rise above 1.
-        #[schemars(range(min = 0))]
-        pub pg_clip_high: f64 = 0.2,
-        /// Caps the ratio at 1 + 2 x `pg_clip` where the advantage is negative.
-        pub dual_clip_loss: bool,
-        /// Scales the policy loss and the KL loss together.
-        #[schemars(range(min = 0))]
-        pub rl_loss_coef: f64 = 1.0,
-        /// The weight of the entropy bonus.
-        #[schemars(range(min = 0))]
-        pub entropy_loss_coef: f64,
-        /// How far the critic's values may move from those at rollout time.
-        #[schemars(range(min = 0))]
-        pub value_clip: Option<f64>,
-        /// Corrects for the gap between the sampler's and the trainer's log-probs.
-        pub train_infer_correction: TrainInferCorrection,
+        /// The first steps leave the policy as it is, so that the critic can catch up.
+        #[schemars(range(max = MAX_STEPS))]
+        pub critic_warmup: u64,
         /// Divides logits by the sampling temperature for all log-probs. `false` is ROLL's way.
         pub temperature_scaled_log_probs: bool = true,
 
@@ -376,6 +225,28 @@ choice! {
         Distill,
         /// Supervised fine-tuning.
         Sft,
+    }
+}
+
+/// Where a pipeline's responses come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The policy answers the data's prompts.
+    Prompts,
+    /// The policy plays episodes in environments.
+    Episodes,
+    /// They are in the data.
+    Records,
+}
+
+impl Config {
+    /// For resolving and checking the keys. Other crates take their part of [`Config::plan`].
+    pub(crate) fn source(&self) -> Source {
+        match self.pipeline {
+            Pipeline::Rlvr => Source::Prompts,
+            Pipeline::Agentic => Source::Episodes,
+            Pipeline::Sft | Pipeline::Dpo | Pipeline::Distill => Source::Records,
+        }
     }
 }
 

@@ -183,8 +183,8 @@ fn rolls_spellings_are_understood() {
     assert_eq!(config.actor_train.worker_cls, ActorWorker::PolicyGradient);
     assert_eq!(config.rewards["other"].worker_cls, RewardWorker::Judge);
     assert_eq!(config.exclude_rows, ["7", "a"]);
-    assert_eq!(config.pg_clip, 0.2);
-    assert_eq!(config.train_infer_correction.is_weight.upper_bound, None);
+    assert_eq!(config.loss.pg_clip, 0.2);
+    assert_eq!(config.loss.train_infer_correction.is_weight.upper_bound, None);
 }
 
 #[test]
@@ -247,8 +247,26 @@ fn a_config_built_in_code_is_checked_too() {
     let valid = config(&[]);
     valid.validate().unwrap();
     assert_says(Config { max_steps: 0, ..valid.clone() }.validate().unwrap_err(), "max_steps");
-    assert_says(Config { gamma: f64::NAN, ..valid.clone() }.validate().unwrap_err(), "gamma");
-    assert_says(Config { reward_clip: Some(f64::NAN), ..valid }.validate().unwrap_err(), "finite");
+    assert_says(
+        {
+            let mut config = valid.clone();
+            config.advantages.gamma = f64::NAN;
+            config
+        }
+        .validate()
+        .unwrap_err(),
+        "gamma",
+    );
+    assert_says(
+        {
+            let mut config = valid;
+            config.advantages.reward_clip = Some(f64::NAN);
+            config
+        }
+        .validate()
+        .unwrap_err(),
+        "finite",
+    );
 }
 
 #[test]

@@ -42,8 +42,9 @@ pub fn critic_minibatch_plan(
 /// How many rows are trained on, copies included, in a step that has `rows`.
 pub fn adjusted_row_count(config: &Config, rows: usize) -> usize {
     let multiple = config.row_multiple();
-    match config.batch_adjust_mode {
-        _ if !config.is_agentic() || rows.is_multiple_of(multiple) => rows,
+    let Some(environments) = config.plan().environments() else { return rows };
+    match environments.batch_adjust_mode {
+        _ if rows.is_multiple_of(multiple) => rows,
         BatchAdjustMode::Keep => rows,
         _ if rows < multiple => multiple,
         BatchAdjustMode::Copy => rows.next_multiple_of(multiple),
