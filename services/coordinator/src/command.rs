@@ -1,7 +1,9 @@
 //! What a user may ask of a run, and the event that each request comes to.
 
-use crate::{Answer, State, pin_graders};
+use crate::Waiting;
+use crate::{State, pin_graders};
 use anyhow::Result;
+use anyhow::bail;
 use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
 use reroll_protocol::{ChangeSource, Event, Failure, Inputs, ModelSource, RunFolder, Setup, Step};
 use serde::{Deserialize, Serialize};
@@ -148,6 +150,23 @@ impl Command {
             Self::Resume => done(Some(Event::Resumed {}), "resumed"),
             Self::Stop if state.is_stopping() || state.is_stopped() => done(None, "stopping"),
             Self::Stop => done(Some(Event::StopRequested {}), "stopping"),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Waiting(Vec<Waiting>),
+    Done(String),
+    Refused(String),
+}
+
+impl Answer {
+    pub(crate) fn into_message(self) -> Result<String> {
+        match self {
+            Self::Done(message) => Ok(message),
+            Self::Refused(reason) => Err(Failure::invalid(reason).into()),
+            Self::Waiting(_) => bail!("the coordinator mistook the command for a question"),
         }
     }
 }

@@ -1,11 +1,10 @@
 //! How other commands reach a live coordinator: a Unix socket in the run's folder, one request for
 //! each connection. It needs no broker, and only those who may write the run can use it.
 
-use crate::{Command, Waiting, launch::Opened};
+use crate::{Answer, Command, Opened, Waiting};
 use anyhow::{Context, Result, bail};
 use reroll_journal::JournalError;
-use reroll_protocol::{Failure, RunFolder, decode, encode};
-use serde::{Deserialize, Serialize};
+use reroll_protocol::{RunFolder, decode, encode};
 use std::io::{self, Read, Write};
 use std::os::{fd::AsRawFd, unix::fs::MetadataExt, unix::net};
 use std::{fs, net::Shutdown, path::Path, time::Duration};
@@ -23,13 +22,6 @@ pub struct Control {
     /// None only asks what the run waits for.
     pub command: Option<Command>,
     pub client: oneshot::Sender<Answer>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
-    Waiting(Vec<Waiting>),
-    Done(String),
-    Refused(String),
 }
 
 /// A socket's path may have only about 100 bytes, so on Linux it goes through an open descriptor.
@@ -126,16 +118,6 @@ pub fn send_command(folder: &RunFolder, command: &Command) -> Result<(String, bo
                 if matches!(error.downcast_ref(), Some(JournalError::Held { .. }))
                     && std::time::Instant::now() < give_up => {}
             Err(error) => return Err(error),
-        }
-    }
-}
-
-impl Answer {
-    pub(crate) fn into_message(self) -> Result<String> {
-        match self {
-            Self::Done(message) => Ok(message),
-            Self::Refused(reason) => Err(Failure::invalid(reason).into()),
-            Self::Waiting(_) => bail!("the coordinator mistook the command for a question"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Copies parts of a run into another folder, checking each against its digest.
 
-use crate::housekeeping::delete;
+use crate::folders::delete;
 use anyhow::{Context, Result, ensure};
 use reroll_journal::{FileBlobs, sync};
 use reroll_protocol::{Blobs, Checkpoint, Digest, Record, RunFolder};

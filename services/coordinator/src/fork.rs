@@ -2,8 +2,9 @@
 
 use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
-use crate::launch::{Opened, canonical, new_run_id, record_now, store_graders_of};
+use crate::opened::{Opened, new_run_id, store_graders_of};
 use crate::{Folded, Preflight, State, load_state, read_log};
+use crate::{clock::record_now, folders::canonical};
 use anyhow::{Context, Result};
 use reroll_config::{Changes, FOLDER_KEYS, Scope};
 use reroll_journal::{Lease, holds_run};

@@ -1,10 +1,10 @@
 //! Deletes what the run no longer needs, and keeps its copy elsewhere up to date. Both can take
 //! long, so they run on a thread of their own, in order.
 
+use crate::folders::{delete, own_entries};
 use crate::{State, mirror::Mirror};
 use anyhow::{Result, anyhow};
-use reroll_protocol::{Event, Record, RunFolder, is_own_name};
-use std::fs;
+use reroll_protocol::{Event, Record, RunFolder};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
@@ -100,18 +100,4 @@ impl Housekeeper {
         drop(wake);
         thread.join().map_err(|_| anyhow!("the housekeeping thread panicked"))?
     }
-}
-
-pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-pub(crate) fn own_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    entries(folder)
-        .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_own_name))
-}
-
-/// What cannot be deleted now is found again the next time.
-pub(crate) fn delete(path: &Path) {
-    let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
 }

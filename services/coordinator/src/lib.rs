@@ -3,12 +3,14 @@
 //! [`State`] is a pure state machine over the events, and [`Coordinator`] the shell that logs
 //! results and hands out what is pending. The other modules work on a run through its log.
 
+mod clock;
 mod command;
 mod control;
 mod copy;
 mod curves;
 mod dispatch;
 mod eval;
+mod folders;
 mod fork;
 mod graders;
 mod history;
@@ -16,6 +18,7 @@ mod housekeeping;
 mod imports;
 mod launch;
 mod mirror;
+mod opened;
 mod origin;
 mod overlay;
 mod relaunch;
@@ -29,14 +32,15 @@ mod store;
 mod tracking;
 mod waiting;
 
-pub use command::{Command, Preflight, change_settings};
-pub use control::{Answer, Control, ask_coordinator, listen, send_command};
+pub use command::{Answer, Command, Preflight, change_settings};
+pub use control::{Control, ask_coordinator, listen, send_command};
 pub use curves::Curves;
 pub use eval::{Eval, EvalReport, Evaluated, Scores};
 pub use fork::Parent;
 pub use graders::{edited_graders, pin_graders, store_graders};
 pub use history::{History, Status, Validation};
-pub use launch::{Opened, check_launch, launch};
+pub use launch::{check_launch, launch};
+pub use opened::Opened;
 pub use replay::{Replay, ReplayReport};
 pub use rollouts::{Rollout, for_each_rollout};
 pub use shell::{Coordinator, Ending, UPDATES_UNSHOWN_MAX, Update, is_coordinated};

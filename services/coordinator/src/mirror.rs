@@ -1,8 +1,8 @@
 //! The copy of a run under `checkpoint_config.output_dir`: a whole run, which can be resumed.
 
 use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
-use crate::housekeeping::{delete, own_entries};
-use crate::{State, launch::canonical, load_state};
+use crate::folders::{delete, own_entries};
+use crate::{State, folders::canonical, load_state};
 use anyhow::{Context, Result, ensure};
 use reroll_journal::{Head, JournalError, Lease, Reader, Writer, holds_run};
 use reroll_protocol::{Record, RunFolder};

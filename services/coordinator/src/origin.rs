@@ -1,8 +1,8 @@
 //! `resume_from_checkpoint`: a launch that goes on from a run in another folder, as a fork of it.
 
-use crate::housekeeping::entries;
+use crate::folders::entries;
 use crate::{
-    Opened, Parent, Preflight, State, launch::canonical, load_state, relaunch::locates_model,
+    Opened, Parent, Preflight, State, folders::canonical, load_state, relaunch::locates_model,
 };
 use anyhow::Result;
 use reroll_config::{Config, ResumeFrom};

@@ -1,7 +1,7 @@
 //! A restart with a config: what may differ from the previous launch, and what may not.
 
+use crate::clock::record_now;
 use crate::command::{change_settings, refuse_fixed};
-use crate::launch::record_now;
 use crate::{Command, Opened, Preflight, State, relocation::Move};
 use anyhow::Result;
 use reroll_config::{Changes, Config, Scope};

@@ -3,8 +3,8 @@
 //! The log has absolute paths. Each is looked for where it would be if it had kept its place
 //! relative to the run's folder, and counts only if its content is the logged one.
 
-use crate::launch::{canonical, record_now};
 use crate::{Preflight, State};
+use crate::{clock::record_now, folders::canonical};
 use anyhow::Result;
 use reroll_config::{Changes, Config, FOLDER_KEYS};
 use reroll_protocol::{ChangeSource, Digest, Event, Inputs, ModelSource, RunFolder, Step};

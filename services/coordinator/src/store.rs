@@ -1,11 +1,11 @@
 //! The coordinator's disk and clock, behind a trait so that a simulation can replace them.
 
+use crate::clock::now_ms;
 use crate::{State, housekeeping::Housekeeper};
 use anyhow::Result;
 use async_trait::async_trait;
 use reroll_journal::{FileBlobs, Writer};
 use reroll_protocol::{Blobs, Digest, Record, RunFolder};
-use std::time::{SystemTime, UNIX_EPOCH};
 use tokio::task::block_in_place;
 
 #[async_trait]
@@ -62,8 +62,4 @@ impl Store for DiskStore {
     async fn close(&mut self) -> Result<()> {
         block_in_place(|| self.housekeeper.finish())
     }
-}
-
-pub(crate) fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }

@@ -39,7 +39,7 @@ fn notices(setup: &Setup) -> Vec<String> {
     });
     let mut notices = describe(&placed.collect::<Vec<_>>(), config.exact, Site::gpus);
     if !engines.is_empty() {
-        notices.extend(crate::outside::notices(config, engines, crate::engine::gpus()));
+        notices.extend(crate::outside::notices(config, engines, crate::gpus()));
     }
     notices
 }

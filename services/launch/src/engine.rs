@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use reroll_config::Config;
 use reroll_journal::FileBlobs;
-use reroll_model::{Architecture, PolicyShape, Site, WeightStore};
+use reroll_model::{Architecture, PolicyShape, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
 use reroll_protocol::{PolicyReply, PolicyRequest};
 use reroll_reward::RewardService;
@@ -74,10 +74,6 @@ impl Service for RolloutWorker {
     ) -> Result<PolicyReply, Failure> {
         self.rollout.converse(job, cohort, request)
     }
-}
-
-pub fn gpus() -> usize {
-    Site::gpus().unwrap_or(0)
 }
 
 pub fn check_architecture(folder: &Path) -> Result<(), String> {

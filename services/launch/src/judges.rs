@@ -1,6 +1,6 @@
 //! Pins the models of local judges.
 
-use crate::preflight::find_model;
+use crate::models::find_model;
 use reroll_config::{Changes, Config, ENVIRONMENTS_JUDGE};
 use reroll_protocol::{Failure, Inputs, ModelSource};
 use std::collections::BTreeMap;

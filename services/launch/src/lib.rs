@@ -6,10 +6,12 @@ mod devices;
 #[cfg_attr(not(feature = "torch"), path = "no_engine.rs")]
 pub mod engine;
 pub mod estimate;
+mod gpus;
 pub mod graders;
 pub mod in_process;
 pub mod judges;
 pub mod model_folder;
+mod models;
 pub mod outside;
 pub mod preflight;
 pub mod system_envs;
@@ -17,6 +19,7 @@ pub mod trust;
 pub mod workers;
 
 use clap::ValueEnum;
+pub use gpus::gpus;
 use reroll_protocol::Service;
 use std::sync::OnceLock;
 

@@ -64,10 +64,6 @@ pub fn check_adapter(_config: &Config, _policy: &ModelSource) -> Result<(), Fail
     Ok(())
 }
 
-pub fn gpus() -> usize {
-    0
-}
-
 pub fn announce_devices(_setup: &Setup) {}
 
 pub fn worker_notice() -> Option<String> {

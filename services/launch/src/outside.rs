@@ -1,6 +1,5 @@
 //! Settles which roles get outside engines, and tells the user.
 
-use crate::engine;
 use reroll_config::{Changes, Config, EngineChoice, ModelRole, Strategy};
 use reroll_engines::{Choice, Machine, Package, overrides_that_fit};
 use reroll_protocol::{Failure, Setup};
@@ -29,7 +28,7 @@ impl<'a> EnginePlan<'a> {
     /// `hosts` says whether a role's service runs in this process.
     pub fn new(config: &'a Config, hosts: impl Fn(ModelRole) -> bool) -> Self {
         // Asking for GPUs loads CUDA, which a config without engines has no need of here.
-        Self::on(config, if config.names_an_engine() { engine::gpus() } else { 0 }, hosts)
+        Self::on(config, if config.names_an_engine() { crate::gpus() } else { 0 }, hosts)
     }
 
     pub fn on(config: &'a Config, gpus: usize, hosts: impl Fn(ModelRole) -> bool) -> Self {

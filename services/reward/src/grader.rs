@@ -110,3 +110,7 @@ pub(crate) fn usable(verdict: Verdict) -> Outcome {
         _ => Err("it gave no score".to_owned()),
     }
 }
+
+/// An error says which column no response could be graded against, and why. A remark completes
+/// "3 of 100 rows …" about a row that is graded, but perhaps not as its author expects.
+pub type RowCheck = Result<Option<&'static str>, String>;

@@ -1,14 +1,17 @@
 //! Posts JSON to a server that may be busy, slow or broken.
 
+use hyper_util::client::proxy::matcher::Matcher;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use reroll_http::{
+    Url,
+    blocking::{Client, ClientBuilder},
+};
 use reroll_protocol::Job;
 use serde_json::Value;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Read};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, http::Uri};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -22,7 +25,8 @@ const READ_TOKEN_BYTES_MAX: usize = 7;
 const SHOWN_TOKEN_BYTES_MAX: usize = 3;
 
 pub struct Endpoint {
-    agent: Agent,
+    /// The error says why there is none, which each request then reports.
+    client: Result<Client, String>,
     url: String,
     token: Option<String>,
     timeout: Duration,
@@ -46,27 +50,30 @@ impl From<String> for Setback {
 impl Endpoint {
     /// `timeout` bounds one attempt, from connecting to the reply's last byte.
     pub fn new(url: &str, token: Option<String>, timeout: Duration) -> Self {
-        let agent = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent(concat!("reroll/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            .timeout_global(Some(timeout))
-            .build()
-            .new_agent();
-        Self { agent, url: url.to_owned(), token: token.filter(|token| !token.is_empty()), timeout }
+        // The server may close an idle connection just as a request is sent on it.
+        let client = ClientBuilder::from(
+            reroll_http::client_for(url).pool_idle_timeout(Duration::from_secs(4)),
+        )
+        .build();
+        let client = client.map_err(|error| reroll_http::cause(&error));
+        Self {
+            client,
+            url: url.to_owned(),
+            token: token.filter(|token| !token.is_empty()),
+            timeout,
+        }
     }
 
     /// Whether anything listens at the address. It sends no request, since one may cost money.
     pub fn check_reachable(&self) -> Result<(), String> {
         const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-        let uri: Uri = self.url.parse().map_err(|error| format!("it is no address: {error}"))?;
-        if self.agent.config().proxy().is_some_and(|proxy| !proxy.is_no_proxy(&uri)) {
+        let url = Url::parse(&self.url).map_err(|error| format!("it is no address: {error}"))?;
+        // Behind a proxy, the server need not be reachable from here.
+        if self.url.parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_some()) {
             return Ok(());
         }
-        let port =
-            uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-        let place = format!("{}:{port}", uri.host().unwrap_or_default());
+        let (host, port) = (url.host_str(), url.port_or_known_default());
+        let place = format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default());
         let connect = |address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
         let connected = place.to_socket_addrs().and_then(|mut addresses| {
             let first = connect(addresses.next().ok_or(io::ErrorKind::NotFound)?);
@@ -112,13 +119,18 @@ impl Endpoint {
     }
 
     fn send(&self, body: &Value) -> Result<Value, Setback> {
-        let mut request = self.agent.post(&self.url);
+        let mut request = self.client.clone()?.post(&self.url).timeout(self.timeout).json(body);
         if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+            request = request.bearer_auth(token);
         }
-        let mut reply = request.send_json(body).map_err(|error| self.describe(error))?;
-        let bytes = reply.body_mut().with_config().limit(REPLY_BYTES_MAX).read_to_vec();
-        let bytes = bytes.map_err(|error| self.describe(error))?;
+        let (started, mut bytes) = (Instant::now(), Vec::new());
+        let mut reply = request.send().map_err(|error| self.describe(&error, started))?;
+        let read = reply.by_ref().take(REPLY_BYTES_MAX + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| self.describe(&error, started))? as u64 > REPLY_BYTES_MAX {
+            return Err(
+                format!("the reply is past the limit of {} MiB", REPLY_BYTES_MAX >> 20).into()
+            );
+        }
         let text = self.without_token(&String::from_utf8_lossy(&bytes), READ_TOKEN_BYTES_MAX);
         let status = reply.status();
         if status.is_success() {
@@ -134,12 +146,10 @@ impl Endpoint {
         })
     }
 
-    fn describe(&self, error: ureq::Error) -> String {
-        match error {
-            ureq::Error::Timeout(_) => {
-                format!("the server gave no answer in {} s", self.timeout.as_secs_f64())
-            }
-            error => format!("the request failed: {error}"),
+    fn describe(&self, error: &(dyn std::error::Error + 'static), started: Instant) -> String {
+        match started.elapsed() >= self.timeout {
+            true => format!("the server gave no answer in {} s", self.timeout.as_secs_f64()),
+            false => format!("the request failed: {}", reroll_http::cause(error)),
         }
     }
 

@@ -12,6 +12,7 @@ mod service;
 mod text;
 mod workers;
 
+pub use grader::RowCheck;
 pub use grader::{Grader, Grading, Outcome};
 pub use service::RewardService;
-pub use workers::{RowCheck, check_row, hosted_workers};
+pub use workers::{check_row, hosted_workers};

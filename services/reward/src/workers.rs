@@ -1,15 +1,12 @@
 //! From `worker_cls` to the module that implements it.
 
+use crate::grader::RowCheck;
 use crate::{Grader, Grading, code, ifeval, judge, letter, math, own};
 use reroll_config::{Reward, RewardWorker};
 use reroll_protocol::{Failure, Prompt};
 
 /// Graders that mostly wait for something else may outnumber the cores by this much.
 const WAITING_WORKERS_PER_CORE: usize = 16;
-
-/// An error says which column no response could be graded against, and why. A remark completes
-/// "3 of 100 rows …" about a row that is graded, but perhaps not as its author expects.
-pub type RowCheck = Result<Option<&'static str>, String>;
 
 pub(crate) fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
     use RewardWorker::*;

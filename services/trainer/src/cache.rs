@@ -115,7 +115,11 @@ impl RunCache {
         if held.as_ref().is_none_or(|state| state.policy() != lineage.head()) {
             self.answered = None;
         }
-        let mut state = held.map_or_else(|| State::at_start(job.assignment, lineage), Ok)?;
+        let mut state = match (held, &lineage.checkpoint) {
+            (Some(held), _) => held,
+            (None, Some(saved)) => checkpoint::load(job.assignment, saved)?,
+            (None, None) => State::initial(job.assignment, lineage)?,
+        };
         let reached = state.policy().version.step();
         for logged in lineage.steps.iter().filter(|logged| logged.step >= reached) {
             if let Err(cancelled) = job.check_cancelled() {

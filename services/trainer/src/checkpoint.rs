@@ -13,7 +13,7 @@ use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
 use crate::critic::CriticState;
-use crate::engine::Model;
+use crate::model::Model;
 use crate::outside::{Ranks, shards_name};
 use crate::policies::{self, Held};
 use crate::state::State;

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use reroll_config::{Config, ModelRole};
-use reroll_model::{AdamWSettings, Choices, Likeliest, Role, TokenValues};
+use reroll_config::Config;
+use reroll_model::{AdamWSettings, Choices, Likeliest, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
-use crate::built_in::{BuiltIn, activate_for_scoring, activate_for_training};
-use crate::outside::Ranks;
 
 /// Rows, and what to compute at their sampled tokens.
 #[derive(Clone, Copy)]
@@ -70,51 +68,5 @@ pub trait Engine {
             check()
         })?;
         Ok(lists)
-    }
-}
-
-pub enum Model {
-    BuiltIn(Role),
-    Outside(Box<Ranks>),
-}
-
-impl Model {
-    /// For forward passes. The config knows the model as `name`.
-    pub fn scorer<'a>(
-        &'a mut self,
-        config: &'a Config,
-        name: ModelRole,
-    ) -> Result<Box<dyn Engine + 'a>, Failure> {
-        Ok(match self {
-            Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, model: activate_for_scoring(role, config, name)? })
-            }
-            Self::Outside(ranks) => Box::new(ranks.engine(config)),
-        })
-    }
-
-    pub fn learner<'a>(&'a mut self, config: &'a Config) -> Result<Box<dyn Engine + 'a>, Failure> {
-        let name = ModelRole::ActorTrain;
-        Ok(match self {
-            Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, model: activate_for_training(role, config, name)? })
-            }
-            Self::Outside(ranks) => Box::new(ranks.engine(config)),
-        })
-    }
-
-    /// Whether it has lost ranks, and with them its state.
-    pub fn is_lost(&mut self) -> bool {
-        match self {
-            Self::BuiltIn(_) => false,
-            Self::Outside(ranks) => ranks.is_lost(),
-        }
-    }
-
-    /// Frees an outside engine's GPUs until it is next used.
-    pub fn park(&mut self) {
-        if let Self::Outside(ranks) = self {
-            ranks.park();
-        }
     }
 }

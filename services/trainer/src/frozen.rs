@@ -6,7 +6,8 @@ use reroll_protocol::{
     Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
 };
 
-use crate::engine::{Model, Query};
+use crate::engine::Query;
+use crate::model::Model;
 use crate::outside::Ranks;
 
 /// One run's, each by the digest of its source and by its role's key.

@@ -10,6 +10,7 @@ mod engine;
 mod frozen;
 mod head;
 mod microbatch;
+mod model;
 mod outside;
 mod policies;
 mod records;

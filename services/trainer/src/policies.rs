@@ -6,7 +6,8 @@ use reroll_model::{Role, WeightStore, Weights};
 use reroll_protocol::{Assignment, Failure, Policy, PolicyVersion, Sequence};
 use reroll_text::Tokenizer;
 
-use crate::engine::{Model, Query};
+use crate::engine::Query;
+use crate::model::Model;
 
 pub struct Held {
     pub policy: Policy,

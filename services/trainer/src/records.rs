@@ -9,8 +9,9 @@ use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Le
 use reroll_protocol::{Metrics, Sequence, Setup, Step};
 
 use crate::data::fetch_groups;
-use crate::engine::{Engine, Model, Query};
+use crate::engine::{Engine, Query};
 use crate::frozen::FrozenModels;
+use crate::model::Model;
 use crate::step::adamw_settings;
 
 /// Records that validation holds at a time.

@@ -6,10 +6,10 @@ use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedSt
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Setup, Step};
 
 use crate::critic::CriticState;
-use crate::engine::Model;
+use crate::model::Model;
 use crate::outside::Ranks;
 use crate::policies::{self, Held};
-use crate::{checkpoint, records};
+use crate::records;
 use crate::{data::StepData, step::Learner};
 
 pub struct State {
@@ -22,11 +22,8 @@ pub struct State {
 }
 
 impl State {
-    /// The lineage's checkpoint, or else the initial model.
-    pub fn at_start(assignment: &Assignment, lineage: &Lineage) -> Result<Self, Failure> {
-        if let Some(saved) = &lineage.checkpoint {
-            return checkpoint::load(assignment, saved);
-        }
+    /// The initial model, as the lineage's first step found it.
+    pub fn initial(assignment: &Assignment, lineage: &Lineage) -> Result<Self, Failure> {
         // A fork may have changed the seed since the first step.
         let first = lineage.steps.first().and_then(|step| assignment.setups.get(&step.config));
         let seed = first.map_or(assignment.config(), |setup| &setup.config).seed;

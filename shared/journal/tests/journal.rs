@@ -176,3 +176,46 @@ fn a_record_too_large_for_a_frame_comes_back_and_its_loss_is_damage() {
         matches!(read(&folder), (intact, Err(JournalError::Damaged { .. })) if intact.len() == 1)
     );
 }
+
+/// The reader relies on how sled lays out its files, so it is held against sled itself.
+#[test]
+fn the_scanner_finds_exactly_what_sleds_own_iterator_does() {
+    const HEADER_BYTES: usize = 54;
+    let (_temporary, folder) = folder();
+    // Single appends make sled rewrite its pages again and again, and reuse the space of old ones.
+    // The largest records go into files of their own, and together they fill several segments.
+    let size = |index: usize| [10, 300, 4_000, 70_000, 250_000][index * index % 11 % 5];
+    let records = Vec::from_iter((0..700).map(|index| record(index, size(index))));
+    let mut writer = Writer::create(Lease::acquire(&folder).unwrap(), &records[..1]).unwrap();
+    records[1..400].chunks(1).for_each(|one| writer.append(one).unwrap());
+    records[400..].chunks(37).for_each(|batch| writer.append(batch).unwrap());
+    drop(writer);
+    let (scanned, end) = read(&folder);
+    end.unwrap();
+
+    let entries = std::fs::read_dir(folder.0.join("log")).unwrap().map(|it| it.unwrap().path());
+    let mut segments = Vec::from_iter(entries.filter(|path| path.is_dir()));
+    segments.sort();
+    let large_pages =
+        |segment: &std::path::PathBuf| segment.join("blobs").read_dir().unwrap().count();
+    assert!(segments.len() > 1 && segments.iter().map(large_pages).sum::<usize>() > 0);
+    let mut iterated = Vec::<Record>::new();
+    for segment in segments {
+        // Opening a database changes it, and the writer's last thread may still hold its lock.
+        let copy = segment.with_extension("copy");
+        assert!(
+            std::process::Command::new("cp")
+                .arg("-R")
+                .args([&segment, &copy])
+                .status()
+                .unwrap()
+                .success()
+        );
+        for entry in sled::open(copy).unwrap().iter() {
+            let (seq, frame) = entry.unwrap();
+            assert_eq!(*seq, (iterated.len() as u64).to_be_bytes());
+            iterated.push(reroll_protocol::decode(&frame[HEADER_BYTES..frame.len() - 32]).unwrap());
+        }
+    }
+    assert!(scanned == iterated && scanned == records);
+}

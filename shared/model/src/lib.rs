@@ -1,59 +1,50 @@
 //! The built-in engine: Llama, Qwen2 and Qwen3, with their weights and optimizer.
 //!
-//! [`Weights`] are immutable f32 master values. A [`Model`] computes with them: it scores and
-//! differentiates ragged rows for the trainer, and decodes through a [`KvCache`] for rollouts.
-//! With LoRA they are an adapter, which refers to its frozen base.
-//! A [`Critic`] is the same network with a value head.
-//! [`AdamW`] turns weights and [`Gradients`] into new weights. No tensor type appears in the
-//! interface. These run the CPU's own kernels, where the same inputs and thread count always give
-//! the same bits.
+//! Each module may use only those above it:
 //!
-//! Services hold a [`Role`], which computes with those, or with libtorch's tensors on a [`Device`].
+//! | Module | Holds |
+//! |---|---|
+//! | `description` | The [`Architecture`] that `config.json` states, and where each tensor lies |
+//! | `rows` | The token sequences that are asked about, and the answers |
+//! | `kernels` | The CPU's arithmetic, each operation with its derivative |
+//! | `weights` | Immutable f32 [`Weights`], LoRA adapters, and their files |
+//! | `training` | [`Gradients`], and the [`AdamW`] that turns them into new weights |
+//! | `backends` | The network on those kernels ([`Model`], [`Critic`]) and on a [`Device`] |
+//! | `role` | What a service holds: a [`Role`] computes on either backend |
+//!
+//! No tensor type appears in the interface.
 
-mod adapter;
-mod architecture;
-mod cpu;
-mod critic;
-mod critic_files;
-mod decode;
-mod device;
+mod backends;
+mod description;
 mod error;
-mod export;
-mod files;
-mod head;
-mod layout;
-mod model;
-mod network;
-mod optimizer;
-mod pack;
+mod kernels;
 #[cfg(test)]
 mod parity;
-mod policy_files;
 mod role;
-mod sizes;
-mod store;
-mod vocabulary;
+mod rows;
+mod training;
 mod weights;
 
-pub use architecture::Architecture;
-pub use cpu::parallel::map as parallel_map;
-pub use cpu::softmax::Softmax;
-pub use cpu::{Precision, TaskThreads, set_threads, tune_allocator};
-pub use critic::Critic;
-pub use critic_files::check_critic;
-pub use decode::{Continuation, KvCache, Logits};
-pub use device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
+pub use backends::cpu::critic::Critic;
+pub use backends::cpu::decode::{Continuation, KvCache, Logits};
+pub use backends::cpu::model::{Model, Pass};
+pub use backends::cpu::sizes::Sizes;
+pub use backends::device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
+pub use description::architecture::Architecture;
+pub use description::vocabulary::check_tokenizer;
 pub use error::{Error, Result};
-pub use export::{describe_model, export, export_adapter, export_folder};
-pub use files::Durability;
-pub use model::{Choices, Likeliest, Model, Pass, Row, TokenValues};
-pub use optimizer::{AdamW, AdamWSettings, Gradients, Update};
-pub use policy_files::{PolicyShape, initial_policy};
+pub use kernels::parallel::map as parallel_map;
+pub use kernels::softmax::Softmax;
+pub use kernels::{Precision, TaskThreads, set_threads, tune_allocator};
 pub use role::{ActiveRole, Generator, Role};
-pub use sizes::Sizes;
-pub use store::WeightStore;
-pub use vocabulary::check_tokenizer;
+pub use rows::{Choices, Likeliest, Row, TokenValues};
+pub use training::{AdamW, AdamWSettings, Gradients, Update};
 pub use weights::Weights;
+pub use weights::critic::check_critic;
+pub use weights::export::{describe_model, export, export_adapter, export_folder};
+pub use weights::files::Durability;
+pub use weights::policy::{PolicyShape, initial_policy};
+pub use weights::store::WeightStore;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::model::lay_out;
+use crate::rows::lay_out;
 use crate::{Row, Softmax};
 
 fn cases(function: &str) -> Vec<Value> {

@@ -1,9 +1,10 @@
 //! A model that a service holds between tasks, and its turns at computing on either backend.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use crate::device::{Backend, Decoder, Device, Head, Resident, Work};
+use crate::backends::device::{Backend, Decoder, Device, Head, Resident, Work};
 use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
 use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights, lock};
 
@@ -118,7 +119,7 @@ impl Role {
         let needed = state.bytes(precision).saturating_add(working);
         // Whoever has the device may want to move this role, so its lock comes second.
         drop(state);
-        let mut roles = lock(&device.roles);
+        let mut roles = lock(roles_on(device));
         device.enter()?;
         let own = Arc::downgrade(&self.0);
         roles.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&own));
@@ -136,6 +137,16 @@ impl Role {
         Ok(ActiveRole { state, precision, kept_bytes_max, _roles: Some(roles) })
     }
 }
+
+/// The roles whose tensors are on `device`, the longest idle first. The active role holds the lock.
+fn roles_on(device: &Device) -> &'static Roles {
+    static BY_ADDRESS: Mutex<BTreeMap<usize, &Roles>> = Mutex::new(BTreeMap::new());
+    lock(&BY_ADDRESS)
+        .entry(std::ptr::from_ref(device).addr())
+        .or_insert_with(|| Box::leak(Box::default()))
+}
+
+type Roles = Mutex<Vec<Weak<Mutex<RoleState>>>>;
 
 /// Offloads `idle` roles in order until `needed` bytes are free or none is left. Returns what is
 /// free beyond that, if the device has a limit.

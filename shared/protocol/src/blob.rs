@@ -1,9 +1,11 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
 use crate::{Blobs, Digest, Episode, Failure, PolicyVersion, encode, get_blob};
+use crate::{Reason, Response, Verdict};
 use reroll_config::{Config, DataArgs};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::ops::Range;
 
 /// A prompt is stored twice each time that it is drawn, so larger columns go into a blob.
 const INLINE_COLUMNS_BYTES_MAX: usize = 512;
@@ -99,26 +101,6 @@ impl Group {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Response {
-    /// As sampled, the end token included. Empty only in an episode that failed at once.
-    pub ids: Vec<u32>,
-    /// The sampler's, one for each id. Empty if the response is the data's.
-    pub log_probs: Vec<f32>,
-    /// Decoded, without the end token.
-    pub text: String,
-    pub finish: Finish,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Finish {
-    EndToken,
-    StopString,
-    /// Cut off at the response limit.
-    Length,
-}
-
 /// Another model's log-probs for one group, or the critic's values: a list for each response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogProbs(pub Vec<Vec<f32>>);
@@ -198,5 +180,52 @@ impl Advantages {
             Self::Uniform(advantage) => *advantage,
             Self::PerToken(advantages) => advantages[token],
         }
+    }
+}
+
+/// The tokens of one training row, as the model saw and sampled them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    pub ids: Vec<u32>,
+    /// Where in `ids` the sampled ones lie. There is at least one span.
+    pub spans: Vec<Range<usize>>,
+    /// The response that they belong to.
+    pub response: usize,
+    /// Where they lie in that response's ids, and so in its log-probs and advantages.
+    pub sampled: Range<usize>,
+}
+
+impl Group {
+    /// Whether a response counts towards accuracy.
+    pub fn is_correct(&self, verdict: &Verdict) -> bool {
+        match self.episodes.is_empty() {
+            true => verdict.score == Some(1.0),
+            false => verdict.reason == Reason::Correct,
+        }
+    }
+
+    /// Its training rows, in order.
+    pub fn sequences(&self) -> Vec<Sequence> {
+        let mut sequences = Vec::new();
+        for (index, response) in self.responses.iter().enumerate() {
+            let mut taken = 0;
+            let mut add = |parts: &mut dyn Iterator<Item = (&Vec<u32>, usize)>| {
+                let (mut ids, mut spans, first) = (Vec::new(), Vec::new(), taken);
+                for (prompt, tokens) in parts {
+                    ids.extend(prompt);
+                    spans.push(ids.len()..ids.len() + tokens);
+                    ids.extend(&response.ids[taken..taken + tokens]);
+                    taken += tokens;
+                }
+                sequences.push(Sequence { ids, spans, response: index, sampled: first..taken });
+            };
+            match self.episodes.get(index) {
+                None => add(&mut [(&self.prompt.ids, response.ids.len())].into_iter()),
+                Some(episode) => episode.rows().for_each(|turns| {
+                    add(&mut turns.iter().map(|turn| (&turn.prompt_ids, turn.tokens)))
+                }),
+            }
+        }
+        sequences
     }
 }

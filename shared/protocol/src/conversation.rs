@@ -1,20 +1,9 @@
 //! How a cohort of episodes reaches the policy. The environment's side has only text; the rollout
 //! service keeps each episode's tokens and cache, so sampled ids are never tokenized again.
 
-use crate::{Failure, Job, Response};
+use crate::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-/// Finds a rollout worker for the job's policy.
-pub trait Rollouts: Send {
-    fn open(&self, job: &Job<'_>) -> Result<Box<dyn Conversation>, Failure>;
-}
-
-/// One cohort's line to one rollout worker, which forgets the cohort when this is dropped. After a
-/// failure the cohort must start again.
-pub trait Conversation {
-    fn ask(&mut self, job: &Job<'_>, request: PolicyRequest) -> Result<PolicyReply, Failure>;
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PolicyRequest {

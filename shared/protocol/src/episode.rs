@@ -1,8 +1,7 @@
-//! What a [`Group`] stores of its episodes, and the token sequences that are trained on.
+//! What a [`Group`](crate::Group) stores of its episodes.
 
-use crate::{Finish, Group, Metrics, Reason, Verdict};
+use crate::{Finish, Metrics, Reason, Verdict};
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// The column of an episode's [`Prompt`](crate::Prompt) that holds its seed.
 pub const SEED_COLUMN: &str = "seed";
@@ -73,52 +72,5 @@ impl Episode {
     /// The turns of each of its rows.
     pub fn rows(&self) -> impl Iterator<Item = &[Turn]> {
         self.turns.chunks(if self.is_stepwise { 1 } else { self.turns.len().max(1) })
-    }
-}
-
-/// The tokens of one training row, as the model saw and sampled them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sequence {
-    pub ids: Vec<u32>,
-    /// Where in `ids` the sampled ones lie. There is at least one span.
-    pub spans: Vec<Range<usize>>,
-    /// The response that they belong to.
-    pub response: usize,
-    /// Where they lie in that response's ids, and so in its log-probs and advantages.
-    pub sampled: Range<usize>,
-}
-
-impl Group {
-    /// Whether a response counts towards accuracy.
-    pub fn is_correct(&self, verdict: &Verdict) -> bool {
-        match self.episodes.is_empty() {
-            true => verdict.score == Some(1.0),
-            false => verdict.reason == Reason::Correct,
-        }
-    }
-
-    /// Its training rows, in order.
-    pub fn sequences(&self) -> Vec<Sequence> {
-        let mut sequences = Vec::new();
-        for (index, response) in self.responses.iter().enumerate() {
-            let mut taken = 0;
-            let mut add = |parts: &mut dyn Iterator<Item = (&Vec<u32>, usize)>| {
-                let (mut ids, mut spans, first) = (Vec::new(), Vec::new(), taken);
-                for (prompt, tokens) in parts {
-                    ids.extend(prompt);
-                    spans.push(ids.len()..ids.len() + tokens);
-                    ids.extend(&response.ids[taken..taken + tokens]);
-                    taken += tokens;
-                }
-                sequences.push(Sequence { ids, spans, response: index, sampled: first..taken });
-            };
-            match self.episodes.get(index) {
-                None => add(&mut [(&self.prompt.ids, response.ids.len())].into_iter()),
-                Some(episode) => episode.rows().for_each(|turns| {
-                    add(&mut turns.iter().map(|turn| (&turn.prompt_ids, turn.tokens)))
-                }),
-            }
-        }
-        sequences
     }
 }

@@ -1,31 +1,41 @@
 //! What the services say to each other and what a run stores: events, tasks, blobs and their
-//! encoding. The types in `event`, `blob`, `episode`, `inputs` and `ids` are the stored format: add
-//! fields with `#[serde(default)]`, and never rename or remove one.
+//! encoding. The types in `event`, `verdict`, `blob`, `response`, `episode`, `inputs` and `ids` are
+//! the stored format: add fields with `#[serde(default)]`, and never rename or remove one.
 
 mod blob;
+mod blob_store;
 mod chat;
 mod codec;
 mod conversation;
 mod digest;
 mod episode;
 mod event;
+mod failure;
 mod folder;
 mod ids;
 mod inputs;
 mod message;
+mod queue;
+mod response;
 mod service;
 mod task;
+mod verdict;
 
 pub use blob::*;
+pub use blob_store::*;
 pub use chat::*;
 pub use codec::*;
 pub use conversation::*;
 pub use digest::*;
 pub use episode::*;
 pub use event::*;
+pub use failure::*;
 pub use folder::*;
 pub use ids::*;
 pub use inputs::*;
 pub use message::*;
+pub use queue::*;
+pub use response::*;
 pub use service::*;
 pub use task::*;
+pub use verdict::*;

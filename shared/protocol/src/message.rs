@@ -4,9 +4,9 @@
 //! coordinator, sends heartbeats while it works, and reports. So the broker may lose or repeat any
 //! ticket without harm.
 
+use crate::Queue;
 use crate::{Assignment, CHUNK_BYTES_MAX, Digest, Event, Failure, RunId, TaskId, WorkerId, encode};
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// Every process of a run must have the same.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -26,56 +26,6 @@ impl RunId {
     /// Takes a [`BlobRequest`] and gives a [`BlobReply`].
     pub fn blob_subject(&self) -> String {
         format!("reroll.blob.{self}")
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Queue {
-    Sampler,
-    Rollout,
-    Reward(String),
-    Advantage,
-    Trainer,
-    Environment,
-    /// Carries no tickets, but an [`Invitation`] for each cohort that wants a rollout worker.
-    Cohorts,
-}
-
-impl Queue {
-    pub fn service(&self) -> &'static str {
-        match self {
-            Self::Sampler => "sampler",
-            Self::Rollout => "rollout",
-            Self::Reward(_) => "reward",
-            Self::Advantage => "advantage",
-            Self::Trainer => "trainer",
-            Self::Environment => "environment",
-            Self::Cohorts => "cohorts",
-        }
-    }
-
-    pub fn domain(&self) -> Option<&str> {
-        match self {
-            Self::Reward(domain) => Some(domain),
-            _ => None,
-        }
-    }
-
-    /// Carries a [`Ticket`].
-    pub fn subject(&self) -> String {
-        format!("reroll.task.{self}")
-    }
-
-    /// Whether its workers see the run's folder. The others reach blobs through the coordinator.
-    pub fn shares_folder(&self) -> bool {
-        matches!(self, Self::Sampler | Self::Rollout | Self::Trainer)
-    }
-}
-
-impl fmt::Display for Queue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.service())?;
-        self.domain().map_or(Ok(()), |domain| write!(f, ".{domain}"))
     }
 }
 

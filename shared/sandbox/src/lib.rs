@@ -5,6 +5,7 @@
 //! process, and the caller, while it waits for output, bounds all of them together.
 
 mod janitor;
+mod json_lines;
 mod launch;
 mod running;
 mod seccomp;
@@ -12,6 +13,7 @@ mod trusted;
 mod usage;
 
 pub use janitor::{Janitor, remove_temporary_folders, temporary_folder};
+pub use json_lines::{Process, Unanswered};
 pub use running::{Ending, Limit, Output, Running};
 pub use trusted::Trusted;
 

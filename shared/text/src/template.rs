@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind, Value};
+use minijinja::{Environment, Value};
 use regex::Regex;
 
-use crate::tojson::tojson;
+use crate::tojson::{raised, tojson};
 use crate::{Error, Result, Tokenizer};
 
 /// The name has no extension, so nothing is escaped.
@@ -154,10 +154,6 @@ fn context(messages: &[serde_json::Value], add_generation_prompt: bool) -> Conte
         ("tools", Value::from(())),
         ("documents", Value::from(())),
     ])
-}
-
-pub(crate) fn raised(message: String) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, message)
 }
 
 fn failure(error: minijinja::Error) -> Error {

@@ -1,11 +1,10 @@
 //! The `tojson` filter of chat templates, which is Python's `json.dumps`. Its spacing ends up in
 //! the prompt, so it has to match.
 
+use minijinja::ErrorKind;
 use minijinja::value::Kwargs;
 use minijinja::{Error, Value};
 use serde_json::Value as Json;
-
-use crate::template::raised;
 
 const MAX_INDENT: usize = 64;
 
@@ -83,6 +82,10 @@ fn escape_non_ascii(text: &str) -> String {
         _ => format!("\\u{unit:04x}"),
     };
     text.encode_utf16().map(escape).collect()
+}
+
+pub(crate) fn raised(message: String) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message)
 }
 
 #[cfg(test)]

@@ -197,7 +197,7 @@ fn a_refused_model_costs_no_weights() {
 fn a_failed_download_leaves_nothing_broken() {
     for (fault, cause) in [
         (Fault::Cut, "cannot download"),
-        (Fault::Stall, "timeout"),
+        (Fault::Stall, "timed out"),
         (Fault::Damage, "arrived damaged"),
     ] {
         let mut fixture = Fixture::new();

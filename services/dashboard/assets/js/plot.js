@@ -1,4 +1,7 @@
 // What all charts share: axes over the steps, marks, hovering, picking and zooming.
+//
+// The page is part of the binary and fetches nothing. This file and chart.js are 12 kB. Chart.js 3.9
+// is 200 kB minified, and would need two plug-ins more for the zoom and the marks.
 
 import { fill, h, hideTooltip, showTooltip, svg } from "./dom.js";
 import { count, number, setting, ticks } from "./format.js";

@@ -1,13 +1,11 @@
 //! An environment in a child process: the user's program, or our adapter around a Python class or
 //! a GEM id. `docs/own-environment.md` describes the protocol.
 
-mod process;
-
 use crate::environment::{Call, Environment, Fault, Info, Outcome};
 use crate::tool_calls;
-use process::Process;
 use reroll_config::{Config, CustomEnv, EnvKind, Variables};
 use reroll_protocol::{Failure, Job};
+use reroll_sandbox::{Process, Unanswered};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -90,11 +88,10 @@ impl Program {
         let mut command = variables(&self.config).command(&self.words).map_err(broken)?;
         // Sets of strings would otherwise iterate differently in every process.
         command.env("PYTHONHASHSEED", "0");
-        let process = Process::spawn(command);
+        let process = Process::spawn(command).map_err(|why| broken(why.to_string()))?;
         if self.is_adapter {
-            let hello =
-                process.call(json!({"call": "hello"}), IMPORT_TIMEOUT, call.is_cancelled)?;
-            without_error(hello.ok_or_else(|| broken("importing it takes too long"))?)?;
+            let hello = process.call(json!({"call": "hello"}), IMPORT_TIMEOUT, call.is_cancelled);
+            without_error(hello.map_err(|why| fault(why, "importing it takes too long"))?)?;
         }
         Ok(Arc::new(process))
     }
@@ -107,6 +104,14 @@ pub fn variables(config: &Config) -> Variables<'_> {
 
 fn broken(cause: impl Into<String>) -> Fault {
     Fault::Broken(cause.into())
+}
+
+fn fault(why: Unanswered, if_late: &str) -> Fault {
+    match why {
+        Unanswered::Ended(cause) => broken(cause),
+        Unanswered::TimedOut(_) => broken(if_late),
+        Unanswered::Cancelled => Fault::Cancelled,
+    }
 }
 
 fn without_error(reply: Value) -> Result<Value, Fault> {
@@ -133,18 +138,14 @@ impl Remote<'_> {
         let seconds = self.program.settings.call_timeout;
         let mut request = self.request(name, fields);
         for _ in 0..JUDGEMENTS_MAX {
-            let Some(reply) =
-                process.call(request, Duration::from_secs_f64(seconds), call.is_cancelled)?
-            else {
-                let ping =
-                    || process.call(json!({"call": "hello"}), PING_TIMEOUT, call.is_cancelled);
-                if !self.program.is_adapter || ping() == Ok(None) {
-                    process
-                        .end("the program was ended, since another episode's call had no answer");
-                }
-                return Err(broken(format!("its `{name}` gave no answer in {seconds} s")));
-            };
-            let reply = without_error(reply)?;
+            let reply = process.call(request, Duration::from_secs_f64(seconds), call.is_cancelled);
+            let is_late = |reply: &Result<_, _>| matches!(reply, Err(Unanswered::TimedOut(_)));
+            let ping = || process.call(json!({"call": "hello"}), PING_TIMEOUT, call.is_cancelled);
+            if is_late(&reply) && (!self.program.is_adapter || is_late(&ping())) {
+                process.end("the program was ended, since another episode's call had no answer");
+            }
+            let late = format!("its `{name}` gave no answer in {seconds} s");
+            let reply = without_error(reply.map_err(|why| fault(why, &late))?)?;
             let Some(question) = reply["judge"].as_str() else {
                 // Only an explicit null means that there is no more data.
                 if name == "reset" && reply.get("observation").is_none() {

@@ -1,16 +1,10 @@
 //! What an instruction demands, and whether a text meets it. Every check takes linear time.
 
+use super::Source;
 use super::language::Language;
 use super::{layout, prose};
 use crate::text::splits_a_word;
 use std::ops::Range;
-
-/// Whose rows these are. The two read some instructions differently.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    Roll,
-    Google,
-}
 
 pub enum Constraint {
     /// How often something occurs.

@@ -1,6 +1,6 @@
 //! Paragraphs, Markdown and other marks of form.
 
-use super::constraint::Source;
+use super::Source;
 use super::prose;
 use crate::text::pattern;
 use regex::Regex;

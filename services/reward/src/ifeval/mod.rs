@@ -38,7 +38,7 @@ impl Grader for IfevalGrader {
 fn verdict(Row { constraints, source }: &Row, answer: Option<&str>) -> Verdict {
     let answer = answer.map(str::trim);
     // Google's checker fails an empty answer outright. ROLL's rows score what they forbid as absent.
-    let checked = answer.filter(|text| !text.is_empty() || *source == constraint::Source::Roll);
+    let checked = answer.filter(|text| !text.is_empty() || *source == Source::Roll);
     let met = checked.map_or(0, |text| {
         constraints.iter().filter(|constraint| constraint.is_met_by(text, *source)).count()
     });
@@ -49,4 +49,11 @@ fn verdict(Row { constraints, source }: &Row, answer: Option<&str>) -> Verdict {
         Some(_) => Verdict::binary(if is_followed { Reason::Correct } else { Reason::Wrong }),
     };
     verdict.with_component("constraints_met", met as f64 / constraints.len() as f64, 0.0)
+}
+
+/// Whose rows these are. The two read some instructions differently.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Roll,
+    Google,
 }

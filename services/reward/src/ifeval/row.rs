@@ -1,6 +1,7 @@
 //! Reads a row's constraints, as ROLL writes them or as Google does.
 
-use super::constraint::{Constraint, Counted, Source};
+use super::Source;
+use super::constraint::{Constraint, Counted};
 use super::language::Language;
 use reroll_protocol::Prompt;
 use serde_json::Value;

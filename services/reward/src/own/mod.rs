@@ -1,18 +1,16 @@
 //! The user's own grader: a Python function, a command or an HTTP endpoint.
 
-mod child;
 mod contract;
 
 use crate::grader::retried;
 use crate::http::Endpoint;
 use crate::{Grader, Grading, Outcome};
-use child::{Child, Trouble};
 use reroll_config::RewardWorker;
 use reroll_protocol::{Failure, Finish, Response};
+use reroll_sandbox::{Process, Unanswered};
 use serde::Deserialize;
 use serde_json::Value;
 use std::env;
-use std::process::Command;
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -30,6 +28,10 @@ pub fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
 
 fn timeout(grading: &Grading<'_>) -> Duration {
     Duration::from_secs_f64(grading.settings.request_timeout)
+}
+
+fn is_cancelled(grading: &Grading<'_>) -> bool {
+    grading.job.check_cancelled().is_err()
 }
 
 struct Server(Endpoint);
@@ -79,10 +81,10 @@ struct Signature {
 
 /// A child process that stays between calls, and is replaced when it misbehaves.
 struct Program {
-    command: Command,
+    words: Vec<String>,
     is_python: bool,
     signature: Signature,
-    child: Option<Child>,
+    child: Option<Process>,
     /// Holds the logged `grader_file`.
     _folder: TempDir,
 }
@@ -101,11 +103,13 @@ impl Program {
             words.extend(["-B", "-c", PYTHON_HOST, &settings.grader_function].map(String::from));
         }
         words.extend(file);
-        let command = grading.variables().command(&words);
-        let command = command.map_err(|cause| grading.invalid("grader_command", cause))?;
+        grading
+            .variables()
+            .command(&words)
+            .map_err(|cause| grading.invalid("grader_command", cause))?;
 
         let signature = Signature { whole_group: settings.whole_group, required: Vec::new() };
-        let mut program = Self { command, is_python, signature, child: None, _folder: folder };
+        let mut program = Self { words, is_python, signature, child: None, _folder: folder };
         let started = program.start(grading);
         grading.job.check_cancelled()?;
         let key = if is_python { "grader_file" } else { "grader_command" };
@@ -116,11 +120,12 @@ impl Program {
         Ok(program)
     }
 
-    fn start(&mut self, grading: &Grading<'_>) -> Result<Child, Trouble> {
-        let mut child = Child::spawn(&mut self.command)?;
+    fn start(&mut self, grading: &Grading<'_>) -> Result<Process, Unanswered> {
+        let command = grading.variables().command(&self.words).map_err(Unanswered::Ended)?;
+        let child = Process::spawn(command)?;
         if self.is_python {
-            let hello = child.call(grading.job, Value::Null, PYTHON_START_TIMEOUT)?;
-            let signature = contract::result(hello).map_err(Trouble::Broken)?;
+            let hello = child.call(Value::Null, PYTHON_START_TIMEOUT, &|| is_cancelled(grading))?;
+            let signature = contract::result(hello).map_err(Unanswered::Ended)?;
             self.signature = serde_json::from_value(signature).unwrap_or_default();
         }
         Ok(child)
@@ -142,14 +147,18 @@ impl Program {
     ) -> Result<T, String> {
         retried(|| match self.call(group, request) {
             Ok(reply) => read(reply).map(Ok),
-            Err(Trouble::Broken(cause)) => Err(cause),
+            Err(Unanswered::Ended(cause)) => Err(cause),
             Err(trouble) => Ok(Err(trouble.to_string())),
         })?
     }
 
-    fn call(&mut self, group: &Grading<'_>, request: &Value) -> Result<Value, Trouble> {
-        let mut child = self.child.take().map_or_else(|| self.start(group), Ok)?;
-        let reply = child.call(group.job, request.clone(), timeout(group))?;
+    fn call(&mut self, group: &Grading<'_>, request: &Value) -> Result<Value, Unanswered> {
+        if is_cancelled(group) {
+            return Err(Unanswered::Cancelled);
+        }
+        // A child that fails a call is dropped, and the next call starts another.
+        let child = self.child.take().map_or_else(|| self.start(group), Ok)?;
+        let reply = child.call(request.clone(), timeout(group), &|| is_cancelled(group))?;
         self.child = Some(child);
         Ok(reply)
     }

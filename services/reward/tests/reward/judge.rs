@@ -336,7 +336,10 @@ fn llama_cpps_server_judges() {
     let mut server = LlamaServer(command.spawn().unwrap());
     let url = format!("http://127.0.0.1:{port}");
     let started = Instant::now();
-    while ureq::get(format!("{url}/health")).call().is_err() {
+    while reroll_http::blocking::get(format!("{url}/health"))
+        .and_then(|it| it.error_for_status())
+        .is_err()
+    {
         assert!(server.0.try_wait().unwrap().is_none() && started.elapsed().as_secs() < 180);
         std::thread::sleep(Duration::from_millis(100));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reroll_http::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -23,9 +23,11 @@ pub struct Http {
 impl Http {
     pub fn new(url: &str, key: Option<String>, patience: Duration) -> Result<Self, Setback> {
         // A kept connection that the server has just closed would pass for a dead server.
-        let client =
-            Client::builder().no_proxy().pool_max_idle_per_host(0).connect_timeout(patience);
-        let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(down)?;
+        let client = reroll_http::client_for(url)
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .connect_timeout(patience);
+        let client = client.build().map_err(down)?;
         Ok(Self { url: url.trim_end_matches('/').to_owned(), client, key, patience })
     }
 
@@ -85,7 +87,6 @@ fn shortened(text: &str) -> String {
     text.trim().chars().take(SHOWN_CHARACTERS).collect()
 }
 
-fn down(error: reqwest::Error) -> Setback {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    Setback::Down(causes.last().map(ToString::to_string).unwrap_or_default())
+fn down(error: reroll_http::Error) -> Setback {
+    Setback::Down(reroll_http::cause(&error))
 }

@@ -5,7 +5,7 @@ use csv::{ReaderBuilder, StringRecord};
 use super::spreadsheet::{mangled_answer, totals_label};
 use super::{
     Answers, Columns, Fault, RowLocation, Table, Wanted, check_row_count, check_row_size,
-    count_newlines, with_plain_newlines,
+    with_plain_newlines,
 };
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -60,20 +60,20 @@ pub(super) fn read(text: String, wanted: Wanted<'_>) -> Result<DelimitedTable, F
     Ok(DelimitedTable { header, rows })
 }
 
-fn records(text: &str, delimiter: u8, mut line: usize) -> impl Iterator<Item = Record<'_>> {
+/// The records of `text`, which begins on line `first_line` of its file.
+fn records(text: &str, delimiter: u8, first_line: usize) -> impl Iterator<Item = Record<'_>> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true);
-    let mut reader = builder.from_reader(text.as_bytes());
-    let (mut cells, mut end) = (StringRecord::new(), 0);
+    // Its only errors are failed I/O, bad UTF-8 and uneven rows, and none can occur here.
+    let mut all = builder.from_reader(text.as_bytes()).into_records();
     std::iter::from_fn(move || {
-        // Its only errors are failed I/O, bad UTF-8 and uneven rows, and none can occur here.
-        reader.read_record(&mut cells).ok().filter(|found| *found)?;
-        let read = &text[end..reader.position().byte() as usize];
-        end += read.len();
+        let cells = all.next()?.ok()?;
+        let (start, end) = (cells.position()?, all.reader().position());
+        // A record's position is that of the blank lines before it.
+        let read = &text[start.byte() as usize..end.byte() as usize];
         let source = read.trim_start_matches(['\n', '\r']);
-        let first_line = line + count_newlines(&read.as_bytes()[..read.len() - source.len()]);
-        line += count_newlines(read.as_bytes());
-        Some(Record { line: first_line, cells: cells.clone(), source })
+        let line = first_line + start.line() as usize - 1 + read.len() - source.len();
+        Some(Record { line, cells, source })
     })
 }
 

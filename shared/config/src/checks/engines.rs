@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::idle::Condition;
+use super::Condition;
 use super::rules::Rules;
 use crate::types::MAX_DEVICES;
 use crate::{Config, ModelRole, Strategy};

@@ -1,12 +1,10 @@
 //! Honoured keys that the other settings leave without effect.
 
+use super::Condition;
 use crate::Config;
 use crate::node::join;
 use crate::types::Source;
 use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Strategy, Tracker};
-
-/// Some keys, whether they are idle, and why they would be.
-pub(super) type Condition = (&'static [&'static str], bool, &'static str);
 
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::templates;
+use super::TEMPLATES;
 use crate::Config;
 use crate::error::{Problem, closest, suggestion};
 use crate::keys::{Fate, Use};
@@ -77,9 +77,9 @@ fn model_flaws(parent: &str, model: &JudgeModel) -> Vec<Flaw> {
         flaws.push(flaw(key, "is required", "name the judge's folder or Hugging Face model"));
     }
     let template = &model.data_args.template;
-    if !templates::BUILT.contains(&template.as_str()) {
+    if !TEMPLATES.contains(&template.as_str()) {
         let message = format!("`{template}` is not a template for a judge");
-        let hint = format!("use one of {}", templates::BUILT.join(", "));
+        let hint = format!("use one of {}", TEMPLATES.join(", "));
         flaws.push(flaw(join(parent, "data_args.template"), message, hint));
     }
     flaws

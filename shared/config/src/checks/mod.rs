@@ -37,3 +37,9 @@ impl Config {
         ConfigError::unless_empty(problems)
     }
 }
+
+/// Some keys, whether they are idle, and why they would be.
+type Condition = (&'static [&'static str], bool, &'static str);
+
+/// Those that `reroll_text::ChatTemplate` has.
+const TEMPLATES: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];

@@ -1,6 +1,6 @@
 //! The rules of SFT, DPO, teachers and adapters.
 
-use super::idle::Condition;
+use super::Condition;
 use super::rules::{MAX_DOMAINS, Rules, is_domain_name};
 use crate::node::join;
 use crate::types::Source;

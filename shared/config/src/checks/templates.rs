@@ -1,22 +1,22 @@
 //! The names of chat templates.
 
+use super::TEMPLATES;
 use super::rules::Rules;
 use crate::Config;
 use crate::error::suggestion;
 use crate::node::join;
 
-/// Those that `reroll_text::ChatTemplate` has.
-pub(super) const BUILT: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];
 /// ROLL's others: valid in a file, but a run cannot start with one.
 const UNBUILT: [&str; 2] = ["base", "longCOT_qwen2.5"];
 
 impl Rules<'_> {
     pub(super) fn templates(&mut self) {
-        let known = [&BUILT[..], &UNBUILT].concat();
+        let known = [&TEMPLATES[..], &UNBUILT].concat();
         for (key, name) in template_keys(self.config) {
             if !known.contains(&name) && !name.ends_with(".jinja") {
-                let hint = suggestion(name, known.iter().copied())
-                    .unwrap_or_else(|| format!("use a .jinja file or one of {}", BUILT.join(", ")));
+                let hint = suggestion(name, known.iter().copied()).unwrap_or_else(|| {
+                    format!("use a .jinja file or one of {}", TEMPLATES.join(", "))
+                });
                 self.refuse(&key, &[], format!("`{name}` is not a known template"), hint);
             }
         }

@@ -1,8 +1,7 @@
 //! The keys of an LLM judge, and what follows from them.
 
 use super::MAX_TOKENS;
-use super::Source;
-use super::{Config, Dtype, Reward, RewardWorker, choice, settings};
+use super::{Dtype, choice, settings};
 
 /// Stands for a domain where the judge is the one that environments ask. It is also its key.
 pub const ENVIRONMENTS_JUDGE: &str = "reward";
@@ -97,41 +96,5 @@ impl JudgeModel {
     /// A local judge's folder or Hugging Face name; empty if it has none.
     pub fn name(&self) -> &str {
         self.model_args.model_name_or_path.as_deref().unwrap_or_default()
-    }
-}
-
-impl Reward {
-    /// What `judge_prompt` names or holds.
-    pub fn judge_prompt(&self) -> JudgePrompt<'_> {
-        let Some(text) = &self.judge_prompt else {
-            return JudgePrompt::BuiltIn(self.judge_parser.unwrap_or(JudgeParser::Score));
-        };
-        let named = JudgePrompt::NAMES.into_iter().find(|(name, _)| name == text);
-        named.map_or(JudgePrompt::Own(text), |(_, parser)| JudgePrompt::BuiltIn(parser))
-    }
-
-    /// `None` unless this reward is a judge.
-    pub(crate) fn judge_kind(&self) -> Option<JudgeKind> {
-        self.judge_model_type.filter(|_| self.worker_cls == RewardWorker::Judge)
-    }
-
-    /// Whether the rollout service grades this domain, in place of a reward worker.
-    pub fn has_local_judge(&self) -> bool {
-        self.judge_kind().is_some_and(|kind| kind != JudgeKind::Api)
-    }
-}
-
-impl Config {
-    /// The settings of the domain's local judge, after the dotted key of the map that holds them.
-    pub fn local_judge(&self, domain: &str) -> Option<(String, &JudgeModel)> {
-        if domain == ENVIRONMENTS_JUDGE && self.source() == Source::Episodes {
-            return (!self.reward.name().is_empty()).then(|| (domain.to_owned(), &self.reward));
-        }
-        let reward = self.rewards.get(domain)?;
-        match reward.judge_kind()? {
-            JudgeKind::Api => None,
-            JudgeKind::Inference => Some((format!("rewards.{domain}"), &reward.judge_model)),
-            JudgeKind::Cluster => Some(("reward_model".to_owned(), &self.reward_model)),
-        }
     }
 }

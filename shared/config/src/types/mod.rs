@@ -6,6 +6,7 @@ mod derived;
 mod environments;
 mod episodes;
 mod estimator;
+mod implied;
 mod judge;
 mod lora;
 mod offline;

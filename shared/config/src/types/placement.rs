@@ -1,7 +1,9 @@
 //! Where each model is asked to compute.
 
 use super::Source;
+use super::strategy::SGLANG_SIZES;
 use super::{Config, Dtype};
+use super::{EngineChoice, Strategy, StrategyArgs};
 
 /// A role that holds a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +65,44 @@ impl Config {
             ModelRole::Critic => ("critic", &critic.device_mapping, critic.model_args.dtype),
         };
         Placement { name, gpus: if own.is_empty() { &train.device_mapping } else { own }, dtype }
+    }
+
+    /// As the file has them.
+    pub(crate) fn stated_strategy(&self, role: ModelRole) -> &StrategyArgs {
+        match role {
+            ModelRole::ActorTrain => &self.actor_train.strategy_args,
+            ModelRole::ActorInfer => &self.actor_infer.strategy_args,
+            ModelRole::Reference => &self.reference.strategy_args,
+            ModelRole::Critic => &self.critic.strategy_args,
+            ModelRole::Teacher(at) => &self.teacher[at].strategy_args,
+        }
+    }
+
+    /// The engine that `role` asks for. A frozen model that names none follows the trainer.
+    pub fn strategy(&self, role: ModelRole) -> StrategyArgs {
+        let mut args = self.stated_strategy(role).clone();
+        if matches!(role, ModelRole::Reference | ModelRole::Teacher(_)) {
+            let trainer = &self.actor_train.strategy_args;
+            // DeepSpeed's settings are mostly the optimizer's.
+            let passes_on = trainer.strategy_name != Some(Strategy::DeepspeedTrain);
+            if args.strategy_name.is_none() && args.strategy_config.is_empty() && passes_on {
+                args.strategy_config.clone_from(&trainer.strategy_config);
+            }
+            let named = args.strategy_name.or(trainer.strategy_name);
+            args.strategy_name = named.map(Strategy::forward_only);
+        }
+        let each = self.actor_infer.num_gpus_per_worker;
+        let is_unsized = args.size_names().iter().all(|it| !args.strategy_config.contains_key(*it));
+        if args.strategy_name == Some(Strategy::Sglang) && is_unsized && each > 1 {
+            args.strategy_config.insert(SGLANG_SIZES[0].into(), each.into());
+        }
+        args
+    }
+
+    /// Whether some role asks for an outside engine.
+    pub fn names_an_engine(&self) -> bool {
+        let names = |role| self.stated_strategy(role).strategy_name.is_some();
+        self.engines != EngineChoice::BuiltIn && self.model_roles().into_iter().any(names)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The keys of one entry of `rewards`.
 
+use super::JudgePrompt;
 use super::{JudgeKind, JudgeModel, JudgeParser, choice, settings};
 use indexmap::IndexMap;
 
@@ -198,5 +199,26 @@ settings! {
         pub threshold_down: f64 = -1.0,
         /// `std_filter` drops a group whose standard deviation is this or less.
         pub std_threshold: f64 = -1.0,
+    }
+}
+
+impl Reward {
+    /// What `judge_prompt` names or holds.
+    pub fn judge_prompt(&self) -> JudgePrompt<'_> {
+        let Some(text) = &self.judge_prompt else {
+            return JudgePrompt::BuiltIn(self.judge_parser.unwrap_or(JudgeParser::Score));
+        };
+        let named = JudgePrompt::NAMES.into_iter().find(|(name, _)| name == text);
+        named.map_or(JudgePrompt::Own(text), |(_, parser)| JudgePrompt::BuiltIn(parser))
+    }
+
+    /// `None` unless this reward is a judge.
+    pub(crate) fn judge_kind(&self) -> Option<JudgeKind> {
+        self.judge_model_type.filter(|_| self.worker_cls == RewardWorker::Judge)
+    }
+
+    /// Whether the rollout service grades this domain, in place of a reward worker.
+    pub fn has_local_judge(&self) -> bool {
+        self.judge_kind().is_some_and(|kind| kind != JudgeKind::Api)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Config, ModelRole, choice, settings};
+use super::{choice, settings};
 
 /// The entries of Megatron's `strategy_config` whose product is the GPUs of one replica.
 const MEGATRON_SIZES: [&str; 3] =
@@ -13,7 +13,7 @@ const MEGATRON_SIZES: [&str; 3] =
 const VLLM_SIZES: [&str; 3] =
     ["tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"];
 /// Each has two names. With data-parallel attention, the last two take no further GPUs.
-const SGLANG_SIZES: [&str; 6] = [
+pub(super) const SGLANG_SIZES: [&str; 6] = [
     "tp_size",
     "tensor_parallel_size",
     "pp_size",
@@ -87,7 +87,7 @@ impl Strategy {
         matches!(self, Self::Vllm | Self::Sglang)
     }
 
-    fn forward_only(self) -> Self {
+    pub(super) fn forward_only(self) -> Self {
         match self {
             Self::Fsdp2Train => Self::Fsdp2Infer,
             Self::DeepspeedTrain => Self::DeepspeedInfer,
@@ -119,45 +119,5 @@ impl StrategyArgs {
     /// The GPUs that work on the same rows.
     pub fn devices_per_replica(&self) -> usize {
         self.size_names().iter().map(|name| self.size(name)).fold(1, usize::saturating_mul).max(1)
-    }
-}
-
-impl Config {
-    /// As the file has them.
-    pub(crate) fn stated_strategy(&self, role: ModelRole) -> &StrategyArgs {
-        match role {
-            ModelRole::ActorTrain => &self.actor_train.strategy_args,
-            ModelRole::ActorInfer => &self.actor_infer.strategy_args,
-            ModelRole::Reference => &self.reference.strategy_args,
-            ModelRole::Critic => &self.critic.strategy_args,
-            ModelRole::Teacher(at) => &self.teacher[at].strategy_args,
-        }
-    }
-
-    /// The engine that `role` asks for. A frozen model that names none follows the trainer.
-    pub fn strategy(&self, role: ModelRole) -> StrategyArgs {
-        let mut args = self.stated_strategy(role).clone();
-        if matches!(role, ModelRole::Reference | ModelRole::Teacher(_)) {
-            let trainer = &self.actor_train.strategy_args;
-            // DeepSpeed's settings are mostly the optimizer's.
-            let passes_on = trainer.strategy_name != Some(Strategy::DeepspeedTrain);
-            if args.strategy_name.is_none() && args.strategy_config.is_empty() && passes_on {
-                args.strategy_config.clone_from(&trainer.strategy_config);
-            }
-            let named = args.strategy_name.or(trainer.strategy_name);
-            args.strategy_name = named.map(Strategy::forward_only);
-        }
-        let each = self.actor_infer.num_gpus_per_worker;
-        let is_unsized = args.size_names().iter().all(|it| !args.strategy_config.contains_key(*it));
-        if args.strategy_name == Some(Strategy::Sglang) && is_unsized && each > 1 {
-            args.strategy_config.insert(SGLANG_SIZES[0].into(), each.into());
-        }
-        args
-    }
-
-    /// Whether some role asks for an outside engine.
-    pub fn names_an_engine(&self) -> bool {
-        let names = |role| self.stated_strategy(role).strategy_name.is_some();
-        self.engines != EngineChoice::BuiltIn && self.model_roles().into_iter().any(names)
     }
 }

@@ -1,5 +1,8 @@
 //! Binary floating point on big integers. The hardware's is too coarse, and its library
 //! functions differ between machines.
+//!
+//! dashu-float 0.6 rounds its functions correctly, which comparing answers does not need. At this
+//! precision we measured it at 3.4 times our time for `exp` and `ln`, 5 for `atan` and 6 for the sine.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::LazyLock;

@@ -3,11 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, Body, RequestBuilder};
+use reroll_http::blocking::{self, ClientBuilder, RequestBuilder, Response};
+use reroll_http::{Url, cause};
 
 use super::Hub;
 use crate::folder::is_plain_name;
@@ -20,7 +17,6 @@ const MAX_REDIRECTS: usize = 10;
 pub(super) struct Client<'a> {
     hub: &'a Hub,
     name: &'a str,
-    agent: Agent,
 }
 
 /// One file at one commit. `commit` and `etag` are safe to use as file names.
@@ -33,22 +29,37 @@ pub(super) struct RemoteFile {
 
 impl<'a> Client<'a> {
     pub fn new(hub: &'a Hub, name: &'a str) -> Self {
-        let timeout = Some(hub.timeout);
-        let agent = Agent::config_builder()
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::Never)
-            // Sizes and ranges have to count the bytes of the file itself.
-            .accept_encoding("identity")
-            .user_agent(concat!("reroll/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_recv_response(timeout)
-            .timeout_per_read(timeout)
-            .timeout_per_write(timeout)
-            .build()
-            .new_agent();
-        Self { hub, name, agent }
+        Self { hub, name }
+    }
+
+    /// Follows redirects until a response `is_enough`. The token goes to the hub alone.
+    fn send(
+        &self,
+        mut url: String,
+        request: impl Fn(&blocking::Client, &str) -> RequestBuilder,
+        is_enough: impl Fn(&Response) -> bool,
+    ) -> Result<Response> {
+        let failed = |error| self.unreachable(cause(&error));
+        for _ in 0..MAX_REDIRECTS {
+            // This limits each read, not the whole download.
+            let client =
+                ClientBuilder::from(reroll_http::client_for(&url)).timeout(self.hub.timeout);
+            let client = client.build().map_err(failed)?;
+            let mut request = request(&client, &url);
+            if let Some(token) = &self.hub.token
+                && origin(&url) == origin(&self.hub.endpoint)
+            {
+                request = request.bearer_auth(token);
+            }
+            let response = request.send().map_err(failed)?;
+            let next = header(&response, "location").and_then(|it| response.url().join(it).ok());
+            url = match next.filter(|_| response.status().is_redirection()) {
+                _ if response.status().is_success() || is_enough(&response) => return Ok(response),
+                Some(next) => next.into(),
+                None => return Err(self.refusal(&response)),
+            };
+        }
+        Err(self.unreachable("too many redirects"))
     }
 
     /// How long another process may be silent before it too must have given up.
@@ -72,38 +83,23 @@ impl<'a> Client<'a> {
         with_retries(|| self.describe_once(url.clone()))
     }
 
-    fn describe_once(&self, mut url: String) -> Result<Option<RemoteFile>> {
-        for _ in 0..MAX_REDIRECTS {
-            let request =
-                self.authorize(self.agent.head(&url), &url).config().max_redirects(0).build();
-            let response = request.call().map_err(|error| self.unreachable(error))?;
-            let status = response.status();
-            if status == 404
-                && matches!(header(&response, "x-error-code"), None | Some("EntryNotFound"))
-            {
-                return Ok(None);
-            }
-            // A redirect to the store of large files already describes the file, and the store does not.
-            if status.is_success()
-                || (status.is_redirection() && header(&response, "x-linked-etag").is_some())
-            {
-                let location =
-                    header(&response, "location").filter(|location| location.starts_with('/'));
-                if location.is_none() {
-                    return self.remote_file(&response, url).map(Some);
-                }
-            }
-            url = match (header(&response, "location"), origin(&url)) {
-                _ if !status.is_redirection() => return Err(self.refusal(&response)),
-                (Some(path), Some(origin)) if path.starts_with('/') => format!("{origin}{path}"),
-                (Some(location), _) => location.to_owned(),
-                (None, _) => return Err(self.refusal(&response)),
-            };
-        }
-        Err(self.unreachable("too many redirects"))
+    fn describe_once(&self, url: String) -> Result<Option<RemoteFile>> {
+        let is_absent = |it: &Response| {
+            it.status() == 404 && matches!(header(it, "x-error-code"), None | Some("EntryNotFound"))
+        };
+        // The hub's redirect to the store of large files describes the file, and the store does not.
+        let describes = |it: &Response| {
+            let leaves_hub = header(it, "location").is_some_and(|to| !to.starts_with('/'));
+            leaves_hub && header(it, "x-linked-etag").is_some()
+        };
+        let response =
+            self.send(url, |client, url| client.head(url), |it| is_absent(it) || describes(it))?;
+        (!is_absent(&response))
+            .then(|| self.remote_file(&response, response.url().to_string()))
+            .transpose()
     }
 
-    fn remote_file(&self, response: &Response<Body>, url: String) -> Result<RemoteFile> {
+    fn remote_file(&self, response: &Response, url: String) -> Result<RemoteFile> {
         let etag = header(response, "x-linked-etag").or_else(|| header(response, "etag"));
         let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
         let own_size =
@@ -124,29 +120,15 @@ impl<'a> Client<'a> {
     }
 
     /// The file from `offset` on (status 206), or all of it (status 200).
-    pub fn open(&self, file: &RemoteFile, offset: u64) -> Result<Response<Body>> {
-        let mut request = self.authorize(self.agent.get(&file.url), &file.url);
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
-        }
-        let response = request.call().map_err(|error| self.unreachable(error))?;
-        if response.status().is_success() { Ok(response) } else { Err(self.refusal(&response)) }
+    pub fn open(&self, file: &RemoteFile, offset: u64) -> Result<Response> {
+        let get = |client: &blocking::Client, url: &str| match offset {
+            0 => client.get(url),
+            _ => client.get(url).header("range", format!("bytes={offset}-")),
+        };
+        self.send(file.url.clone(), get, |_| false)
     }
 
-    fn authorize(
-        &self,
-        request: RequestBuilder<WithoutBody>,
-        url: &str,
-    ) -> RequestBuilder<WithoutBody> {
-        match &self.hub.token {
-            Some(token) if origin(url) == origin(&self.hub.endpoint) => {
-                request.header("authorization", format!("Bearer {token}"))
-            }
-            _ => request,
-        }
-    }
-
-    fn refusal(&self, response: &Response<Body>) -> Error {
+    fn refusal(&self, response: &Response) -> Error {
         let Self { hub: Hub { endpoint, token, .. }, name, .. } = self;
         let bad_token = header(response, "x-error-message")
             .is_some_and(|text| text.starts_with("Invalid credentials"));
@@ -188,13 +170,12 @@ pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<
     attempt()
 }
 
-fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
+fn header<'r>(response: &'r Response, name: &str) -> Option<&'r str> {
     response.headers().get(name)?.to_str().ok()
 }
 
 /// Scheme, host and port.
 fn origin(url: &str) -> Option<String> {
-    let uri: Uri = url.parse().ok()?;
-    let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme))?;
-    Some(format!("{scheme}://{}", uri.authority()?))
+    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+    Some(url.origin().ascii_serialization())
 }

@@ -77,17 +77,18 @@ fn append_rest(
     let mut output = create(partial, |path| File::options().create(true).append(true).open(path))?;
     let held = output.metadata().map_err(disk)?.len();
     let mut offset = if remote.size.is_some_and(|size| held < size) { held } else { 0 };
-    let response = client.open(remote, offset)?;
-    if response.status() != 206 {
+    let mut body = client.open(remote, offset)?;
+    if body.status() != 206 {
         offset = 0;
     }
     output.set_len(offset).map_err(disk)?;
     progress.set_position(offset);
 
-    let mut body = response.into_body().into_reader();
     let mut chunk = vec![0; CHUNK_BYTES];
     loop {
-        let count = body.read(&mut chunk).map_err(|error| client.unreachable(error))?;
+        let count = body
+            .read(&mut chunk)
+            .map_err(|error| client.unreachable(reroll_http::cause(&error)))?;
         if count == 0 {
             return output.sync_all().map_err(disk);
         }

@@ -1,4 +1,8 @@
 //! Models by name from huggingface.co, through the cache that Python's `huggingface_hub` uses.
+//!
+//! The hf-hub crate (1.0) would add 52 crates to the build. By its source, it also neither resumes a
+//! plain download nor checks its checksum, and puts no time limit on the request that precedes it.
+//! `tests/hub.rs` needs all three.
 
 mod cache;
 mod client;

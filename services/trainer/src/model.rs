@@ -1,0 +1,54 @@
+//! A model that the trainer holds, in whichever engine.
+
+use crate::built_in::{BuiltIn, activate_for_scoring, activate_for_training};
+use crate::engine::Engine;
+use crate::outside::Ranks;
+use reroll_config::{Config, ModelRole};
+use reroll_model::Role;
+use reroll_protocol::Failure;
+
+pub enum Model {
+    BuiltIn(Role),
+    Outside(Box<Ranks>),
+}
+
+impl Model {
+    /// For forward passes. The config knows the model as `name`.
+    pub fn scorer<'a>(
+        &'a mut self,
+        config: &'a Config,
+        name: ModelRole,
+    ) -> Result<Box<dyn Engine + 'a>, Failure> {
+        Ok(match self {
+            Self::BuiltIn(role) => {
+                Box::new(BuiltIn { config, model: activate_for_scoring(role, config, name)? })
+            }
+            Self::Outside(ranks) => Box::new(ranks.engine(config)),
+        })
+    }
+
+    pub fn learner<'a>(&'a mut self, config: &'a Config) -> Result<Box<dyn Engine + 'a>, Failure> {
+        let name = ModelRole::ActorTrain;
+        Ok(match self {
+            Self::BuiltIn(role) => {
+                Box::new(BuiltIn { config, model: activate_for_training(role, config, name)? })
+            }
+            Self::Outside(ranks) => Box::new(ranks.engine(config)),
+        })
+    }
+
+    /// Whether it has lost ranks, and with them its state.
+    pub fn is_lost(&mut self) -> bool {
+        match self {
+            Self::BuiltIn(_) => false,
+            Self::Outside(ranks) => ranks.is_lost(),
+        }
+    }
+
+    /// Frees an outside engine's GPUs until it is next used.
+    pub fn park(&mut self) {
+        if let Self::Outside(ranks) = self {
+            ranks.park();
+        }
+    }
+}

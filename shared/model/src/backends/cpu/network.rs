@@ -1,0 +1,283 @@
+//! The transformer's layers, forward and backward.
+//!
+//! The residual stream is f32, and matrix products take and give `E`. The backward pass is written
+//! out, so it adds straight into the f32 gradients and can recompute any layer it did not keep.
+
+use std::ops::Range;
+
+use crate::description::layout::{Layer, Layout, Linear};
+use crate::kernels::buffer::{Bf16, Element};
+use crate::kernels::matrix::Matrix;
+use crate::kernels::norm::Norm;
+use crate::kernels::rope::Rope;
+use crate::kernels::{attention, elementwise, simd};
+use crate::rows::Sites;
+use crate::rows::pack::Pack;
+use crate::weights::adapter::Adapter;
+use crate::{Architecture, Result, Weights};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Network<'a, E> {
+    pub architecture: &'a Architecture,
+    pub layout: &'a Layout,
+    /// For embeddings, norms and biases.
+    pub master: &'a [f32],
+    /// The same values as `E`, for matrix products.
+    matrices: &'a [E],
+    /// With its values. The gradients are then the adapter's alone.
+    adapter: Option<(&'a Adapter, &'a [E])>,
+}
+
+/// What a layer's backward pass needs from its forward pass, besides the input. The results of
+/// norms and gates are left out: computing them again costs about as much as reading them back.
+pub(crate) struct Activations<E> {
+    /// Before the heads' norm, for models that have one.
+    raw_qkv: Option<Matrix<E>>,
+    qkv: Matrix<f32>,
+    attended: Matrix<E>,
+    middle: Matrix<f32>,
+    gate_up: Matrix<E>,
+}
+
+/// Each layer's input, and its activations unless they are to be recomputed.
+pub(crate) type Tape<E> = Vec<(Matrix<f32>, Option<Activations<E>>)>;
+
+impl<'a> Network<'a, f32> {
+    pub fn in_f32(weights: &'a Weights) -> Self {
+        Self::new(weights, weights.base().values(), weights.values())
+    }
+}
+
+impl<'a> Network<'a, Bf16> {
+    pub fn in_bf16(weights: &'a Weights) -> Result<Self> {
+        Ok(Self::new(weights, weights.base().bf16_values()?, weights.bf16_values()?))
+    }
+}
+
+impl<'a, E: Element> Network<'a, E> {
+    fn new(weights: &'a Weights, matrices: &'a [E], trained: &'a [E]) -> Self {
+        let (base, adapter) = (weights.base(), weights.adapter().map(|adapter| (adapter, trained)));
+        let (architecture, layout) = (base.architecture(), base.layout());
+        Self { architecture, layout, master: base.values(), matrices, adapter }
+    }
+
+    /// Lets `add` add to the gradient of a norm's weight, unless that is frozen.
+    pub fn norm_totals<T>(
+        &self,
+        weight: &Range<usize>,
+        totals: &mut [f32],
+        add: impl FnOnce(&mut [f32]) -> T,
+    ) -> T {
+        match self.adapter {
+            Some(_) => add(&mut vec![0.0; weight.len()]),
+            None => add(&mut totals[weight.clone()]),
+        }
+    }
+
+    pub fn norm(&self, weight: &Range<usize>) -> Norm<'a> {
+        Norm { weight: &self.master[weight.clone()], epsilon: self.architecture.norm_epsilon }
+    }
+
+    fn qk_norm(&self, layer: &Layer) -> Option<&'a [f32]> {
+        layer.qk_norm.clone().map(|range| &self.master[range])
+    }
+
+    pub fn linear(&self, linear: &Linear, input: &Matrix<E>) -> Result<Matrix<E>> {
+        let mut output = input.project(&self.matrices[linear.weight.clone()])?;
+        if let Some(bias) = &linear.bias {
+            elementwise::add_bias(&mut output, &self.master[bias.clone()]);
+        }
+        if let Some((adapter, values)) = self.adapter {
+            adapter.forward((linear, values), input, &mut output)?;
+        }
+        Ok(output)
+    }
+
+    /// Adds the parameters' gradients to `totals`, and returns that of the input.
+    pub fn linear_backward(
+        &self,
+        linear: &Linear,
+        input: &Matrix<E>,
+        gradient: &Matrix<E>,
+        totals: &mut [f32],
+    ) -> Result<Matrix<E>> {
+        if let Some((adapter, values)) = self.adapter {
+            let mut input_gradient =
+                gradient.project_back(&self.matrices[linear.weight.clone()])?;
+            adapter.backward((linear, values), (input, gradient), &mut input_gradient, totals)?;
+            return Ok(input_gradient);
+        }
+        gradient.add_outer_products(input, &mut totals[linear.weight.clone()])?;
+        if let Some(bias) = &linear.bias {
+            elementwise::add_rows(gradient, &mut totals[bias.clone()]);
+        }
+        gradient.project_back(&self.matrices[linear.weight.clone()])
+    }
+
+    fn embed(&self, tokens: &[u32]) -> Result<Matrix<f32>> {
+        self.architecture.check_tokens(tokens)?;
+        let rows = tokens.iter().map(|&token| token as usize);
+        Matrix::gather(
+            &self.master[self.layout.embedding.clone()],
+            self.architecture.hidden_size,
+            rows,
+        )
+    }
+
+    /// Each layer, with the rows that it must go on with after attention if not all of them.
+    fn layers<'b>(
+        &self,
+        wanted: &'b [usize],
+    ) -> impl DoubleEndedIterator<Item = (&'a Layer, Option<&'b [usize]>)> + ExactSizeIterator {
+        let layers = &self.layout.layers;
+        let rows = move |index: usize| (index + 1 == layers.len()).then_some(wanted);
+        layers.iter().enumerate().map(move |(index, layer)| (layer, rows(index)))
+    }
+
+    /// The last layer's output for the `wanted` rows, keeping nothing. `attend` gets each layer's
+    /// index and its rotated queries, keys and values, so one set of formulas serves both token
+    /// trees and caches.
+    pub fn infer(
+        &self,
+        (tokens, positions): (&[u32], &[usize]),
+        wanted: &[usize],
+        mut attend: impl FnMut(usize, &Matrix<f32>) -> Result<Matrix<E>>,
+    ) -> Result<Matrix<f32>> {
+        let rope = Rope::new(self.architecture, positions)?;
+        let mut stream = self.embed(tokens)?;
+        for (index, (layer, rows)) in self.layers(wanted).enumerate() {
+            let activations =
+                self.activations((layer, rows), &stream, &rope, |qkv| attend(index, qkv))?;
+            stream = self.output(layer, &activations)?;
+        }
+        Ok(stream)
+    }
+
+    /// The last layer's output at each of a pack's sites, keeping nothing.
+    pub fn infer_sites(&self, pack: &Pack, sites: &Sites) -> Result<Matrix<f32>> {
+        let inputs = (&pack.tokens[..], &pack.positions[..]);
+        self.infer(inputs, &rows_of(sites), |_, qkv| self.attend(pack, qkv))
+    }
+
+    /// Like [`Self::infer_sites`], keeping activations while they fit in `bytes_left`.
+    pub fn record(
+        &self,
+        (pack, sites): (&Pack, &Sites),
+        bytes_left: &mut usize,
+    ) -> Result<(Matrix<f32>, Tape<E>)> {
+        let rope = Rope::new(self.architecture, &pack.positions)?;
+        let mut stream = self.embed(&pack.tokens)?;
+        let mut tape = Vec::new();
+        for (layer, rows) in self.layers(&rows_of(sites)) {
+            let activations =
+                self.activations((layer, rows), &stream, &rope, |qkv| self.attend(pack, qkv))?;
+            let output = self.output(layer, &activations)?;
+            let kept = spend(bytes_left, activations.bytes()).then_some(activations);
+            tape.push((std::mem::replace(&mut stream, output), kept));
+        }
+        Ok((stream, tape))
+    }
+
+    pub fn attend(&self, pack: &Pack, qkv: &Matrix<f32>) -> Result<Matrix<E>> {
+        attention::forward(qkv, &pack.segments, self.architecture.heads)
+    }
+
+    /// All of a layer but its last projection, which recomputation does not need.
+    fn activations(
+        &self,
+        (layer, rows): (&Layer, Option<&[usize]>),
+        input: &Matrix<f32>,
+        rope: &Rope,
+        attend: impl FnOnce(&Matrix<f32>) -> Result<Matrix<E>>,
+    ) -> Result<Activations<E>> {
+        let attention_input = self.norm(&layer.attention_norm).forward(input)?;
+        let raw_qkv = self.linear(&layer.qkv, &attention_input)?;
+        let qkv = rope.forward(&raw_qkv, self.qk_norm(layer))?;
+        let raw_qkv = layer.qk_norm.is_some().then_some(raw_qkv);
+        let attended = attend(&qkv)?;
+        let (attended, picked) = match rows {
+            Some(rows) => (attended.pick(rows)?, Some(input.pick(rows)?)),
+            None => (attended, None),
+        };
+        let update = self.linear(&layer.output, &attended)?;
+        let middle = elementwise::add(picked.as_ref().unwrap_or(input), &update)?;
+        let gate_up = self.linear(&layer.gate_up, &self.norm(&layer.mlp_norm).forward(&middle)?)?;
+        Ok(Activations { raw_qkv, qkv, attended, middle, gate_up })
+    }
+
+    fn output(&self, layer: &Layer, activations: &Activations<E>) -> Result<Matrix<f32>> {
+        let gated = elementwise::swiglu(&activations.gate_up)?;
+        elementwise::add(&activations.middle, &self.linear(&layer.down, &gated)?)
+    }
+
+    /// Carries the gradient of [`Self::record`]'s output down to the embeddings.
+    pub fn backward(
+        &self,
+        (pack, sites): (&Pack, &Sites),
+        tape: Tape<E>,
+        mut stream_gradient: Matrix<f32>,
+        totals: &mut [f32],
+    ) -> Result<()> {
+        let rope = Rope::new(self.architecture, &pack.positions)?;
+        for ((layer, rows), (input, kept)) in self.layers(&rows_of(sites)).zip(tape).rev() {
+            let recompute =
+                || self.activations((layer, rows), &input, &rope, |qkv| self.attend(pack, qkv));
+            let saved = kept.map_or_else(recompute, Ok)?;
+            let stream = &mut stream_gradient;
+
+            let (norm, gated) = (self.norm(&layer.mlp_norm), elementwise::swiglu(&saved.gate_up)?);
+            let gradient =
+                self.linear_backward(&layer.down, &gated, &stream.converted()?, totals)?;
+            let gradient = elementwise::swiglu_backward(saved.gate_up, &gradient);
+            let normed = norm.forward(&saved.middle)?;
+            let gradient = self.linear_backward(&layer.gate_up, &normed, &gradient, totals)?;
+            self.norm_totals(&layer.mlp_norm, totals, |own| {
+                norm.backward(&saved.middle, &gradient, stream, own)
+            });
+
+            let mut gradient =
+                self.linear_backward(&layer.output, &saved.attended, &stream.converted()?, totals)?;
+            if let Some(rows) = rows {
+                gradient = gradient.spread(rows, input.rows)?;
+                *stream = stream.spread(rows, input.rows)?;
+            }
+            let heads = self.architecture.heads;
+            let gradient = attention::backward(&saved.qkv, &gradient, &pack.segments, heads)?;
+            let normed = self.qk_norm(layer).zip(saved.raw_qkv.as_ref());
+            let qk_norm = layer.qk_norm.clone().unwrap_or_default();
+            let gradient =
+                self.norm_totals(&qk_norm, totals, |own| rope.backward(gradient, normed, own))?;
+            let norm = self.norm(&layer.attention_norm);
+            let normed = norm.forward(&input)?;
+            let gradient = self.linear_backward(&layer.qkv, &normed, &gradient, totals)?;
+            self.norm_totals(&layer.attention_norm, totals, |own| {
+                norm.backward(&input, &gradient, stream, own)
+            });
+        }
+        if self.adapter.is_some() {
+            return Ok(());
+        }
+        let embeddings = &mut totals[self.layout.embedding.clone()];
+        for (&token, row) in pack.tokens.iter().zip(stream_gradient.chunks(stream_gradient.width)) {
+            simd::add(&mut embeddings[token as usize * row.len()..], row);
+        }
+        Ok(())
+    }
+}
+
+impl<E: Element> Activations<E> {
+    fn bytes(&self) -> usize {
+        let narrow = [&self.attended, &self.gate_up].into_iter().chain(&self.raw_qkv);
+        let narrow: usize = narrow.map(|matrix| matrix.len()).sum();
+        narrow * size_of::<E>() + (self.qkv.len() + self.middle.len()) * size_of::<f32>()
+    }
+}
+
+fn rows_of(sites: &Sites) -> Vec<usize> {
+    sites.iter().map(|(row, _)| *row).collect()
+}
+
+/// Takes `bytes` out of a budget, if they fit.
+pub(crate) fn spend(bytes_left: &mut usize, bytes: usize) -> bool {
+    bytes_left.checked_sub(bytes).map(|rest| *bytes_left = rest).is_some()
+}

@@ -1,0 +1,49 @@
+//! What a model takes in memory, known from its shape alone.
+
+use crate::kernels::attention;
+use crate::{Architecture, Precision};
+
+/// In bytes, but for the count of `parameters`.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub parameters: usize,
+    /// The f32 master values, with their copy in the compute type if that differs.
+    pub weights: usize,
+    /// One token in a [`KvCache`](crate::KvCache).
+    pub cache_per_token: usize,
+    /// One token's inputs to all layers, which a training pass always keeps.
+    pub inputs_per_token: usize,
+    /// One token's activations in one layer.
+    pub layer_per_token: usize,
+    /// Those that a training pass keeps, in all layers.
+    pub activations_per_token: usize,
+    pub logits_per_token: usize,
+}
+
+impl Architecture {
+    pub fn sizes(&self, precision: Precision) -> Sizes {
+        const WIDE: usize = size_of::<f32>();
+        let (narrow, copy) = match precision {
+            Precision::F32 => (WIDE, 0),
+            Precision::Bf16 => (2, 2),
+        };
+        let (heads, hidden, parameters) = (self.heads, self.hidden_size, self.parameter_count());
+        let qkv = heads.query_width() + 2 * heads.key_width();
+        let raw_qkv = if self.qk_norm { qkv } else { 0 };
+        let kept = (raw_qkv + heads.query_width() + 2 * self.intermediate_size) * narrow
+            + (qkv + hidden) * WIDE;
+        let layer_per_token = kept + (2 * hidden + self.intermediate_size) * narrow;
+        // A count of tokens that needs no padding.
+        let tokens = 1024;
+        let cached = attention::storage_len(heads, tokens) / tokens;
+        Sizes {
+            parameters,
+            weights: parameters * (WIDE + copy),
+            cache_per_token: self.layers * heads.key_value * cached * WIDE,
+            inputs_per_token: self.layers * hidden * WIDE,
+            layer_per_token,
+            activations_per_token: self.layers * kept,
+            logits_per_token: self.vocab_size * narrow,
+        }
+    }
+}

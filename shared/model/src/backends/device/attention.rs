@@ -1,0 +1,95 @@
+//! Attention in the forms that CUDA's fused kernels accept.
+//!
+//! The flash kernel takes 16-bit inputs, grouped queries and a causal flag, but no mask. The
+//! memory-efficient one takes f32 and masks, but no grouped queries. Any other form falls back to a
+//! whole matrix of scores.
+
+use std::cmp::Reverse;
+
+use tch::{Kind, Tensor};
+
+use super::indices;
+use crate::Result;
+use crate::description::architecture::Heads;
+
+/// A tree of tokens, unfolded into its sequences for attention alone. They are padded at the end,
+/// where a causal kernel needs no mask, in bands of similar length.
+pub(super) struct Unfolding {
+    heads: Heads,
+    /// The tree's rows, as [sequences, length].
+    bands: Vec<Tensor>,
+    /// For each row of the tree, a place among all bands' tokens that computes it.
+    owners: Tensor,
+    /// In all bands, with their padding.
+    pub tokens: usize,
+}
+
+impl Unfolding {
+    /// `paths` are not empty, and together cover the tree's `rows`.
+    pub fn new(
+        paths: &[Vec<usize>],
+        rows: usize,
+        heads: Heads,
+        device: tch::Device,
+    ) -> Result<Self> {
+        let mut sorted: Vec<_> = paths.iter().collect();
+        sorted.sort_by_key(|path| Reverse(path.len()));
+        let (mut bands, mut owners, mut tokens) = (Vec::new(), vec![0; rows], 0);
+        let mut rest = &sorted[..];
+        while let Some(length) = rest.first().map(|path| path.len()) {
+            let band;
+            (band, rest) = rest.split_at(rest.partition_point(|path| 3 * path.len() > 2 * length));
+            for path in band {
+                (tokens..).zip(*path).for_each(|(place, &row)| owners[row] = place);
+                tokens += length;
+            }
+            let padded =
+                band.iter().flat_map(|path| (0..length).map(|at| path[at.min(path.len() - 1)]));
+            bands.push(indices(padded, device)?.f_view([-1, length as i64])?);
+        }
+        Ok(Self { heads, bands, owners: indices(owners, device)?, tokens })
+    }
+
+    /// From [rows, heads of all three, head size] to [rows, query width].
+    pub fn attend(&self, qkv: &Tensor) -> Result<Tensor> {
+        let outputs = self.bands.iter().map(|band| self.attend_band(band, qkv));
+        let outputs = Tensor::f_cat(&outputs.collect::<Result<Vec<_>>>()?, 0)?;
+        Ok(outputs.f_index_select(0, &self.owners)?)
+    }
+
+    fn attend_band(&self, band: &Tensor, qkv: &Tensor) -> Result<Tensor> {
+        let (heads, (sequences, length)) = (self.heads, band.size2()?);
+        let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
+        let unfolded = qkv.f_index_select(0, &band.f_view([-1])?)?;
+        let unfolded = unfolded.f_view([sequences, length, -1, size])?;
+        let parts = unfolded.f_split_with_sizes([queries, keys, keys], 2)?;
+        let grouped = qkv.kind() != Kind::Float;
+        let shared = |part: &Tensor| match grouped {
+            true => part.f_transpose(1, 2),
+            false => part.f_repeat_interleave_self_int(queries / keys, 2, None)?.f_transpose(1, 2),
+        };
+        let (q, k, v) = (parts[0].f_transpose(1, 2)?, shared(&parts[1])?, shared(&parts[2])?);
+        let no_mask = None::<Tensor>;
+        let output =
+            Tensor::f_scaled_dot_product_attention(&q, &k, &v, no_mask, 0.0, true, None, grouped)?;
+        Ok(output.f_transpose(1, 2)?.f_reshape([-1, queries * size])?)
+    }
+}
+
+/// One new token for each sequence. `memory` is [sequences, length, key and value heads, head size],
+/// and `mask` is added to the scores. The query heads of a group go in as rows of one head, so their
+/// keys are read once.
+pub(super) fn attend_cached(
+    qkv: &Tensor,
+    memory: &Tensor,
+    mask: &Tensor,
+    heads: Heads,
+) -> Result<Tensor> {
+    let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
+    let q = qkv.f_narrow(1, 0, queries)?.f_reshape([-1, keys, queries / keys, size])?;
+    let kv = memory.f_transpose(1, 2)?.f_chunk(2, 1)?;
+    let (k, v) = (&kv[0], &kv[1]);
+    let output =
+        Tensor::f_scaled_dot_product_attention(&q, k, v, Some(mask), 0.0, false, None, false)?;
+    Ok(output.f_reshape([-1, queries * size])?)
+}

@@ -1,0 +1,216 @@
+//! Generation on a device, over one pool of cache pages.
+
+use std::sync::{Arc, Mutex};
+
+use reroll_config::Sampling;
+use tch::Tensor;
+
+use super::attention::{Unfolding, attend_cached};
+use super::indices;
+use super::network::{Network, Parameters};
+use super::sample::TokenSampler;
+use crate::rows::check_prompt;
+use crate::rows::pack::Pack;
+use crate::{Result, lock};
+
+/// Tokens in a page. The memory-efficient kernel copies a mask whose rows are not aligned to this.
+const PAGE: usize = 16;
+/// The fused kernels cannot read pages, so a layer's are gathered first: this many tokens at a time.
+pub(super) const GATHERED_TOKENS_MAX: usize = 1 << 18;
+
+type FreePages = Arc<Mutex<Vec<usize>>>;
+
+/// The keys and values of a run of tokens. Dropping it frees its pages.
+pub struct PagedCache {
+    pages: Vec<usize>,
+    len: usize,
+    free: FreePages,
+}
+
+impl PagedCache {
+    /// Caches take memory in pages of this many tokens.
+    pub const PAGE_TOKENS: usize = PAGE;
+
+    /// Each page, with the tokens in it.
+    fn filled(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.pages.iter().enumerate().map(|(at, &page)| (page, PAGE.min(self.len - at * PAGE)))
+    }
+}
+
+impl Drop for PagedCache {
+    fn drop(&mut self) {
+        lock(&self.free).append(&mut self.pages);
+    }
+}
+
+/// Tokens that have been run, such as a prompt for all of its responses.
+pub struct Prefix {
+    cache: PagedCache,
+    /// Of the token that follows them, as one row.
+    logits: Tensor,
+}
+
+/// One sequence's part in a decoding step, on either backend.
+pub struct Draw<'a, S = Prefix, C = PagedCache> {
+    /// The tokens that were run when it joined the batch.
+    pub start: &'a S,
+    /// Those that have been run since.
+    pub cache: &'a mut C,
+    /// The token that the step runs. None if it has just joined, and draws from `start`.
+    pub token: Option<u32>,
+    /// The prompt, and the response so far.
+    pub history: [&'a [u32]; 2],
+    /// In [0, 1).
+    pub uniform: f64,
+}
+
+/// Runs prompts, and draws their responses a token at a time.
+pub struct Decoder<'a> {
+    network: Network<'a>,
+    /// For each layer, [pages × `PAGE`, key and value heads, head size].
+    pool: Vec<Tensor>,
+    pages: usize,
+    free: FreePages,
+}
+
+impl<'a> Decoder<'a> {
+    /// With room for `tokens`. The pool grows if that proves too little.
+    pub(crate) fn new(network: Network<'a>, tokens: usize) -> Result<Self> {
+        let (model, options) = (network.architecture, (network.values.kind(), network.device()));
+        let shape = [0, 2 * model.heads.key_value as i64, model.heads.size as i64];
+        let pool = (0..model.layers).map(|_| Ok(Tensor::f_zeros(shape, options)?));
+        let pool = pool.collect::<Result<_>>()?;
+        let mut decoder = Self { network, pool, pages: 0, free: FreePages::default() };
+        decoder.grow(tokens.div_ceil(PAGE))?;
+        Ok(decoder)
+    }
+
+    /// New pages are zeros, since a mask hides only what is finite.
+    fn grow(&mut self, pages: usize) -> Result<()> {
+        for layer in &mut self.pool {
+            *layer = layer.f_constant_pad_nd([0, 0, 0, 0, 0, (pages * PAGE) as i64])?;
+        }
+        lock(&self.free).extend((self.pages..self.pages + pages).rev());
+        self.pages += pages;
+        Ok(())
+    }
+
+    /// An empty one, for a response.
+    pub fn cache(&self) -> PagedCache {
+        PagedCache { pages: Vec::new(), len: 0, free: self.free.clone() }
+    }
+
+    /// Makes room for one more token, and returns its row in the pool.
+    fn append(&mut self, cache: &mut PagedCache) -> Result<usize> {
+        let at = cache.len;
+        if at.is_multiple_of(PAGE) {
+            if lock(&self.free).is_empty() {
+                self.grow(self.pages / 16 + 1)?;
+            }
+            cache.pages.extend(lock(&self.free).pop());
+        }
+        cache.len += 1;
+        Ok(cache.pages[at / PAGE] * PAGE + at % PAGE)
+    }
+
+    fn remember(&self, layer: usize, places: &Tensor, qkv: &Tensor) -> Result<()> {
+        let heads = self.network.architecture.heads;
+        let kv = qkv.f_narrow(1, heads.query as i64, 2 * heads.key_value as i64)?;
+        let _ = self.pool[layer].shallow_clone().f_index_copy_(0, places, &kv)?;
+        Ok(())
+    }
+
+    /// Runs the prompts together. There must be at least one.
+    pub fn prefill(&mut self, prompts: &[&[u32]]) -> Result<Vec<Prefix>> {
+        let (network, device) = (self.network, self.network.device());
+        let (mut pack, mut paths) = (Pack::default(), Vec::new());
+        let (mut caches, mut places) = (Vec::new(), Vec::new());
+        for prompt in prompts {
+            check_prompt(prompt)?;
+            paths.push(pack.insert(prompt.iter().copied()));
+            let mut cache = self.cache();
+            for _ in 0..prompt.len() {
+                places.push(self.append(&mut cache)?);
+            }
+            caches.push(cache);
+        }
+        let heads = network.architecture.heads;
+        let unfolding = Unfolding::new(&paths, pack.tokens.len(), heads, device)?;
+        let (places, rows) = (indices(places, device)?, indices(paths.concat(), device)?);
+        let ends = indices(paths.iter().map(|path| path[path.len() - 1]), device)?;
+        let stream = network.infer(&pack.tokens, &pack.positions, |layer, qkv| {
+            self.remember(layer, &places, &qkv.f_index_select(0, &rows)?)?;
+            unfolding.attend(qkv)
+        })?;
+        let logits =
+            network.logits(&mut Parameters::default(), &stream.f_index_select(0, &ends)?)?;
+        let parts = caches.into_iter().zip(logits.f_split(1, 0)?);
+        Ok(parts.map(|(cache, logits)| Prefix { cache, logits }).collect())
+    }
+
+    /// Draws every sequence's next token, with its log-prob at `log_prob_temperature`. None where
+    /// the logits are not finite. The host waits for the device once, however many there are.
+    pub fn draw(
+        &mut self,
+        batch: &mut [Draw],
+        settings: &Sampling,
+        log_prob_temperature: f32,
+    ) -> Result<Vec<Option<(u32, f32)>>> {
+        let sequences: Vec<_> = batch.iter().map(|draw| (draw.history, draw.uniform)).collect();
+        let sampler = TokenSampler::new(settings, &sequences, self.network.device())?;
+        let mut begun: Vec<_> = batch.iter_mut().filter(|draw| draw.token.is_some()).collect();
+        let decoded = (!begun.is_empty()).then(|| self.decode(&mut begun)).transpose()?;
+        let (mut parts, mut row) = (Vec::new(), 0);
+        for run in batch.chunk_by(|a, b| a.token.is_some() && b.token.is_some()) {
+            parts.push(match &decoded {
+                Some(logits) if run[0].token.is_some() => {
+                    row += run.len();
+                    logits.f_narrow(0, (row - run.len()) as i64, run.len() as i64)?
+                }
+                _ => run[0].start.logits.shallow_clone(),
+            });
+        }
+        sampler.draw(&Tensor::f_cat(&parts, 0)?, log_prob_temperature)
+    }
+
+    /// Runs each sequence's token, and returns the logits of what follows it.
+    fn decode(&mut self, batch: &mut [&mut Draw]) -> Result<Tensor> {
+        let (network, device) = (self.network, self.network.device());
+        let (mut tokens, mut positions, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for draw in batch.iter_mut() {
+            tokens.extend(draw.token);
+            positions.push(draw.start.cache.len + draw.cache.len);
+            places.push(self.append(draw.cache)?);
+        }
+        let pages = batch.iter().map(|draw| draw.start.cache.pages.len() + draw.cache.pages.len());
+        let pages = pages.max().unwrap_or(0);
+        let table = batch.iter().flat_map(|draw| {
+            let own = draw.start.cache.filled().chain(draw.cache.filled());
+            own.chain(std::iter::repeat((draw.cache.pages[0], 0))).take(pages)
+        });
+        let (table, fills): (Vec<_>, Vec<_>) = table.unzip();
+        let (table, places) = (indices(table, device)?, indices(places, device)?);
+        let filled =
+            indices(0..PAGE, device)?.f_lt_tensor(&indices(fills, device)?.f_unsqueeze(1)?)?;
+        let (sequences, length) = (batch.len() as i64, (pages * PAGE) as i64);
+        // The logarithm turns 1 and 0 into what is added to the scores.
+        let mask = filled.f_to_kind(network.values.kind())?.f_log()?;
+        let slice = (GATHERED_TOKENS_MAX as i64 / length).max(1);
+        let masks = mask.f_view([sequences, 1, 1, length])?.f_split(slice, 0)?;
+        let tables = table.f_split(slice * pages as i64, 0)?;
+
+        let heads = network.architecture.heads;
+        let shape = [-1, length, 2 * heads.key_value as i64, heads.size as i64];
+        let stream = network.infer(&tokens, &positions, |layer, qkv| {
+            self.remember(layer, &places, qkv)?;
+            let pool = self.pool[layer].f_view([self.pages as i64, -1])?;
+            let mut outputs = Vec::new();
+            for ((qkv, table), mask) in qkv.f_split(slice, 0)?.iter().zip(&tables).zip(&masks) {
+                let memory = pool.f_index_select(0, table)?.f_view(shape)?;
+                outputs.push(attend_cached(qkv, &memory, mask, heads)?);
+            }
+            Ok(if outputs.len() == 1 { outputs.remove(0) } else { Tensor::f_cat(&outputs, 0)? })
+        })?;
+        network.logits(&mut Parameters::default(), &stream)
+    }
+}

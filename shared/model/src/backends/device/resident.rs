@@ -1,0 +1,207 @@
+//! A role's arrays while they are on a device, and AdamW there.
+
+use std::ops::Range;
+
+use tch::{Kind, Tensor};
+
+use super::network::{Network, part};
+use super::pass::{Columns, Head, Pass};
+use super::{Device, download, kind};
+use crate::kernels::buffer::Buffer;
+use crate::training::Rule;
+use crate::{AdamW, AdamWSettings, Error, Precision, Result, Row, Weights};
+
+/// Values that are copied or updated at a time, which bounds the temporary arrays.
+const PIECE: usize = 1 << 24;
+
+pub(crate) struct Resident {
+    pub device: &'static Device,
+    pub precision: Precision,
+    /// The weights in the compute type.
+    values: Tensor,
+    /// The same for an adapter's base.
+    base: Option<Tensor>,
+    training: Option<Training>,
+}
+
+struct Training {
+    /// In f32 this is `values` itself.
+    master: Tensor,
+    means: Tensor,
+    squares: Tensor,
+    /// Only from a backward pass to the next update.
+    gradients: Option<Tensor>,
+    updates: u64,
+    /// Whether the host's weights are older than `master`.
+    is_ahead: bool,
+}
+
+fn pieces(len: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(PIECE).map(move |start| start..len.min(start + PIECE))
+}
+
+/// # Safety
+/// `start` must point to `len` values that outlive the tensor.
+unsafe fn host_view(start: *const f32, len: usize) -> Result<Tensor> {
+    let (shape, cpu) = ([len as i64], tch::Device::Cpu);
+    // SAFETY: the shape stays within `len` values.
+    Ok(unsafe { Tensor::f_from_blob(start.cast(), &shape, &[1], Kind::Float, cpu)? })
+}
+
+fn upload_array(values: &[f32], kind: Kind, device: tch::Device) -> Result<Tensor> {
+    let array = Tensor::f_empty([values.len() as i64], (kind, device))?;
+    // SAFETY: the view is only read, by copies that end within this call.
+    let source = unsafe { host_view(values.as_ptr(), values.len())? };
+    for piece in pieces(values.len()) {
+        // Converted after the transfer, since one that also converts does so on the host.
+        part(&array, &piece)?.f_copy_(&part(&source, &piece)?.f_to_device(device)?)?;
+    }
+    Ok(array)
+}
+
+fn download_array(array: &Tensor) -> Result<Buffer<f32>> {
+    let mut values = Buffer::<f32>::mapped_zeros(array.numel())?;
+    // SAFETY: nothing else refers to the buffer, and the copy ends within this call.
+    unsafe { host_view(values.as_mut_ptr(), values.len())? }.f_copy_(array)?;
+    Ok(values)
+}
+
+impl Resident {
+    pub fn upload(
+        weights: &Weights,
+        optimizer: Option<&AdamW>,
+        device: &'static Device,
+        precision: Precision,
+    ) -> Result<Self> {
+        let narrow = |values: &[f32]| upload_array(values, kind(precision), device.handle);
+        let base = weights.adapter().map(|adapter| narrow(adapter.base.values())).transpose()?;
+        let Some(optimizer) = optimizer else {
+            let values = narrow(weights.values())?;
+            return Ok(Self { device, precision, values, base, training: None });
+        };
+        let wide = |values: &[f32]| upload_array(values, Kind::Float, device.handle);
+        let training = Training {
+            master: wide(weights.values())?,
+            means: wide(&optimizer.means)?,
+            squares: wide(&optimizer.squares)?,
+            gradients: None,
+            updates: optimizer.updates,
+            is_ahead: false,
+        };
+        let values = training.master.f_to_kind(kind(precision))?;
+        Ok(Self { device, precision, values, base, training: Some(training) })
+    }
+
+    /// None if the model is frozen.
+    pub fn updates(&self) -> Option<u64> {
+        self.training.as_ref().map(|training| training.updates)
+    }
+
+    /// Replaces the host's `weights` if they have been updated here since.
+    pub fn refresh(&mut self, weights: &mut Weights) -> Result<()> {
+        if let Some(training) = self.training.as_mut().filter(|training| training.is_ahead) {
+            *weights = weights.with_values(download_array(&training.master)?);
+            training.is_ahead = false;
+        }
+        Ok(())
+    }
+
+    /// A copy on the host.
+    pub fn optimizer(&self, weights: &Weights) -> Result<Option<AdamW>> {
+        let Some(training) = &self.training else { return Ok(None) };
+        Ok(Some(AdamW {
+            layout: weights.layout().clone(),
+            means: download_array(&training.means)?,
+            squares: download_array(&training.squares)?,
+            updates: training.updates,
+        }))
+    }
+
+    /// A copy on the host, if there has been a backward pass since the last update.
+    pub fn gradients(&self) -> Result<Option<Buffer<f32>>> {
+        let gradients = self.training.as_ref().and_then(|training| training.gradients.as_ref());
+        gradients.map(download_array).transpose()
+    }
+
+    /// `weights` give only the shape.
+    pub fn network<'a>(&'a self, weights: &'a Weights) -> Network<'a> {
+        let master = self.training.as_ref().map_or(&self.values, |training| &training.master);
+        Network {
+            architecture: weights.architecture(),
+            layout: weights.base().layout(),
+            values: self.base.as_ref().unwrap_or(&self.values),
+            master: self.base.as_ref().unwrap_or(master),
+            adapter: weights.adapter().map(|adapter| (adapter, &self.values)),
+        }
+    }
+
+    pub fn outputs(&self, weights: &Weights, rows: &[Row], head: Head) -> Result<Columns> {
+        let pass = Pass::new(self.network(weights), rows, head)?;
+        pass.map_or(Ok(Columns::new()), |mut pass| pass.forward(None))
+    }
+
+    /// Gives `loss` the outputs, and adds up the gradient of Σ output · what it returns.
+    pub fn backpropagate<E: From<Error>>(
+        &mut self,
+        (weights, rows, head): (&Weights, &[Row], Head),
+        kept_bytes_max: usize,
+        loss: impl FnOnce(&Columns) -> std::result::Result<Columns, E>,
+    ) -> std::result::Result<(), E> {
+        let totals = self.training()?.totals()?;
+        let Some(mut pass) = Pass::new(self.network(weights), rows, head)? else {
+            return loss(&Columns::new()).map(drop);
+        };
+        let gradients = loss(&pass.forward(Some(kept_bytes_max))?)?;
+        Ok(pass.backward(&gradients, &totals)?)
+    }
+
+    fn training(&mut self) -> Result<&mut Training> {
+        self.training.as_mut().ok_or_else(Error::frozen)
+    }
+
+    /// As [`AdamW::step`]. The host waits once, for the gradient's norm.
+    pub fn update(&mut self, settings: &AdamWSettings) -> Result<f64> {
+        let values = self.values.shallow_clone();
+        let training = self.training()?;
+        let gradients = training.totals()?;
+        training.gradients = None;
+        let norm = |piece| Ok(part(&gradients, &piece)?.f_norm_scalaropt_dtype(2, Kind::Double)?);
+        let norms = pieces(values.numel()).map(norm).collect::<Result<Vec<_>>>()?;
+        let norms = download::<f64>(&Tensor::f_stack(&norms, 0)?)?;
+        let grad_norm = norms.iter().map(|norm| norm * norm).sum::<f64>().sqrt();
+        // The moments hold squares in f32, so a norm counts as finite only if its square is.
+        if !(grad_norm as f32).powi(2).is_finite() {
+            return Ok(if grad_norm.is_nan() { grad_norm } else { f64::INFINITY });
+        }
+        training.updates += 1;
+        training.is_ahead = true;
+        let rule = Rule::new(settings, training.updates, grad_norm);
+        for piece in pieces(values.numel()) {
+            let master = training.apply(&rule, &part(&gradients, &piece)?, &piece)?;
+            if values.kind() != Kind::Float {
+                part(&values, &piece)?.f_copy_(&master)?;
+            }
+        }
+        Ok(grad_norm)
+    }
+}
+
+impl Training {
+    fn totals(&mut self) -> Result<Tensor> {
+        let totals = self.gradients.take().map_or_else(|| self.master.f_zeros_like(), Ok)?;
+        Ok(self.gradients.insert(totals).shallow_clone())
+    }
+
+    /// Updates a piece in place, and returns its weights.
+    fn apply(&self, rule: &Rule, gradient: &Tensor, piece: &Range<usize>) -> Result<Tensor> {
+        let wide = f64::from;
+        let mut clipped = gradient.f_mul_scalar(wide(rule.clip))?;
+        let mean = part(&self.means, piece)?.f_lerp_(&clipped, wide(rule.mean_rate))?;
+        let square =
+            part(&self.squares, piece)?.f_lerp_(&clipped.f_square_()?, wide(rule.square_rate))?;
+        let mut spread = square.f_sqrt()?.f_mul_scalar_(wide(rule.root_correction))?;
+        let spread = spread.f_add_scalar_(wide(rule.epsilon))?;
+        let step = mean.f_div(&spread)?.f_mul_scalar_(wide(rule.step_size))?;
+        Ok(part(&self.master, piece)?.f_mul_scalar_(wide(rule.decay))?.f_sub_(&step)?)
+    }
+}

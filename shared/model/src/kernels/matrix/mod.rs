@@ -1,0 +1,218 @@
+//! Row-major matrices, and their products with weights through libtorch.
+
+#[cfg(target_arch = "x86_64")]
+mod thin;
+
+use std::ops::{Deref, DerefMut};
+use std::slice::{Chunks, ChunksMut};
+
+use tch::{Device, Kind, Tensor};
+
+use super::buffer::{Buffer, Element, convert};
+use super::parallel;
+use crate::Result;
+
+/// Rows that one thread handles at a time.
+pub(crate) const BAND_ROWS: usize = 16;
+
+pub(crate) struct Matrix<E> {
+    values: Buffer<E>,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl<E: Element> Matrix<E> {
+    pub fn zeros(rows: usize, width: usize) -> Result<Self> {
+        Ok(Self { values: Buffer::zeros(rows * width)?, rows, width })
+    }
+
+    /// The given rows of a table that is `width` wide.
+    pub fn gather(
+        table: &[E],
+        width: usize,
+        rows: impl ExactSizeIterator<Item = usize>,
+    ) -> Result<Self> {
+        let mut matrix = Self::zeros(rows.len(), width)?;
+        for (to, row) in matrix.chunks_mut(width).zip(rows) {
+            convert(&table[row * width..][..width], to);
+        }
+        Ok(matrix)
+    }
+
+    pub fn pick(&self, rows: &[usize]) -> Result<Self> {
+        Self::gather(self, self.width, rows.iter().copied())
+    }
+
+    /// Undoes [`Self::pick`] of distinct `rows` out of `count`, with zeros for the others.
+    pub fn spread(&self, rows: &[usize], count: usize) -> Result<Self> {
+        let mut all = Self::zeros(count, self.width)?;
+        for (row, values) in rows.iter().zip(self.chunks(self.width)) {
+            convert(values, &mut all[row * self.width..]);
+        }
+        Ok(all)
+    }
+
+    pub fn converted<B: Element>(&self) -> Result<Matrix<B>> {
+        Ok(Matrix { values: Buffer::converted(self)?, rows: self.rows, width: self.width })
+    }
+
+    #[inline(always)]
+    pub fn row(&self, index: usize) -> &[E] {
+        &self.values[index * self.width..][..self.width]
+    }
+
+    pub fn bands(&self) -> Chunks<'_, E> {
+        self.values.chunks(BAND_ROWS * self.width)
+    }
+
+    pub fn bands_mut(&mut self) -> ChunksMut<'_, E> {
+        self.values.chunks_mut(BAND_ROWS * self.width)
+    }
+
+    /// Calls `job` with the index and contents of every row, in parallel.
+    pub fn for_each_row(&mut self, job: impl Fn(usize, &mut [E]) + Sync) {
+        let width = self.width;
+        parallel::for_each(
+            self.bands_mut().enumerate(),
+            #[inline(always)]
+            |(band, rows)| {
+                for (offset, row) in rows.chunks_mut(width).enumerate() {
+                    job(band * BAND_ROWS + offset, row);
+                }
+            },
+        );
+    }
+
+    /// Like `for_each_row`, for jobs that also add to `totals`. Each band adds to a copy of its
+    /// own, and the copies are summed in order.
+    pub fn for_each_row_summing(
+        &mut self,
+        totals: &mut [f32],
+        job: impl Fn(usize, &mut [E], &mut [f32]) + Sync,
+    ) {
+        let (width, len) = (self.width, totals.len());
+        let partials = parallel::map(
+            self.bands_mut().enumerate(),
+            #[inline(always)]
+            |(band, rows)| {
+                let mut partial = vec![0.0; len];
+                for (offset, row) in rows.chunks_mut(width).enumerate() {
+                    job(band * BAND_ROWS + offset, row, &mut partial);
+                }
+                partial
+            },
+        );
+        partials.iter().for_each(|partial| super::simd::add(totals, partial));
+    }
+
+    /// `self` · `weight`ᵀ: a projection's forward pass.
+    pub fn project(&self, weight: &[E]) -> Result<Self> {
+        let mut output = Self::zeros(self.rows, weight.len() / self.width)?;
+        #[cfg(target_arch = "x86_64")]
+        if thin::project(self, weight, &mut output) {
+            return Ok(output);
+        }
+        let width = output.width;
+        multiply(
+            Operand::plain(self, self.width),
+            Operand::flipped(weight, self.width),
+            &mut output,
+            width,
+        )?;
+        Ok(output)
+    }
+
+    /// `self` · `weight`: the gradient of a projection's input, from that of its output.
+    pub fn project_back(&self, weight: &[E]) -> Result<Self> {
+        let width = weight.len() / self.width;
+        let mut output = Self::zeros(self.rows, width)?;
+        multiply(
+            Operand::plain(self, self.width),
+            Operand::plain(weight, width),
+            &mut output,
+            width,
+        )?;
+        Ok(output)
+    }
+
+    /// `totals` += `self`ᵀ · `input`: the gradient of a projection's weight.
+    pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) -> Result<()> {
+        let (left, right) =
+            (Operand::flipped(self, self.width), Operand::plain(input, input.width));
+        if E::KIND == Kind::Float {
+            // SAFETY: the views end with this statement, and only the borrowed `totals` is written.
+            let _ = unsafe {
+                view(totals.as_mut_ptr(), totals.len(), input.width)?
+                    .f_addmm_(&left.tensor()?, &right.tensor()?)?
+            };
+            return Ok(());
+        }
+        // libtorch's CPU products have one type throughout.
+        let mut product = Buffer::<E>::zeros(totals.len())?;
+        multiply(left, right, &mut product, input.width)?;
+        crate::kernels::buffer::accumulate(totals, &product);
+        Ok(())
+    }
+}
+
+impl<E> Deref for Matrix<E> {
+    type Target = [E];
+
+    fn deref(&self) -> &[E] {
+        &self.values
+    }
+}
+
+impl<E> DerefMut for Matrix<E> {
+    fn deref_mut(&mut self) -> &mut [E] {
+        &mut self.values
+    }
+}
+
+/// One side of a product: a row-major matrix, or its transpose.
+#[derive(Clone, Copy)]
+struct Operand<'a, E> {
+    values: &'a [E],
+    width: usize,
+    transposed: bool,
+}
+
+impl<'a, E: Element> Operand<'a, E> {
+    fn plain(values: &'a [E], width: usize) -> Self {
+        Self { values, width, transposed: false }
+    }
+
+    fn flipped(values: &'a [E], width: usize) -> Self {
+        Self { values, width, transposed: true }
+    }
+
+    /// # Safety
+    /// The tensor must not be written, nor outlive the operand.
+    unsafe fn tensor(self) -> Result<Tensor> {
+        // SAFETY: the pointer covers the slice, and the caller keeps to its lifetime.
+        let tensor = unsafe { view(self.values.as_ptr(), self.values.len(), self.width)? };
+        Ok(if self.transposed { tensor.f_transpose(0, 1)? } else { tensor })
+    }
+}
+
+fn multiply<E: Element>(
+    left: Operand<E>,
+    right: Operand<E>,
+    output: &mut [E],
+    width: usize,
+) -> Result<()> {
+    // SAFETY: the views end with this statement, and only the borrowed `output` is written.
+    let _ = unsafe {
+        let output = view(output.as_mut_ptr(), output.len(), width)?;
+        left.tensor()?.f_mm_out(&output, &right.tensor()?)?
+    };
+    Ok(())
+}
+
+/// # Safety
+/// `start` must point to `len` elements that outlive the tensor.
+unsafe fn view<E: Element>(start: *const E, len: usize, width: usize) -> Result<Tensor> {
+    let (shape, strides) = ([(len / width) as i64, width as i64], [width as i64, 1]);
+    // SAFETY: the shape and strides stay within `len` elements.
+    Ok(unsafe { Tensor::f_from_blob(start.cast(), &shape, &strides, E::KIND, Device::Cpu)? })
+}

@@ -1,0 +1,98 @@
+//! The CPU's kernels, each with its derivative.
+//!
+//! libtorch multiplies by the weight matrices. Everything between those products is fused here into
+//! single passes in f32, which generation and training share. Work is cut into pieces by size alone
+//! and partial results are added in order, so no result here depends on thread timing.
+
+pub(crate) mod attention;
+pub(crate) mod buffer;
+pub(crate) mod elementwise;
+pub(crate) mod matrix;
+pub(crate) mod norm;
+pub(crate) mod paged;
+mod panel;
+pub(crate) mod parallel;
+pub(crate) mod rope;
+pub(crate) mod simd;
+pub(crate) mod softmax;
+
+use reroll_protocol::{Assignment, Failure, ModelSource};
+
+use crate::Architecture;
+
+/// The number type of matrix products. All else is computed in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    F32,
+    Bf16,
+}
+
+impl Precision {
+    /// bf16 where it is wanted and the CPU has it; emulated, it is many times slower than f32.
+    pub fn choose(wants_bf16: bool) -> Self {
+        if wants_bf16 && has_native_bf16() { Self::Bf16 } else { Self::F32 }
+    }
+}
+
+/// Whether this CPU multiplies bf16 in hardware. Every CPU with AMX also has AVX-512 bf16.
+pub(crate) fn has_native_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Sets how many threads serve the calling thread's computations.
+pub fn set_threads(threads: usize) {
+    // libtorch resets a thread's count on first use, which this query brings forward.
+    let current = tch::get_num_threads();
+    let wanted = i32::try_from(threads.max(1)).unwrap_or(i32::MAX);
+    if current != wanted {
+        tch::set_num_threads(wanted);
+    }
+}
+
+/// The calling thread's helpers for one task. Dropping it ends them.
+#[must_use]
+pub struct TaskThreads(());
+
+impl TaskThreads {
+    /// For work with the run's policy.
+    pub fn start(assignment: &Assignment) -> Result<Self, Failure> {
+        let inputs = assignment.inputs();
+        if !inputs.engines.is_empty() && Architecture::read(&inputs.model.folder).is_err() {
+            // Outside engines have the policy, and these threads serve the other roles.
+            set_threads(assignment.threads);
+            return Ok(Self(()));
+        }
+        Self::for_model(&inputs.model, assignment.threads)
+    }
+
+    /// That many, or none for a model so small that threads would spend their time waiting for each
+    /// other.
+    pub fn for_model(model: &ModelSource, threads: usize) -> Result<Self, Failure> {
+        const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
+        let parameters = Architecture::read_source(model)?.parameter_count();
+        set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { threads });
+        Ok(Self(()))
+    }
+}
+
+impl Drop for TaskThreads {
+    fn drop(&mut self) {
+        parallel::dismiss_workers();
+    }
+}
+
+/// Makes glibc reuse freed memory. Left alone it unmaps every large block, and training spends
+/// much of its time in page faults. Call it before the process starts any thread: one that already
+/// has an arena of its own keeps it, and such arenas cannot hold large blocks.
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (option, value) in
+        [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, -1)]
+    {
+        // SAFETY: `mallopt` takes the allocator's lock, and changes only how it asks for memory.
+        unsafe { libc::mallopt(option, value) };
+    }
+}

@@ -1,0 +1,191 @@
+//! Attention in decoding: one new token of each sequence, over pages of keys and values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::attention::{self, Memory, add_mixtures, padded};
+use super::buffer::{Buffer, Element};
+use super::matrix::Matrix;
+use super::panel::Strided;
+use super::{parallel, simd};
+use crate::description::architecture::Heads;
+use crate::{Architecture, Result};
+
+/// One block of transposed keys.
+pub(crate) const PAGE_TOKENS: usize = simd::LANES;
+
+/// The keys and values of a run of tokens. A page holds [`PAGE_TOKENS`] of them for every layer.
+pub(crate) struct Pages {
+    /// Only full ones are shared, so no shared page is ever written.
+    pages: Vec<Arc<Buffer<f32>>>,
+    heads: Heads,
+    layers: usize,
+}
+
+impl Pages {
+    pub fn new(model: &Architecture) -> Self {
+        Self { pages: Vec::new(), heads: model.heads, layers: model.layers }
+    }
+
+    /// Takes pages until there is room for `tokens` in all.
+    pub fn grow(&mut self, tokens: usize) -> Result<()> {
+        while self.pages.len() * PAGE_TOKENS < tokens {
+            self.pages.push(Arc::new(Buffer::zeros(self.range(self.layers, 0).start)?));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn range(&self, layer: usize, head: usize) -> Range<usize> {
+        let size = attention::storage_len(self.heads, PAGE_TOKENS);
+        let start = (layer * self.heads.key_value + head) * size;
+        start..start + size
+    }
+
+    /// Stores the keys and values in a row of the fused projection as token `index`.
+    #[inline(always)]
+    pub fn remember(&mut self, layer: usize, index: usize, fused: &[f32]) {
+        for head in 0..self.heads.key_value {
+            let range = self.range(layer, head);
+            let page = Arc::get_mut(&mut self.pages[index / PAGE_TOKENS]).expect("it is not full");
+            attention::remember(&mut page[range], index % PAGE_TOKENS, self.heads, head, fused);
+        }
+    }
+
+    /// Writes the keys and values of token `index` into a row of the fused projection.
+    #[inline(always)]
+    pub fn recall(&self, layer: usize, index: usize, fused: &mut [f32]) {
+        for head in 0..self.heads.key_value {
+            let storage = &self.pages[index / PAGE_TOKENS][self.range(layer, head)];
+            attention::recall(storage, index % PAGE_TOKENS, self.heads, head, fused);
+        }
+    }
+
+    /// The pages that lie wholly within the first `tokens`, without a copy, and the tokens in them.
+    pub fn share(&self, tokens: usize) -> (Self, usize) {
+        let full = tokens / PAGE_TOKENS;
+        (Self { pages: self.pages[..full].to_vec(), ..*self }, full * PAGE_TOKENS)
+    }
+
+    /// Copies some tokens of `source` to the places from `first` on.
+    pub fn copy(&mut self, first: usize, source: &Self, tokens: Range<usize>) {
+        let mut fused = vec![0.0; self.heads.query_width() + 2 * self.heads.key_width()];
+        for layer in 0..self.layers {
+            for (place, index) in (first..).zip(tokens.clone()) {
+                source.recall(layer, index, &mut fused);
+                self.remember(layer, place, &fused);
+            }
+        }
+    }
+}
+
+/// The first `len` tokens in some pages.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub pages: &'a Pages,
+    pub len: usize,
+}
+
+impl Span<'_> {
+    /// One head's part of each page, with the index of its first token.
+    #[inline(always)]
+    fn memories(&self, (layer, head): (usize, usize)) -> impl Iterator<Item = (usize, Memory<'_>)> {
+        let range = self.pages.range(layer, head);
+        (0..self.len).step_by(PAGE_TOKENS).zip(&self.pages.pages).map(move |(first, page)| {
+            (
+                first,
+                Memory { storage: &page[range.clone()], len: PAGE_TOKENS.min(self.len - first) },
+            )
+        })
+    }
+
+    /// Fills the first padded columns of `scores`, whose rows lie `step` apart.
+    #[inline(always)]
+    fn score(&self, place: (usize, usize), queries: Strided, (scores, step): (&mut [f32], usize)) {
+        let mut ahead = self.memories(place).skip(1);
+        for (first, memory) in self.memories(place) {
+            // Pages lie apart, so the hardware does not see the next one coming.
+            if let Some((_, next)) = ahead.next() {
+                simd::prefetch(next.storage);
+            }
+            memory.add_dots(queries, &mut scores[first..], step);
+        }
+        for row in scores.chunks_mut(step).take(queries.rows) {
+            row[self.len..padded(self.len)].fill(f32::NEG_INFINITY);
+        }
+    }
+
+    #[inline(always)]
+    fn mix(&self, place: (usize, usize), weights: Strided, output: &mut [f32]) {
+        let width = padded(self.pages.heads.size);
+        for (first, memory) in self.memories(place) {
+            add_mixtures(output, weights.columns(first, memory.len), memory.rows(), width);
+        }
+    }
+}
+
+/// What one row attends to. The response ends with the row's own token.
+pub(crate) struct Context<'a> {
+    pub prompt: Span<'a>,
+    pub response: Span<'a>,
+}
+
+/// Attends from each row of `fused` to its context. Neighbours with one prompt read it once, and a
+/// row's result is the same in any company.
+pub(crate) fn attend<E: Element>(
+    fused: &Matrix<f32>,
+    contexts: &[Context],
+    (heads, layer): (Heads, usize),
+) -> Result<Matrix<E>> {
+    let rows_max = (contexts.len() * heads.key_value).div_ceil(4 * parallel::threads()).max(1);
+    let groups = contexts.chunk_by(|a, b| std::ptr::eq(a.prompt.pages, b.prompt.pages));
+    let (mut jobs, mut first) = (Vec::new(), 0);
+    for together in groups.flat_map(|group| group.chunks(rows_max)) {
+        let rows = first..first + together.len();
+        first = rows.end;
+        jobs.extend((0..heads.key_value).map(|head| (rows.clone(), head)));
+    }
+    let mixtures = parallel::map(
+        jobs.iter(),
+        #[inline(always)]
+        |(rows, head)| {
+            let scale = attention::score_scale(heads);
+            let queries = attention::stack(fused, rows.clone(), heads, *head, scale);
+            attend_together(&queries, &contexts[rows.clone()], heads, (layer, *head))
+        },
+    );
+    let width = heads.query_width();
+    let mut output = Matrix::zeros(fused.rows, width)?;
+    for ((rows, head), mixed) in jobs.into_iter().zip(mixtures) {
+        attention::unstack(&mixed, &mut output[rows.start * width..], width, heads, head);
+    }
+    Ok(output)
+}
+
+/// The stacked outputs of one head, for rows that share their prompt.
+#[inline(always)]
+fn attend_together(
+    queries: &[f32],
+    contexts: &[Context],
+    heads: Heads,
+    place: (usize, usize),
+) -> Vec<f32> {
+    let (prompt, width) = (contexts[0].prompt, padded(heads.size));
+    let longest = contexts.iter().map(|context| context.response.len).max().unwrap_or(0);
+    let (shared, columns) = (padded(prompt.len), padded(prompt.len) + padded(longest));
+    let mut scores = vec![0.0; contexts.len() * heads.group() * columns];
+    let mut mixed = vec![0.0; queries.len()];
+    prompt.score(place, Strided::new(queries, width), (&mut scores, columns));
+    let vectors =
+        queries.chunks(heads.group() * width).zip(mixed.chunks_mut(heads.group() * width));
+    let rows = contexts.iter().zip(scores.chunks_mut(heads.group() * columns)).zip(vectors);
+    for ((Context { response, .. }, scores), (queries, mixed)) in rows {
+        response.score(place, Strided::new(queries, width), (&mut scores[shared..], columns));
+        for row in scores.chunks_mut(columns) {
+            attention::normalise(&mut row[..shared + padded(response.len)]);
+        }
+        response.mix(place, Strided::new(scores, columns).columns(shared, response.len), mixed);
+    }
+    prompt.mix(place, Strided::new(&scores, columns), &mut mixed);
+    mixed
+}

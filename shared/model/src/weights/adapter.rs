@@ -1,0 +1,176 @@
+//! LoRA: a frozen model, and small matrices beside some of its projections.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use reroll_config::Lora;
+
+use crate::description::layout::{Builder, Layout, Linear};
+use crate::kernels::buffer::{Buffer, Element};
+use crate::kernels::matrix::Matrix;
+use crate::{Error, Result, Weights};
+
+/// How PEFT's files name a module.
+const PEFT_PREFIX: &str = "base_model.model.";
+
+/// The frozen part of adapted [`Weights`], and the places of the trained part.
+pub(crate) struct Adapter {
+    pub base: Weights,
+    pub lora: Lora,
+    /// By where their stacked projection starts in the base.
+    parts: BTreeMap<usize, Vec<LowRank>>,
+}
+
+/// Adds scale · `up` · `down` · x to one projection.
+pub(crate) struct LowRank {
+    pub module: String,
+    /// The projection, in the base.
+    weight: Range<usize>,
+    /// Its outputs, among those of its stack.
+    pub columns: Range<usize>,
+    pub down: Range<usize>,
+    pub up: Range<usize>,
+}
+
+impl Adapter {
+    pub fn new(base: Weights, lora: Lora) -> Result<(Self, Layout)> {
+        let (mut builder, mut parts) = (Builder::default(), BTreeMap::<_, Vec<_>>::new());
+        let layers = base.layout().layers.iter();
+        for stack in layers.flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]) {
+            for entry in &base.layout().entries {
+                let module = entry.name.trim_end_matches(".weight");
+                if !stack.weight.contains(&entry.range.start) || !lora.adapts(module) {
+                    continue;
+                }
+                let (outputs, inputs) = (entry.shape[0], entry.shape[1]);
+                let first = (entry.range.start - stack.weight.start) / inputs;
+                let name = |half| format!("{PEFT_PREFIX}{module}.lora_{half}.weight");
+                parts.entry(stack.weight.start).or_default().push(LowRank {
+                    module: module.to_owned(),
+                    weight: entry.range.clone(),
+                    columns: first..first + outputs,
+                    down: builder.tensor(name('A'), vec![lora.rank, inputs]),
+                    up: builder.tensor(name('B'), vec![outputs, lora.rank]),
+                });
+            }
+        }
+        if parts.is_empty() {
+            return Err(Error::Input(NO_TARGET.into()));
+        }
+        let layout = Layout { entries: builder.entries, len: builder.len, ..Layout::default() };
+        Ok((Self { base, lora, parts }, layout))
+    }
+
+    pub fn scale(&self) -> f32 {
+        self.lora.alpha as f32 / self.lora.rank as f32
+    }
+
+    pub fn all_parts(&self) -> impl Iterator<Item = &LowRank> {
+        self.parts.values().flatten()
+    }
+
+    pub fn parts_of(&self, stack: &Linear) -> &[LowRank] {
+        self.parts.get(&stack.weight.start).map_or(&[], Vec::as_slice)
+    }
+
+    /// As PEFT starts: A is uniform within ±1/√inputs, and B is zero, which leaves the base as it is.
+    pub fn initial_values(&self, len: usize, seed: u64) -> Result<Buffer<f32>> {
+        let mut values = Buffer::<f32>::zeros(len)?;
+        for part in self.all_parts() {
+            let mut hasher = blake3::Hasher::new();
+            hasher.update(&seed.to_le_bytes()).update(part.module.as_bytes());
+            let mut random = vec![0i16; part.down.len()];
+            hasher.finalize_xof().fill(bytemuck::cast_slice_mut(&mut random));
+            let bound = ((part.down.len() / self.lora.rank) as f32).sqrt().recip();
+            for (value, random) in values[part.down.clone()].iter_mut().zip(random) {
+                *value = f32::from(random) / 32768.0 * bound;
+            }
+        }
+        Ok(values)
+    }
+
+    /// The base's values, with the adapter's `values` folded in.
+    pub fn merged(&self, values: &[f32]) -> Result<Buffer<f32>> {
+        let mut merged = Buffer::<f32>::converted(self.base.values())?;
+        for part in self.all_parts() {
+            let up =
+                Matrix::gather(&values[part.up.clone()], self.lora.rank, 0..part.columns.len())?;
+            let change = up.project_back(&values[part.down.clone()])?;
+            let weights = merged[part.weight.clone()].iter_mut();
+            weights.zip(&*change).for_each(|(weight, change)| *weight += self.scale() * change);
+        }
+        Ok(merged)
+    }
+
+    /// Adds the adapter's share to the `output` of a stack of projections.
+    pub fn forward<E: Element>(
+        &self,
+        (stack, values): (&Linear, &[E]),
+        input: &Matrix<E>,
+        output: &mut Matrix<E>,
+    ) -> Result<()> {
+        for part in self.parts_of(stack) {
+            let low = input.project(&values[part.down.clone()])?;
+            let change = low.project(&values[part.up.clone()])?;
+            add_columns(output, part.columns.start, &change, self.scale());
+        }
+        Ok(())
+    }
+
+    /// Adds the adapter's gradients to `totals`, and its share of the input's to `input_gradient`.
+    pub fn backward<E: Element>(
+        &self,
+        (stack, values): (&Linear, &[E]),
+        (input, gradient): (&Matrix<E>, &Matrix<E>),
+        input_gradient: &mut Matrix<E>,
+        totals: &mut [f32],
+    ) -> Result<()> {
+        for part in self.parts_of(stack) {
+            let (down, up, scale) =
+                (&values[part.down.clone()], &values[part.up.clone()], self.scale());
+            let mut own = Matrix::<E>::zeros(gradient.rows, part.columns.len())?;
+            own.for_each_row(
+                #[inline(always)]
+                |index, row| {
+                    let whole = &gradient.row(index)[part.columns.clone()];
+                    row.iter_mut()
+                        .zip(whole)
+                        .for_each(|(to, of)| *to = E::narrow(scale * of.widen()));
+                },
+            );
+            own.add_outer_products(&input.project(down)?, &mut totals[part.up.clone()])?;
+            let low = own.project_back(up)?;
+            low.add_outer_products(input, &mut totals[part.down.clone()])?;
+            add_columns(input_gradient, 0, &low.project_back(down)?, 1.0);
+        }
+        Ok(())
+    }
+}
+
+const NO_TARGET: &str = "lora_target matches no projection of the model; they have names such as \
+                         model.layers.0.self_attn.q_proj";
+
+fn add_columns<E: Element>(sums: &mut Matrix<E>, first: usize, terms: &Matrix<E>, scale: f32) {
+    sums.for_each_row(
+        #[inline(always)]
+        |index, row| {
+            for (sum, term) in row[first..].iter_mut().zip(terms.row(index)) {
+                *sum = E::narrow(sum.widen() + scale * term.widen());
+            }
+        },
+    );
+}
+
+impl crate::Architecture {
+    /// How many values an adapter trains.
+    pub fn adapter_parameters(&self, lora: &Lora) -> Result<usize> {
+        let entries = Layout::new(self).entries.into_iter();
+        let adapted = entries.filter(|it| {
+            it.name.ends_with("_proj.weight") && lora.adapts(it.name.trim_end_matches(".weight"))
+        });
+        match adapted.map(|entry| lora.rank * entry.shape.iter().sum::<usize>()).sum() {
+            0 => Err(Error::Input(NO_TARGET.into())),
+            count => Ok(count),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Reading and writing safetensors files.
+
+use crate::description::read_json;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Deserialize;
+
+use crate::description::layout::{Entry, Layout};
+use crate::kernels::buffer::Buffer;
+use crate::{Error, Result};
+
+pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
+pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
+/// The limit that the format itself sets.
+const HEADER_BYTES_MAX: u64 = 100_000_000;
+
+const _: () = assert!(cfg!(target_endian = "little"), "safetensors data is little-endian");
+
+/// Whether a write must survive a power cut before it returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// For files that are verified on load and can be rebuilt.
+    Cached,
+    Synced,
+}
+
+/// Writes `parts` so that `path` appears whole or not at all.
+pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]], durability: Durability) -> Result<()> {
+    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut temporary = tempfile::Builder::new()
+            .prefix(".tmp")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        parts.iter().try_for_each(|part| temporary.as_file_mut().write_all(part))?;
+        if durability == Durability::Synced {
+            temporary.as_file().sync_all()?;
+        }
+        temporary.persist(path)?;
+        if durability == Durability::Synced {
+            File::open(folder)?.sync_all()?;
+            // The folder may be new too.
+            File::open(folder.join(".."))?.sync_all()?;
+        }
+        Ok(())
+    };
+    write().map_err(Error::write(path))
+}
+
+/// Saves arrays that follow `layout` in one file. Each comes with a prefix for its tensors' names.
+/// The header takes a single `note`, since several would come out in a random order.
+pub(crate) fn write_tensors(
+    path: &Path,
+    layout: &Layout,
+    arrays: &[(&str, &[f32])],
+    note: (&str, &str),
+    durability: Durability,
+) -> Result<()> {
+    let tensors = arrays.iter().enumerate().flat_map(|(index, (prefix, _))| {
+        let offset = move |position: usize| (index * layout.len + position) * size_of::<f32>();
+        layout.entries.iter().map(move |Entry { name, shape, range }| {
+            let data_offsets = (offset(range.start), offset(range.end));
+            let info = TensorInfo { dtype: Dtype::F32, shape: shape.clone(), data_offsets };
+            (format!("{prefix}{name}"), info)
+        })
+    });
+    let notes = HashMap::from([(note.0.to_owned(), note.1.to_owned())]);
+    let metadata =
+        Metadata::new(Some(notes), tensors.collect()).map_err(|e| Error::invalid(path, e))?;
+    let mut header = serde_json::to_vec(&metadata).map_err(|e| Error::invalid(path, e))?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let length = (header.len() as u64).to_le_bytes();
+    let mut parts = vec![&length[..], &header];
+    parts.extend(arrays.iter().map(|(_, values)| bytemuck::cast_slice::<f32, u8>(values)));
+    write_by_rename(path, &parts, durability)
+}
+
+/// Open safetensors files whose tensors are read one at a time, so no file is held in memory.
+pub(crate) struct TensorFiles {
+    /// The file to blame for a tensor that is nowhere.
+    origin: PathBuf,
+    shards: Vec<Shard>,
+}
+
+impl TensorFiles {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { origin: path.to_owned(), shards: vec![Shard::open(path)?] })
+    }
+
+    /// Opens the weights of a Hugging Face folder, whole or sharded.
+    pub fn open_model(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: HashMap<String, String>,
+        }
+
+        let (whole, origin) = (folder.join(WEIGHTS_FILE), folder.join(INDEX_FILE));
+        if whole.exists() || !origin.exists() {
+            return Self::open(&whole);
+        }
+        let names: BTreeSet<_> = read_json::<Index>(&origin)?.weight_map.into_values().collect();
+        let shards = names.iter().map(|name| Shard::open(&folder.join(name)));
+        Ok(Self { origin, shards: shards.collect::<Result<_>>()? })
+    }
+
+    /// The tensors of `layout`, whose names start with `prefix` in the files.
+    pub fn read(&self, layout: &Layout, prefix: &str) -> Result<Buffer<f32>> {
+        self.read_renamed(layout, |name| Some(format!("{prefix}{name}")))
+    }
+
+    /// The tensors of `layout`, under the names that `rename` gives. Those without one are zero.
+    pub fn read_renamed(
+        &self,
+        layout: &Layout,
+        rename: impl Fn(&str) -> Option<String>,
+    ) -> Result<Buffer<f32>> {
+        // All are found first, so that a wrong config fails before it claims any memory.
+        let mut found = Vec::new();
+        for entry in &layout.entries {
+            let Some(name) = rename(&entry.name) else { continue };
+            let place = self.find(&name, &entry.shape)?;
+            found.push((name, place, entry.range.clone()));
+        }
+        let mut values = Buffer::reused_zeros(layout.len)?;
+        for (name, (shard, info), range) in found {
+            shard.read(&name, info, &mut values[range])?;
+        }
+        Ok(values)
+    }
+
+    /// The shape of the tensor of this name, if there is one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.shards.iter().find_map(|shard| Some(&shard.metadata.info(name)?.shape[..]))
+    }
+
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.shards.first()?.metadata.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    fn find(&self, name: &str, shape: &[usize]) -> Result<(&Shard, &TensorInfo)> {
+        let found = self.shards.iter().find_map(|shard| Some((shard, shard.metadata.info(name)?)));
+        let Some((shard, info)) = found else {
+            return Err(Error::invalid(&self.origin, format!("tensor {name} is missing")));
+        };
+        if info.shape != shape {
+            let problem = format!(
+                "tensor {name} has shape {:?}, but config.json implies {shape:?}",
+                info.shape
+            );
+            return Err(Error::invalid(&shard.path, problem));
+        }
+        Ok((shard, info))
+    }
+}
+
+struct Shard {
+    path: PathBuf,
+    file: File,
+    metadata: Metadata,
+    data_start: u64,
+}
+
+impl Shard {
+    fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Error::read(path))?;
+        let file_bytes = file.metadata().map_err(Error::read(path))?.len();
+        let mut length = [0; 8];
+        if file_bytes >= 8 {
+            file.read_exact_at(&mut length, 0).map_err(Error::read(path))?;
+        }
+        let header_bytes = u64::from_le_bytes(length);
+        if header_bytes > HEADER_BYTES_MAX || header_bytes + 8 > file_bytes {
+            return Err(Error::invalid(path, "not a safetensors file, or one that was cut short"));
+        }
+        let mut header = vec![0; header_bytes as usize];
+        file.read_exact_at(&mut header, 8).map_err(Error::read(path))?;
+        let metadata: Metadata = serde_json::from_slice(&header)
+            .map_err(|error| Error::invalid(path, format!("bad safetensors header: {error}")))?;
+        let data_start = 8 + header_bytes;
+        let expected = data_start.saturating_add(metadata.data_len() as u64);
+        if file_bytes != expected {
+            let problem = format!("has {file_bytes} bytes, but its header describes {expected}");
+            return Err(Error::invalid(path, problem));
+        }
+        Ok(Self { path: path.to_owned(), file, metadata, data_start })
+    }
+
+    fn read(&self, name: &str, info: &TensorInfo, values: &mut [f32]) -> Result<()> {
+        let start = self.data_start + info.data_offsets.0 as u64;
+        let fill = |bytes: &mut [u8]| {
+            self.file.read_exact_at(bytes, start).map_err(Error::read(&self.path))
+        };
+        let mut widen = |convert: fn(u16) -> f32| {
+            let mut narrow = vec![0u16; values.len()];
+            fill(bytemuck::cast_slice_mut(&mut narrow))?;
+            values.iter_mut().zip(narrow).for_each(|(value, bits)| *value = convert(bits));
+            Ok(())
+        };
+        match info.dtype {
+            Dtype::BF16 => widen(|bits| half::bf16::from_bits(bits).to_f32()),
+            Dtype::F16 => widen(|bits| half::f16::from_bits(bits).to_f32()),
+            Dtype::F32 => fill(bytemuck::cast_slice_mut(values)),
+            other => Err(Error::Unsupported {
+                path: self.path.clone(),
+                feature: format!("type {other:?} of tensor {name}"),
+            }),
+        }
+    }
+}

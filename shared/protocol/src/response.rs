@@ -1,0 +1,23 @@
+//! One response, as it was sampled or as the data has it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Response {
+    /// As sampled, the end token included. Empty only in an episode that failed at once.
+    pub ids: Vec<u32>,
+    /// The sampler's, one for each id. Empty if the response is the data's.
+    pub log_probs: Vec<f32>,
+    /// Decoded, without the end token.
+    pub text: String,
+    pub finish: Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    EndToken,
+    StopString,
+    /// Cut off at the response limit.
+    Length,
+}
