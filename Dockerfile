@@ -1,4 +1,4 @@
-# Two images: `light` has no libtorch, and `full` adds it. docs/docker.md describes both.
+# Two images: `light` has no libtorch, and `full` adds it. docs/guides/docker.md describes both.
 # The binaries and Python packages that one base builds run on the other, so both are one release.
 ARG REROLL_RUST_IMAGE=rust:1.95.0-slim-bookworm
 ARG REROLL_DEBIAN_IMAGE=debian:12.12-slim

@@ -1,4 +1,4 @@
-# `docker compose up` trains the quick start. docs/docker.md lists the variables, which may also be
+# `docker compose up` trains the quick start. docs/guides/docker.md lists the variables, which may also be
 # set in a file named .env.
 
 x-hardened: &hardened

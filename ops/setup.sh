@@ -177,7 +177,7 @@ make_gguf() {
   local file=$cache/gguf/${1##*/}-$2.gguf
   [ -f "$file" ] || (
     install_python gguf 'gguf==0.19.*' ml_dtypes safetensors huggingface_hub &&
-      python "$root/ops/make_gguf.py" "$1" "$file" --type "$2"
+      python "$root/ops/make/gguf_model.py" "$1" "$file" --type "$2"
   ) >&2 || return 1
   echo "$file"
 }

@@ -40,7 +40,8 @@ fn a_missing_libtorch_gives_instructions_that_mend_it() {
 
     let pip = said.lines().find(|line| line.contains("pip install")).unwrap();
     let words = succeeds(Command::new("bash").args(["-c", &format!("printf '%s\\n' {pip}")]));
-    let (setup, page) = (fs::read_to_string("ops/setup.sh"), fs::read_to_string("docs/install.md"));
+    let (setup, page) =
+        (fs::read_to_string("ops/setup.sh"), fs::read_to_string("docs/guides/install.md"));
     let (setup, page) = (setup.unwrap(), page.unwrap());
     for wheel in words.lines().filter(|word| word.contains("==")) {
         assert!(setup.contains(wheel.split("==").last().unwrap()) && page.contains(wheel));

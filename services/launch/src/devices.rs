@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 const UNPROVEN: &str = "the built-in engine's GPU path has never been run on a GPU, and is \
-                        unmeasured: see docs/gpu.md";
+                        unmeasured: see docs/guides/gpu.md";
 
 /// A model worker that says where it computes, since the coordinator may be on another machine.
 pub fn announcing(service: impl Service + 'static) -> Box<dyn Service> {

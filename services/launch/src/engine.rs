@@ -79,7 +79,7 @@ impl Service for RolloutWorker {
 pub fn check_architecture(folder: &Path) -> Result<(), String> {
     Architecture::read(folder).map(drop).map_err(|error| match error {
         reroll_model::Error::Unsupported { .. } => {
-            format!("{error} by the built-in engine; docs/engines.md has the others")
+            format!("{error} by the built-in engine; docs/guides/engines.md has the others")
         }
         _ => error.to_string(),
     })

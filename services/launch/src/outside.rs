@@ -188,7 +188,7 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
         let unread = Vec::from_iter(settings.keys().map(String::as_str).filter(is_unread));
         if !unread.is_empty() {
             notices.push(format!(
-                "no effect in {key}'s strategy_config (see docs/engines.md): {}",
+                "no effect in {key}'s strategy_config (see docs/guides/engines.md): {}",
                 unread.join(", ")
             ));
         }

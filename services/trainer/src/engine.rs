@@ -6,7 +6,6 @@ use reroll_config::Config;
 use reroll_model::{AdamWSettings, Choices, Likeliest, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
-
 /// Rows, and what to compute at their sampled tokens.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {

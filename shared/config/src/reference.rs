@@ -14,12 +14,28 @@ const INTRODUCTION: &str = "\
 # Keys
 
 This page is generated from the types in `shared/config`; `REROLL_UPDATE_DOCS=1 ops/test generated`
-rewrites it. [Configuration](configuration.md) explains files and overrides.
+rewrites it. [Configuration](../guides/configuration.md) explains files and overrides.
 
-**Changes** says when a key may get a new value: `live` in a running or resumed run and in a fork,
-`fork` only in a fork, and `never` only in a new run. `null` gives a key its default,
-unless its meaning says otherwise.
+A key may get a new value in a running or resumed run, and in a fork. Those marked *fork only* may change
+only in a fork, and those marked *fixed* need a new run. `null` gives a key its default, unless its meaning
+says otherwise.
 ";
+
+/// The top-level keys are shown in sections. Each begins at this key.
+const SECTIONS: [(&str, &str); 12] = [
+    ("pipeline", "The run"),
+    ("pretrain", "Model, batch and lengths"),
+    ("system_key", "Columns of SFT, DPO and distillation"),
+    ("beta", "DPO"),
+    ("kd_objective", "Distillation"),
+    ("teacher_pretrain", "Teachers"),
+    ("val_batch_size", "Episodes"),
+    ("adv_estimator", "Advantages"),
+    ("loss_agg_mode", "The policy loss"),
+    ("ppo_epochs", "Updates"),
+    ("engines", "Engines and nodes"),
+    ("exact", "Exactness, memory and time limits"),
+];
 
 /// Stands for a domain's name in `rewards`.
 const DOMAIN: &str = "DOMAIN";
@@ -35,14 +51,24 @@ fn entry_name(map: &str) -> Option<&'static str> {
         .map(|it| it.1)
 }
 
-/// The text of `docs/keys.md`.
+/// The text of `docs/reference/keys.md`.
 pub fn key_reference() -> String {
     let mut page = Page::new();
     page.add(&KEYS, "");
     let mut text = INTRODUCTION.to_owned();
-    for (section, rows) in &page.sections {
-        text += &format!("\n## {section}\n\n| Key | Value | Default | Changes | Meaning |\n");
-        text += &format!("|---|---|---|---|---|\n{}", rows.concat());
+    let (top_level, nested): (Vec<_>, Vec<_>) =
+        page.sections.iter().partition(|it| !it.0.starts_with('`'));
+    for sections in [&top_level, &nested] {
+        let anchor =
+            |title: &str| title.to_lowercase().replace(['`', '.', ','], "").replace(' ', "-");
+        let links = sections.iter().map(|(title, _)| format!("[{title}](#{})", anchor(title)));
+        text += &format!("\n{}\n", Vec::from_iter(links).join(" · "));
+    }
+    for (title, rows) in top_level.into_iter().chain(nested) {
+        text += &format!(
+            "\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{}",
+            rows.concat()
+        );
     }
     let tables = [
         ("Honoured, but not stored in the run", "Read by", &page.unstored),
@@ -62,6 +88,8 @@ pub fn key_reference() -> String {
 #[derive(Default)]
 struct Page {
     defaults: Value,
+    /// The section that top-level keys go into.
+    title: &'static str,
     sections: IndexMap<String, Vec<String>>,
     unstored: IndexMap<String, Vec<String>>,
     noticed: IndexMap<String, Vec<String>>,
@@ -120,22 +148,23 @@ impl Page {
             value => format!("`{value}`"),
         };
         let changes = match (why_fixed(path, Scope::Live), why_fixed(path, Scope::Fork)) {
-            (None, _) => "live",
-            (Some(_), None) => "fork",
-            (Some(_), Some(_)) => "never",
+            (None, _) => "",
+            (Some(_), None) => " *Fork only.*",
+            (Some(_), Some(_)) => " *Fixed.*",
         };
-        let mut meaning = key.description.clone();
-        let value = if let Shape::Choice(values) = &key.shape {
-            meaning.extend(values.iter().map(|(value, text)| format!("<br>`{value}`: {text}")));
-            "a choice".into()
-        } else {
-            key.shape.describe()
+        let values = match &key.shape {
+            Shape::Choice(values) => {
+                values.iter().map(|(value, text)| format!("<br>`{value}`: {text}")).collect()
+            }
+            shape => format!("<br>Takes {}.", shape.describe()),
         };
+        self.title =
+            SECTIONS.iter().find(|(first, _)| *first == path).map_or(self.title, |it| it.1);
         let (section, name) = match path.rsplit_once('.') {
             Some((parent, name)) => (format!("`{parent}`"), name),
-            None => ("Top level".into(), path),
+            None => (self.title.into(), path),
         };
-        let row = format!("| `{name}` | {value} | {default} | {changes} | {meaning} |\n");
+        let row = format!("| `{name}` | {default} | {}{changes}{values} |\n", key.description);
         self.sections.entry(section).or_default().push(row);
     }
 }

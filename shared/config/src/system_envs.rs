@@ -1,6 +1,5 @@
 //! The environment of reroll's own process, and of the programs that it starts.
 
-use crate::types::Source;
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
@@ -88,7 +87,7 @@ impl Config {
             (
                 "train_env_manager",
                 &self.train_env_manager.system_envs,
-                self.source() == Source::Episodes,
+                self.plan().environments().is_some(),
             ),
             ("val_env_manager", &self.val_env_manager.system_envs, self.validates_episodes()),
         ];

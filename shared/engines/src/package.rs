@@ -50,7 +50,7 @@ impl Package {
         }
     }
 
-    /// How far reroll has been tried with it, as docs/engines.md has it in full.
+    /// How far reroll has been tried with it, as docs/guides/engines.md has it in full.
     pub fn track_record(self) -> &'static str {
         match self {
             Self::Fsdp2 | Self::Deepspeed | Self::Vllm => "has been run with reroll on CPUs only",

@@ -1,4 +1,4 @@
-//! A run's folder: the sled log and its blobs. docs/storage.md describes the format.
+//! A run's folder: the sled log and its blobs. docs/internals/storage.md describes the format.
 
 mod blobs;
 mod error;

@@ -19,7 +19,8 @@ struct Block {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let mut pages = entries("docs");
+    let folders = ["docs", "docs/guides", "docs/reference", "docs/internals"];
+    let mut pages = Vec::from_iter(folders.into_iter().flat_map(entries));
     pages.retain(|path| path.extension().is_some_and(|it| it == "md"));
     pages.push("README.md".into());
     pages
@@ -131,12 +132,22 @@ fn bash(page: &Path, script: &str) -> Result<(), String> {
 
 #[test]
 fn the_commands_of_every_page_succeed() {
+    assert!(run_pages(|script| !script.contains("score code")) > 10);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn sandboxed_commands_of_the_pages_succeed() {
+    assert!(run_pages(|script| script.contains("score code")) > 0);
+}
+
+/// Runs the pages whose script is `wanted`, and counts them.
+fn run_pages(wanted: impl Fn(&str) -> bool) -> usize {
     let mut outcomes = Vec::new();
     for page in pages() {
         let blocks = blocks(&page).into_iter().filter(|block| block.runs);
         let mut script = Vec::from_iter(blocks.map(|block| block.script)).join("\n");
-        let lacks_sandbox = env::var_os("REROLL_NO_NAMESPACES").is_some();
-        if script.is_empty() || lacks_sandbox && script.contains("score code") {
+        if script.is_empty() || !wanted(&script) {
             continue;
         }
         for port in PORTS {
@@ -145,9 +156,10 @@ fn the_commands_of_every_page_succeed() {
         }
         outcomes.push(bash(&page, &format!("{}\n{script}", prelude(&script))));
     }
-    assert!(outcomes.len() > 10);
+    let count = outcomes.len();
     let failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    count
 }
 
 #[test]

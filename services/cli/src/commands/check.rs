@@ -35,7 +35,7 @@ pub fn check(
     // SAFETY: no thread has been started yet.
     let exported = unsafe { loaded.config.variables(|_| true).export(loaded.secrets) };
     exported.err().iter().for_each(refusal);
-    let gpus = gpus.unwrap_or_else(engine::gpus);
+    let gpus = gpus.unwrap_or_else(reroll_launch::gpus);
     let plan = EnginePlan::on(&loaded.config, gpus, |_| true);
     let engines = plan.engines();
     plan.stand_ins()

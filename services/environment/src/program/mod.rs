@@ -1,5 +1,5 @@
 //! An environment in a child process: the user's program, or our adapter around a Python class or
-//! a GEM id. `docs/own-environment.md` describes the protocol.
+//! a GEM id. `docs/guides/own-environment.md` describes the protocol.
 
 use crate::environment::{Call, Environment, Fault, Info, Outcome};
 use crate::tool_calls;

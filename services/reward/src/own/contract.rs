@@ -1,4 +1,4 @@
-//! The JSON that the user's grader reads and writes. `docs/own-reward.md` describes it.
+//! The JSON that the user's grader reads and writes. `docs/guides/own-reward.md` describes it.
 
 use crate::{Grading, Outcome};
 use reroll_protocol::{Reason, Response, Verdict};

@@ -140,5 +140,7 @@ pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value>
 }
 
 pub fn lacking(what: &str) -> Setback {
-    Setback::Refused(format!("its reply has no {what}; docs/engines.md has the versions that work"))
+    Setback::Refused(format!(
+        "its reply has no {what}; docs/guides/engines.md has the versions that work"
+    ))
 }

@@ -74,9 +74,9 @@ impl Http {
         Err(match status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Setback::Down(said),
             StatusCode::UNAUTHORIZED => Setback::Refused(format!("{said}; set {KEY_VARIABLE}")),
-            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => {
-                Setback::Refused(format!("{said}; docs/engines.md says how to start a server"))
-            }
+            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => Setback::Refused(format!(
+                "{said}; docs/guides/engines.md says how to start a server"
+            )),
             _ if status.is_server_error() => Setback::Down(said),
             _ => Setback::Refused(said),
         })

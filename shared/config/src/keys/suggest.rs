@@ -41,7 +41,7 @@ pub(super) fn unknown_key(name: &str, parent: &str, record: &Record, node: &Node
     match meant_key(name, parent, record) {
         _ if name.contains('.') => problem.hint("in a file, write each part as a nested map"),
         Some(key) => problem.hint(format!("did you mean `{key}`?")),
-        None => problem.hint("remove it; docs/keys.md lists every key"),
+        None => problem.hint("remove it; docs/reference/keys.md lists every key"),
     }
 }
 

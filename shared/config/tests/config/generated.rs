@@ -6,7 +6,7 @@ use std::path::Path;
 fn generated_files_are_current() {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let files = [
-        ("docs/keys.md", reroll_config::key_reference()),
+        ("docs/reference/keys.md", reroll_config::key_reference()),
         ("configs/schema.json", format!("{:#}\n", reroll_config::json_schema())),
     ];
     for (name, current) in files {
