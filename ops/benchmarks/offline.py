@@ -86,7 +86,11 @@ class Bench:
             job = {"model": MODEL, "pipeline": pipeline, "rows": rows, "rate": rate}
             job |= {"batch": batch, "micro_batch": min(batch, micro_batch)}
             (self.folder / "job.json").write_text(json.dumps({**job, "threads": self.args.threads}))
-            command = [sys.executable, ROOT / "ops/benchmarks/trl_offline.py", self.folder / "job.json"]
+            command = [
+                sys.executable,
+                ROOT / "ops/benchmarks/trl_offline.py",
+                self.folder / "job.json",
+            ]
             output, _ = execute(command, {**os.environ, "GLIBC_TUNABLES": TRL_MALLOC})
             theirs = json.loads(output.splitlines()[-1])
             losses = zip(status["metrics"], theirs["losses"], strict=True)

@@ -27,6 +27,39 @@ fn advantages(scores: &[Option<f64>]) -> Vec<f32> {
 }
 
 #[test]
+fn rloo_subtracts_the_mean_of_the_other_graded_responses() {
+    let mut config = grpo();
+    config.advantages.adv_estimator = AdvEstimator::Rloo;
+    let groups = [&[Some(1.0), Some(0.0), None, Some(0.5)][..], &[Some(1.0), None]];
+    let expected = [0.75, -0.75, 0.0, 0.0, 0.0, 0.0];
+    let means = |result: Result<DomainAdvantages, _>| {
+        Vec::from_iter(result.unwrap().rows.iter().map(|row| row.advantages.mean()))
+    };
+
+    let scored = groups.map(|group| group.iter().map(|&score| response(score, 2)).collect());
+    let carry = &mut Carry::default();
+    assert_eq!(
+        means(domain_advantages(config.advantage_plan(), "math", scored.into(), carry)),
+        expected
+    );
+
+    let played = groups.iter().enumerate().flat_map(|(group, scores)| {
+        scores.iter().map(move |&score| {
+            let turn = crate::PlayedTurn {
+                tokens: 2,
+                reward: score.unwrap_or(0.0),
+                state: Default::default(),
+            };
+            crate::Played { group, score, turns: vec![turn], ..Default::default() }
+        })
+    });
+    assert_eq!(
+        means(crate::episode_advantages(config.advantage_plan(), &Vec::from_iter(played), carry)),
+        expected
+    );
+}
+
+#[test]
 fn case_3_equal_rewards_give_exactly_zero() {
     assert_eq!(advantages(&[Some(0.1); 6]), [0.0; 6]);
     assert_eq!(advantages(&[Some(0.0); 6]), [0.0; 6]);

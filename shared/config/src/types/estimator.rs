@@ -14,6 +14,8 @@ choice! {
         Reinforce,
         /// Discounted returns of rewards that are standardised within their group.
         Grpo,
+        /// Discounted returns of each reward minus the mean of the others in its group.
+        Rloo,
         /// For a step manager's rows: the episode's reward, plus the turn's return against others
         /// from the same state.
         Gigpo,
@@ -47,6 +49,7 @@ impl AdvEstimator {
             Self::Reinforce => nothing,
             Self::Gae => EstimatorNeeds { critic: true, ..nothing },
             Self::Grpo => EstimatorNeeds { group_method: Some("mean_std"), ..nothing },
+            Self::Rloo => EstimatorNeeds { group_method: Some("mean"), ..nothing },
             Self::AgenticReinforce => turns,
             Self::Gigpo | Self::StepReinforce => EstimatorNeeds { row_per_turn: true, ..turns },
         }

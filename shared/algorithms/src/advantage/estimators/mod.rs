@@ -4,6 +4,7 @@ mod agentic_reinforce;
 mod gae;
 mod gigpo;
 mod grpo;
+mod rloo;
 mod step_reinforce;
 
 use super::TokenRow;
@@ -18,6 +19,7 @@ pub(crate) fn of(keys: &AdvantageKeys) -> &'static dyn Estimator {
         AdvEstimator::Gae => &gae::Gae,
         AdvEstimator::Gigpo => &gigpo::Gigpo,
         AdvEstimator::Grpo => &grpo::Grpo,
+        AdvEstimator::Rloo => &rloo::Rloo,
         AdvEstimator::StepReinforce => &step_reinforce::StepReinforce,
     }
 }
