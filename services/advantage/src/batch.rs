@@ -102,35 +102,27 @@ pub fn per_response(
     if !lengths().eq(group.responses.iter().map(|response| response.log_probs.len())) {
         return Err(malformed(job, scored, "has sampler log-probs that do not match its tokens"));
     }
+    let fits = |lists: &LogProbs| lengths().eq(lists.0.iter().map(Vec::len));
     let per_token = |blob: Option<Digest>, what: &str| {
         let lists = blob.map(|digest| job.get::<LogProbs>(digest)).transpose()?;
-        if lists.as_ref().is_some_and(|lists| !lengths().eq(lists.0.iter().map(Vec::len))) {
-            return Err(malformed(
-                job,
-                scored,
-                &format!("has {what} that do not match its tokens"),
-            ));
+        if lists.as_ref().is_some_and(|lists| !fits(lists)) {
+            let why = format!("has {what} that do not match its tokens");
+            return Err(malformed(job, scored, &why));
         }
         Ok(lists)
     };
     let reference = per_token(scored.reference, "reference log-probs")?;
     let values = per_token(scored.values, "critic's values")?;
+    let lessons = scored.lessons.map(|blob| job.get::<Lessons>(blob)).transpose()?;
     let mut teachers = Vec::new();
-    for (name, lesson) in
-        scored.lessons.map(|blob| job.get::<Lessons>(blob)).transpose()?.unwrap_or_default().0
-    {
+    for (name, lesson) in lessons.unwrap_or_default().0 {
         match (config.teacher.get(&name), lesson) {
-            (Some(teacher), Lesson::LogProbs(lists))
-                if lengths().eq(lists.0.iter().map(Vec::len)) =>
-            {
+            (Some(teacher), Lesson::LogProbs(lists)) if fits(&lists) => {
                 teachers.push((teacher.opd_kl_coef, lists))
             }
             _ => {
-                return Err(malformed(
-                    job,
-                    scored,
-                    &format!("has no fitting log-probs of the teacher {name}"),
-                ));
+                let why = format!("has no fitting log-probs of the teacher {name}");
+                return Err(malformed(job, scored, &why));
             }
         }
     }

@@ -3,7 +3,7 @@
 use crate::batch::{per_response, with_rows};
 use crate::read_group;
 use crate::report::Report;
-use crate::tally::Tally;
+use crate::tally::{Tally, ranges};
 use reroll_algorithms::{Played, PlayedTurn, Summary, adjusted_row_count, episode_advantages};
 use reroll_config::AdvantagePlan;
 use reroll_protocol::{Batch, Carry, Digest, Episode, EpisodeEnd, Event, Failure};
@@ -157,8 +157,4 @@ impl EpisodeStatistics {
         }
         metrics
     }
-}
-
-fn ranges(name: String, summary: &Summary) -> impl Iterator<Item = (String, f64)> {
-    summary.reductions().map(move |(how, value)| (format!("{name}/{how}"), value))
 }

@@ -29,6 +29,11 @@ pub fn valid_score(verdict: &Verdict) -> Option<f64> {
     verdict.score.filter(|_| verdict.is_usable())
 }
 
+/// The metrics `NAME/mean`, `NAME/max` and `NAME/min`.
+pub fn ranges(name: String, summary: &Summary) -> impl Iterator<Item = (String, f64)> {
+    summary.reductions().map(move |(how, value)| (format!("{name}/{how}"), value))
+}
+
 impl Tally {
     pub fn add_group(&mut self, step: Step, group: &Group, verdicts: &[Verdict]) {
         let age = step.0.saturating_sub(group.policy.0) as f64;
@@ -116,10 +121,7 @@ impl Tally {
 
     pub fn step_metrics(&self) -> Metrics {
         let mut metrics: Metrics = self.verdict_metrics().collect();
-        for (name, summary) in &self.ranges {
-            metrics
-                .extend(summary.reductions().map(|(how, value)| (format!("{name}/{how}"), value)));
-        }
+        metrics.extend(self.ranges.iter().flat_map(|(name, s)| ranges(name.to_string(), s)));
         metrics.extend(self.means.iter().flat_map(|(name, s)| Some((name.to_string(), s.mean()?))));
         metrics.extend(self.counts.iter().map(|(name, count)| (name.to_string(), *count as f64)));
         metrics

@@ -21,7 +21,7 @@ pub fn main() -> ! {
         // As with `reroll log RUN | head`.
         Err(error) if is_broken_pipe(&error) => 0,
         Err(error) => {
-            terminal::error(&format!("{error:#}"));
+            terminal::say(&format!("error: {error:#}"));
             exit_status(&error)
         }
     };

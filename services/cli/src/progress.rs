@@ -3,7 +3,7 @@
 use crate::terminal::{one_line, printable, say};
 use indicatif::{ProgressBar, ProgressStyle};
 use reroll_config::Config;
-use reroll_coordinator::{History, State, Update, Waiting};
+use reroll_coordinator::{History, State, Update, Validation, Waiting};
 use reroll_protocol::{Evaluation, Event, Metrics, Record, RunFolder, Sample, Step};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -188,11 +188,11 @@ pub fn validation_line(evaluation: &Evaluation) -> String {
 }
 
 /// The first and the last validation, each with a sample answer.
-pub fn before_and_after(validations: &[(Step, Evaluation)]) -> String {
+pub fn before_and_after(validations: &[Validation]) -> String {
     let mut text = String::new();
     let after = validations.last().filter(|_| validations.len() > 1);
     for (label, validation) in [("before", validations.first()), ("after", after)] {
-        let Some((step, evaluation)) = validation else { continue };
+        let Some(Validation { step, evaluation }) = validation else { continue };
         text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
         if evaluation.loss.is_none() {
             text += &format!("{}\n", sample_lines(&evaluation.sample));

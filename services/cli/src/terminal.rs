@@ -27,10 +27,6 @@ pub fn notice(text: String) {
     say(&format!("note: {text}"));
 }
 
-pub fn error(text: &str) {
-    say(&format!("error: {text}"));
-}
-
 /// Data, on stdout.
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text))

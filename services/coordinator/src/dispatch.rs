@@ -4,10 +4,10 @@
 use crate::roster::{Failures, Roster};
 use crate::{Waiting, state::Pending};
 use reroll_config::Config;
-use reroll_protocol::{Presence, Queue, RunId, Task, TaskId, WorkerId};
+use reroll_protocol::{Presence, Queue, RunId, TaskId, WorkerId};
 use reroll_telemetry::names;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::{ops::Deref, time::Duration};
 use tokio::time::Instant;
 
 const BACKOFF_MIN: Duration = Duration::from_millis(500);
@@ -22,7 +22,6 @@ pub struct Dispatcher {
 
 struct Entry {
     pending: Pending,
-    queue: Queue,
     /// Position among the pending tasks.
     rank: usize,
     since: Instant,
@@ -53,8 +52,7 @@ struct Activity {
 
 /// A failed attempt at a task, which is now waiting for its next.
 pub struct Setback {
-    pub task: Task,
-    pub service: &'static str,
+    pub pending: Pending,
     pub reason: String,
     pub attempts: u32,
 }
@@ -83,7 +81,7 @@ impl Entry {
     fn set_back(&mut self, reason: String, not_before: Instant) -> Setback {
         self.delivery = Delivery::Unpublished { not_before };
         let attempts = self.failures + self.lost.len() as u32;
-        Setback { task: self.pending.task.clone(), service: self.queue.service(), reason, attempts }
+        Setback { pending: self.pending.clone(), reason, attempts }
     }
 }
 
@@ -94,7 +92,6 @@ impl Dispatcher {
         for (rank, pending) in pending.into_iter().enumerate() {
             let id = pending.task.id(run, pending.config);
             let entry = known.remove(&id).unwrap_or_else(|| Entry {
-                queue: pending.queue.clone(),
                 pending,
                 rank,
                 since: now,
@@ -131,9 +128,8 @@ impl Dispatcher {
     /// Whether the worker should get the task, if it is free.
     pub fn admits(&self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
         let Some(entry) = self.entries.get(id) else { return false };
-        self.queues
-            .get(&entry.queue)
-            .is_none_or(|it| it.workers.admits(worker, &entry.failed_on, now))
+        let activity = self.queues.get(&entry.pending.queue);
+        activity.is_none_or(|it| it.workers.admits(worker, &entry.failed_on, now))
     }
 
     /// Gives a task that failed to another worker, if one could do better. `is_final` says that
@@ -147,7 +143,7 @@ impl Dispatcher {
     ) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
         entry.failed_on.insert(worker.clone(), is_final);
-        let workers = &mut self.queues.entry(entry.queue.clone()).or_default().workers;
+        let workers = &mut self.queues.entry(entry.pending.queue.clone()).or_default().workers;
         let has_other = workers.failed(worker, &entry.failed_on, now);
         if has_other {
             entry.delivery = Delivery::Unpublished { not_before: now };
@@ -158,7 +154,7 @@ impl Dispatcher {
     /// Notes who has done the task. Call it before [`Dispatcher::finish`].
     pub fn credit(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) {
         if let Some(entry) = self.entries.get(id) {
-            let workers = &mut self.queues.entry(entry.queue.clone()).or_default().workers;
+            let workers = &mut self.queues.entry(entry.pending.queue.clone()).or_default().workers;
             workers.served(worker, &entry.failed_on, now);
         }
     }
@@ -180,15 +176,15 @@ impl Dispatcher {
             Delivery::Held { .. } => return false,
             _ => {
                 if std::mem::replace(&mut entry.was_claimed, true) {
-                    metrics::counter!(names::TASK_RETRIES, "service" => entry.queue.service())
-                        .increment(1);
+                    let service = entry.pending.queue.service();
+                    metrics::counter!(names::TASK_RETRIES, "service" => service).increment(1);
                 }
                 now
             }
         };
         entry.delivery = Delivery::Held { worker: worker.clone(), since, heard: now };
         entry.lost.remove(worker);
-        let activity = self.queues.entry(entry.queue.clone()).or_default();
+        let activity = self.queues.entry(entry.pending.queue.clone()).or_default();
         (activity.moved, activity.republished) = (Some(now), 0);
         true
     }
@@ -202,9 +198,8 @@ impl Dispatcher {
 
     /// Takes back a task that nobody, or this worker, holds, so that it is published anew.
     pub fn release(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) {
-        let entry = self.entries.get_mut(id);
-        if let Some(entry) =
-            entry.filter(|entry| entry.holder().is_none_or(|holder| holder == worker))
+        if !self.is_held_by_another(id, worker)
+            && let Some(entry) = self.entries.get_mut(id)
         {
             entry.delivery = Delivery::Unpublished { not_before: now };
         }
@@ -212,7 +207,7 @@ impl Dispatcher {
 
     pub fn finish(&mut self, id: &TaskId, now: Instant) {
         if let Some(entry) = self.entries.remove(id) {
-            self.queues.entry(entry.queue).or_default().moved = Some(now);
+            self.queues.entry(entry.pending.queue).or_default().moved = Some(now);
         }
     }
 
@@ -259,9 +254,7 @@ impl Dispatcher {
     /// their queue has workers and yet stands still. A needless one costs a refused claim.
     pub fn tickets(&mut self, now: Instant) -> BTreeMap<Queue, Vec<TaskId>> {
         let mut tickets = BTreeMap::new();
-        for (queue, entries) in
-            by_queue(self.entries.iter_mut(), |entry| (&entry.queue, entry.rank))
-        {
+        for (queue, entries) in by_queue(self.entries.iter_mut()) {
             let activity = self.queues.entry(queue.clone()).or_default();
             let stands_still = activity.workers.count() > 0
                 && entries.iter().all(|(_, entry)| entry.holder().is_none())
@@ -290,7 +283,7 @@ impl Dispatcher {
     /// For each queue: the tasks that are held, and the first of those that are not.
     pub fn waiting(&self, now: Instant) -> Vec<Waiting> {
         let mut all = Vec::new();
-        for (queue, entries) in by_queue(self.entries.iter(), |entry| (&entry.queue, entry.rank)) {
+        for (queue, entries) in by_queue(self.entries.iter()) {
             let workers = self.queues.get(&queue).map_or(0, |activity| activity.workers.count());
             let (mut held, mut queued): (Vec<_>, Vec<_>) = entries
                 .iter()
@@ -315,9 +308,8 @@ impl Dispatcher {
     /// Environment workers hold these, and can do nothing until there is a rollout worker.
     fn cohorts_without_policy(&self) -> impl Iterator<Item = &Entry> {
         let is_unserved = self.queues.get(&Queue::Rollout).is_none_or(|it| it.workers.count() == 0);
-        let is_cohort =
-            |entry: &Entry| entry.queue == Queue::Environment && entry.holder().is_some();
-        self.entries.values().filter(move |entry| is_unserved && is_cohort(entry))
+        let held = self.entries.values().filter(|entry| entry.holder().is_some());
+        held.filter(move |entry| is_unserved && entry.pending.queue == Queue::Environment)
     }
 
     /// For each queue that has tasks or has been seen.
@@ -327,7 +319,7 @@ impl Dispatcher {
             loads.entry(queue).or_default().workers = activity.workers.count() as u32;
         }
         for entry in self.entries.values() {
-            let load = loads.entry(&entry.queue).or_default();
+            let load = loads.entry(&entry.pending.queue).or_default();
             load.held += u32::from(entry.holder().is_some());
             load.waiting += u32::from(entry.holder().is_none());
             load.oldest = load.oldest.max(now - entry.since);
@@ -339,15 +331,15 @@ impl Dispatcher {
     }
 }
 
-fn by_queue<'a, E>(
+/// Each queue's entries, in the order in which they are pending.
+fn by_queue<'a, E: Deref<Target = Entry>>(
     entries: impl Iterator<Item = (&'a TaskId, E)>,
-    place: impl Fn(&E) -> (&Queue, usize),
 ) -> BTreeMap<Queue, Vec<(&'a TaskId, E)>> {
     let mut queues: BTreeMap<Queue, Vec<_>> = BTreeMap::new();
     for (id, entry) in entries {
-        queues.entry(place(&entry).0.clone()).or_default().push((id, entry));
+        queues.entry(entry.pending.queue.clone()).or_default().push((id, entry));
     }
-    queues.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| place(entry).1));
+    queues.values_mut().for_each(|entries| entries.sort_by_key(|(_, entry)| entry.rank));
     queues
 }
 

@@ -104,9 +104,7 @@ impl Eval<'_> {
     fn evaluate(mut self, state: &State, folder: &RunFolder, step: Step) -> Result<Evaluated> {
         if !state.setup_at(step).validates() {
             let key = state.pipeline.validation_key;
-            return Err(
-                Failure::invalid(format!("there is nothing to evaluate on: set {key}")).into()
-            );
+            bail!(Failure::invalid(format!("there is nothing to evaluate on: set {key}")));
         }
         let blobs = Overlay::new(folder);
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
@@ -218,7 +216,8 @@ impl Eval<'_> {
                 answers.push(Answered::new(&played, &verdicts));
             }
         }
-        Ok(EvalReport { first_failure, ..EvalReport::new(step, &answers, samples) })
+        let all = Scores::of(&Vec::from_iter(&answers));
+        Ok(EvalReport { step, all, by_tag: Scores::by_tag(&answers), samples, first_failure })
     }
 }
 
@@ -240,25 +239,15 @@ impl Answered {
     }
 }
 
-impl EvalReport {
-    fn new(step: Step, answers: &[Answered], samples: Vec<Sample>) -> Self {
+impl Scores {
+    fn by_tag(answers: &[Answered]) -> BTreeMap<String, Self> {
         let mut tags: BTreeMap<&str, Vec<&Answered>> = BTreeMap::new();
         for answered in answers.iter().filter(|answered| !answered.tag.is_empty()) {
             tags.entry(&answered.tag).or_default().push(answered);
         }
-        let by_tag =
-            tags.into_iter().map(|(tag, answers)| (tag.to_owned(), Scores::of(&answers))).collect();
-        Self {
-            step,
-            all: Scores::of(&Vec::from_iter(answers)),
-            by_tag,
-            samples,
-            first_failure: None,
-        }
+        tags.into_iter().map(|(tag, answers)| (tag.to_owned(), Self::of(&answers))).collect()
     }
-}
 
-impl Scores {
     fn of(answers: &[&Answered]) -> Self {
         let estimate = |value: &dyn Fn(&Answered) -> Option<f64>| {
             Estimate::of(answers.iter().filter_map(|answered| value(answered)))

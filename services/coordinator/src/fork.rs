@@ -5,7 +5,7 @@ use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
 use crate::opened::{Opened, new_run_id, store_graders_of};
 use crate::{Folded, Preflight, State, load_state, read_log};
 use crate::{clock::record_now, folders::canonical};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use reroll_config::{Changes, FOLDER_KEYS, Scope};
 use reroll_journal::{Lease, holds_run};
 use reroll_protocol::*;
@@ -16,7 +16,9 @@ pub struct Parent {
     folder: RunFolder,
     /// The number of its steps to keep.
     step: Step,
-    folded: Folded,
+    /// The state at the end of its log, or of the part that is intact.
+    pub state: State,
+    damage: Option<anyhow::Error>,
     /// RunStarted, and then what was computed before `step`.
     inherited: Vec<Record>,
 }
@@ -25,7 +27,7 @@ impl Parent {
     pub fn read(folder: RunFolder, step: Step) -> Result<Self> {
         let (mut inherited, mut scored_at, mut generated_at) =
             (Vec::new(), BTreeMap::new(), BTreeMap::new());
-        let folded = read_log(&folder, |_, record| {
+        let Folded { state, damage, .. } = read_log(&folder, |_, record| {
             let Some(record) = inherit(record, step) else { return Ok(()) };
             let position = match record.event {
                 // A second grading or playing takes the place of the first, since the pause is left out.
@@ -43,24 +45,7 @@ impl Parent {
             }
             Ok(())
         })?;
-        Ok(Self { folder, step, folded, inherited })
-    }
-
-    /// At the end of its log, or of the part that is intact.
-    pub fn state(&self) -> &State {
-        &self.folded.state
-    }
-
-    /// Finds its files, in case that it has been moved.
-    pub fn relocate(&mut self, preflight: &dyn Preflight) -> Result<()> {
-        self.folded.state.relocate(&self.folder, preflight).map(drop)
-    }
-
-    /// `moved` says where its model and data lie now.
-    pub(crate) fn relocate_to(&mut self, moved: Inputs) -> Result<()> {
-        self.folded
-            .state
-            .apply(&record_now(Event::InputsMoved { inputs: Box::new(moved), output_dir: None }))
+        Ok(Self { folder, step, state, damage, inherited })
     }
 
     /// Creates the fork, or resumes it if `target` holds this very fork.
@@ -71,8 +56,8 @@ impl Parent {
         preflight: &dyn Preflight,
         notify: &dyn Fn(String),
     ) -> Result<Opened> {
-        let (target, parent, step) = (canonical(target)?, self.state(), self.step);
-        if let Some(damage) = &self.folded.damage {
+        let (target, parent, step) = (canonical(target)?, &self.state, self.step);
+        if let Some(damage) = &self.damage {
             notify(format!("{damage:#}; {} steps are intact", parent.steps_done()));
         }
         parent.check_has(step)?;
@@ -84,11 +69,10 @@ impl Parent {
             if held.parent() != Some(&(parent.run().clone(), step))
                 || !held.launch().diff(&launch).is_empty()
             {
-                return Err(Failure::invalid(format!(
+                bail!(Failure::invalid(format!(
                     "{} holds another run: choose a new output_dir",
                     target.0.display()
-                ))
-                .into());
+                )));
             }
             preflight.authorize(&target, &held)?;
             return Opened::existing(&target)?.go_on(preflight, |_| Ok(()));
@@ -122,7 +106,7 @@ impl Parent {
 
     /// RunStarted and the fork's whole schedule: the parent's, with the overrides from `step` on.
     fn opening(&self, changes: &Changes, preflight: &dyn Preflight) -> Result<Vec<Record>> {
-        let (parent, started) = (self.state(), &self.inherited[0]);
+        let (parent, started) = (&self.state, &self.inherited[0]);
         refuse_fixed(&parent.setup_at(self.step).config, changes, Scope::Fork)?;
         let earlier = parent.setups_from(Step(0)).take_while(|(step, _)| *step < self.step);
         let mut spans: Vec<_> = earlier.map(|(step, setup)| (step, setup.clone())).collect();
@@ -143,17 +127,16 @@ impl Parent {
         };
         let event =
             Event::RunStarted { run: new_run_id(), setup: Box::new(spans[0].1.clone()), threads };
-        let later = spans.iter().zip(&spans[1..]).filter(|((_, old), (_, new))| old != new).map(
-            |((_, old), (first_step, new))| {
-                record_now(Event::ConfigChanged {
-                    first_step: *first_step,
-                    source: ChangeSource::Fork,
-                    changes: old.config.diff(&new.config),
-                    inputs: (new.inputs != old.inputs).then(|| Box::new(new.inputs.clone())),
-                })
-            },
-        );
-        Ok([Record { event, ..started.clone() }].into_iter().chain(later).collect())
+        let mut records = vec![Record { event, ..started.clone() }];
+        for [(_, old), (first_step, new)] in spans.array_windows().filter(|[a, b]| a.1 != b.1) {
+            records.push(record_now(Event::ConfigChanged {
+                first_step: *first_step,
+                source: ChangeSource::Fork,
+                changes: old.config.diff(&new.config),
+                inputs: (new.inputs != old.inputs).then(|| Box::new(new.inputs.clone())),
+            }));
+        }
+        Ok(records)
     }
 
     fn base_checkpoint(&self, notify: &dyn Fn(String)) -> Option<Checkpoint> {
@@ -163,15 +146,13 @@ impl Parent {
                 .is_ok()
         };
         let base =
-            self.state().lineages(self.step).filter_map(|lineage| lineage.checkpoint).find(intact);
-        let saved = base.as_ref().map_or(0, |base| base.policy.version.0);
-        let start = base
-            .as_ref()
-            .map_or("the initial model".to_owned(), |_| format!("the checkpoint at step {saved}"));
-        notify(format!(
-            "the fork starts from {start}, and rebuilds {} logged steps",
-            self.step.0 - saved
-        ));
+            self.state.lineages(self.step).filter_map(|lineage| lineage.checkpoint).find(intact);
+        let (saved, start) = match base.as_ref().map(|base| base.policy.version.0) {
+            Some(saved) => (saved, format!("the checkpoint at step {saved}")),
+            None => (0, "the initial model".to_owned()),
+        };
+        let rebuilt = self.step.0 - saved;
+        notify(format!("the fork starts from {start}, and rebuilds {rebuilt} logged steps"));
         base
     }
 }

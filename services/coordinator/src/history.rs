@@ -11,7 +11,7 @@ use std::io::{self, BufWriter, Write};
 #[derive(Default)]
 pub struct History {
     pub steps: Curves,
-    pub validations: Vec<(Step, Evaluation)>,
+    pub validations: Vec<Validation>,
     open: BTreeMap<Step, OpenStep>,
     /// When the work behind the first record began. A resumed run's terminal has seen none before.
     first_ms: Option<u64>,
@@ -75,7 +75,8 @@ impl History {
                 if evaluation.loss.is_some() {
                     self.open.entry(*step).or_default().validate_s = Some(seconds);
                 }
-                self.validations.push((*step, (**evaluation).clone()))
+                self.validations
+                    .push(Validation { step: *step, evaluation: (**evaluation).clone() })
             }
             _ => {}
         }
@@ -109,9 +110,9 @@ impl History {
             .chain(of_pipeline)
             .map(|(name, value)| (name.to_owned(), value))
             .collect();
-        let validation = self.validations.last().filter(|(at, _)| *at == step);
-        for metrics in [trained, &own].into_iter().chain(validation.map(|(_, last)| &last.metrics))
-        {
+        let validation = self.validations.last().filter(|last| last.step == step);
+        let validated = validation.map(|last| &last.evaluation.metrics);
+        for metrics in [trained, &own].into_iter().chain(validated) {
             open.parts.push(self.steps.pack(metrics));
         }
         self.steps.push(open.parts);
@@ -174,11 +175,7 @@ impl Status {
             weights_digest: state.head().digest,
             waiting_for: waiting.unwrap_or_else(unattended),
             checkpoints: state.checkpoints().iter().map(|kept| kept.policy.version).collect(),
-            validations: history
-                .validations
-                .into_iter()
-                .map(|(step, evaluation)| Validation { step, evaluation })
-                .collect(),
+            validations: history.validations,
             metrics: history.steps,
         }
     }

@@ -25,11 +25,7 @@ pub struct Housekeeper {
 }
 
 impl Housekeeper {
-    pub fn start(
-        folder: RunFolder,
-        state: &State,
-        warn: impl Fn(String) + Send + 'static,
-    ) -> Result<Self> {
+    pub fn start(folder: RunFolder, state: &State, warn: fn(String)) -> Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
         let chores = Arc::<Mutex<Chores>>::default();
         let (source, ordered) = (folder.clone(), chores.clone());

@@ -38,7 +38,7 @@ pub fn launch(
 pub fn check_launch(config: Config, preflight: &dyn Preflight) -> Result<()> {
     let folder = canonical(&RunFolder(PathBuf::from(&config.output_dir)))?;
     if holds_run(&folder) {
-        let (state, _) = load_state(&folder)?.whole()?;
+        let state = load_state(&folder)?.whole()?;
         return Relaunch::plan(&state, &folder, &config, preflight).map(drop);
     }
     check_vacant(&folder)?;

@@ -46,5 +46,5 @@ pub use rollouts::{Rollout, for_each_rollout};
 pub use shell::{Coordinator, Ending, UPDATES_UNSHOWN_MAX, Update, is_coordinated};
 pub use state::{Folded, Pending, State, load_state, read_log};
 pub use store::{DiskStore, Store};
-pub use tracking::{Tracked, check_tracking_folders};
+pub use tracking::check_tracking_folders;
 pub use waiting::Waiting;

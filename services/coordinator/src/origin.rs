@@ -1,13 +1,12 @@
 //! `resume_from_checkpoint`: a launch that goes on from a run in another folder, as a fork of it.
 
-use crate::folders::entries;
-use crate::{
-    Opened, Parent, Preflight, State, folders::canonical, load_state, relaunch::locates_model,
-};
+use crate::folders::{canonical, entries};
+use crate::{Opened, Parent, Preflight, State};
+use crate::{clock::record_now, load_state, relaunch::locates_model};
 use anyhow::Result;
 use reroll_config::{Config, ResumeFrom};
 use reroll_journal::holds_run;
-use reroll_protocol::{Failure, RunFolder, Step};
+use reroll_protocol::{Event, Failure, Inputs, RunFolder, Step};
 
 pub struct Origin {
     folder: RunFolder,
@@ -50,11 +49,8 @@ impl Origin {
     fn latest_copy(root: &str, config: &Config) -> Option<Self> {
         let copies = entries(root.as_ref()).map(RunFolder).filter_map(|folder| {
             let state = load_state(&folder).ok()?.state;
-            (state.launch().exp_name == config.exp_name).then(|| Self {
-                step: state.steps_done(),
-                folder,
-                state,
-            })
+            let step = state.steps_done();
+            (state.launch().exp_name == config.exp_name).then_some(Self { folder, state, step })
         });
         copies.max_by_key(|Self { state, .. }| {
             let differences =
@@ -84,16 +80,15 @@ impl Origin {
         changes.extend(state.launch().diff(config));
 
         let found = preflight.resolve(config)?;
-        let models = |inputs: &reroll_protocol::Inputs| {
-            Vec::from_iter(inputs.models().map(|model| model.digest()))
-        };
+        let models = |inputs: &Inputs| Vec::from_iter(inputs.models().map(|model| model.digest()));
         if models(&found).iter().all(|digest| models(&logged.inputs).contains(digest)) {
             changes.retain(|key, _| !locates_model(key, &logged.inputs));
         }
         preflight.authorize(&folder, &state)?;
-        let mut parent = Parent::read(folder, step)?;
-        parent.relocate(preflight)?;
-        parent.relocate_to(found)?;
+        let mut parent = Parent::read(folder.clone(), step)?;
+        parent.state.relocate(&folder, preflight)?;
+        let moved = Event::InputsMoved { inputs: Box::new(found), output_dir: None };
+        parent.state.apply(&record_now(moved))?;
         parent.fork(target, &changes, preflight, notify)
     }
 }

@@ -28,6 +28,11 @@ pub fn locates_model(key: &str, inputs: &Inputs) -> bool {
     }
 }
 
+/// Whether the key says where a model or a data file lies.
+fn locates_input(key: &str, inputs: &Inputs) -> bool {
+    locates_model(key, inputs) || key.ends_with("file_name")
+}
+
 /// What a launch logs in a run that exists. Nothing is logged until all of it has been accepted.
 pub struct Relaunch {
     moves: Vec<Event>,
@@ -43,44 +48,17 @@ impl Relaunch {
         config: &Config,
         preflight: &dyn Preflight,
     ) -> Result<Self> {
-        let has_moved_along = |file: &Path| {
-            let logged = state.latest().inputs.config_file.as_ref();
-            let moved = Move::of(state, folder).ok().flatten();
-            moved.zip(logged).and_then(|(moved, logged)| moved.follow(logged)).as_deref()
-                == Some(file)
-        };
-        let logged_file = state.latest().inputs.config_file.as_deref();
-        let other_file = logged_file.zip(preflight.config_file()).filter(|&(logged, file)| {
-            let is_same =
-                logged.canonicalize().is_ok_and(|it| file.canonicalize().ok() == Some(it));
-            logged != file && !is_same && !has_moved_along(file)
-        });
+        let other_file = other_config_file(state, folder, preflight);
+        let is_file_unlogged =
+            state.latest().inputs.config_file.is_none() && preflight.config_file().is_some();
         let mut state = state.clone();
         let mut moves = state.relocate(folder, preflight)?;
         let (previous, logged) = (state.launch(), state.latest().clone());
         let differences = previous.diff(config);
-        let is_path = |key: &str| locates_model(key, &logged.inputs) || key.ends_with("file_name");
-        let is_unknown = logged_file.is_none() && preflight.config_file().is_some();
-        let whose = match other_file.zip(differences.keys().next()) {
-            Some(((file, _), key)) if file.exists() => {
-                Some(format!("from {}, which has another {key}", file.display()))
-            }
-            Some(((file, _), key)) => {
-                Some(format!("from {} with another {key}. {ADOPT}", file.display()))
-            }
-            None if differences.contains_key("exp_name") => {
-                Some(format!("with the exp_name `{}`", previous.exp_name))
-            }
-            None => (differences.iter())
-                .find(|&(key, value)| is_unknown && !is_path(key) && tells_runs_apart(key, value))
-                .map(|(key, _)| format!("with another {key}. {ADOPT}")),
-        };
-        if let Some(whose) = whose {
-            return Err(other_experiment(folder, &whose).into());
-        }
+        check_same_experiment(&state, folder, &differences, other_file, is_file_unlogged)?;
 
         let (paths, changes): (Changes, Changes) =
-            differences.into_iter().partition(|(key, _)| is_path(key));
+            differences.into_iter().partition(|(key, _)| locates_input(key, &logged.inputs));
         let refuse = |failure: Failure, may_fork: bool| {
             let fork = if may_fork { ", or change these in a `reroll fork`" } else { "" };
             Failure::invalid(format!(
@@ -98,7 +76,7 @@ impl Relaunch {
             .map_err(|why| refuse(why, is_same_model))?;
         preflight.authorize(folder, &state)?;
         // A copy of the file may resume the run, but does not take it over.
-        found.config_file.take_if(|_| other_file.is_some_and(|(logged, _)| logged.exists()));
+        found.config_file.take_if(|_| other_file.is_some_and(Path::exists));
         let mut moved = logged.inputs.clone();
         moved.relocate(&found);
         if moved != logged.inputs {
@@ -121,6 +99,18 @@ impl Relaunch {
     }
 }
 
+/// The config file that the run was launched from, if this launch is from a different one.
+fn other_config_file<'a>(
+    state: &'a State,
+    folder: &RunFolder,
+    preflight: &dyn Preflight,
+) -> Option<&'a Path> {
+    let (logged, file) = (state.latest().inputs.config_file.as_deref()?, preflight.config_file()?);
+    let is_same = logged.canonicalize().is_ok_and(|it| file.canonicalize().ok() == Some(it));
+    let moved = || Move::of(state, folder).ok()??.follow(logged);
+    (logged != file && !is_same && moved().as_deref() != Some(file)).then_some(logged)
+}
+
 /// Format 1 does not log the file that a run came from. Its own file may now run for longer, and
 /// has variables, references and engine settings that were not logged then.
 fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
@@ -131,22 +121,40 @@ fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
 
 /// Most of ROLL's files share one `output_dir`, so other settings from another file, or under
 /// another name, are no edit of the run that is there.
-fn other_experiment(folder: &RunFolder, whose: &str) -> Failure {
+fn check_same_experiment(
+    state: &State,
+    folder: &RunFolder,
+    differences: &Changes,
+    other_file: Option<&Path>,
+    is_file_unlogged: bool,
+) -> Result<(), Failure> {
+    let telling = differences.iter().find(|&(key, value)| {
+        !locates_input(key, &state.latest().inputs) && tells_runs_apart(key, value)
+    });
+    let whose = match (other_file.zip(differences.keys().next()), telling) {
+        (Some((file, key)), _) if file.exists() => {
+            format!("from {}, which has another {key}", file.display())
+        }
+        (Some((file, key)), _) => format!("from {} with another {key}. {ADOPT}", file.display()),
+        _ if differences.contains_key("exp_name") => {
+            format!("with the exp_name `{}`", state.launch().exp_name)
+        }
+        (_, Some((key, _))) if is_file_unlogged => format!("with another {key}. {ADOPT}"),
+        _ => return Ok(()),
+    };
     let (place, run) = (folder.0.display(), folder.quoted());
-    Failure::invalid(format!(
+    Err(Failure::invalid(format!(
         "{place} holds another experiment, launched {whose}. A new experiment needs an output_dir of \
          its own; to change that one, use `reroll set {run} KEY=VALUE` and `reroll run {run}`"
-    ))
+    )))
 }
 
 /// Files may move, but not change. Under the same paths, a run keeps every file that it has begun
 /// with, even one that a new run would leave to another split.
 fn compare_inputs(logged: &Inputs, found: &Inputs, has_same_paths: bool) -> Result<(), Failure> {
     fn lists(inputs: &Inputs) -> [Vec<(PathBuf, Digest)>; 9] {
-        let model = |model: &ModelSource| {
-            Vec::from_iter(
-                model.files.iter().map(|(name, digest)| (model.folder.join(name), *digest)),
-            )
+        let model = |ModelSource { folder, files, .. }: &ModelSource| {
+            Vec::from_iter(files.iter().map(|(name, digest)| (folder.join(name), *digest)))
         };
         let file = |file: &FileSource| (file.path.clone(), file.digest);
         [

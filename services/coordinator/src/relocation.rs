@@ -112,13 +112,9 @@ impl State {
             // What `set` has chosen since the launch stays.
             changes.retain(|key, _| self.launch().get(key) == self.latest().config.get(key));
             let (first_step, source) = (self.next_step(), ChangeSource::Launch);
-            let has_any = !changes.is_empty();
-            events.extend(has_any.then_some(Event::ConfigChanged {
-                first_step,
-                source,
-                changes,
-                inputs: None,
-            }));
+            if !changes.is_empty() {
+                events.push(Event::ConfigChanged { first_step, source, changes, inputs: None });
+            }
         }
         events.iter().try_for_each(|event| self.apply(&record_now(event.clone())))?;
         Ok(events)

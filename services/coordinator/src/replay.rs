@@ -73,11 +73,10 @@ impl Replay {
     pub fn run(self, mut last: State, preflight: &dyn Preflight) -> Result<ReplayReport> {
         let first = self.steps.start;
         if first > Step(0) && first >= last.steps_done() {
-            return Err(Failure::invalid(format!(
+            bail!(Failure::invalid(format!(
                 "there is no step {first}: the run has {} steps",
                 last.steps_done()
-            ))
-            .into());
+            )));
         }
         self.check_changes(&last)?;
         let blobs = Overlay::new(&self.folder);

@@ -1,11 +1,12 @@
 //! The coordinator's disk and clock, behind a trait so that a simulation can replace them.
 
 use crate::clock::now_ms;
-use crate::{State, housekeeping::Housekeeper};
+use crate::{State, housekeeping::Housekeeper, tracking::Tracking};
 use anyhow::Result;
 use async_trait::async_trait;
 use reroll_journal::{FileBlobs, Writer};
 use reroll_protocol::{Blobs, Digest, Record, RunFolder};
+use std::io::Write;
 use tokio::task::block_in_place;
 
 #[async_trait]
@@ -26,16 +27,21 @@ pub trait Store: Send {
 pub struct DiskStore {
     writer: Writer,
     housekeeper: Housekeeper,
+    /// None once the store is closed.
+    tracking: Option<Tracking>,
 }
 
 impl DiskStore {
-    /// `warn` hears of background work that failed without harming the run.
+    /// `warn` is told of background work that failed without harming the run.
     pub fn new(
         writer: Writer,
         state: &State,
-        warn: impl Fn(String) + Send + 'static,
+        stdout: impl Write + Send + 'static,
+        warn: fn(String),
     ) -> Result<Self> {
-        Ok(Self { housekeeper: Housekeeper::start(writer.folder().clone(), state, warn)?, writer })
+        let housekeeper = Housekeeper::start(writer.folder().clone(), state, warn)?;
+        let tracking = Some(Tracking::start(&writer, state, stdout, warn)?);
+        Ok(Self { writer, housekeeper, tracking })
     }
 }
 
@@ -52,6 +58,7 @@ impl Store for DiskStore {
     async fn append(&mut self, records: &[Record], state: &State) -> Result<()> {
         block_in_place(|| self.writer.append(records))?;
         self.housekeeper.after(records, state);
+        self.tracking.iter().for_each(|tracking| block_in_place(|| tracking.send(records)));
         Ok(())
     }
 
@@ -60,6 +67,11 @@ impl Store for DiskStore {
     }
 
     async fn close(&mut self) -> Result<()> {
-        block_in_place(|| self.housekeeper.finish())
+        if let Some(tracking) = self.tracking.take() {
+            tracking.finish().await;
+        }
+        let copied = block_in_place(|| self.housekeeper.finish());
+        reroll_telemetry::await_last_scrape().await;
+        copied
     }
 }

@@ -5,7 +5,7 @@ use reroll_protocol::WorkerId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub task: String,
     pub service: String,
@@ -33,12 +33,7 @@ impl Waiting {
             task: task.to_string(),
             service: queue.service().to_owned(),
             domain: queue.domain().map(str::to_owned),
-            worker: None,
-            silent_s: 0.0,
-            waited_s: 0.0,
-            workers: 0,
-            more: 0,
-            unreachable_broker: None,
+            ..Self::default()
         }
     }
 

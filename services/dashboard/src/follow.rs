@@ -73,7 +73,8 @@ impl Followed {
 fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
     let mut log: Option<OpenLog> = None;
     while let Some(followed) = watched.upgrade() {
-        let identity = Identity::of(&followed.folder);
+        let metadata = fs::metadata(followed.folder.0.join("log")).ok();
+        let identity = metadata.map(|log| (log.ino(), log.created().ok()));
         if log.as_ref().is_some_and(|log| log.identity != identity) {
             log = None;
             *followed.update() = Known::default();
@@ -101,14 +102,7 @@ fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
 }
 
 /// Tells a log from one that was made in its place, as when a run is deleted and started afresh.
-#[derive(PartialEq)]
-struct Identity(Option<(u64, Option<SystemTime>)>);
-
-impl Identity {
-    fn of(folder: &RunFolder) -> Self {
-        Self(fs::metadata(folder.0.join("log")).ok().map(|log| (log.ino(), log.created().ok())))
-    }
-}
+type Identity = Option<(u64, Option<SystemTime>)>;
 
 struct OpenLog {
     reader: Reader,

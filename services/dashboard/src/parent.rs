@@ -1,6 +1,6 @@
 //! Finds the run that a fork came from. Its log names that run, but not where it lies now.
 
-use reroll_journal::{JournalError, Reader};
+use reroll_journal::Reader;
 use reroll_protocol::{Event, RunFolder, RunId};
 use std::{fs, path::Path};
 
@@ -18,22 +18,13 @@ pub fn find(parent: &RunId, fork: &RunFolder, first_output_dir: &Path) -> Option
     candidates.map(RunFolder).find(|folder| run_in(folder).as_ref() == Some(parent))
 }
 
-/// Ends the reading of a log at its first record.
-struct Enough;
-
-impl From<JournalError> for Enough {
-    fn from(_: JournalError) -> Self {
-        Self
-    }
-}
-
 fn run_in(folder: &RunFolder) -> Option<RunId> {
     let mut found = None;
     let _ = Reader::open(folder).ok()?.read(|_, record| {
         if let Event::RunStarted { run, .. } = record.event {
             found = Some(run);
         }
-        Err(Enough)
+        Err(anyhow::anyhow!("the first record is enough"))
     });
     found
 }

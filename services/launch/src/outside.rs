@@ -15,6 +15,20 @@ const FSDP2_KEYS: [&str; 6] = [
     "wrap_policy",
 ];
 
+/// Keys of `strategy_config` that these engines accept, but that have no effect under reroll.
+const DEEPSPEED_UNREAD: [&str; 6] =
+    ["optimizer", "scheduler", "fp16", "bf16", "gradient_clipping", "gradient_accumulation_steps"];
+const MEGATRON_UNREAD: [&str; 7] = [
+    "bf16",
+    "fp16",
+    "max_grad_norm",
+    "calculate_per_token_loss",
+    "moe_z_loss_coeff",
+    "moe_aux_loss_coeff",
+    "moe_router_load_balancing_type",
+];
+
+/// The outside engine of each role that has one, by the role's key in the config.
 pub type Engines = BTreeMap<String, Strategy>;
 
 /// Where the roles of a config would compute.
@@ -34,11 +48,8 @@ impl<'a> EnginePlan<'a> {
     pub fn on(config: &'a Config, gpus: usize, hosts: impl Fn(ModelRole) -> bool) -> Self {
         let lacks = |package: Package| package.python().err().map(|failure| failure.message);
         let choose = |role| {
-            reroll_engines::choose(
-                config,
-                role,
-                &Machine { gpus: hosts(role).then_some(gpus), lacks: &lacks },
-            )
+            let machine = Machine { gpus: hosts(role).then_some(gpus), lacks: &lacks };
+            reroll_engines::choose(config, role, &machine)
         };
         Self { config, gpus, choices: config.model_roles().into_iter().map(choose).collect() }
     }
@@ -95,11 +106,9 @@ impl<'a> EnginePlan<'a> {
                 config.role_key(it.role),
                 wanted.join(" on ")
             );
-            text.extend(
-                is_trainer.then(|| {
-                    format!(", and keeps its {} rows per update", config.rows_per_update())
-                }),
-            );
+            if is_trainer {
+                text += &format!(", and keeps its {} rows per update", config.rows_per_update());
+            }
             text.extend((!it.missing.is_empty()).then(|| format!(": {}", it.missing.join("; "))));
             if !config.strategy(it.role).strategy_config.is_empty() {
                 text += "; its strategy_config tunes nothing";
@@ -161,28 +170,8 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
         let settings = config.strategy(role).strategy_config;
         let is_unread = |name: &&str| match package {
             Package::Fsdp2 => engine == Strategy::HfInfer || !FSDP2_KEYS.contains(name),
-            Package::Deepspeed => {
-                [
-                    "optimizer",
-                    "scheduler",
-                    "fp16",
-                    "bf16",
-                    "gradient_clipping",
-                    "gradient_accumulation_steps",
-                ]
-                .contains(name)
-                    || name.starts_with("train_")
-            }
-            Package::Megatron => [
-                "bf16",
-                "fp16",
-                "max_grad_norm",
-                "calculate_per_token_loss",
-                "moe_z_loss_coeff",
-                "moe_aux_loss_coeff",
-                "moe_router_load_balancing_type",
-            ]
-            .contains(name),
+            Package::Deepspeed => DEEPSPEED_UNREAD.contains(name) || name.starts_with("train_"),
+            Package::Megatron => MEGATRON_UNREAD.contains(name),
             Package::Vllm | Package::Sglang => *name == "load_format" && settings[*name] == "dummy",
         };
         let unread = Vec::from_iter(settings.keys().map(String::as_str).filter(is_unread));

@@ -92,16 +92,11 @@ impl Workers {
             move |job: &Job<'_>| system_envs::check_inherited(job.assignment.config(), kind);
         let build = move || if is_checked { before_each(build(), check) } else { build() };
         let compute = ComputeThread::spawn(queue.service(), self.bus.clone(), build)?;
+        let (bus, leave) = (&self.bus, &self.leave);
         if kind == WorkerKind::Rollout {
-            self.running.spawn(serve_cohorts(
-                self.bus.clone(),
-                compute.clone(),
-                self.leave.clone(),
-            ));
+            self.running.spawn(serve_cohorts(bus.clone(), compute.clone(), leave.clone()));
         }
-        self.running.spawn(
-            Worker::new(id.clone(), queue, self.bus.clone()).run(compute, self.leave.clone()),
-        );
+        self.running.spawn(Worker::new(id.clone(), queue, bus.clone()).run(compute, leave.clone()));
         Ok(id)
     }
 

@@ -58,7 +58,8 @@ impl RemoteBlobs {
         Ok(bytes)
     }
 
-    pub(crate) async fn store(&self, bytes: &[u8]) -> Result<Digest, Failure> {
+    pub(crate) async fn store(&self, bytes: impl AsRef<[u8]>) -> Result<Digest, Failure> {
+        let bytes = bytes.as_ref();
         let (digest, total) = (Digest::of(bytes), bytes.len() as u64);
         for start in (0..bytes.len().max(1)).step_by(CHUNK_BYTES_MAX) {
             let bytes = bytes[start..bytes.len().min(start + CHUNK_BYTES_MAX)].to_vec();

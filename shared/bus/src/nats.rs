@@ -43,7 +43,7 @@ impl NatsBus {
         });
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(BROKER_TIMEOUT);
-        let address = place.to_string();
+        let address = place.clone();
         let bus = Self { client, address, jetstream, consumers: Mutex::default(), _health: health };
         bus.stream().await.map_err(|error| {
             broker(format!("NATS at {place} has no usable JetStream; start it with -js ({error})"))

@@ -97,12 +97,9 @@ impl Worker {
         loop {
             let drawn = self.bus.dequeue(&self.queue).await;
             self.cut_off.store(drawn.is_err(), Ordering::Relaxed);
-            match drawn {
-                Ok(drawn) => {
-                    if let Some(ticket) = drawn.and_then(|bytes| decode(&bytes).ok()) {
-                        return ticket;
-                    }
-                }
+            match drawn.map(|drawn| decode(&drawn?).ok()) {
+                Ok(Some(ticket)) => return ticket,
+                Ok(None) => {}
                 Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
@@ -119,11 +116,7 @@ impl Worker {
         let mut work = Box::pin(async {
             let assignment = receive(&blobs, assignment, setups).await?;
             let outcome = executor.execute(assignment, cancelled.clone()).await;
-            Parcel::pack(outcome, |bytes| {
-                let blobs = &blobs;
-                async move { blobs.store(&bytes).await }
-            })
-            .await
+            Parcel::pack(outcome, |bytes| blobs.store(bytes)).await
         });
         let outcome = tokio::select! {
             biased;

@@ -24,11 +24,10 @@ pub struct Choice {
 
 pub fn choose(config: &Config, role: ModelRole, machine: &Machine<'_>) -> Choice {
     let named = config.strategy(role).strategy_name;
-    let Some(strategy) = named else {
-        return Choice { role, named, engine: None, missing: Vec::new() };
-    };
+    let built_in = |missing| Choice { role, named, engine: None, missing };
+    let Some(strategy) = named else { return built_in(Vec::new()) };
     if let Some(why) = why_never(config, role, strategy) {
-        return Choice { role, named, engine: None, missing: vec![why.to_owned()] };
+        return built_in(vec![why.to_owned()]);
     }
     let missing = missing(config, (role, strategy), machine);
     let is_used = missing.is_empty() || config.engines == EngineChoice::Named;

@@ -47,8 +47,8 @@ fn fit(config: &Config, role: ModelRole, gpus: usize) -> Vec<String> {
         overrides.push(format!("{key}.training_args.gradient_accumulation_steps={steps}"));
         overrides.extend((ulysses_size > 1).then(|| format!("{key}.model_args.ulysses_size=1")));
     }
-    let devices = replicas * each;
-    overrides.push(format!("{key}.device_mapping=[{}]", list(devices)));
+    let devices = Vec::from_iter((0..replicas * each).map(|id| id.to_string()));
+    overrides.push(format!("{key}.device_mapping=[{}]", devices.join(",")));
 
     let is_megatron =
         matches!(args.strategy_name, Some(Strategy::MegatronTrain | Strategy::MegatronInfer));
@@ -89,10 +89,6 @@ fn narrowed(stated: &StrategyArgs, gpus: usize) -> StrategyArgs {
 
 fn largest_divisor(number: usize, most: usize) -> usize {
     (1..=most).rev().find(|&divisor| number.is_multiple_of(divisor)).unwrap_or(1)
-}
-
-fn list(devices: usize) -> String {
-    Vec::from_iter((0..devices).map(|id| id.to_string())).join(",")
 }
 
 #[cfg(test)]

@@ -71,24 +71,14 @@ impl Supervisor {
         thread::spawn(move || {
             said.send(lines.map_while(Result::ok).find_map(|it| it.parse().ok()))
         });
-        let address = heard.recv_timeout(REACH_LIMIT).ok().flatten();
-        let unknown = SocketAddr::new(node.home, 0);
-        let gpus = node.gpus.clone();
-        let it = Self {
-            child,
-            address: address.unwrap_or(unknown),
-            gpus,
-            variables,
-            log,
-            log_start,
-            _script: script,
-        };
-        match address {
-            Some(_) => Ok(it),
-            None => {
-                Err(Failure::transient(format!("{words:?} did not answer; {}", it.last_words())))
-            }
+        let answer = heard.recv_timeout(REACH_LIMIT).ok().flatten();
+        let (address, gpus) = (answer.unwrap_or(SocketAddr::new(node.home, 0)), node.gpus.clone());
+        let it = Self { child, address, gpus, variables, log, log_start, _script: script };
+        if answer.is_none() {
+            let message = format!("{words:?} did not answer; {}", it.last_words());
+            return Err(Failure::transient(message));
         }
+        Ok(it)
     }
 
     /// Runs Python with these arguments, on the node's GPUs.

@@ -1,11 +1,11 @@
 use super::{load_runnable, parse_overrides};
+use crate::progress::{sample_lines, validation_line};
 use crate::terminal::{notice, one_line, print, print_json};
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
-use reroll_config::{Changes, Config};
-use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, State, load_state};
+use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, load_state};
 use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
 use reroll_launch::estimate::{self, Hosted};
@@ -14,11 +14,6 @@ use reroll_launch::{WorkerKind, engine::Engine, preflight::LocalFiles, system_en
 use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
 use std::{io, path::PathBuf};
-
-enum Subject {
-    Config(Box<Config>),
-    Run(Box<State>, Step, Changes),
-}
 
 pub fn eval(
     source: PathBuf,
@@ -30,7 +25,7 @@ pub fn eval(
     let folder = RunFolder(source);
     let files = LocalFiles { grades: true, plays: true, ..files };
     let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
-    let subject = if holds_run(&folder) {
+    let evaluated = if holds_run(&folder) {
         let (mut state, step) = load_state(&folder)?.up_to(step)?;
         files.authorize(&folder, &state)?;
         state.relocate(&folder, &files)?;
@@ -40,7 +35,7 @@ pub fn eval(
         // SAFETY: the first threads are those of the services below.
         unsafe { system_envs::export_logged(&setup, &kinds)? };
         estimate::admit_found(&setup.config, &setup.inputs, Hosted::evaluating(step))?;
-        Subject::Run(Box::new(state), step, changes)
+        with_services(&files, |eval| eval.of_run(state, &folder, step, &changes))?
     } else if step.is_none() {
         let loaded = load_runnable(&folder.0, overrides)?;
         // SAFETY: as above.
@@ -49,36 +44,11 @@ pub fn eval(
         let config = super::export::with_runs_exported(loaded.config, &files)?;
         let engines = files.plan(&config).engines();
         estimate::admit(&config, Hosted::evaluating(Step(0)).built_in(&engines))?;
-        Subject::Config(Box::new(config))
+        with_services(&files, |eval| eval.of_config(config))?
     } else {
         let message = format!("--step needs a run, and {} holds none", folder.0.display());
-        return Err(Failure::invalid(message).into());
+        bail!(Failure::invalid(message));
     };
-    let engine = Engine::new(true);
-    let (sampler, reward) = (Box::new(SamplerService::default()), Box::new(Engine::reward()));
-    let bar = ProgressBar::no_length();
-    let shards_done = |done, all| {
-        bar.set_length(all as u64);
-        bar.set_position(done as u64);
-    };
-    let (rollout, trainer) = (engine.rollout()?(), engine.trainer()?());
-    let eval = Eval {
-        sampler,
-        rollout,
-        reward,
-        environment: Box::new(EnvironmentService::new(InProcess::new(engine.rollout()?()))),
-        advantage: Box::new(AdvantageService::default()),
-        trainer,
-        preflight: &files,
-        notify: &notice,
-        progress: &shards_done,
-    };
-    let evaluated = match subject {
-        Subject::Config(config) => eval.of_config(*config),
-        Subject::Run(state, step, changes) => eval.of_run(*state, &folder, step, &changes),
-    };
-    bar.finish_and_clear();
-    let evaluated = evaluated?;
     if json { print_json(&mut io::stdout(), &evaluated) } else { print(&describe(&evaluated)) }?;
     match evaluated {
         Evaluated::Scores(EvalReport { all, first_failure, .. }) if all.grader_errors > 0 => bail!(
@@ -91,29 +61,45 @@ pub fn eval(
     }
 }
 
+/// Calls `evaluate` with services of this process, and shows its progress.
+fn with_services(
+    files: &LocalFiles,
+    evaluate: impl FnOnce(Eval<'_>) -> Result<Evaluated>,
+) -> Result<Evaluated> {
+    let (engine, bar) = (Engine::new(true), ProgressBar::no_length());
+    let evaluated = evaluate(Eval {
+        sampler: Box::new(SamplerService::default()),
+        reward: Box::new(Engine::reward()),
+        rollout: engine.rollout()?(),
+        trainer: engine.trainer()?(),
+        environment: Box::new(EnvironmentService::new(InProcess::new(engine.rollout()?()))),
+        advantage: Box::new(AdvantageService::default()),
+        preflight: files,
+        notify: &notice,
+        progress: &|done, all| {
+            bar.set_length(all as u64);
+            bar.set_position(done as u64);
+        },
+    });
+    bar.finish_and_clear();
+    evaluated
+}
+
 fn describe(evaluated: &Evaluated) -> String {
     let report = match evaluated {
         Evaluated::Scores(report) => report,
         Evaluated::Loss(it) => {
-            return format!(
-                "after {} steps: {}",
-                it.step,
-                crate::progress::validation_line(&it.evaluation)
-            );
+            return format!("after {} steps: {}", it.step, validation_line(&it.evaluation));
         }
     };
     let mut lines = vec![
         format!("after {} steps; ± is one standard error over prompts", report.step),
         row("all", &report.all),
     ];
-    lines.extend(
-        report
-            .by_tag
-            .iter()
-            .filter(|_| report.by_tag.len() > 1)
-            .map(|(tag, scores)| row(tag, scores)),
-    );
-    lines.extend(report.samples.iter().map(crate::progress::sample_lines));
+    if report.by_tag.len() > 1 {
+        lines.extend(report.by_tag.iter().map(|(tag, scores)| row(tag, scores)));
+    }
+    lines.extend(report.samples.iter().map(sample_lines));
     lines.join("\n")
 }
 

@@ -32,19 +32,13 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
         }
         Command::Serve { service, nats, domain, config, workers, metrics } => {
             if let Some(path) = config {
-                let loaded = reroll_config::load(path, &[])?;
+                let Loaded { config, secrets, .. } = reroll_config::load(path, &[])?;
                 // SAFETY: the first threads are those that `serve` starts.
-                unsafe {
-                    system_envs::export(
-                        (&loaded.config, loaded.secrets),
-                        &[service],
-                        domain.as_deref(),
-                    )?
-                };
+                unsafe { system_envs::export((&config, secrets), &[service], domain.as_deref())? };
             }
             serve::serve(service, nats, domain, workers.into(), metrics)
         }
-        Command::Health { address } => serve::health(address),
+        Command::Health { address } => reroll_telemetry::probe(address).map_err(anyhow::Error::msg),
         Command::Check { config, overrides, json, gpus } => {
             check::check(&config, &overrides.settings, json, gpus, files)
         }

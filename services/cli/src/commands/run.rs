@@ -24,14 +24,15 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting, files: LocalFile
     let files = hosted_by(&hosting, files);
     if holds_run(&folder) {
         if !overrides.is_empty() {
-            return Err(Failure::invalid(format!(
+            bail!(Failure::invalid(format!(
                 "a run's folder takes no overrides: change it with `reroll set {} KEY=VALUE`",
                 folder.quoted()
-            ))
-            .into());
+            )));
         }
         let run = Opened::existing(&folder)?;
         files.authorize(&folder, &run.state)?;
+        // This finds the config file, for its secrets. `go_on` looks for the files again, since the
+        // variables that are exported here may name another hub cache.
         let mut found = run.state.clone();
         found.relocate(&folder, &files)?;
         // SAFETY: the first threads are those that `host` starts.
@@ -59,13 +60,13 @@ pub fn fork(
     files: LocalFiles,
 ) -> Result<()> {
     let (mut parent, files) = (Parent::read(folder.clone(), step)?, hosted_by(&hosting, files));
-    files.authorize(&folder, parent.state())?;
-    parent.relocate(&files)?;
-    let mut changes = parse_overrides(parent.state(), step, overrides)?;
+    files.authorize(&folder, &parent.state)?;
+    parent.state.relocate(&folder, &files)?;
+    let mut changes = parse_overrides(&parent.state, step, overrides)?;
     let Some(serde_json::Value::String(target)) = changes.remove("output_dir") else {
-        return Err(Failure::invalid("a fork needs a folder of its own: add output_dir=...").into());
+        bail!(Failure::invalid("a fork needs a folder of its own: add output_dir=..."));
     };
-    let Setup { config, inputs } = parent.state().setup_at(step);
+    let Setup { config, inputs } = parent.state.setup_at(step);
     let setup = Setup { config: config.with_changes(&changes)?, inputs: inputs.clone() };
     // SAFETY: the first threads are those that `host` starts.
     unsafe { system_envs::export_logged(&setup, &hosting.workers())? };
@@ -86,24 +87,19 @@ fn admit(config: &Config, logged: Option<&Inputs>, files: &LocalFiles) -> Result
 }
 
 fn hosted_by(hosting: &Hosting, files: LocalFiles) -> LocalFiles {
-    let hosts = |kind| hosting.workers().contains(&kind);
-    let hosted = Hosted::new(&hosting.workers());
-    LocalFiles {
-        grades: hosts(WorkerKind::Reward),
-        plays: hosts(WorkerKind::Environment),
-        hosted,
-        ..files
-    }
+    let kinds = hosting.workers();
+    let grades = kinds.contains(&WorkerKind::Reward);
+    let plays = kinds.contains(&WorkerKind::Environment);
+    LocalFiles { grades, plays, hosted: Hosted::new(&kinds), ..files }
 }
 
 /// Everything that can be refused at once is checked before `open` creates or changes the run.
 fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let kinds = hosting.workers();
     if hosting.nats.is_none() && kinds.len() < WorkerKind::value_variants().len() {
-        return Err(Failure::invalid(
+        bail!(Failure::invalid(
             "--services leaves services out, and without --nats nobody else can run them",
-        )
-        .into());
+        ));
     }
     let engine = Engine::new(hosting.nats.is_none());
     let computes = kinds.iter().any(|kind| kind.runs_a_model());
@@ -175,10 +171,9 @@ async fn coordinate(
         }
         progress.clear();
     });
-    let (head, warn) = (writer.head(), |warning| say(&format!("warning: {warning}")));
     // Not through std's lock, which a reader that stalls would keep from an exit.
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let store = Tracked::new(DiskStore::new(writer, &state, warn)?, &state, head, stdout, warn)?;
+    let store = DiskStore::new(writer, &state, stdout, |text| say(&format!("warning: {text}")))?;
     let coordinating =
         tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
     let abort = coordinating.abort_handle();
@@ -214,7 +209,7 @@ fn opening_line(state: &State, folder: &RunFolder) -> String {
 
 fn summarize(folder: &RunFolder) -> Result<()> {
     let (folded, history) = History::read(folder)?;
-    let (state, _) = folded.whole()?;
+    let state = folded.whole()?;
     let validations = before_and_after(&history.validations);
     let (steps, digest) = (state.steps_done(), state.head().digest);
     conclude(&state, &format!("{validations}finished {steps} steps; weights_digest {digest}"))

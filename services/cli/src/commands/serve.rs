@@ -1,5 +1,5 @@
 use crate::terminal::say;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use reroll_launch::{WorkerKind, engine::Engine, workers::Workers};
 
 use reroll_bus::{Bus, NatsBus};
@@ -23,10 +23,9 @@ pub fn serve(
         !domain.is_empty() && domain.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     };
     if domain.as_deref().is_some_and(|domain| kind != WorkerKind::Reward || !is_name(domain)) {
-        return Err(Failure::invalid(
-            "--domain is for the reward service, and names a key of `rewards`",
-        )
-        .into());
+        bail!(
+            Failure::invalid("--domain is for the reward service, and names a key of `rewards`",)
+        );
     }
     if kind.runs_a_model() {
         Engine::prepare()?;
@@ -90,10 +89,6 @@ pub fn interrupted() -> Result<impl Future<Output = i32>> {
             _ = terminate.recv() => libc::SIGTERM,
         }
     })
-}
-
-pub fn health(address: SocketAddr) -> Result<()> {
-    reroll_telemetry::probe(address).map_err(anyhow::Error::msg)
 }
 
 pub fn export_metrics(address: Option<SocketAddr>) -> Result<()> {

@@ -16,36 +16,33 @@ const POLL_PERIOD: Duration = Duration::from_millis(100);
 const UNSERVED_PATIENCE_S: f64 = 30.0;
 
 pub fn set(folder: &RunFolder, overrides: &[String], files: &LocalFiles) -> Result<()> {
-    let (mut state, _) = load_state(folder)?.whole()?;
+    let mut state = load_state(folder)?.whole()?;
     files.authorize(folder, &state)?;
     state.relocate(folder, files)?;
     let changes = parse_overrides(&state, state.next_step(), overrides)?;
     if changes.is_empty() {
-        return Err(
-            Failure::invalid("none of these settings has an effect, so nothing is logged").into()
-        );
+        bail!(Failure::invalid("none of these settings has an effect, so nothing is logged"));
     }
     let is_of_a_child = |key: &str| key.starts_with("rewards.") || key.contains("_env_manager.");
     if let Some(key) =
         changes.keys().find(|key| key.ends_with("system_envs") && !is_of_a_child(key))
     {
         let why = "a running process cannot change its variables; launch the config file with them";
-        return Err(Failure::invalid(format!("{key}: {why}")).into());
+        bail!(Failure::invalid(format!("{key}: {why}")));
     }
     // SAFETY: no thread has been started. A grader that lacks a variable says so below.
     let _ = unsafe { system_envs::export_logged(state.latest(), &[]) };
     let config = state.latest().config.with_changes(&changes)?;
     let command = change_settings(&state, ChangeSource::Set, changes, files)?;
-    if let Command::Set { inputs, .. } = &command {
-        let inputs = inputs.as_deref().unwrap_or(&state.latest().inputs).clone();
-        trust::allow(&Setup { config: config.clone(), inputs });
-    }
-    if let Command::Set { inputs: Some(inputs), changes, .. } = &command {
+    let Command::Set { inputs, changes, .. } = &command else { unreachable!("it is a change") };
+    let setup =
+        Setup { config, inputs: inputs.as_deref().unwrap_or(&state.latest().inputs).clone() };
+    trust::allow(&setup);
+    if inputs.is_some() {
         let blobs = FileBlobs(folder.clone());
-        store_graders(inputs, &blobs, &blobs)?;
+        store_graders(&setup.inputs, &blobs, &blobs)?;
         if changes.keys().any(|key| graded_domain(key).is_some()) {
             // Not a refusal, since the workers may be on machines that have what this one lacks.
-            let setup = Setup { config, inputs: (**inputs).clone() };
             if let Err(failure) = graders::Trial::start(&setup, &mut Default::default()) {
                 notice(format!("the grader does not start on this machine: {failure}"));
             }
@@ -87,7 +84,7 @@ pub fn stop(folder: &RunFolder) -> Result<()> {
         }
         thread::sleep(POLL_PERIOD);
     }
-    let (state, _) = load_state(folder)?.whole()?;
+    let state = load_state(folder)?.whole()?;
     if !state.is_stopped() && !state.is_finished() {
         bail!("the coordinator ended before its checkpoint was saved; the log is whole");
     }

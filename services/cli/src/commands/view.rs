@@ -68,14 +68,9 @@ fn announce(mut address: SocketAddr) -> Result<()> {
     if !address.ip().is_loopback() {
         notice(format!("whoever can reach {address} can read this run: the page has no login"));
     }
-    match address {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => {
-            address.set_ip(Ipv4Addr::LOCALHOST.into())
-        }
-        SocketAddr::V6(any) if any.ip().is_unspecified() => {
-            address.set_ip(Ipv6Addr::LOCALHOST.into())
-        }
-        _ => {}
+    if address.ip().is_unspecified() {
+        let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+        address.set_ip(if address.is_ipv4() { v4 } else { v6 });
     }
     Ok(print(&format!("http://{address}/"))?)
 }

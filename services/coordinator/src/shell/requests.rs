@@ -71,24 +71,22 @@ impl<S: Store> Coordinator<S> {
     }
 
     fn log_failure(&mut self, task: &Task, reason: String) -> Result<()> {
-        metrics::counter!(names::TASK_FAILURES, "service" => task.queue_under(self.state.config()).service()).increment(1);
-        self.stage(
-            Event::TaskFailed { step: task.round().step, task: task.to_string(), reason },
-            None,
-        )
+        let service = task.queue_under(self.state.config()).service();
+        metrics::counter!(names::TASK_FAILURES, "service" => service).increment(1);
+        let step = task.round().step;
+        self.stage(Event::TaskFailed { step, task: task.to_string(), reason }, None)
     }
 
     /// Whether another worker takes the task over.
     fn reassign(&mut self, id: &TaskId, worker: &WorkerId, failure: &Failure) -> Result<bool> {
         let is_final = matches!(failure.kind, FailureKind::Invalid | FailureKind::Fatal);
-        let task = self.dispatcher.get(id).map(|pending| pending.task.clone());
-        match task.filter(|_| self.dispatcher.reassign(id, worker, is_final, Instant::now())) {
-            Some(task) => {
-                let reason = format!("worker {worker} is passed over for another: {failure}");
-                self.log_failure(&task, reason).map(|()| true)
-            }
-            None => Ok(false),
+        let Some(Pending { task, .. }) = self.dispatcher.get(id).cloned() else { return Ok(false) };
+        let has_other = self.dispatcher.reassign(id, worker, is_final, Instant::now());
+        if has_other {
+            let reason = format!("worker {worker} is passed over for another: {failure}");
+            self.log_failure(&task, reason)?;
         }
+        Ok(has_other)
     }
 
     async fn on_claim(&mut self, id: &TaskId, worker: &WorkerId) -> Result<Reply> {
@@ -170,25 +168,17 @@ impl<S: Store> Coordinator<S> {
         }
         match (failure.kind, &task, checkpoint) {
             (FailureKind::Invalid | FailureKind::Fatal, ..) => {
-                self.staged.failure = Some(Failure::new(
-                    failure.kind,
-                    format!("worker {worker} cannot {task}: {reason}"),
-                ));
+                let message = format!("worker {worker} cannot {task}: {reason}");
+                self.staged.failure = Some(Failure::new(failure.kind, message));
             }
-            (
-                FailureKind::WeightsMissing,
-                Task::Generate(Shard { policy, .. }) | Task::Play(Shard { policy, .. }),
-                _,
-            ) => {
+            (FailureKind::WeightsMissing, Task::Generate(shard) | Task::Play(shard), _) => {
                 self.dispatcher.finish(id, Instant::now());
-                self.on_weights_missing(policy.version, reason)?;
+                self.on_weights_missing(shard.policy.version, reason)?;
             }
             (FailureKind::CheckpointDamaged, _, Some(checkpoint)) => {
                 self.dispatcher.finish(id, Instant::now());
-                self.stage(
-                    Event::CheckpointLost { policy: checkpoint.policy.version, reason },
-                    None,
-                )?;
+                let policy = checkpoint.policy.version;
+                self.stage(Event::CheckpointLost { policy, reason }, None)?;
             }
             _ => {
                 let setback =
@@ -215,7 +205,8 @@ impl<S: Store> Coordinator<S> {
     }
 
     pub(super) fn on_setback(&mut self, setback: Setback) -> Result<()> {
-        let Setback { task, service, reason, attempts } = setback;
+        let Setback { pending: Pending { task, queue, .. }, reason, attempts } = setback;
+        let service = queue.service();
         self.log_failure(&task, reason.clone())?;
         if attempts >= self.state.latest().config.max_task_attempts {
             self.pause(format!(

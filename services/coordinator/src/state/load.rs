@@ -16,18 +16,15 @@ pub struct Folded {
 impl Folded {
     /// The state with the step asked for, or the latest. Damage after that step does not matter.
     pub fn up_to(self, steps: Option<Step>) -> Result<(State, Step)> {
-        let state = if steps.is_some_and(|steps| steps <= self.state.steps_done()) {
-            self.state
-        } else {
-            self.whole()?.0
-        };
+        let is_intact = steps.is_some_and(|steps| steps <= self.state.steps_done());
+        let state = if is_intact { self.state } else { self.whole()? };
         let steps = steps.unwrap_or(state.steps_done());
         state.check_has(steps)?;
         Ok((state, steps))
     }
 
-    pub fn whole(self) -> Result<(State, Head)> {
-        self.damage.map_or(Ok((self.state, self.head)), Err)
+    pub fn whole(self) -> Result<State> {
+        self.damage.map_or(Ok(self.state), Err)
     }
 }
 

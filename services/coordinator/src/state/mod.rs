@@ -186,16 +186,11 @@ impl State {
         notify: &dyn Fn(String),
         mut rebuild: impl FnMut(Lineage) -> Result<T>,
     ) -> Result<T> {
+        let is_damage = |it: &Failure| it.kind == FailureKind::CheckpointDamaged;
         for lineage in self.lineages(steps) {
-            let last = lineage.checkpoint.is_none();
+            let has_checkpoint = lineage.checkpoint.is_some();
             match rebuild(lineage) {
-                Err(error)
-                    if !last
-                        && matches!(
-                            error.downcast_ref(),
-                            Some(Failure { kind: FailureKind::CheckpointDamaged, .. })
-                        ) =>
-                {
+                Err(error) if has_checkpoint && error.downcast_ref().is_some_and(is_damage) => {
                     notify(format!("passing over a checkpoint: {error}"));
                 }
                 other => return other,

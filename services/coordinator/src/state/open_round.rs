@@ -63,16 +63,11 @@ impl OpenRound<'_> {
     /// ahead waits for the training of the one before.
     pub fn run_critic(&self) -> Vec<Task> {
         let is_next = self.round.step == self.state.steps_done();
-        let first = self.passes(Role::Critic, self.config().has_critic() && is_next).take(1);
-        let lineage = |step| self.state.lineage(step);
-        first
-            .map(|(step, shard, groups)| Task::Values {
-                step,
-                shard,
-                groups,
-                lineage: lineage(step),
-            })
-            .collect()
+        let first = self.passes(Role::Critic, self.config().has_critic() && is_next).next();
+        Vec::from_iter(first.map(|(step, shard, groups)| {
+            let lineage = self.state.lineage(step);
+            Task::Values { step, shard, groups, lineage }
+        }))
     }
 
     fn passes(&self, role: Role, is_used: bool) -> impl Iterator<Item = (Step, u32, Vec<Digest>)> {

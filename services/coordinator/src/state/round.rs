@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 /// A round with a larger share of grader errors pauses the run.
 const MASKED_PERCENT_MAX: usize = 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub config: ConfigVersion,
     pub shards: Vec<ShardProgress>,
@@ -42,14 +42,7 @@ impl GroupProgress {
 
 impl Progress {
     pub fn new(config: ConfigVersion) -> Self {
-        Self {
-            config,
-            shards: Vec::new(),
-            groups: BTreeMap::new(),
-            draws: 0,
-            unscored: 0,
-            batch: None,
-        }
+        Self { config, ..Self::default() }
     }
 
     pub fn sampled(&mut self, shards: &[Digest]) -> Result<()> {
@@ -162,18 +155,11 @@ impl Progress {
 
     /// In sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
-        let scored = self.groups.values().filter_map(
-            |GroupProgress { group, verdicts, reference, values, lessons }| {
-                Some(ScoredGroup {
-                    group: group.clone(),
-                    verdicts: verdicts.clone()?,
-                    reference: *reference,
-                    values: *values,
-                    lessons: *lessons,
-                    rejected: false,
-                })
-            },
-        );
-        scored.collect()
+        let scored = |progress: &GroupProgress| {
+            let GroupProgress { group, verdicts, reference, values, lessons } = progress.clone();
+            let verdicts = verdicts?;
+            Some(ScoredGroup { group, verdicts, reference, values, lessons, rejected: false })
+        };
+        self.groups.values().filter_map(scored).collect()
     }
 }

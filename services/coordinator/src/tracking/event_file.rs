@@ -6,7 +6,6 @@
 use super::points::Point;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -65,17 +64,12 @@ impl EventFile {
     fn put(&mut self, event: &[u8]) -> Result<()> {
         let length = (event.len() as u64).to_le_bytes();
         let frame = [&length[..], &checksum(&length), event, &checksum(event)].concat();
-        self.ensure(&frame).with_context(|| failure(&self.path))?;
+        let mut present = vec![0; frame.len()];
+        if self.file.read_exact_at(&mut present, self.offset).is_err() || present != frame {
+            self.file.write_all_at(&frame, self.offset).with_context(|| failure(&self.path))?;
+        }
         self.offset += frame.len() as u64;
         Ok(())
-    }
-
-    fn ensure(&self, frame: &[u8]) -> io::Result<()> {
-        let mut present = vec![0; frame.len()];
-        if self.file.read_exact_at(&mut present, self.offset).is_ok() && present == frame {
-            return Ok(());
-        }
-        self.file.write_all_at(frame, self.offset)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where the tracked files go, and keeping one that fails from harming the other.
 
-use super::{dumps::Dumps, event_file::EventFile, newest_config, points::Point, wandb::Target};
+use super::{dumps::dump, event_file::EventFile, newest_config, points::Point, wandb::Target};
 use crate::State;
 use anyhow::{Error, Result};
 use reroll_config::{Config, Tracker};
@@ -40,16 +40,12 @@ pub fn check_tracking_folders(config: &Config) -> Result<(), Failure> {
         Tracker::Wandb => Some(Path::new(root).join("wandb")),
         _ => None,
     });
+    let logs = config.logging_dir.as_ref().map(|root| Path::new(root).join(&config.exp_name));
+    let copies = config.checkpoint_config.output_dir.as_ref().map(PathBuf::from);
     let folders = [
         ("tracker_kwargs.log_dir", tracked),
-        (
-            "logging_dir",
-            config.logging_dir.as_ref().map(|root| Path::new(root).join(&config.exp_name)),
-        ),
-        (
-            "checkpoint_config.output_dir",
-            config.checkpoint_config.output_dir.as_ref().map(PathBuf::from),
-        ),
+        ("logging_dir", logs),
+        ("checkpoint_config.output_dir", copies),
         ("rollout_dump_dir", config.rollout_dump_dir.as_ref().map(PathBuf::from)),
     ];
     for (key, folder) in folders {
@@ -71,7 +67,8 @@ fn probe(folder: &Path) -> io::Result<()> {
 pub struct Files {
     /// `None` if it is not wanted, or has failed.
     events: Option<EventFile>,
-    dumps: Option<Dumps>,
+    dumps: Option<PathBuf>,
+    run: RunFolder,
     failures: Vec<Error>,
 }
 
@@ -83,8 +80,7 @@ impl Files {
             .events
             .as_ref()
             .and_then(|folder| EventFile::open(folder).map_err(|error| failures.push(error)).ok());
-        let dumps = places.dumps.clone().map(|folder| Dumps::new(folder, run));
-        Self { events, dumps, failures }
+        Self { events, dumps: places.dumps.clone(), run: run.clone(), failures }
     }
 
     /// `state` is the one before `record`.
@@ -92,7 +88,7 @@ impl Files {
         if let Some(point) = point {
             self.failures.extend(attempt(&mut self.events, |events| events.add(point)));
         }
-        self.failures.extend(attempt(&mut self.dumps, |dumps| dumps.add(state, record)));
+        self.failures.extend(attempt(&mut self.dumps, |to| dump(to, &self.run, state, record)));
     }
 
     /// Call at the log's end.

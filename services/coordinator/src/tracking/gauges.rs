@@ -70,11 +70,8 @@ const ABSENT: f64 = f64::NAN;
 fn update(values: &mut Values<&str>, table: &[(&'static str, &str)], from: &Metrics, prefix: &str) {
     for (gauge, source) in table {
         let synonyms = SYNONYMS.iter().filter(|(name, _)| name == source).flat_map(|(_, all)| all);
-        match [source]
-            .into_iter()
-            .chain(synonyms)
-            .find_map(|name| from.get(&format!("{prefix}{name}")))
-        {
+        let mut names = [source].into_iter().chain(synonyms);
+        match names.find_map(|name| from.get(&format!("{prefix}{name}"))) {
             Some(value) => drop(values.insert(gauge, *value)),
             None => values.get_mut(gauge).into_iter().for_each(|value| *value = ABSENT),
         }

@@ -13,15 +13,14 @@ mod wandb;
 
 pub use files::check_tracking_folders;
 
-use crate::{State, Store};
+use crate::{History, State};
 use anyhow::Result;
-use async_trait::async_trait;
 use files::{Files, Places};
 use gauges::{Gauges, publish_disk_space};
-use points::{Lines, Points};
+use points::{Lines, Point};
 use reroll_config::{Config, Tracker};
-use reroll_journal::Head;
-use reroll_protocol::{Digest, Event, Record, RunFolder};
+use reroll_journal::Writer;
+use reroll_protocol::{Event, Record, RunFolder};
 use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -40,32 +39,30 @@ const RECORDS_UNTRACKED_MAX: usize = 1 << 16;
 
 type Warn = Arc<dyn Fn(String) + Send + Sync>;
 
-/// A store that also tracks what is appended to it.
-pub struct Tracked<S> {
-    store: S,
-    /// The receiver resolves when the thread has ended.
-    running: Option<(mpsc::SyncSender<Record>, oneshot::Receiver<()>)>,
+/// The handle of the tracking thread.
+pub struct Tracking {
+    records: mpsc::SyncSender<Record>,
+    ended: oneshot::Receiver<()>,
 }
 
-impl<S: Store> Tracked<S> {
-    /// `state` is the fold of the log up to `head`. `warn` hears of what could not be written.
-    pub fn new(
-        store: S,
+impl Tracking {
+    /// `state` is the fold of `writer`'s log. `warn` is told what could not be written.
+    pub fn start(
+        writer: &Writer,
         state: &State,
-        head: Head,
         stdout: impl Write + Send + 'static,
-        warn: impl Fn(String) + Send + Sync + 'static,
+        warn: fn(String),
     ) -> Result<Self> {
         let (records, inbox) = mpsc::sync_channel(RECORDS_UNTRACKED_MAX);
         let (done, ended) = oneshot::channel();
         let follower = Follower {
-            folder: store.folder().clone(),
+            folder: writer.folder().clone(),
             state: state.clone(),
-            events: head.events,
-            places: Places::of(state, store.folder()),
+            events: writer.head().events,
+            places: Places::of(state, writer.folder()),
             files: None,
             failed: None,
-            points: Points::default(),
+            history: History::default(),
             lines: Lines::default(),
             gauges: Gauges::default(),
             stdout: Some(Box::new(stdout)),
@@ -76,40 +73,18 @@ impl<S: Store> Tracked<S> {
             follower.run(inbox);
             let _ = done.send(());
         })?;
-        Ok(Self { store, running: Some((records, ended)) })
-    }
-}
-
-#[async_trait]
-impl<S: Store> Store for Tracked<S> {
-    fn folder(&self) -> &RunFolder {
-        self.store.folder()
+        Ok(Self { records, ended })
     }
 
-    fn now_ms(&self) -> u64 {
-        self.store.now_ms()
+    /// Blocks only if the thread is far behind.
+    pub fn send(&self, records: &[Record]) {
+        records.iter().try_for_each(|record| self.records.send(record.clone()).ok());
     }
 
-    async fn append(&mut self, records: &[Record], state: &State) -> Result<()> {
-        self.store.append(records, state).await?;
-        if let Some((follower, _)) = &self.running {
-            let send = || records.iter().try_for_each(|record| follower.send(record.clone()).ok());
-            tokio::task::block_in_place(send);
-        }
-        Ok(())
-    }
-
-    async fn put_blob(&mut self, bytes: Vec<u8>) -> Result<Digest> {
-        self.store.put_blob(bytes).await
-    }
-
-    async fn close(&mut self) -> Result<()> {
-        if let Some((records, ended)) = self.running.take() {
-            drop(records);
-            let _ = ended.await;
-        }
-        let (closed, ()) = tokio::join!(self.store.close(), reroll_telemetry::await_last_scrape());
-        closed
+    /// Waits until every record has been tracked.
+    pub async fn finish(self) {
+        drop(self.records);
+        let _ = self.ended.await;
     }
 }
 
@@ -127,7 +102,7 @@ struct Follower {
     /// `None` while they are behind.
     files: Option<Files>,
     failed: Option<Instant>,
-    points: Points,
+    history: History,
     lines: Lines,
     gauges: Gauges,
     /// `None` once it has failed.
@@ -162,7 +137,7 @@ impl Follower {
     }
 
     fn follow(&mut self, record: &Record) -> Result<()> {
-        let point = self.points.absorb(record);
+        let point = Point::of(record, &mut self.history);
         if let Some(files) = &mut self.files {
             files.add(&self.state, record, point.as_ref());
         }
@@ -192,12 +167,12 @@ impl Follower {
         (self.files, self.failed) = (None, None);
         self.rewind_wandb();
         let mut files = Files::open(&self.places, &self.folder);
-        let (mut points, mut lines, mut left) = (Points::default(), Lines::default(), self.events);
-        let mut gauges = Gauges::default();
+        let (mut history, mut lines) = (History::default(), Lines::default());
+        let (mut gauges, mut left) = (Gauges::default(), self.events);
         let read = crate::read_log(&self.folder.clone(), |state, record| {
             if left > 0 {
                 left -= 1;
-                let point = points.absorb(record);
+                let point = Point::of(record, &mut history);
                 if let Some(state) = state {
                     files.add(state, record, point.as_ref());
                     point.iter().for_each(|point| gauges.absorb(point, newest_config(state)));
@@ -214,7 +189,7 @@ impl Follower {
                 files.caught_up();
                 gauges.publish();
                 self.gauges = gauges;
-                (self.files, self.points, self.lines) = (Some(files), points, lines);
+                (self.files, self.history, self.lines) = (Some(files), history, lines);
                 self.note_failures();
             }
             Err(error) => {

@@ -13,21 +13,19 @@ pub struct Point {
     pub metrics: Metrics,
 }
 
-#[derive(Default)]
-pub struct Points(History);
-
-impl Points {
-    pub fn absorb(&mut self, record: &Record) -> Option<Point> {
-        self.0.absorb(record);
+impl Point {
+    /// Adds `record` to `history`, and returns the point that it completes, if any.
+    pub fn of(record: &Record, history: &mut History) -> Option<Self> {
+        history.absorb(record);
         // Taking them keeps the history small, and a validation out of its step's metrics.
         let (split, step, metrics) = match &record.event {
-            Event::StepTrained { step, .. } => (Split::Train, *step, self.0.steps.pop()?),
+            Event::StepTrained { step, .. } => (Split::Train, *step, history.steps.pop()?),
             Event::Evaluated { step, .. } => {
-                (Split::Validation, *step, self.0.validations.pop()?.1.metrics)
+                (Split::Validation, *step, history.validations.pop()?.evaluation.metrics)
             }
             _ => return None,
         };
-        Some(Point { split, step, time_ms: record.time_ms, metrics })
+        Some(Self { split, step, time_ms: record.time_ms, metrics })
     }
 }
 

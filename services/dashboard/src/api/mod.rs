@@ -15,8 +15,8 @@ use axum::{Json, Router, http::StatusCode};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{RunId, Step};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{fmt, path::PathBuf};
 
 struct App {
     dashboard: Dashboard,
@@ -27,16 +27,9 @@ struct App {
 }
 
 /// The request names something that the run does not have.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct NotFound(String);
-
-impl fmt::Display for NotFound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NotFound {}
 
 #[derive(Deserialize)]
 struct NoQuery {}

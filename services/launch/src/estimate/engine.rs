@@ -26,26 +26,21 @@ pub struct Models {
 }
 
 impl Models {
-    pub fn read(policy: &Path, reference: Option<&Path>) -> Result<Self, String> {
-        let read = |folder| Architecture::read(folder).map_err(|error| error.to_string());
+    /// `judges` gives a domain for each folder. An unreadable judge or teacher is not counted.
+    pub fn read(
+        policy: &Path,
+        reference: Option<&Path>,
+        judges: BTreeMap<PathBuf, String>,
+        teachers: Vec<PathBuf>,
+    ) -> Result<Self, String> {
+        let read = |folder: &Path| Architecture::read(folder).map_err(|error| error.to_string());
+        let judge = |(folder, domain): (PathBuf, _)| Some((domain, read(&folder).ok()?));
         Ok(Self {
             policy: read(policy)?,
             reference: read(reference.unwrap_or(policy))?,
-            judges: Vec::new(),
-            teachers: Vec::new(),
+            judges: judges.into_iter().filter_map(judge).collect(),
+            teachers: teachers.iter().filter_map(|folder| read(folder).ok()).collect(),
         })
-    }
-
-    /// `judges` gives a domain for each folder.
-    pub fn with_judges(self, judges: BTreeMap<PathBuf, String>) -> Self {
-        let read =
-            |(folder, domain): (PathBuf, _)| Some((domain, Architecture::read(&folder).ok()?));
-        Self { judges: judges.into_iter().filter_map(read).collect(), ..self }
-    }
-
-    pub fn with_teachers(self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
-        let read = |folder: PathBuf| Architecture::read(&folder).ok();
-        Self { teachers: folders.into_iter().filter_map(read).collect(), ..self }
     }
 
     /// Those of an adapter, if one is trained.
@@ -231,7 +226,7 @@ mod tests {
     #[test]
     fn activations_and_caches_on_a_gpu_do_not_count_against_the_host() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
-        let models = Models::read(&folder, None).unwrap();
+        let models = Models::read(&folder, None, BTreeMap::new(), Vec::new()).unwrap();
         let peak = |response_length, on_gpu| {
             let config = Config { response_length: Some(response_length), ..Config::default() };
             models.host_bytes(&config, Hosted::ALL, |_| on_gpu)
@@ -243,7 +238,7 @@ mod tests {
     #[test]
     fn eval_counts_a_trainer_only_for_trained_weights() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
-        let models = Models::read(&folder, None).unwrap();
+        let models = Models::read(&folder, None, BTreeMap::new(), Vec::new()).unwrap();
         let config = Config { response_length: Some(10), ..Config::default() };
         let peak = |hosted| models.host_bytes(&config, hosted, |_| false);
         let evaluating = |step| peak(Hosted::evaluating(reroll_protocol::Step(step)));

@@ -60,7 +60,7 @@ impl Hosted {
 
 /// A run that stands for a model has the shape of the one that it started from.
 fn model_of_run(name: &str) -> Option<PathBuf> {
-    let state = load_state(&RunFolder(name.into())).ok()?.up_to(None).ok()?.0;
+    let state = load_state(&RunFolder(name.into())).ok()?.whole().ok()?;
     Some(state.latest().inputs.model.folder.clone())
 }
 
@@ -83,9 +83,8 @@ fn find_models(config: &Config, may_download: bool) -> Result<Result<Models, Str
         }
     }
     let teachers = config.teacher_models().map(|(_, name)| find(name));
-    let teachers = teachers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
-    let models = Models::read(&policy, reference.as_deref()).map(|it| it.with_teachers(teachers));
-    Ok(models.map(|models| models.with_judges(judges)))
+    let teachers = teachers.filter_map(Result::transpose).collect::<Result<_, _>>()?;
+    Ok(Models::read(&policy, reference.as_deref(), judges, teachers))
 }
 
 /// Refuses a run that is estimated to outgrow this process's memory. It may download a model's
@@ -94,7 +93,7 @@ pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
     if !hosted.trainer && !hosted.rollout {
         return Ok(());
     }
-    refuse_misfit(find_models(config, true)?, config, hosted)
+    refuse_misfit(find_models(config, true)?.ok(), config, hosted)
 }
 
 /// As [`admit`], for a run whose models have been found.
@@ -102,17 +101,13 @@ pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(
     let hosted = hosted.built_in(&inputs.engines);
     let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
     let judges = inputs.judges.iter().map(|(domain, model)| (model.folder.clone(), domain.clone()));
-    let teachers = inputs.teachers.values().map(|model| model.folder.clone());
-    let models = Models::read(&inputs.model.folder, reference).map(|it| it.with_teachers(teachers));
-    refuse_misfit(models.map(|models| models.with_judges(judges.collect())), config, hosted)
+    let teachers = inputs.teachers.values().map(|model| model.folder.clone()).collect();
+    let models = Models::read(&inputs.model.folder, reference, judges.collect(), teachers);
+    refuse_misfit(models.ok(), config, hosted)
 }
 
-fn refuse_misfit(
-    models: Result<Models, String>,
-    config: &Config,
-    hosted: Hosted,
-) -> Result<(), Failure> {
-    let misfit = models.ok().and_then(|models| misfit(&models, config, hosted));
+fn refuse_misfit(models: Option<Models>, config: &Config, hosted: Hosted) -> Result<(), Failure> {
+    let misfit = models.and_then(|models| misfit(&models, config, hosted));
     misfit.map_or(Ok(()), |message| Err(Failure::invalid(message)))
 }
 

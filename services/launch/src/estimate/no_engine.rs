@@ -8,16 +8,13 @@ use std::path::{Path, PathBuf};
 pub enum Models {}
 
 impl Models {
-    pub fn read(_policy: &Path, _reference: Option<&Path>) -> Result<Self, String> {
+    pub fn read(
+        _policy: &Path,
+        _reference: Option<&Path>,
+        _judges: BTreeMap<PathBuf, String>,
+        _teachers: Vec<PathBuf>,
+    ) -> Result<Self, String> {
         Err("this reroll was built without its engine".to_owned())
-    }
-
-    pub fn with_teachers(self, _folders: impl IntoIterator<Item = PathBuf>) -> Self {
-        self
-    }
-
-    pub fn with_judges(self, _judges: BTreeMap<PathBuf, String>) -> Self {
-        match self {}
     }
 
     pub fn checkpoint_bytes(&self, _config: &Config) -> f64 {
