@@ -25,7 +25,7 @@ pub fn score(job: &Job<'_>, round: Round, group: &GroupRef) -> Result<Vec<Event>
     Ok(failed.into_iter().chain([scored]).collect())
 }
 
-/// Unlike domains, tags are normalised and whitened together.
+/// An agentic step's batch. Unlike RLVR's domains, tags are normalised and whitened together.
 pub fn build(
     job: &Job<'_>,
     plan: AdvantagePlan<'_>,
@@ -88,12 +88,12 @@ pub fn build(
     Ok((batch, report.finish(overall)))
 }
 
-/// Of the episodes that have a score, under ROLL's names.
+/// Statistics of the episodes that have a score, reported under ROLL's metric names.
 #[derive(Default)]
 pub struct EpisodeStatistics {
     environments: BTreeMap<String, Summary>,
     scores: Summary,
-    /// Of each group's mean score.
+    /// For each tag, the summary of its groups' mean scores.
     scores_by_tag: BTreeMap<String, Summary>,
     lengths: BTreeMap<&'static str, Summary>,
     state_sizes: Summary,
@@ -148,7 +148,7 @@ impl EpisodeStatistics {
         metrics
     }
 
-    /// Empty outside an agentic run.
+    /// The metrics of a validation round. They are empty unless the run is agentic.
     pub fn of_validation(&self) -> Metrics {
         let mut metrics = self.of_environments("val/");
         metrics.extend(ranges("val/score".into(), &self.scores));

@@ -96,7 +96,7 @@ impl Tally {
         }
     }
 
-    /// The responses that have a score.
+    /// The number of responses that have a score.
     pub fn graded(&self) -> usize {
         self.ranges.get(SCORE).map_or(0, Summary::count)
     }

@@ -54,7 +54,7 @@ impl Progress {
         }
     }
 
-    /// To the terminal and to the run's text log.
+    /// Writes a line to the terminal and to the run's text log.
     pub fn line(&self, line: &str) {
         self.bar.suspend(|| say(line));
         // The event log is the record; this copy may fail on a full disk without harm.
@@ -139,7 +139,7 @@ fn append_line(config: &Config, folder: &RunFolder, line: &str) -> io::Result<()
     file.write_all(format!("{:.0} {}\n", jiff::Timestamp::now(), printable(line)).as_bytes())
 }
 
-/// What the step did not measure is left out.
+/// A step's main metrics on one line. Those that it did not measure are left out.
 pub fn step_line(metrics: &Metrics) -> String {
     let get = |name: &str| metrics.get(name);
     let speed = get("system/tps/tps").map(|speed| format!("{speed:4.0} tokens/s"));

@@ -27,7 +27,7 @@ pub fn notice(text: String) {
     say(&format!("note: {text}"));
 }
 
-/// Data, on stdout.
+/// Prints data. It goes to stdout, while progress and notices go to stderr.
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text))
 }

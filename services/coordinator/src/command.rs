@@ -11,13 +11,13 @@ use std::path::Path;
 
 /// Finds and checks a config's model and data, so that bad ones are refused before they are logged.
 pub trait Preflight {
-    /// Finds every file anew.
+    /// Finds all of the config's models and data files, as for a new run.
     fn resolve(&self, config: &Config) -> Result<Inputs>;
     /// Keeps the files of `known`, except those whose keys `changes` names.
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs>;
     /// Loads the data, and refuses what cannot run.
     fn inspect(&self, setup: &Setup) -> Result<()>;
-    /// By its folder or its name on the hub, if it is on this machine.
+    /// Finds a model by its folder or its name on the hub, if it is on this machine.
     fn find_model(&self, name: &str) -> Option<ModelSource>;
     /// The file that the config being launched was read from.
     fn config_file(&self) -> Option<&Path>;
@@ -61,7 +61,7 @@ pub fn change_settings(
     Ok(Command::Set { source, changes, inputs })
 }
 
-/// `config`, which has the changes, with the files that they name.
+/// The setup for `config`, which already includes `changes`. Files that they name are found anew.
 pub(crate) fn changed_setup(
     config: Config,
     known: &Inputs,

@@ -13,13 +13,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 const SOCKET: &str = "control.sock";
-/// A command may list all of a run's data files.
+/// This is large because a command may list all of a run's data files.
 const REQUEST_BYTES_MAX: u64 = 64 << 20;
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Control {
-    /// None only asks what the run waits for.
+    /// None if the client only asks what the run is waiting for.
     pub command: Option<Command>,
     pub client: oneshot::Sender<Answer>,
 }
@@ -67,7 +67,7 @@ async fn answer(mut stream: UnixStream, inode: u64, controls: mpsc::Sender<Contr
     Ok(stream.write_all(&encode(&answer)).await?)
 }
 
-/// None if no coordinator is there.
+/// Sends one request and reads its answer. None if the run has no coordinator.
 fn exchange(
     folder: &RunFolder,
     command: Option<&Command>,

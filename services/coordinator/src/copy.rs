@@ -29,7 +29,7 @@ pub fn verify_checkpoint(folder: &RunFolder, checkpoint: &Checkpoint) -> Result<
     Ok(())
 }
 
-/// The checkpoint must have been verified.
+/// Copies a checkpoint whole or not at all. Call [`verify_checkpoint`] first.
 pub fn copy_checkpoint(
     source: &RunFolder,
     target: &RunFolder,

@@ -40,12 +40,12 @@ impl Curves {
         Packed { names, values: metrics.values().copied().collect() }
     }
 
-    /// The parts must have no name in common.
+    /// Adds one step's metrics. No name may be in more than one part.
     pub(crate) fn push(&mut self, parts: Vec<Packed>) {
         self.steps.push(Row(parts));
     }
 
-    /// One for each trained step.
+    /// The metrics of each trained step, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Metrics> {
         self.steps
             .iter()

@@ -27,12 +27,12 @@ struct Entry {
     since: Instant,
     delivery: Delivery,
     was_claimed: bool,
-    /// Those that count towards a pause.
+    /// Failed attempts that count towards `max_task_attempts`, which pauses the run.
     failures: u32,
     failed_on: Failures,
-    /// Workers that fell silent on it. One that comes back is struck off: the fault was the bus's.
+    /// Workers that went silent on this task. One that returns is removed, as the bus was at fault.
     lost: BTreeSet<WorkerId>,
-    /// Its heartbeats must not win the task back.
+    /// The worker that passed the deadline. Its heartbeats must not win the task back.
     overran: Option<WorkerId>,
 }
 
@@ -51,7 +51,7 @@ struct Activity {
 }
 
 /// A failed attempt at a task, which is now waiting for its next.
-pub struct Setback {
+pub struct FailedAttempt {
     pub pending: Pending,
     pub reason: String,
     pub attempts: u32,
@@ -78,10 +78,10 @@ impl Entry {
         }
     }
 
-    fn set_back(&mut self, reason: String, not_before: Instant) -> Setback {
+    fn retry(&mut self, reason: String, not_before: Instant) -> FailedAttempt {
         self.delivery = Delivery::Unpublished { not_before };
         let attempts = self.failures + self.lost.len() as u32;
-        Setback { pending: self.pending.clone(), reason, attempts }
+        FailedAttempt { pending: self.pending.clone(), reason, attempts }
     }
 }
 
@@ -160,7 +160,7 @@ impl Dispatcher {
     }
 
     /// While the broker is away, no worker is to blame for its silence.
-    pub fn excuse_silence(&mut self, now: Instant) {
+    pub fn reset_heartbeats(&mut self, now: Instant) {
         for entry in self.entries.values_mut() {
             if let Delivery::Held { heard, .. } = &mut entry.delivery {
                 *heard = now;
@@ -168,7 +168,7 @@ impl Dispatcher {
         }
     }
 
-    /// Whether the worker now holds the task.
+    /// Gives the task to the worker, unless another holds it. Returns whether it did.
     pub fn claim(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
         let since = match &entry.delivery {
@@ -189,7 +189,7 @@ impl Dispatcher {
         true
     }
 
-    /// Whether the worker should go on.
+    /// Records a heartbeat. Returns whether the worker should go on with the task.
     pub fn heartbeat(&mut self, id: &TaskId, worker: &WorkerId, now: Instant) -> bool {
         let overran =
             self.entries.get(id).is_some_and(|entry| entry.overran.as_ref() == Some(worker));
@@ -211,15 +211,15 @@ impl Dispatcher {
         }
     }
 
-    pub fn fail(&mut self, id: &TaskId, reason: String, now: Instant) -> Option<Setback> {
+    pub fn fail(&mut self, id: &TaskId, reason: String, now: Instant) -> Option<FailedAttempt> {
         let entry = self.entries.get_mut(id)?;
         entry.failures += 1;
-        Some(entry.set_back(reason, now + backoff(entry.failures - 1)))
+        Some(entry.retry(reason, now + backoff(entry.failures - 1)))
     }
 
     /// Gives every task its attempts back and every worker another chance, after a pause.
-    pub fn forgive(&mut self, now: Instant) {
-        self.queues.values_mut().for_each(|activity| activity.workers.forgive(now));
+    pub fn reset_failures(&mut self, now: Instant) {
+        self.queues.values_mut().for_each(|activity| activity.workers.reset_failures(now));
         for entry in self.entries.values_mut() {
             entry.failures = 0;
             entry.failed_on.clear();
@@ -228,11 +228,11 @@ impl Dispatcher {
     }
 
     /// Takes tasks back from workers that are silent or past the deadline.
-    pub fn expire(&mut self, config: &Config, now: Instant) -> Vec<Setback> {
+    pub fn expire(&mut self, config: &Config, now: Instant) -> Vec<FailedAttempt> {
         for activity in self.queues.values_mut() {
             activity.workers.forget_the_silent(now);
         }
-        let mut setbacks = Vec::new();
+        let mut failed = Vec::new();
         for entry in self.entries.values_mut() {
             let Delivery::Held { worker, since, heard } = &entry.delivery else { continue };
             let reason = if (now - *heard).as_secs_f64() >= config.worker_timeout_s {
@@ -245,9 +245,9 @@ impl Dispatcher {
             } else {
                 continue;
             };
-            setbacks.push(entry.set_back(reason, now));
+            failed.push(entry.retry(reason, now));
         }
-        setbacks
+        failed
     }
 
     /// The tickets to publish now: new ones, and those that the broker seems to have lost, because
@@ -280,7 +280,7 @@ impl Dispatcher {
         tickets
     }
 
-    /// For each queue: the tasks that are held, and the first of those that are not.
+    /// What the run waits for: in each queue, the tasks that workers hold and the first queued one.
     pub fn waiting(&self, now: Instant) -> Vec<Waiting> {
         let mut all = Vec::new();
         for (queue, entries) in by_queue(self.entries.iter()) {
@@ -305,14 +305,14 @@ impl Dispatcher {
         all
     }
 
-    /// Environment workers hold these, and can do nothing until there is a rollout worker.
+    /// The cohorts that environment workers hold but cannot play, since no rollout worker is there.
     fn cohorts_without_policy(&self) -> impl Iterator<Item = &Entry> {
         let is_unserved = self.queues.get(&Queue::Rollout).is_none_or(|it| it.workers.count() == 0);
         let held = self.entries.values().filter(|entry| entry.holder().is_some());
         held.filter(move |entry| is_unserved && entry.pending.queue == Queue::Environment)
     }
 
-    /// For each queue that has tasks or has been seen.
+    /// The load of each queue that has tasks or has had a worker.
     pub fn loads(&self, now: Instant) -> BTreeMap<&Queue, Load> {
         let mut loads = BTreeMap::<_, Load>::new();
         for (queue, activity) in &self.queues {

@@ -22,7 +22,7 @@ pub struct Eval<'a> {
     pub trainer: Box<dyn Service>,
     pub preflight: &'a dyn Preflight,
     pub notify: &'a dyn Fn(String),
-    /// Hears how many of how many shards are done.
+    /// Called with the number of shards that are done, and the number of all shards.
     pub progress: &'a dyn Fn(usize, usize),
 }
 
@@ -30,7 +30,7 @@ pub struct Eval<'a> {
 #[serde(untagged)]
 pub enum Evaluated {
     Scores(EvalReport),
-    /// An offline run's.
+    /// The validation loss of an SFT, DPO or distillation run.
     Loss(Validation),
 }
 
@@ -70,7 +70,7 @@ struct Subject<'a> {
 
 struct Answered {
     tag: String,
-    /// Those that were graded.
+    /// The scores of the responses that were graded without an error.
     scores: Vec<f64>,
     components: BTreeMap<String, Vec<f64>>,
     correct: usize,
@@ -79,13 +79,13 @@ struct Answered {
 }
 
 impl Eval<'_> {
-    /// The config's initial model.
+    /// Evaluates the config's initial model.
     pub fn of_config(self, config: Config) -> Result<Evaluated> {
         let state = State::start(&started(config, self.preflight)?)?;
         self.evaluate(&state, &RunFolder(state.config().output_dir.clone().into()), Step(0))
     }
 
-    /// The weights after `step` steps, under the run's settings at that step with these changes.
+    /// Evaluates the weights after `step` steps, under that step's settings with `changes` applied.
     pub fn of_run(
         self,
         mut state: State,
@@ -97,7 +97,7 @@ impl Eval<'_> {
         refuse_fixed(&known.config, changes, Scope::Fork)?;
         let config = changed_config(&known.config, changes, Step(0))?;
         let inputs = changed_setup(config, &known.inputs, changes, self.preflight)?.inputs;
-        state.suppose(step, changes, Some(&inputs))?;
+        state.override_from(step, changes, Some(&inputs))?;
         self.evaluate(&state, folder, step)
     }
 
@@ -120,7 +120,7 @@ impl Eval<'_> {
         }
     }
 
-    /// The task's remarks and its result, from the service that it belongs to.
+    /// Runs the task on its service. Returns any side events, such as TaskFailed, and the result.
     fn compute(&mut self, subject: &Subject<'_>, task: Task) -> Result<(Vec<Event>, Event)> {
         let service = match task.queue() {
             Queue::Sampler => &mut self.sampler,
@@ -163,10 +163,10 @@ impl Eval<'_> {
         if step == Step(0) {
             return Ok(logged);
         }
-        let (remarks, _) = state.with_lineage(step, self.notify, |lineage| {
+        let (side_events, _) = state.with_lineage(step, self.notify, |lineage| {
             self.compute(subject, Task::Publish { lineage, loss: 0 })
         })?;
-        Ok(match remarks.first() {
+        Ok(match side_events.first() {
             Some(Event::Rebased { policies }) => policies.last().copied().unwrap_or(logged),
             _ => logged,
         })
@@ -181,29 +181,31 @@ impl Eval<'_> {
         let Subject { state, step, ref blobs, .. } = *subject;
         let (round, policy) = (Round::validation(step), self.publish(subject)?);
         let (mut answers, mut samples, mut first_failure) = (Vec::new(), Vec::new(), None);
-        let mut note = |remarks: Vec<Event>| {
-            if let Some(Event::TaskFailed { reason, .. }) = remarks.into_iter().next() {
+        let mut note = |side_events: Vec<Event>| {
+            if let Some(Event::TaskFailed { reason, .. }) = side_events.into_iter().next() {
                 first_failure.get_or_insert_with(|| state.setup_at(step).config.redact(&reason));
             }
         };
         for (shard, &prompts) in (0..).zip(shards) {
             (self.progress)(shard as usize, shards.len());
             let task = (state.pipeline.respond)(Shard { round, shard, prompts, policy });
-            let (remarks, Event::GroupsGenerated { groups, .. }) = self.compute(subject, task)?
+            let (side_events, Event::GroupsGenerated { groups, .. }) =
+                self.compute(subject, task)?
             else {
                 bail!("the rollout service gave no responses");
             };
-            note(remarks);
+            note(side_events);
             for group in groups {
                 let played = Group::load(blobs, group.blob)?;
-                // An environment that has no more data gives none.
+                // A group is empty if its environment has run out of data.
                 let Some(first) = played.responses.first() else { continue };
                 let task = score(round, group.clone());
-                let (remarks, Event::GroupScored { verdicts, .. }) = self.compute(subject, task)?
+                let (side_events, Event::GroupScored { verdicts, .. }) =
+                    self.compute(subject, task)?
                 else {
                     bail!("the reward service gave no scores");
                 };
-                note(remarks);
+                note(side_events);
                 blobs.fresh.remove(group.blob);
                 if samples.len() < SAMPLES_SHOWN {
                     samples.push(Sample {

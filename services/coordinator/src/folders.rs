@@ -14,7 +14,7 @@ pub(crate) fn own_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<
         .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_own_name))
 }
 
-/// What cannot be deleted now is found again the next time.
+/// Deletes a file or folder. Errors are ignored, since the next clean-up tries again.
 pub(crate) fn delete(path: &Path) {
     let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
 }

@@ -1,4 +1,4 @@
-//! A new run that begins with copies of another's first steps, and owes it nothing afterwards.
+//! A new run that begins with copies of another's first steps, and is independent of it afterwards.
 
 use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::copy::{copy_blobs, copy_checkpoint, verify_checkpoint};
@@ -11,7 +11,7 @@ use reroll_journal::{Lease, holds_run};
 use reroll_protocol::*;
 use std::collections::BTreeMap;
 
-/// The run to fork, after the one reading of its log that a fork needs.
+/// The run to fork from, with all that a fork needs of its log.
 pub struct Parent {
     folder: RunFolder,
     /// The number of its steps to keep.
@@ -30,7 +30,7 @@ impl Parent {
         let Folded { state, damage, .. } = read_log(&folder, |_, record| {
             let Some(record) = inherit(record, step) else { return Ok(()) };
             let position = match record.event {
-                // A second grading or playing takes the place of the first, since the pause is left out.
+                // A fork omits pauses, so work that was redone after one replaces its first result.
                 Event::GroupScored { round, group, .. } => {
                     *scored_at.entry((round, group)).or_insert(inherited.len())
                 }
@@ -111,7 +111,7 @@ impl Parent {
         let earlier = parent.setups_from(Step(0)).take_while(|(step, _)| *step < self.step);
         let mut spans: Vec<_> = earlier.map(|(step, setup)| (step, setup.clone())).collect();
         for (step, setup) in parent.setups_from(self.step) {
-            // Those of a parent that has been moved are changed from its next step on.
+            // A moved parent logs its new output folders only for future steps, so take the latest.
             let folders = FOLDER_KEYS.map(|key| (key.to_owned(), parent.latest().config.get(key)));
             let config =
                 changed_config(&setup.config.with_changes(&folders.into())?, changes, self.step)?;
@@ -157,7 +157,7 @@ impl Parent {
     }
 }
 
-/// What was computed in the first `kept` steps. Pauses, failures and the like are the parent's own.
+/// The record, if a fork of `kept` steps inherits it: results, but not pauses or failures.
 fn inherit(record: &Record, kept: Step) -> Option<Record> {
     let before = record.event.step().is_some_and(|step| step < kept);
     let keep = match &record.event {

@@ -22,11 +22,11 @@ pub struct History {
 /// What is known of a step that has begun.
 #[derive(Default)]
 struct OpenStep {
-    /// None if it began before this history did.
+    /// None if the step began before the first record that this history saw.
     begun_ms: Option<u64>,
     generate_s: f64,
     forward_s: Option<f64>,
-    /// Only in an offline run.
+    /// The time of the validation, which only SFT, DPO and distillation runs record.
     validate_s: Option<f64>,
     tokens: f64,
     parts: Vec<Packed>,
@@ -147,7 +147,7 @@ pub struct Validation {
 }
 
 impl Status {
-    /// One line. It can have millions of numbers, so it is compiled here, with full optimisation.
+    /// Writes one line of JSON. It may hold millions of numbers, and `cli` is barely optimised.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         serde_json::to_writer(&mut out, self)?;

@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-/// A newer order covers all that an older one of its kind does, and takes its place. So nothing
-/// piles up behind a slow disk.
+/// The work that waits for the thread. A newer request replaces an older one of its kind, so
+/// nothing piles up behind a slow disk.
 #[derive(Default)]
-struct Chores {
+struct Work {
     delete: Vec<PathBuf>,
     mirror: Option<RunFolder>,
 }
 
 pub struct Housekeeper {
     folder: RunFolder,
-    chores: Arc<Mutex<Chores>>,
+    work: Arc<Mutex<Work>>,
     /// The channel wakes the thread, which ends with the outcome of the last copy.
     running: Option<(mpsc::SyncSender<()>, JoinHandle<Result<()>>)>,
 }
@@ -27,13 +27,13 @@ pub struct Housekeeper {
 impl Housekeeper {
     pub fn start(folder: RunFolder, state: &State, warn: fn(String)) -> Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
-        let chores = Arc::<Mutex<Chores>>::default();
-        let (source, ordered) = (folder.clone(), chores.clone());
+        let work = Arc::<Mutex<Work>>::default();
+        let (source, requested) = (folder.clone(), work.clone());
         let thread = thread::Builder::new().name("housekeeping".to_owned()).spawn(move || {
             let (mut copied, mut mirror) = (Ok(()), None::<Mirror>);
             for () in woken {
                 let due =
-                    std::mem::take(&mut *ordered.lock().unwrap_or_else(PoisonError::into_inner));
+                    std::mem::take(&mut *requested.lock().unwrap_or_else(PoisonError::into_inner));
                 due.delete.iter().for_each(|path| delete(path));
                 if let Some(target) = due.mirror {
                     mirror.take_if(|mirror| mirror.target != target);
@@ -43,7 +43,7 @@ impl Housekeeper {
             }
             copied
         })?;
-        let housekeeper = Self { folder, chores, running: Some((wake, thread)) };
+        let housekeeper = Self { folder, work, running: Some((wake, thread)) };
         // The previous launch may have been killed in the middle of a copy.
         if !state.checkpoints().is_empty() {
             housekeeper.mirror(state);
@@ -72,7 +72,7 @@ impl Housekeeper {
             needed.extend(state.policies_in_use().flat_map(places));
         }
         found.retain(|path| !needed.contains(path));
-        self.order(|chores| chores.delete = found);
+        self.request(|work| work.delete = found);
         if ended || saved {
             self.mirror(state);
         }
@@ -81,12 +81,12 @@ impl Housekeeper {
     fn mirror(&self, state: &State) {
         if let Some(root) = &state.latest().config.checkpoint_config.output_dir {
             let target = RunFolder(Path::new(root).join(&state.run().0));
-            self.order(|chores| chores.mirror = Some(target));
+            self.request(|work| work.mirror = Some(target));
         }
     }
 
-    fn order(&self, order: impl FnOnce(&mut Chores)) {
-        order(&mut self.chores.lock().unwrap_or_else(PoisonError::into_inner));
+    fn request(&self, change: impl FnOnce(&mut Work)) {
+        change(&mut self.work.lock().unwrap_or_else(PoisonError::into_inner));
         // If the channel is full, the thread is about to look anyway.
         let _ = self.running.as_ref().map(|(wake, _)| wake.try_send(()));
     }

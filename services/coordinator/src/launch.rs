@@ -45,7 +45,7 @@ pub fn check_launch(config: Config, preflight: &dyn Preflight) -> Result<()> {
     started(config, preflight).map(drop)
 }
 
-/// A new run would take another's checkpoints for leftovers of its own, and delete them.
+/// Refuses a folder with another run's checkpoints, which a new run would delete as leftovers.
 fn check_vacant(folder: &RunFolder) -> Result<(), Failure> {
     let is_whole = |path: &PathBuf| {
         path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b"."))

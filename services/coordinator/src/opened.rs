@@ -68,7 +68,7 @@ impl Opened {
         self.lift_stop()
     }
 
-    /// Launching a stopped run means that it should go on. A pause has to be ended by name.
+    /// Launching a stopped run resumes it. A paused run stays paused until `reroll resume`.
     pub(crate) fn lift_stop(mut self) -> Result<Self> {
         if self.state.is_stopping() || self.state.is_stopped() {
             self.log(Event::Resumed {})?;

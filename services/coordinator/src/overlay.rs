@@ -1,4 +1,4 @@
-//! For computing beside a run without writing to it.
+//! Lets `eval` and `replay` run a run's tasks without writing to its folder.
 
 use anyhow::{Context, Result};
 use reroll_journal::FileBlobs;
@@ -16,7 +16,7 @@ impl Overlay {
         Self { stored: FileBlobs(folder.clone()), fresh: MemoryBlobs::default() }
     }
 
-    /// The task's result, after the remarks that came with it.
+    /// Runs the task. Returns any side events, such as TaskFailed, and the result.
     pub fn compute(
         &self,
         service: &mut dyn Service,

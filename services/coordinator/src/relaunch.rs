@@ -111,7 +111,8 @@ fn other_config_file<'a>(
     (logged != file && !is_same && moved().as_deref() != Some(file)).then_some(logged)
 }
 
-/// Format 1 does not log the file that a run came from. Its own file may now run for longer, and
+/// Whether a difference in this key marks another experiment, for logs of format 1, which do not
+/// name their config file. The run's own file may by now ask for more steps, and it
 /// has variables, references and engine settings that were not logged then.
 fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
     let is_incidental = ["max_steps", "save_steps", "eval_steps"].contains(&key)
@@ -119,8 +120,8 @@ fn tells_runs_apart(key: &str, value: &serde_json::Value) -> bool {
     !is_incidental && !value.to_string().contains("${oc.env:")
 }
 
-/// Most of ROLL's files share one `output_dir`, so other settings from another file, or under
-/// another name, are no edit of the run that is there.
+/// Refuses a launch of another experiment. Most of ROLL's files share one `output_dir`, so settings
+/// from another file, or under another `exp_name`, are not an edit of the run that is there.
 fn check_same_experiment(
     state: &State,
     folder: &RunFolder,

@@ -16,7 +16,7 @@ pub(crate) struct Move {
     to: PathBuf,
 }
 
-/// Without `.` and `..`, as far as the text alone tells.
+/// The path with `.` and `..` resolved, without looking at the file system.
 fn normalised(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut path, part| {
         if part != Component::ParentDir || !path.pop() {
@@ -40,7 +40,7 @@ impl Move {
         self.from.ancestors().zip(self.to.ancestors()).find(|(from, _)| path.starts_with(from))
     }
 
-    /// Where `path` is if it has come along.
+    /// Where `path` would be now if it had moved along with the run.
     pub fn follow(&self, path: &Path) -> Option<PathBuf> {
         let (from, to) = self.roots(path)?;
         Some(to.join(normalised(path).strip_prefix(from).ok()?)).filter(|moved| moved != path)
@@ -58,7 +58,7 @@ impl Move {
             let is_same = |path: &PathBuf| Digest::of_file(path).is_ok_and(|it| it == file.digest);
             file.path = self.follow(&file.path).filter(is_same).unwrap_or(file.path.clone());
         }
-        // These may have been edited since.
+        // Graders and the config file may have been edited since, so their content is not compared.
         for path in
             inputs.graders.values_mut().map(|it| &mut it.path).chain(&mut inputs.config_file)
         {

@@ -48,7 +48,7 @@ pub struct ReplayReport {
     pub changed_verdicts: u64,
     pub changed_advantages: u64,
     pub first_difference: Option<String>,
-    /// As rebuilt, after the last step replayed.
+    /// The digest of the rebuilt weights after the last replayed step.
     pub weights: Option<Digest>,
 }
 
@@ -59,7 +59,7 @@ struct Session {
     last: State,
     blobs: Overlay,
     verdicts: BTreeMap<(Step, u32), Vec<Verdict>>,
-    /// The rebuilt critic's values in the step at hand, by the logged ones.
+    /// For the current step: maps each logged blob of critic's values to the recomputed one.
     values: BTreeMap<Digest, Digest>,
     carry: Option<Carry>,
     batches: BTreeMap<Step, Digest>,
@@ -80,7 +80,7 @@ impl Replay {
         }
         self.check_changes(&last)?;
         let blobs = Overlay::new(&self.folder);
-        last.suppose(first, &self.changes, None)?;
+        last.override_from(first, &self.changes, None)?;
         // Each span keeps its own files, but for the graders and judges that the overrides name.
         let spans =
             Vec::from_iter(last.setups_from(first).map(|(step, setup)| (step, setup.clone())));
@@ -89,7 +89,7 @@ impl Replay {
         {
             let inputs = changed_setup(config, &inputs, &self.changes, preflight)?.inputs;
             store_graders(&inputs, &blobs.stored, &blobs.fresh)?;
-            last.suppose(step, &Changes::new(), Some(&inputs))?;
+            last.override_from(step, &Changes::new(), Some(&inputs))?;
         }
         let mut session = Session {
             blobs,

@@ -11,24 +11,24 @@ use tokio::time::Instant;
 /// A worker that has not announced itself for this long no longer counts as serving its queue.
 const PRESENCE_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a failure a worker gets no tasks for this long, and twice as long after each further one.
-const REST_MIN: Duration = Duration::from_secs(1);
-const REST_DOUBLINGS_MAX: u32 = 8;
-/// If this many workers that had been serving well fail on a task, the task is at fault.
-const WITNESSES: usize = 2;
+const BACKOFF_MIN: Duration = Duration::from_secs(1);
+const BACKOFF_DOUBLINGS_MAX: u32 = 8;
+/// If this many workers that have done other tasks fail on a task, the task is at fault.
+const WORKERS_TO_BLAME_TASK: usize = 2;
 
 /// The workers that have failed on one task, each with whether trying it again there is pointless.
 pub type Failures = BTreeMap<WorkerId, bool>;
 
 #[derive(Default)]
-pub struct Roster(BTreeMap<WorkerId, Standing>);
+pub struct Roster(BTreeMap<WorkerId, Health>);
 
-struct Standing {
+struct Health {
     heard: Instant,
     has_served: bool,
     /// Failures since its last result.
     failures: u32,
-    rests_until: Instant,
-    /// It could not do at all what another worker then did.
+    backoff_until: Instant,
+    /// It gets no more tasks, since it failed for good on one that another worker then did.
     is_left_out: bool,
 }
 
@@ -38,30 +38,30 @@ fn process(worker: &WorkerId) -> &str {
 }
 
 impl Roster {
-    /// Says whether the worker is new.
+    /// Records that the worker has announced itself. Returns whether it is new.
     pub fn saw(&mut self, worker: WorkerId, now: Instant) -> bool {
         let is_new = !self.0.contains_key(&worker);
         let (has_served, is_left_out) = (false, false);
-        let new = Standing { heard: now, has_served, failures: 0, rests_until: now, is_left_out };
+        let new = Health { heard: now, has_served, failures: 0, backoff_until: now, is_left_out };
         self.0.entry(worker).or_insert(new).heard = now;
         is_new
     }
 
     pub fn forget_the_silent(&mut self, now: Instant) {
-        self.0.retain(|_, standing| now - standing.heard < PRESENCE_TIMEOUT);
+        self.0.retain(|_, health| now - health.heard < PRESENCE_TIMEOUT);
     }
 
-    /// Without those that are left out.
+    /// The number of workers that may get tasks.
     pub fn count(&self) -> usize {
-        self.0.values().filter(|standing| !standing.is_left_out).count()
+        self.0.values().filter(|health| !health.is_left_out).count()
     }
 
-    /// Those in other processes than `worker` that may take the task and have not failed on it.
-    fn others(&self, worker: &WorkerId, failures: &Failures) -> impl Iterator<Item = &Standing> {
-        self.0.iter().filter_map(move |(other, standing)| {
+    /// The workers outside `worker`'s process that may take the task and have not failed on it.
+    fn others(&self, worker: &WorkerId, failures: &Failures) -> impl Iterator<Item = &Health> {
+        self.0.iter().filter_map(move |(other, health)| {
             let has_failed = failures.keys().any(|failed| process(failed) == process(other));
-            (process(other) != process(worker) && !has_failed && !standing.is_left_out)
-                .then_some(standing)
+            (process(other) != process(worker) && !has_failed && !health.is_left_out)
+                .then_some(health)
         })
     }
 
@@ -69,10 +69,10 @@ impl Roster {
     pub fn admits(&self, worker: &WorkerId, failures: &Failures, now: Instant) -> bool {
         let mut others = self.others(worker, failures);
         match self.0.get(worker) {
-            Some(standing) if standing.is_left_out => false,
+            Some(health) if health.is_left_out => false,
             _ if failures.contains_key(worker) => others.next().is_none(),
-            Some(standing) if standing.rests_until > now => {
-                others.all(|other| other.rests_until > now)
+            Some(health) if health.backoff_until > now => {
+                others.all(|other| other.backoff_until > now)
             }
             _ => true,
         }
@@ -80,13 +80,13 @@ impl Roster {
 
     /// Notes a failure, and says whether another worker should try the task.
     pub fn failed(&mut self, worker: &WorkerId, failures: &Failures, now: Instant) -> bool {
-        if let Some(standing) = self.0.get_mut(worker) {
-            standing.rests_until =
-                now + REST_MIN * (1 << standing.failures.min(REST_DOUBLINGS_MAX));
-            standing.failures += 1;
+        if let Some(health) = self.0.get_mut(worker) {
+            health.backoff_until =
+                now + BACKOFF_MIN * (1 << health.failures.min(BACKOFF_DOUBLINGS_MAX));
+            health.failures += 1;
         }
         let has_served = |worker: &&WorkerId| self.0.get(worker).is_some_and(|it| it.has_served);
-        failures.keys().filter(has_served).count() < WITNESSES
+        failures.keys().filter(has_served).count() < WORKERS_TO_BLAME_TASK
             && self.others(worker, failures).next().is_some()
     }
 
@@ -95,16 +95,16 @@ impl Roster {
         for (failed, _) in
             failures.iter().filter(|(failed, is_final)| **is_final && *failed != worker)
         {
-            self.0.entry(failed.clone()).and_modify(|standing| standing.is_left_out = true);
+            self.0.entry(failed.clone()).and_modify(|health| health.is_left_out = true);
         }
-        if let Some(standing) = self.0.get_mut(worker) {
-            (standing.has_served, standing.failures, standing.rests_until) = (true, 0, now);
+        if let Some(health) = self.0.get_mut(worker) {
+            (health.has_served, health.failures, health.backoff_until) = (true, 0, now);
         }
     }
 
-    pub fn forgive(&mut self, now: Instant) {
-        for standing in self.0.values_mut() {
-            (standing.failures, standing.rests_until, standing.is_left_out) = (0, now, false);
+    pub fn reset_failures(&mut self, now: Instant) {
+        for health in self.0.values_mut() {
+            (health.failures, health.backoff_until, health.is_left_out) = (0, now, false);
         }
     }
 }
@@ -127,11 +127,11 @@ mod tests {
         assert!(roster.failed(&bad, &failures, now));
         assert!(!roster.admits(&bad, &failures, now) && roster.admits(&good, &failures, now));
         roster.served(&good, &failures, now);
-        assert!(!roster.admits(&bad, &Failures::new(), now + REST_MIN * 1000));
+        assert!(!roster.admits(&bad, &Failures::new(), now + BACKOFF_MIN * 1000));
 
         let both = Failures::from([(its_twin, true), (good.clone(), true)]);
         assert!(!roster.failed(&good, &both, now), "nobody is left to try");
-        roster.forgive(now);
+        roster.reset_failures(now);
         assert_eq!(roster.count(), 3);
     }
 
@@ -147,6 +147,6 @@ mod tests {
         });
         assert_eq!(tried_again, [true, false]);
         assert!(!roster.admits(&a, &Failures::new(), now));
-        assert!(roster.admits(&a, &Failures::new(), now + REST_MIN));
+        assert!(roster.admits(&a, &Failures::new(), now + BACKOFF_MIN));
     }
 }

@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 #[async_trait]
 pub trait Store: Send {
     fn folder(&self) -> &RunFolder;
-    /// Since the Unix epoch.
+    /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
     /// Durable when it returns. `state` includes the records.
     async fn append(&mut self, records: &[Record], state: &State) -> Result<()>;

@@ -12,9 +12,9 @@ pub struct Waiting {
     pub domain: Option<String>,
     /// The worker that holds the task.
     pub worker: Option<WorkerId>,
-    /// Since that worker's last heartbeat.
+    /// Seconds since that worker's last heartbeat.
     pub silent_s: f64,
-    /// Since the task was claimed or, if nobody holds it, became pending.
+    /// Seconds since the task was claimed or, if nobody holds it, became pending.
     pub waited_s: f64,
     /// Workers that serve the queue.
     pub workers: usize,
@@ -25,7 +25,7 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    /// Heartbeats come more often than this.
+    /// Heartbeats come more often than this, so a longer silence is a sign of trouble.
     const SILENCE_WORTH_TELLING_S: f64 = 4.0;
 
     pub(crate) fn unclaimed(Pending { task, queue, .. }: &Pending) -> Self {

@@ -54,7 +54,7 @@ pub struct Wait {
 }
 
 pub struct Dashboard {
-    /// It need not hold a run yet.
+    /// The run's folder. It need not hold a run yet.
     pub folder: RunFolder,
     /// The run to draw beneath this one. Without it, a fork's parent is looked for.
     pub parent: Option<RunFolder>,

@@ -2,7 +2,7 @@
 //! without reading them.
 
 const GRAM_BYTES: usize = 4;
-/// In 64-bit words. There is a bit for each byte of text, within these 64 bytes to 4 KiB.
+/// The filter's size in 64-bit words: one bit for each byte of text, from 64 bytes to 4 KiB.
 const WORDS: std::ops::RangeInclusive<usize> = 8..=512;
 
 #[derive(Clone)]
@@ -16,7 +16,7 @@ impl Sketch {
         Self(bits.into())
     }
 
-    /// Never false for a part of the text.
+    /// False only if the text certainly lacks `needle`.
     pub fn may_contain(&self, needle: &str) -> bool {
         places(needle, self.0.len()).all(|(word, bit)| self.0[word] & bit != 0)
     }

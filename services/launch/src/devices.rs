@@ -22,7 +22,7 @@ pub fn announcing(service: impl Service + 'static) -> Box<dyn Service> {
     })
 }
 
-/// Says what this process has not said before.
+/// Tells the user where each role computes. Each notice is shown once per process.
 pub fn announce_devices(setup: &Setup) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
@@ -44,7 +44,7 @@ fn notices(setup: &Setup) -> Vec<String> {
     notices
 }
 
-/// For a worker, which cannot know yet what runs will ask of it.
+/// The notice that a worker shows at its start, before it knows any run's config.
 pub fn worker_notice() -> Option<String> {
     let gpus = Site::gpus().ok()?;
     Some(format!("this worker sees {gpus} GPU(s), for runs with a device_mapping; {UNPROVEN}"))

@@ -91,7 +91,7 @@ impl<'a> EnginePlan<'a> {
         })
     }
 
-    /// About the roles that do not get what the file asks for.
+    /// A notice for each role where the built-in engine stands in for what the file asks for.
     pub fn stand_ins(&self) -> Vec<String> {
         let config = self.config;
         let stand_in = |it: &Choice| {

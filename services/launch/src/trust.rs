@@ -1,6 +1,6 @@
 //! Keeps a run that someone else made from acting as this user.
 //!
-//! A log can name programs to run, and servers to send secrets to. Each such power is allowed once
+//! A log can name programs to run, and servers to send secrets to. Each such permission holds once
 //! this user has given it to a run: by launching a config that has it, by `set` or `fork`, or with
 //! `--trust`. As in direnv, the record is a digest of the content, kept outside the run.
 
@@ -14,18 +14,18 @@ use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 use std::{env, fs, path::PathBuf};
 
-/// Those of this process, in case that the user's folder cannot be written.
+/// What this process has allowed, in case the records in the user's home cannot be written.
 static ALLOWED: Mutex<BTreeSet<Digest>> = Mutex::new(BTreeSet::new());
 
-struct Power {
+struct Permission {
     description: String,
     digest: Digest,
 }
 
-fn powers(Setup { config, inputs }: &Setup) -> Vec<Power> {
-    let mut powers = Vec::new();
+fn permissions(Setup { config, inputs }: &Setup) -> Vec<Permission> {
+    let mut permissions = Vec::new();
     let mut add = |description: String, content: Value| {
-        powers.push(Power { description, digest: Digest::of(&encode(&content)) });
+        permissions.push(Permission { description, digest: Digest::of(&encode(&content)) });
     };
     let program = |name: &String, command: &[String]| {
         let stored = inputs.graders.get(name);
@@ -74,7 +74,7 @@ fn powers(Setup { config, inputs }: &Setup) -> Vec<Power> {
             add(format!("it sets the variable {name} to `{value}`"), json!([role, name, value]));
         }
     }
-    powers
+    permissions
 }
 
 fn record(digest: Digest) -> Option<PathBuf> {
@@ -85,7 +85,7 @@ fn record(digest: Digest) -> Option<PathBuf> {
 
 /// Allows all that `setup` would do, now and in any copy of its run.
 pub fn allow(setup: &Setup) {
-    for Power { digest, .. } in powers(setup) {
+    for Permission { digest, .. } in permissions(setup) {
         ALLOWED.lock().unwrap_or_else(PoisonError::into_inner).insert(digest);
         // Without the record, a copy of the run asks for `--trust`.
         if let Some(path) = record(digest).filter(|path| !path.exists()) {
@@ -116,9 +116,11 @@ pub fn require(folder: &RunFolder, state: &State, is_trusted: bool) -> Result<()
         state.setups().for_each(allow);
         return Ok(());
     }
-    let unknown = state.setups().flat_map(powers).filter(|power| !is_allowed(power.digest));
-    let lines =
-        BTreeSet::from_iter(unknown.map(|power| format!("  {}\n", power.description.trim())));
+    let unknown =
+        state.setups().flat_map(permissions).filter(|permission| !is_allowed(permission.digest));
+    let lines = BTreeSet::from_iter(
+        unknown.map(|permission| format!("  {}\n", permission.description.trim())),
+    );
     if lines.is_empty() {
         return Ok(());
     }

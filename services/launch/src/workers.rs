@@ -33,7 +33,7 @@ impl Workers {
         }
     }
 
-    /// The workers of this kind that a run needs.
+    /// Starts as many workers of this kind as the run needs.
     pub fn host(&mut self, kind: WorkerKind, setup: &Setup) -> Result<()> {
         let config = &setup.config;
         if kind != WorkerKind::Reward {
@@ -53,7 +53,7 @@ impl Workers {
         Ok(())
     }
 
-    /// Starts `count` reward workers for each domain that some run asks for. It never returns by itself.
+    /// Starts `count` reward workers for each domain that a run asks for. It returns only errors.
     pub async fn follow_demand(&mut self, count: usize, say: fn(&str)) -> Result<()> {
         let mut demands = self.bus.subscribe(DEMAND_SUBJECT.to_owned()).await?;
         let mut served = BTreeSet::new();
@@ -70,7 +70,7 @@ impl Workers {
         anyhow::bail!("the bus has closed")
     }
 
-    /// Only a reward worker has a domain.
+    /// Starts one worker. `domain` is ignored unless it is a reward worker.
     pub fn start(&mut self, kind: WorkerKind, domain: &str) -> Result<WorkerId> {
         let (queue, build): (_, Build) = match kind {
             WorkerKind::Sampler => (Queue::Sampler, plain::<SamplerService>()),
@@ -100,7 +100,7 @@ impl Workers {
         Ok(id)
     }
 
-    /// Each hands back the task it holds, so that another can take it at once.
+    /// Stops the workers. Each hands back the task it holds, so that another can take it at once.
     pub async fn leave(self) {
         self.leave.cancel();
         self.running.join_all().await;

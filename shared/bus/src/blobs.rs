@@ -1,6 +1,6 @@
 //! Blobs over the bus, in chunks, for workers that do not see the run's folder.
 
-use crate::{Bus, Incoming, Patience, ask, message};
+use crate::{Bus, Incoming, Timeouts, ask, message};
 use futures::{Stream, StreamExt};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{BlobReply, BlobRequest, Blobs, CHUNK_BYTES_MAX, Chunk, Digest, Failure};
@@ -70,7 +70,7 @@ impl RemoteBlobs {
 
     async fn ask(&self, request: &BlobRequest) -> BlobReply {
         let subject = self.run.blob_subject();
-        ask(&*self.bus, subject, message(request), Patience::ACROSS_RESTART).await.map_err(
+        ask(&*self.bus, subject, message(request), Timeouts::ACROSS_RESTART).await.map_err(
             |error| Failure::transient(format!("cannot reach the coordinator for a blob: {error}")),
         )?
     }

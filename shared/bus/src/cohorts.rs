@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio::{runtime::Handle, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-/// The broker may have lost an invitation. A needless one costs a refused join.
+/// An invitation is repeated this often, in case it was lost. A spare one is simply refused.
 const INVITATION_PERIOD: Duration = Duration::from_secs(3);
 
 /// The environment's side. Its methods block, so they are for compute threads.
@@ -45,8 +45,8 @@ impl RemoteRollouts {
                 break joined.map_err(|_| BusError::NoResponder)?;
             }
         };
-        let patience = Duration::from_secs_f64(config.worker_timeout_s);
-        let mut link = Link::new(self.bus.clone(), own, peer, patience);
+        let silence_max = Duration::from_secs_f64(config.worker_timeout_s);
+        let mut link = Link::new(self.bus.clone(), own, peer, silence_max);
         link.send(assignment).await?;
         Ok(link)
     }
@@ -123,8 +123,8 @@ pub async fn serve_cohorts(bus: Arc<dyn Bus>, compute: ComputeThread, leave: Can
 async fn next_cohort(bus: &Arc<dyn Bus>) -> Result<Option<(Link, usize)>, BusError> {
     let Some(drawn) = bus.dequeue(&Queue::Cohorts).await? else { return Ok(None) };
     let Invitation { subject, timeout_s, cohorts_max } = decode(&drawn)?;
-    let patience = Duration::try_from_secs_f64(timeout_s).unwrap_or_default();
-    let link = Link::new(bus.clone(), Listener::open(bus).await?, subject, patience);
+    let silence_max = Duration::try_from_secs_f64(timeout_s).unwrap_or_default();
+    let link = Link::new(bus.clone(), Listener::open(bus).await?, subject, silence_max);
     Ok(link.join().await.then_some((link, cohorts_max)))
 }
 
@@ -138,7 +138,7 @@ async fn serve(mut link: Link, compute: ComputeThread, leave: CancellationToken)
             let reply = compute.converse(assignment.clone(), cancelled.clone(), cohort, request);
             tokio::select! {
                 reply = reply => link.send(&reply).await?,
-                // Nothing is sent out of turn, so this is the line's end.
+                // The other side sends nothing while it waits, so this means that the link ended.
                 end = link.receive::<()>() => return end,
             }
         }

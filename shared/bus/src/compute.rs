@@ -15,11 +15,11 @@ use tokio::sync::oneshot;
 #[derive(Clone)]
 pub struct ComputeThread {
     bus: Arc<dyn Bus>,
-    orders: mpsc::Sender<Order>,
+    calls: mpsc::Sender<Call>,
 }
 
-/// Says whether the service is still fit for use.
-type Order = Box<dyn FnOnce(&mut dyn Service) -> bool + Send>;
+/// A call for the compute thread. It returns false after a panic, to have the service rebuilt.
+type Call = Box<dyn FnOnce(&mut dyn Service) -> bool + Send>;
 
 impl ComputeThread {
     /// `build` is called again after a panic, which may have left the service's caches half made.
@@ -28,17 +28,17 @@ impl ComputeThread {
         bus: Arc<dyn Bus>,
         build: impl Fn() -> Box<dyn Service> + Send + 'static,
     ) -> io::Result<Self> {
-        // Each caller waits for its answer, so the channel holds at most one order of each.
-        let (orders, inbox) = mpsc::channel::<Order>();
+        // Each caller waits for its answer, so the channel holds at most one call per caller.
+        let (calls, inbox) = mpsc::channel::<Call>();
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let mut service = build();
-            for order in inbox {
-                if !order(&mut *service) {
+            for call in inbox {
+                if !call(&mut *service) {
                     service = build();
                 }
             }
         })?;
-        Ok(Self { bus, orders })
+        Ok(Self { bus, calls })
     }
 
     pub(crate) async fn converse(
@@ -48,7 +48,7 @@ impl ComputeThread {
         cohort: u64,
         request: PolicyRequest,
     ) -> Result<PolicyReply, Failure> {
-        // An end must get through even if the folder is gone.
+        // Only Begin checks the folder, since End must get through even if the folder is gone.
         let blobs = match request {
             PolicyRequest::Begin => folder_blobs(&assignment)?,
             _ => Box::new(FileBlobs(assignment.folder.clone())),
@@ -67,7 +67,7 @@ impl ComputeThread {
         work: impl FnOnce(&mut dyn Service, &Job<'_>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let (answer, outcome) = oneshot::channel();
-        let _ = self.orders.send(Box::new(move |service| {
+        let _ = self.calls.send(Box::new(move |service| {
             let job = Job { assignment: &assignment, blobs: &*blobs, cancelled: &cancelled };
             let outcome = catch_unwind(AssertUnwindSafe(|| work(service, &job)));
             let is_fit = outcome.is_ok();

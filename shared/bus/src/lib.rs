@@ -36,7 +36,7 @@ pub trait Bus: Send + Sync {
     async fn enqueue(&self, queue: &Queue, messages: Vec<Bytes>) -> Result<(), BusError>;
     /// None if the queue stays empty for a second.
     async fn dequeue(&self, queue: &Queue) -> Result<Option<Bytes>, BusError>;
-    /// To whoever listens now.
+    /// Sends the message to the subject's current subscribers. Nothing is stored.
     async fn publish(&self, subject: String, message: Bytes) -> Result<(), BusError>;
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Incoming>, BusError>;
     async fn request(
@@ -53,7 +53,7 @@ pub trait Bus: Send + Sync {
 }
 
 pub struct Broker {
-    /// For messages, and so without a login.
+    /// Host and port, without credentials, since it is shown to the user.
     pub address: String,
     pub is_connected: bool,
 }
@@ -67,7 +67,7 @@ pub struct Incoming {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
-    /// Also credentials or certificates that will not do: trying again cannot help.
+    /// The address, the credentials or a certificate is unusable, so trying again cannot help.
     #[error("{0}")]
     BadAddress(String),
     #[error("{0}")]
@@ -95,12 +95,12 @@ fn check_size(message: &Bytes) -> Result<(), BusError> {
 
 /// How long one try waits for its answer, and for how long new tries begin.
 #[derive(Clone, Copy)]
-struct Patience {
+struct Timeouts {
     each: Duration,
     total: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     /// Long enough for a coordinator or broker to restart, and short enough that a run that is gone
     /// does not keep a shared worker from the others.
     const ACROSS_RESTART: Self =
@@ -116,11 +116,11 @@ async fn ask<T: DeserializeOwned>(
     bus: &dyn Bus,
     subject: String,
     request: Bytes,
-    patience: Patience,
+    timeouts: Timeouts,
 ) -> Result<T, BusError> {
-    let give_up = Instant::now() + patience.total;
+    let give_up = Instant::now() + timeouts.total;
     loop {
-        match bus.request(subject.clone(), request.clone(), patience.each).await {
+        match bus.request(subject.clone(), request.clone(), timeouts.each).await {
             Ok(answer) => return Ok(decode(&answer)?),
             Err(error @ BusError::Oversized(_)) => return Err(error),
             Err(error) if Instant::now() >= give_up => return Err(error),

@@ -1,7 +1,7 @@
 //! A two-way line between two workers, for messages of any size. Each arrives once and in order,
 //! or the line fails.
 
-use crate::{Bus, BusError, Patience, ask, message};
+use crate::{Bus, BusError, Timeouts, ask, message};
 use futures::{StreamExt, stream::BoxStream};
 use reroll_protocol::{CHUNK_BYTES_MAX, LinkFrame, decode, encode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -14,7 +14,7 @@ const PING_PERIOD_MAX: Duration = Duration::from_secs(1);
 /// The two ends take turns, so one that is this far ahead is broken, and is refused.
 const UNREAD_MAX: usize = 16;
 
-/// One end, before it knows the other.
+/// The receiving end of a link. It is opened before the other end is known.
 pub struct Listener {
     pub subject: String,
     /// The subject of the first worker to join.
@@ -27,7 +27,7 @@ pub struct Link {
     bus: Arc<dyn Bus>,
     own: Listener,
     peer: String,
-    patience: Patience,
+    timeouts: Timeouts,
     parts_sent: u64,
 }
 
@@ -80,14 +80,14 @@ fn closed() -> BusError {
 
 impl Link {
     pub fn new(bus: Arc<dyn Bus>, own: Listener, peer: String, timeout: Duration) -> Self {
-        let each = Patience::ACROSS_RESTART.each.min(timeout);
-        Self { bus, own, peer, patience: Patience { each, total: timeout }, parts_sent: 0 }
+        let each = Timeouts::ACROSS_RESTART.each.min(timeout);
+        Self { bus, own, peer, timeouts: Timeouts { each, total: timeout }, parts_sent: 0 }
     }
 
-    /// Whether the other end takes this one. It is asked once, since it may be long gone.
+    /// Asks the other end to accept this one. It is asked only once, since it may be long gone.
     pub async fn join(&self) -> bool {
         let frame = message(&LinkFrame::Join { subject: self.own.subject.clone() });
-        let once = Patience::once(self.patience.each);
+        let once = Timeouts::once(self.timeouts.each);
         // If only the answer was lost, the first message shows that.
         !matches!(
             ask(&*self.bus, self.peer.clone(), frame, once).await,
@@ -101,7 +101,7 @@ impl Link {
         while let Some(part) = parts.next() {
             let (number, is_last) = (self.parts_sent, parts.peek().is_none());
             let frame = message(&LinkFrame::Part { number, is_last, bytes: part.to_vec() });
-            if !ask::<bool>(&*self.bus, self.peer.clone(), frame, self.patience).await? {
+            if !ask::<bool>(&*self.bus, self.peer.clone(), frame, self.timeouts).await? {
                 return Err(closed());
             }
             self.parts_sent += 1;
@@ -111,11 +111,11 @@ impl Link {
 
     /// Waits for as long as the other end answers pings.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, BusError> {
-        let (bus, peer, patience) = (&*self.bus, &self.peer, self.patience);
+        let (bus, peer, timeouts) = (&*self.bus, &self.peer, self.timeouts);
         let lost = async {
             loop {
-                sleep(PING_PERIOD_MAX.min(patience.total / 4)).await;
-                let ping = ask::<bool>(bus, peer.clone(), message(&LinkFrame::Ping), patience);
+                sleep(PING_PERIOD_MAX.min(timeouts.total / 4)).await;
+                let ping = ask::<bool>(bus, peer.clone(), message(&LinkFrame::Ping), timeouts);
                 if let Err(error) = ping.await {
                     return error;
                 }
@@ -128,7 +128,7 @@ impl Link {
         }
     }
 
-    /// Spares the other end its time-out, if this arrives.
+    /// Tells the other end that the link is closed. If that is lost, the other end times out.
     pub async fn close(&self) {
         let _ = self.bus.publish(self.peer.clone(), message(&LinkFrame::Close)).await;
     }

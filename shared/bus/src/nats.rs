@@ -37,9 +37,9 @@ impl NatsBus {
             .ping_interval(Duration::from_secs(5))
             .reconnect_delay_callback(|tries| RECONNECT_PAUSE * u32::from(tries > 1));
         let (client, place) = (access.connect(options).await?, access.place());
-        let (watched, objection) = (client.clone(), format!("not connected to NATS at {place}"));
+        let (watched, problem) = (client.clone(), format!("not connected to NATS at {place}"));
         let health = Watch::new(move || {
-            (watched.connection_state() != State::Connected).then(|| objection.clone())
+            (watched.connection_state() != State::Connected).then(|| problem.clone())
         });
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(BROKER_TIMEOUT);
@@ -51,7 +51,7 @@ impl NatsBus {
         Ok(bus)
     }
 
-    /// Created on demand, since a server may come back empty.
+    /// The stream of all queues. It is created on demand, since a restarted server has lost it.
     async fn stream(&self) -> Result<stream::Stream, BusError> {
         let config = stream::Config {
             name: STREAM.to_owned(),

@@ -1,6 +1,6 @@
 //! The loop that every worker runs: draw a ticket, claim its task, compute, report.
 
-use crate::{Bus, BusError, Patience, RETRY_PAUSE, RemoteBlobs, ask, message};
+use crate::{Bus, BusError, RETRY_PAUSE, RemoteBlobs, Timeouts, ask, message};
 use async_trait::async_trait;
 use metrics::{Histogram, Label};
 use reroll_protocol::{
@@ -33,7 +33,7 @@ pub struct Worker {
     id: WorkerId,
     queue: Queue,
     bus: Arc<dyn Bus>,
-    /// Set while a cancelled task still runs. The worker may be stuck, so it does not count as there.
+    /// Set while a cancelled task still runs. The worker may be stuck, so it stays unannounced.
     winding_down: AtomicBool,
     /// Whether the broker failed the last draw.
     cut_off: AtomicBool,
@@ -63,7 +63,7 @@ impl Worker {
             while let Some(ticket) = leave.run_until_cancelled(self.draw()).await {
                 if leave.run_until_cancelled(self.serve(&ticket, &mut executor)).await.is_none() {
                     let _ =
-                        self.ask(&ticket, Action::Release, Patience::once(RELEASE_TIMEOUT)).await;
+                        self.ask(&ticket, Action::Release, Timeouts::once(RELEASE_TIMEOUT)).await;
                 }
             }
         };
@@ -107,7 +107,7 @@ impl Worker {
 
     /// Giving up is safe at any point: the coordinator reissues what it does not hear about.
     async fn serve(&self, ticket: &Ticket, executor: &mut impl Executor) {
-        let claim = self.ask(ticket, Action::Claim, Patience::once(CLAIM_TIMEOUT)).await;
+        let claim = self.ask(ticket, Action::Claim, Timeouts::once(CLAIM_TIMEOUT)).await;
         let Ok(Reply::Assigned { assignment, setups, heartbeat_ms }) = claim else { return };
         let started = Instant::now();
         let cancelled = Arc::new(AtomicBool::new(false));
@@ -133,15 +133,16 @@ impl Worker {
         self.durations.record(seconds);
         let outcome = outcome.unwrap_or_else(|failure| Parcel::Inline(Box::new(Err(failure))));
         let _ =
-            self.ask(ticket, Action::Report { outcome, seconds }, Patience::ACROSS_RESTART).await;
+            self.ask(ticket, Action::Report { outcome, seconds }, Timeouts::ACROSS_RESTART).await;
     }
 
-    /// Silence is no reason to stop: a coordinator that comes back takes the heartbeat as a claim.
+    /// Sends heartbeats until the coordinator takes the task away. No answer is no reason to stop,
+    /// since a coordinator that comes back takes the heartbeat as a claim.
     async fn beat_until_dropped(&self, ticket: &Ticket, period: Duration) {
         loop {
             sleep(period).await;
             if let Ok(Reply::Dropped) =
-                self.ask(ticket, Action::Heartbeat, Patience::once(period)).await
+                self.ask(ticket, Action::Heartbeat, Timeouts::once(period)).await
             {
                 return;
             }
@@ -152,11 +153,11 @@ impl Worker {
         &self,
         ticket: &Ticket,
         action: Action,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> Result<Reply, BusError> {
         let (worker, task) = (self.id.clone(), ticket.task.clone());
         let request = Request { worker, task, action, version: VERSION.to_owned() };
-        ask(&*self.bus, ticket.run.result_subject(), message(&request), patience).await
+        ask(&*self.bus, ticket.run.result_subject(), message(&request), timeouts).await
     }
 }
 

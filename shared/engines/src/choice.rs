@@ -6,7 +6,7 @@ use crate::{Nodes, Package};
 
 /// What the choice depends on besides the config.
 pub struct Machine<'a> {
-    /// None where this process will not host the role, so that its own means say nothing.
+    /// This machine's GPUs. None if another process hosts the role, so that they do not matter.
     pub gpus: Option<usize>,
     /// Why a package cannot be used, if it cannot.
     pub lacks: &'a dyn Fn(Package) -> Option<String>,
@@ -18,7 +18,7 @@ pub struct Choice {
     pub named: Option<Strategy>,
     /// None for the built-in engine.
     pub engine: Option<Strategy>,
-    /// What the named engine would need. If it is `engine` all the same, the run cannot start.
+    /// What the named engine lacks here. If it is chosen all the same, the run cannot start.
     pub missing: Vec<String>,
 }
 

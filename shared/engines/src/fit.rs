@@ -3,7 +3,7 @@
 use reroll_config::{Config, ModelRole, Strategy, StrategyArgs};
 
 const EXPERTS: &str = "expert_model_parallel_size";
-/// They describe a pipeline's stages, and mean nothing for another number of them.
+/// These keys describe pipeline-parallel stages, and are cleared if their number changes.
 const STAGE_KEYS: [&str; 4] = [
     "virtual_pipeline_model_parallel_size",
     "pipeline_model_parallel_layout",
@@ -11,7 +11,7 @@ const STAGE_KEYS: [&str; 4] = [
     "account_for_loss_in_pipeline_split",
 ];
 
-/// For one node with this many GPUs. Whether the model then fits their memory is not judged.
+/// Overrides for one node with this many GPUs. Whether the model fits their memory is not checked.
 pub fn overrides_that_fit(config: &Config, gpus: usize) -> Vec<String> {
     let is_attached =
         |role| role == ModelRole::ActorInfer && !config.actor_infer.server_urls.is_empty();

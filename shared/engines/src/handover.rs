@@ -19,14 +19,14 @@ pub struct PolicyFolder {
 #[derive(Clone)]
 enum Origin {
     Scratch(#[expect(dead_code, reason = "dropping it deletes the folder")] Arc<Scratch>),
-    /// It lies under the run's `weights`.
+    /// The folder lies under the run's `weights`.
     Published,
     /// The user's model, or part of a checkpoint.
     Borrowed,
 }
 
 impl PolicyFolder {
-    /// An empty one, which is deleted with its last clone.
+    /// An empty temporary folder, which is deleted when its last clone is dropped.
     pub fn new(run: &RunFolder) -> Result<Self, Failure> {
         let scratch = Scratch::new(run)?;
         let path = scratch.path().join("policy");
@@ -34,7 +34,7 @@ impl PolicyFolder {
         Ok(Self { path, origin: Origin::Scratch(Arc::new(scratch)) })
     }
 
-    /// One that belongs to somebody else, and is never deleted through this.
+    /// An existing folder that belongs to someone else, and is never deleted through this value.
     pub fn at(path: PathBuf) -> Self {
         Self { path, origin: Origin::Borrowed }
     }
@@ -66,11 +66,11 @@ pub fn link_files(from: &Path, to: &Path) -> Result<(), Failure> {
     link().map_err(unwritable(to))
 }
 
-type Shelves = Mutex<HashMap<RunId, Vec<(Policy, PolicyFolder)>>>;
+type FoldersByRun = Mutex<HashMap<RunId, Vec<(Policy, PolicyFolder)>>>;
 
-/// Clones reach the same folders.
+/// Where the trainer publishes policy folders and rollout workers fetch them. Clones share them.
 #[derive(Clone)]
-pub struct FolderStore(Option<Arc<Shelves>>);
+pub struct FolderStore(Option<Arc<FoldersByRun>>);
 
 impl FolderStore {
     /// For services in one process, which use the trainer's own folders.
@@ -78,7 +78,7 @@ impl FolderStore {
         Self(Some(Arc::default()))
     }
 
-    /// Under each run's `weights`, where the coordinator deletes them.
+    /// Publishes under each run's `weights` folder, which the coordinator cleans up.
     pub fn on_disk() -> Self {
         Self(None)
     }
@@ -88,9 +88,9 @@ impl FolderStore {
         assignment: &Assignment,
         policies: Vec<(Policy, PolicyFolder)>,
     ) -> Result<(), Failure> {
-        if let Some(shelves) = &self.0 {
-            let mut shelves = shelves.lock().unwrap_or_else(PoisonError::into_inner);
-            shelves.insert(assignment.run.clone(), policies);
+        if let Some(by_run) = &self.0 {
+            let mut by_run = by_run.lock().unwrap_or_else(PoisonError::into_inner);
+            by_run.insert(assignment.run.clone(), policies);
             return Ok(());
         }
         for (policy, folder) in policies {
@@ -115,9 +115,9 @@ impl FolderStore {
             _ if policy.version == PolicyVersion(0) => {
                 return Ok(PolicyFolder::at(assignment.inputs().model.folder.clone()));
             }
-            Some(shelves) => {
-                let shelves = shelves.lock().unwrap_or_else(PoisonError::into_inner);
-                let mut held = shelves.get(&assignment.run).into_iter().flatten();
+            Some(by_run) => {
+                let by_run = by_run.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut held = by_run.get(&assignment.run).into_iter().flatten();
                 held.find(|(held, _)| *held == policy).map(|(_, folder)| folder.clone())
             }
             None => {

@@ -12,16 +12,16 @@ pub struct Nodes<'a>(pub &'a Config);
 /// One machine's share of some devices.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
-    /// What runs a command there. It is empty for this machine.
+    /// The prefix that runs a command on that machine, such as `ssh host`. Empty for this one.
     pub command: Vec<String>,
-    /// By their numbers on that machine.
+    /// The GPUs, by their numbers on that machine.
     pub gpus: Vec<u32>,
-    /// Where it reaches the first node.
+    /// The address at which that machine reaches the first node.
     pub home: IpAddr,
 }
 
 impl Nodes<'_> {
-    /// Loopback, unless there are other nodes.
+    /// The first node's address: loopback, unless there are other nodes.
     pub fn home(&self) -> IpAddr {
         let stated = self.0.node_address.as_ref().filter(|_| !self.0.node_commands.is_empty());
         stated.and_then(|text| text.parse().ok()).unwrap_or(Ipv4Addr::LOCALHOST.into())
@@ -35,7 +35,7 @@ impl Nodes<'_> {
         }
     }
 
-    /// In the nodes' order. Without devices it is this machine alone.
+    /// The nodes that hold these devices, in order. Without devices, it is this machine alone.
     pub fn holding(&self, devices: &[u32]) -> Result<Vec<Node>, Failure> {
         let mut gpus = BTreeMap::<usize, Vec<u32>>::new();
         for (node, gpu) in devices.iter().map(|&device| self.locate(device)) {

@@ -12,7 +12,7 @@ const INSTALLED_FILE: &str = "installed";
 const RANKS: [&str; 6] =
     ["torch==2.11.0", "transformers==5.27.1", "accelerate", "peft", "msgpack", "psutil"];
 
-/// What is installed as one. Each pins its own torch, so each has its own environment.
+/// An engine that `reroll install` sets up. Each pins its own torch, so each has its own venv.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Package {
     Fsdp2,
@@ -73,14 +73,14 @@ impl Package {
         Some(cache.join("reroll/engines").join(self.to_string()))
     }
 
-    /// The user's own, or else the one that [`Package::install`] made.
+    /// The engine's Python: the one that the user names, or else the one from [`Package::install`].
     pub fn python(self) -> Result<PathBuf, Failure> {
         let find = |package: Self| {
             let own = env::var_os(package.variable()).filter(|it| !it.is_empty());
             let installed = || package.folder().filter(|it| it.join(INSTALLED_FILE).exists());
             own.map(PathBuf::from).or_else(|| Some(installed()?.join("bin/python")))
         };
-        // The other two hold all that FSDP2 needs.
+        // The environments of DeepSpeed and Megatron also hold all that FSDP2 needs.
         let others = if self == Self::Fsdp2 { &[Self::Deepspeed, Self::Megatron][..] } else { &[] };
         find(self).or_else(|| others.iter().copied().find_map(find)).ok_or_else(|| {
             Failure::invalid(format!(

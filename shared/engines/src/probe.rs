@@ -9,9 +9,9 @@ use crate::PolicyFolder;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
-    /// Of each token but the first, at temperature 1.
+    /// The log-prob of each token but the first, at temperature 1.
     pub log_probs: Vec<f32>,
-    /// The same under the policy before, unless the trainer never held that.
+    /// The same log-probs under the previous policy, if the trainer held that one.
     pub parent: Option<Vec<f32>>,
 }
 

@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::{Node, Scratch};
 
 const SCRIPT: &str = "supervise.py";
-/// For a scheduler such as Slurm to find the node.
+/// How long a node may take to answer. A scheduler such as Slurm has to find it first.
 const REACH_LIMIT: Duration = Duration::from_secs(120);
 const EXIT_LIMIT: Duration = Duration::from_secs(20);
 const TAIL_BYTES: u64 = 4096;

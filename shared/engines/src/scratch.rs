@@ -15,7 +15,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Also deletes those whose owners were killed.
+    /// Makes a new folder, and deletes any that killed processes have left behind.
     pub fn new(run: &RunFolder) -> Result<Self, Failure> {
         let parent = run.engines();
         let create = || {

@@ -23,11 +23,11 @@ pub fn shares_devices(setup: &Setup) -> bool {
     setup.engine(ModelRole::ActorInfer).is_some() && config.model_roles().into_iter().any(overlaps)
 }
 
-/// It lasts until it is dropped.
+/// A turn on shared GPUs or servers. It lasts until it is dropped.
 pub struct EngineLock(#[expect(dead_code, reason = "closing it ends the turn")] File);
 
 impl EngineLock {
-    /// Waits for the GPUs, if they are shared. Give them up empty.
+    /// Waits for the GPUs, if they are shared. Free their memory before dropping the lock.
     pub fn on_devices(job: &Job<'_>) -> Result<Option<Self>, Failure> {
         shares_devices(job.assignment.setup()).then(|| Self::wait(job, "devices.lock")).transpose()
     }

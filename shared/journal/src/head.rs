@@ -10,7 +10,7 @@ const FILE: &str = "head";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     pub events: u64,
-    /// Of the last frame.
+    /// The hash of the last frame.
     pub hash: Digest,
 }
 
@@ -59,7 +59,7 @@ impl HeadFile {
         found.ok_or_else(|| io::Error::other("its checksum does not match"))
     }
 
-    /// As a new file, so that a snapshot which shares the old one by a hard link keeps its own end.
+    /// Writes a new file, so that a snapshot which hard-links the old one keeps its own head.
     pub fn replace(self, log: &Path) -> io::Result<File> {
         let draft = log.join(".tmp-head");
         let _ = fs::remove_file(&draft);
@@ -70,7 +70,7 @@ impl HeadFile {
         crate::sync(log).map(|()| file)
     }
 
-    /// In place: the line has a fixed length and fits one sector, so it needs no free disk space.
+    /// Writes in place. The line has a fixed length and fits one sector, so it needs no free space.
     /// It is written after the events are durable, and may lag behind them.
     pub fn overwrite(self, file: &File) -> io::Result<()> {
         file.write_all_at(self.line().as_bytes(), 0)

@@ -32,7 +32,7 @@ impl Lease {
         for _ in 0..50 {
             match file.try_lock() {
                 Ok(()) => {
-                    // The lock holds without these, so a full disk may lose them.
+                    // The lock holds even if a full disk keeps these from being written.
                     let pid = std::process::id();
                     let _ = file.set_len(0).and_then(|()| write!(file, "{pid} {inode}"));
                     return Ok(Self { folder: folder.clone(), _lock: file });

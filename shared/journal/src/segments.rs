@@ -35,7 +35,7 @@ pub(crate) struct Chain {
 pub(crate) struct Link {
     pub format: u16,
     pub frame: Range<usize>,
-    /// After this frame.
+    /// The log's head after this frame.
     pub head: Head,
 }
 

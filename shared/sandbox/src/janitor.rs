@@ -1,7 +1,7 @@
 //! Cleans up after this process however it ends, even by SIGKILL.
 //!
-//! A janitor is a shell that waits on a pipe from this process. The kernel closes that pipe when the
-//! process dies, and the shell then does its one job.
+//! A janitor is a shell that waits on a pipe from this process. The kernel closes that pipe when
+//! the process dies, and the shell then does its one job.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tempfile::TempDir;
 
-/// Dropping it has the job done at once.
+/// Dropping it runs the clean-up at once, and waits for it.
 pub struct Janitor(Child);
 
 impl Janitor {
@@ -57,7 +57,7 @@ pub fn temporary_folder() -> io::Result<TempDir> {
     TempDir::new_in(&slot.insert((root, janitor)).0)
 }
 
-/// For a process that is about to exit, so that they are gone by the time that it has.
+/// Removes this process's temporary folders now, so that they are gone by the time it has exited.
 pub fn remove_temporary_folders() {
     *ROOT.lock().unwrap_or_else(PoisonError::into_inner) = None;
 }

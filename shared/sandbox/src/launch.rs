@@ -38,7 +38,7 @@ const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--cl
 
 pub struct Launch {
     pub command: Command,
-    /// Processes that are not the program's.
+    /// The number of bubblewrap's own processes, which do not count against the program's limit.
     pub helpers: u64,
     _filter: Option<PipeReader>,
     _folder: Option<TempDir>,
@@ -105,7 +105,7 @@ fn per_process(limits: &Limits) -> [String; 4] {
     [memory, "--nofile=256".into(), "--core=0".into(), "--".into()]
 }
 
-/// The machine's root is. The root of a rootless container is not.
+/// The kernel exempts the machine's root from `--nproc`, but not the root of a rootless container.
 fn is_exempt_from_process_limit() -> bool {
     let is_another_user_outside = |map: String| map.split_whitespace().nth(1) != Some("0");
     // SAFETY: `getuid` has no preconditions.

@@ -33,11 +33,11 @@ pub struct Limits {
     pub cpu_time: Duration,
     /// Ends a program that sleeps. Keep it generous, so that load changes no result.
     pub wall_time: Duration,
-    /// Files may take a quarter as much again.
+    /// Files in `/tmp` may take a further quarter of this.
     pub memory_bytes: u64,
     /// Threads count too.
     pub processes: u64,
-    /// Of standard output and standard error.
+    /// The limit on standard output and standard error together.
     pub output_bytes: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::Limits;
 use crate::launch::Launch;
-use crate::usage::{Family, process_ids};
+use crate::usage::{ProcessTree, process_ids};
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
@@ -55,7 +55,7 @@ enum Chunk {
 pub struct Running {
     child: Child,
     launch: Launch,
-    family: Family,
+    tree: ProcessTree,
     limits: Limits,
     chunks: Receiver<Chunk>,
     stdout: Vec<u8>,
@@ -70,14 +70,14 @@ pub struct Running {
 
 impl Running {
     pub(crate) fn start(mut launch: Launch, input: Vec<u8>, limits: Limits) -> io::Result<Self> {
-        let strangers = process_ids();
+        let unrelated = process_ids();
         let command = launch.command.process_group(0);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (sender, chunks) = mpsc::sync_channel(4);
         let running = Self {
-            family: Family::new(child.id(), strangers),
+            tree: ProcessTree::new(child.id(), unrelated),
             child,
             launch,
             limits,
@@ -163,7 +163,7 @@ impl Running {
     }
 
     fn passed_limit(&mut self) -> Option<Limit> {
-        let usage = self.family.usage();
+        let usage = self.tree.usage();
         self.cpu_time = usage.cpu_time();
         if usage.threads() > self.limits.processes + self.launch.helpers {
             Some(Limit::Processes)
@@ -180,7 +180,7 @@ impl Running {
     fn reap(&mut self) -> Option<i32> {
         if self.status.is_none() {
             let status = self.child.try_wait().ok()??;
-            self.kill_family();
+            self.kill_tree();
             self.status = status.code().or(status.signal().map(|signal| 128 + signal));
         }
         self.status
@@ -188,7 +188,7 @@ impl Running {
 
     fn kill(&mut self) {
         if self.status.is_none() {
-            self.kill_family();
+            self.kill_tree();
             self.child.wait().ok();
             self.status = Some(128 + libc::SIGKILL);
         }
@@ -196,10 +196,10 @@ impl Running {
 
     /// The group holds the sandbox's init, whose death ends all others. Unconfined, those that
     /// left the group have to be found.
-    fn kill_family(&mut self) {
+    fn kill_tree(&mut self) {
         let mut targets = vec![-(self.child.id() as i32)];
         if self.launch.helpers == 0 {
-            targets.extend(self.family.usage().ids().map(|id| id as i32));
+            targets.extend(self.tree.usage().ids().map(|id| id as i32));
         }
         for target in targets {
             // SAFETY: `kill` touches no memory.

@@ -67,7 +67,7 @@ pub fn filter() -> io::Result<Vec<u8>> {
         call,
         when(BPF_JGE, FIRST_X32_CALL, fail(ENOSYS)),
         DENIED.map(|number| on(number, &[fail(EPERM)])).concat(),
-        // Its flags are out of a filter's sight. The C library falls back on `clone`.
+        // A filter cannot read `clone3`'s flags. On ENOSYS, the C library falls back on `clone`.
         on(SYS_clone3, &[fail(ENOSYS)]),
         deny_flags(SYS_clone, 0, CLONE_NEWUSER),
         deny_flags(SYS_mmap, 3, MAP_SHARED | MAP_ANONYMOUS),

@@ -6,10 +6,10 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::Janitor;
 
-/// Every descendant inherits it, and so can be found even if it has left the process group, as a
+/// Every descendant inherits this variable, and so is found even outside the process group, as a
 /// server does that makes itself a daemon.
 const OWNER_VARIABLE: &str = "REROLL_OWNER";
-/// It gets the process group and the variable. It looks twice, since a process may fork meanwhile.
+/// `$1` is the process group and `$2` the variable. It scans twice, as a process may be forking.
 const KILL_DESCENDANTS: &str = r#"kill -KILL "-$1"
 for _ in 1 2; do
   for file in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
@@ -30,7 +30,7 @@ impl Trusted {
         let owner = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         command.env(OWNER_VARIABLE, &owner);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
-        // One that hangs never reads the end of its input.
+        // A program that hangs would not notice its stdin closing, so the kernel kills it.
         #[cfg(target_os = "linux")]
         // SAFETY: `prctl` is async-signal-safe, and takes no pointers here.
         unsafe {

@@ -9,10 +9,10 @@ use std::time::Duration;
 /// Linux reports times in hundredths of a second, whatever its own tick.
 const TICK: Duration = Duration::from_millis(10);
 
-pub struct Family {
+pub struct ProcessTree {
     members: HashSet<u32>,
-    /// Remembered, so that a look reads only what is new or ours.
-    strangers: HashSet<u32>,
+    /// Processes known to be outside the tree, so that a scan need not read them again.
+    unrelated: HashSet<u32>,
 }
 
 pub struct Usage(Vec<Process>);
@@ -20,7 +20,7 @@ pub struct Usage(Vec<Process>);
 struct Process {
     id: u32,
     parent: u32,
-    /// With that of the children that it has waited for.
+    /// Its CPU time, including that of the children that it has waited for.
     ticks: u64,
     threads: u64,
     resident_bytes: u64,
@@ -31,27 +31,27 @@ pub fn process_ids() -> HashSet<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-impl Family {
-    /// `strangers` ran before `head` started.
-    pub fn new(head: u32, mut strangers: HashSet<u32>) -> Self {
-        strangers.remove(&head);
-        Self { members: HashSet::from([head]), strangers }
+impl ProcessTree {
+    /// `unrelated` are the processes that ran before `head`, the tree's root, started.
+    pub fn new(head: u32, mut unrelated: HashSet<u32>) -> Self {
+        unrelated.remove(&head);
+        Self { members: HashSet::from([head]), unrelated }
     }
 
     pub fn usage(&mut self) -> Usage {
         let alive = process_ids();
         self.members.retain(|id| alive.contains(id));
-        self.strangers.retain(|id| alive.contains(id));
-        let mut ids = Vec::from_iter(alive.difference(&self.strangers).copied());
-        // Parents first, as a rule. A process whose parent is not known yet waits for the next look.
+        self.unrelated.retain(|id| alive.contains(id));
+        let mut ids = Vec::from_iter(alive.difference(&self.unrelated).copied());
+        // Parents first, as a rule. A process whose parent is not known yet waits for a later scan.
         ids.sort_unstable();
         let mut processes = Vec::new();
         for process in ids.into_iter().filter_map(Process::read) {
             if self.members.contains(&process.id) || self.members.contains(&process.parent) {
                 self.members.insert(process.id);
                 processes.push(process);
-            } else if process.parent == 0 || self.strangers.contains(&process.parent) {
-                self.strangers.insert(process.id);
+            } else if process.parent == 0 || self.unrelated.contains(&process.parent) {
+                self.unrelated.insert(process.id);
             }
         }
         Usage(processes)

@@ -1,42 +1,42 @@
-//! Whether this process can do its job: it can while none of its parts objects.
+//! The process's health: it is healthy while none of its checks reports a problem.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-type Objection = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+type Check = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
-static PARTS: Mutex<Vec<Objection>> = Mutex::new(Vec::new());
+static CHECKS: Mutex<Vec<Check>> = Mutex::new(Vec::new());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Why the process cannot do its job; empty if it can.
-pub(crate) fn objections() -> Vec<String> {
-    let mut all: Vec<_> = lock(&PARTS).iter().filter_map(|objection| objection()).collect();
+pub(crate) fn problems() -> Vec<String> {
+    let mut all: Vec<_> = lock(&CHECKS).iter().filter_map(|check| check()).collect();
     all.dedup();
     all
 }
 
-/// Has a say in the process's health until it is dropped.
+/// A health check, which counts until it is dropped.
 #[must_use]
-pub struct Watch(Objection);
+pub struct Watch(Check);
 
 impl Watch {
-    /// `objection` gives the reason while something is wrong.
-    pub fn new(objection: impl Fn() -> Option<String> + Send + Sync + 'static) -> Self {
-        let objection: Objection = Arc::new(objection);
-        lock(&PARTS).push(objection.clone());
-        Self(objection)
+    /// `check` returns the problem while there is one.
+    pub fn new(check: impl Fn() -> Option<String> + Send + Sync + 'static) -> Self {
+        let check: Check = Arc::new(check);
+        lock(&CHECKS).push(check.clone());
+        Self(check)
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // A loop that panics must be missed.
+        // After a panic the check stays, so that the dead loop makes the process unhealthy.
         if !thread::panicking() {
-            lock(&PARTS).retain(|other| !Arc::ptr_eq(other, &self.0));
+            lock(&CHECKS).retain(|other| !Arc::ptr_eq(other, &self.0));
         }
     }
 }
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     fn objects(words: &str) -> bool {
-        objections().iter().any(|objection| objection.contains(words))
+        problems().iter().any(|check| check.contains(words))
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! `/metrics` and `/health`. Both only read.
 
-use crate::{health::objections, names};
+use crate::{health::problems, names};
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::{Router, routing::get};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -53,12 +53,12 @@ async fn keep_up(recorder: PrometheusHandle) {
 
 fn scrape(recorder: &PrometheusHandle) -> String {
     SCRAPES.send_modify(|times| *times = [times[1], Some(Instant::now())]);
-    metrics::gauge!(names::HEALTHY).set(u8::from(objections().is_empty()));
+    metrics::gauge!(names::HEALTHY).set(u8::from(problems().is_empty()));
     recorder.render()
 }
 
 async fn health() -> (StatusCode, String) {
-    match objections().as_slice() {
+    match problems().as_slice() {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
     }

@@ -145,7 +145,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     }
 }
 
-/// The inner error is the number of a signal that ended it.
+/// Runs the coordinator to its end. The inner error is the number of a signal that interrupted it.
 async fn coordinate(
     Opened { writer, state }: Opened,
     bus: Arc<dyn Bus>,
@@ -171,7 +171,7 @@ async fn coordinate(
         }
         progress.clear();
     });
-    // Not through std's lock, which a reader that stalls would keep from an exit.
+    // This bypasses std's lock on stdout. Held during a stalled write, it would block the exit.
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let store = DiskStore::new(writer, &state, stdout, |text| say(&format!("warning: {text}")))?;
     let coordinating =
@@ -215,7 +215,7 @@ fn summarize(folder: &RunFolder) -> Result<()> {
     conclude(&state, &format!("{validations}finished {steps} steps; weights_digest {digest}"))
 }
 
-/// Where metrics go to stdout, nothing else does.
+/// Prints the closing text: to stdout, or to stderr if stdout carries the metrics.
 fn conclude(state: &State, text: &str) -> Result<()> {
     match state.latest().config.track_with {
         reroll_config::Tracker::Stdout => say(text),

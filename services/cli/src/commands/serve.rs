@@ -66,7 +66,7 @@ pub fn serve(
     served
 }
 
-/// It never returns.
+/// Reports whenever the broker goes away or comes back. It never returns.
 async fn tell_of_outages(bus: &dyn Bus) {
     let mut was_connected = true;
     loop {

@@ -13,7 +13,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use tokio::net::TcpListener;
 
-/// Without `--listen`, the first of these that is free.
+/// Without `--listen`, the page is served on the first of these ports that is free.
 const DEFAULT_PORTS: Range<u16> = 8420..8440;
 
 pub fn view(View { run, listen, allow_host, parent, wait, metrics }: View) -> Result<()> {

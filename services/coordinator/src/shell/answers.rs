@@ -2,10 +2,10 @@
 
 use reroll_protocol::{Event, Failure, Role, Task};
 
-/// Whether the last event is the task's result, and those before it are remarks that it allows.
+/// Whether the last event is the task's result, and any before it are side events that it allows.
 pub fn is_answer(task: &Task, events: &[Event]) -> bool {
-    let Some((result, remarks)) = events.split_last() else { return false };
-    let allowed = |remark: &Event| match remark {
+    let Some((result, side_events)) = events.split_last() else { return false };
+    let allowed = |event: &Event| match event {
         Event::Rebased { .. } => task.lineage().is_some(),
         Event::TaskFailed { .. } => matches!(
             task,
@@ -45,7 +45,7 @@ pub fn is_answer(task: &Task, events: &[Event]) -> bool {
         | (Task::Checkpoint { .. }, Event::CheckpointSaved(_)) => true,
         _ => false,
     };
-    is_result && result.step() == Some(asked.step) && remarks.iter().all(allowed)
+    is_result && result.step() == Some(asked.step) && side_events.iter().all(allowed)
 }
 
 /// The cause, if a grader or an environment has failed on all of a task. That is a result, but it

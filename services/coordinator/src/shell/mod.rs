@@ -24,13 +24,13 @@ const TURN_MAX: Duration = Duration::from_secs(60);
 
 /// Workers announce themselves more often than this. No task goes out before all have had the time,
 /// so that it is known whether another could take over from one that fails.
-const ROLL_CALL: Duration = Duration::from_millis(600);
-/// The dispatcher publishes again whatever is dropped beyond this.
+const DISCOVERY_WAIT: Duration = Duration::from_millis(600);
+/// Batches of tickets beyond this are dropped, and the dispatcher later publishes them again.
 const BATCHES_UNSENT_MAX: usize = 1024;
 /// A terminal that is this far behind misses lines. The log has them all.
 pub const UPDATES_UNSHOWN_MAX: usize = 1 << 14;
 
-/// For the terminal.
+/// What the coordinator tells the terminal.
 #[derive(Debug)]
 pub enum Update {
     /// The record is durable. `setup` is the latest.
@@ -58,9 +58,9 @@ pub struct Coordinator<S> {
     /// How often in a row rollout workers have missed weights that were just published.
     weight_misses: u32,
     first_tickets: Instant,
-    /// Workers of another version that have been named.
-    strangers: BTreeSet<WorkerId>,
-    /// The blob that last stood in for the setups of an assignment.
+    /// Workers of another reroll version that have been reported, so that each is reported once.
+    other_versions: BTreeSet<WorkerId>,
+    /// The blob that last held setups too large for a message, so that it is not written again.
     stored_setups: Option<Digest>,
 }
 
@@ -78,8 +78,8 @@ struct Staged {
 /// Tickets go out beside the main loop, so that a broker that is down cannot hold it up.
 type Outbox = mpsc::Sender<(Queue, Vec<bytes::Bytes>)>;
 
-/// Whether a coordinator answers for this run on the bus. The lease guards one folder, but a copy of
-/// that folder has the same run id.
+/// Whether a coordinator answers for this run on the bus. The lease guards one folder, but a copy
+/// of that folder has the same run id.
 pub async fn is_coordinated(bus: &dyn Bus, run: &RunId) -> bool {
     let probe = Request {
         worker: WorkerId::default(),
@@ -93,7 +93,8 @@ pub async fn is_coordinated(bus: &dyn Bus, run: &RunId) -> bool {
 impl<S: Store> Coordinator<S> {
     /// `state` is the fold of what `store` holds.
     pub fn new(state: State, store: S, bus: Arc<dyn Bus>, updates: mpsc::Sender<Update>) -> Self {
-        let first_tickets = Instant::now() + bus.broker().map_or(Duration::ZERO, |_| ROLL_CALL);
+        let first_tickets =
+            Instant::now() + bus.broker().map_or(Duration::ZERO, |_| DISCOVERY_WAIT);
         let staged = Staged { resync: true, ..Staged::default() };
         Self {
             state,
@@ -104,7 +105,7 @@ impl<S: Store> Coordinator<S> {
             staged,
             weight_misses: 0,
             first_tickets,
-            strangers: BTreeSet::new(),
+            other_versions: BTreeSet::new(),
             stored_setups: None,
         }
     }
@@ -244,10 +245,10 @@ impl<S: Store> Coordinator<S> {
 
     fn on_tick(&mut self, count: u64, outbox: &Outbox) -> Result<()> {
         if self.unreachable_broker().is_some() {
-            self.dispatcher.excuse_silence(Instant::now());
+            self.dispatcher.reset_heartbeats(Instant::now());
         }
-        for setback in self.dispatcher.expire(&self.state.latest().config, Instant::now()) {
-            self.on_setback(setback)?;
+        for attempt in self.dispatcher.expire(&self.state.latest().config, Instant::now()) {
+            self.on_failed_attempt(attempt)?;
         }
         self.publish_tickets(outbox);
         if !count.is_multiple_of(TICKS_PER_REPORT) {
@@ -260,7 +261,7 @@ impl<S: Store> Coordinator<S> {
             let _ = outbox.try_send((Queue::Reward(domain), Vec::new()));
         }
         let _ = self.updates.try_send(Update::Waiting(waiting));
-        report::standing(&self.state, &self.dispatcher);
+        report::gauges(&self.state, &self.dispatcher);
         Ok(())
     }
 
@@ -280,7 +281,7 @@ impl<S: Store> Coordinator<S> {
             None => Answer::Waiting(self.waiting()),
             Some(command) => {
                 if matches!(command, Command::Resume | Command::Stop) {
-                    self.dispatcher.forgive(Instant::now());
+                    self.dispatcher.reset_failures(Instant::now());
                     self.weight_misses = 0;
                 }
                 let (event, answer) = command.decide(&self.state);

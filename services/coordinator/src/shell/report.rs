@@ -9,7 +9,7 @@ use tokio::time::Instant;
 const REASONS: [Reason; 5] =
     [Reason::Correct, Reason::Wrong, Reason::NoAnswer, Reason::OverBudget, Reason::GraderError];
 
-/// Only this run's: a shared broker also announces the workers of other runs' domains.
+/// This run's queues. A shared broker also announces the workers of other runs' domains.
 fn queues(state: &State) -> impl Iterator<Item = Queue> {
     let graders = state.latest().config.rewards.keys().cloned().map(Queue::Reward);
     let own = state.pipeline.queues.iter().cloned();
@@ -60,7 +60,7 @@ fn count_verdicts(domain: &str, reason: Reason, count: u64) {
         .increment(count);
 }
 
-pub fn standing(state: &State, dispatcher: &Dispatcher) {
+pub fn gauges(state: &State, dispatcher: &Dispatcher) {
     let mut loads = dispatcher.loads(Instant::now());
     for queue in queues(state) {
         let load = loads.remove(&queue).unwrap_or_default();
@@ -88,5 +88,5 @@ pub fn standing(state: &State, dispatcher: &Dispatcher) {
 
 pub fn ended(state: &State, dispatcher: &Dispatcher, now_ms: u64) {
     set_time(names::RUN_END, now_ms);
-    standing(state, dispatcher);
+    gauges(state, dispatcher);
 }

@@ -5,7 +5,7 @@ use super::{
     answers::{is_answer, total_failure},
     report,
 };
-use crate::dispatch::Setback;
+use crate::dispatch::FailedAttempt;
 use crate::{Store, state::Pending};
 use anyhow::Result;
 use reroll_bus::Incoming;
@@ -24,7 +24,7 @@ impl<S: Store> Coordinator<S> {
         let Request { worker, task: id, action, version } = request;
         let now = Instant::now();
         let reply = match action {
-            _ if version != VERSION => self.on_stranger(&id, worker, &version)?,
+            _ if version != VERSION => self.on_other_version(&id, worker, &version)?,
             Action::Claim
                 if !self.state.is_halted() && self.dispatcher.admits(&id, &worker, now) =>
             {
@@ -56,10 +56,10 @@ impl<S: Store> Coordinator<S> {
     }
 
     /// A worker of another version may compute something else, so it gets no task.
-    fn on_stranger(&mut self, id: &TaskId, worker: WorkerId, version: &str) -> Result<Reply> {
+    fn on_other_version(&mut self, id: &TaskId, worker: WorkerId, version: &str) -> Result<Reply> {
         self.dispatcher.release(id, &worker, Instant::now());
         if let Some(Pending { task, .. }) = self.dispatcher.get(id).cloned()
-            && self.strangers.insert(worker.clone())
+            && self.other_versions.insert(worker.clone())
         {
             let version = if version.is_empty() { "an earlier version" } else { version };
             let reason = format!(
@@ -77,7 +77,7 @@ impl<S: Store> Coordinator<S> {
         self.stage(Event::TaskFailed { step, task: task.to_string(), reason }, None)
     }
 
-    /// Whether another worker takes the task over.
+    /// Hands a failed task to another worker, if one might do better. Returns whether it did.
     fn reassign(&mut self, id: &TaskId, worker: &WorkerId, failure: &Failure) -> Result<bool> {
         let is_final = matches!(failure.kind, FailureKind::Invalid | FailureKind::Fatal);
         let Some(Pending { task, .. }) = self.dispatcher.get(id).cloned() else { return Ok(false) };
@@ -153,7 +153,7 @@ impl<S: Store> Coordinator<S> {
         Ok(Reply::Accepted)
     }
 
-    /// Only the holder's failure counts: a worker that was given up on may fail for that very reason.
+    /// Only the holder's failure counts: a worker may fail just because its task was taken away.
     fn on_failure(&mut self, id: &TaskId, worker: &WorkerId, failure: Failure) -> Result<Reply> {
         let held = self.dispatcher.holds(id, worker);
         let Some(Pending { task, .. }) = self.dispatcher.get(id).filter(|_| held).cloned() else {
@@ -181,9 +181,9 @@ impl<S: Store> Coordinator<S> {
                 self.stage(Event::CheckpointLost { policy, reason }, None)?;
             }
             _ => {
-                let setback =
+                let attempt =
                     self.dispatcher.fail(id, format!("worker {worker}: {reason}"), Instant::now());
-                setback.map_or(Ok(()), |setback| self.on_setback(setback))?;
+                attempt.map_or(Ok(()), |attempt| self.on_failed_attempt(attempt))?;
             }
         }
         Ok(Reply::Accepted)
@@ -204,8 +204,8 @@ impl<S: Store> Coordinator<S> {
         Ok(())
     }
 
-    pub(super) fn on_setback(&mut self, setback: Setback) -> Result<()> {
-        let Setback { pending: Pending { task, queue, .. }, reason, attempts } = setback;
+    pub(super) fn on_failed_attempt(&mut self, attempt: FailedAttempt) -> Result<()> {
+        let FailedAttempt { pending: Pending { task, queue, .. }, reason, attempts } = attempt;
         let service = queue.service();
         self.log_failure(&task, reason.clone())?;
         if attempts >= self.state.latest().config.max_task_attempts {

@@ -5,7 +5,7 @@ use super::{Pipeline, Progress, Schedule, State, Stop, selection};
 use anyhow::{Context, Result, bail, ensure};
 use reroll_protocol::*;
 
-/// Recovery retrains at most this much.
+/// A checkpoint is saved at least this often, which bounds what a recovery has to train again.
 const CHECKPOINT_AGE_MAX_MS: u64 = 30 * 60 * 1000;
 
 impl State {
@@ -225,7 +225,7 @@ impl State {
             return progress.draws > 0;
         }
         progress.is_scored()
-            && progress.overmasked().is_none()
+            && progress.excess_errors().is_none()
             && selection::refill(progress, config).is_none()
     }
 

@@ -1,5 +1,5 @@
 //! The run as a pure state machine: [`State::apply`] folds an event in, and [`State::pending`] says
-//! what is left to do. There is no clock, I/O or randomness here, and no separate path for resuming.
+//! what is left to do. It has no clock, I/O or randomness, and no special path for resuming.
 
 mod apply;
 mod load;
@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub struct State {
     run: RunId,
     started_ms: u64,
-    /// The times of the event that this log was made with, and of the one after it.
+    /// The time of the event that created this log (RunStarted or Forked), and of the next one.
     created_ms: (u64, Option<u64>),
     threads: usize,
     pub(crate) pipeline: &'static Pipeline,
@@ -44,10 +44,10 @@ pub struct State {
     trained: Vec<LoggedStep>,
     last_validated: Option<Step>,
 
-    /// Those that are kept, oldest first.
+    /// The checkpoints that are kept, oldest first.
     checkpoints: Vec<Checkpoint>,
     /// Checkpoints that a trainer found damaged or missing. Their files may be good after all, so
-    /// they stay for as long as they would have.
+    /// they stay on disk for as long as a good checkpoint's would.
     distrusted: Vec<Policy>,
     checkpointed_ms: u64,
     trained_ms: u64,
@@ -266,7 +266,7 @@ impl State {
     }
 
     /// Changes the settings of past steps, to ask what would have been.
-    pub(crate) fn suppose(
+    pub(crate) fn override_from(
         &mut self,
         first: Step,
         changes: &Changes,

@@ -100,6 +100,6 @@ impl OpenRound<'_> {
 
     /// Whether every group has its scores, and few enough of them failed for the round to go on.
     fn is_graded(&self) -> bool {
-        self.progress.is_scored() && self.progress.overmasked().is_none()
+        self.progress.is_scored() && self.progress.excess_errors().is_none()
     }
 }

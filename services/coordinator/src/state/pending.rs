@@ -14,7 +14,7 @@ pub struct Pending {
 }
 
 impl State {
-    /// Oldest round first.
+    /// The tasks that can run now: the trainer's first, and then the others by round.
     pub fn pending(&self) -> Vec<Pending> {
         if self.finished || self.is_stopped() {
             return Vec::new();
@@ -66,7 +66,7 @@ impl State {
             return Some(Event::Paused { reason });
         }
         self.rounds.iter().find_map(|(round, progress)| {
-            let (errors, all) = progress.overmasked()?;
+            let (errors, all) = progress.excess_errors()?;
             let [failed, what] = self.pipeline.grading.as_ref()?.failure_words;
             let reason =
                 format!("{failed} {errors} of {all} {what} in {round}: {}", self.last_failure);
@@ -74,7 +74,7 @@ impl State {
         })
     }
 
-    /// What every pipeline does with its weights: save them, train on a batch, or publish them again.
+    /// The trainer's next task, in any pipeline: save the weights, train, or publish them again.
     fn trainer_task(&self) -> Option<Task> {
         let step = self.steps_done();
         let lineage = || self.lineage(step);

@@ -12,12 +12,12 @@ impl State {
         let Some(grading) = &self.pipeline.grading else { return self.next_step };
         let is_shared = |key: &str| grading.keys.iter().any(|it| key.split('.').next() == Some(it));
         let mends = self.paused.is_some()
-            && self.rounds.values().any(|progress| progress.overmasked().is_some())
+            && self.rounds.values().any(|progress| progress.excess_errors().is_some())
             && changes.keys().all(|key| graded_domain(key).is_some() || is_shared(key));
         // A round that is scored may have its advantages under way.
         let unsettled = self.rounds.iter().find(|(round, progress)| {
             round.split == Split::Train
-                && (!progress.is_scored() || progress.overmasked().is_some())
+                && (!progress.is_scored() || progress.excess_errors().is_some())
         });
         unsettled.filter(|_| mends).map_or(self.next_step, |(round, _)| round.step)
     }
@@ -26,7 +26,7 @@ impl State {
     pub(super) fn reopen_gradings(&mut self) {
         let Some(grading) = &self.pipeline.grading else { return };
         for (round, progress) in &mut self.rounds {
-            let failed = progress.overmasked().is_some();
+            let failed = progress.excess_errors().is_some();
             let reopen = |progress: &mut Progress, wanted: &dyn Fn(&GroupProgress) -> bool| {
                 if grading.responds_again {
                     progress.reopen_shards(wanted)

@@ -12,7 +12,7 @@ pub struct Progress {
     pub config: ConfigVersion,
     pub shards: Vec<ShardProgress>,
     pub groups: BTreeMap<u32, GroupProgress>,
-    /// How often prompts were sampled.
+    /// The number of draws of prompts. The query filter may ask for more than one.
     pub draws: u32,
     unscored: usize,
     pub batch: Option<Digest>,
@@ -125,8 +125,8 @@ impl Progress {
             && self.shards.iter().all(|shard| shard.groups.is_some())
     }
 
-    /// The grader errors and all responses, if there are too many errors to go on.
-    pub fn overmasked(&self) -> Option<(usize, usize)> {
+    /// The numbers of grader errors and of responses, if there are too many errors to go on.
+    pub fn excess_errors(&self) -> Option<(usize, usize)> {
         if self.batch.is_some() || !self.is_scored() {
             return None;
         }
@@ -153,7 +153,7 @@ impl Progress {
         }
     }
 
-    /// In sample order.
+    /// The groups that have their verdicts, in sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
         let scored = |progress: &GroupProgress| {
             let GroupProgress { group, verdicts, reference, values, lessons } = progress.clone();

@@ -7,9 +7,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
-    /// By version. None is ever removed.
+    /// Every setup so far, indexed by its version.
     setups: Vec<Arc<Setup>>,
-    /// Each holds from its step until the next entry's.
+    /// The version that holds from each of these steps until the next one.
     spans: BTreeMap<Step, ConfigVersion>,
 }
 
@@ -40,13 +40,13 @@ impl Schedule {
         [first].into_iter().chain(later).map(|step| (step, self.at(step)))
     }
 
-    /// The first step from `first` on that lies past its own setup's last.
+    /// Where the run ends: the first step from `first` on that is beyond its setup's length.
     pub fn end(&self, first: Step) -> Step {
         let ends = self.spans_from(first).map(|(start, setup)| start.max(Step(setup.steps())));
         ends.into_iter().find(|end| end.0 >= self.at(*end).steps()).unwrap_or(first)
     }
 
-    /// Also changes the later spans, which a fork may have inherited.
+    /// Applies `changes` from step `first` on, also to later setups that a fork has inherited.
     pub fn change(
         &mut self,
         first: Step,

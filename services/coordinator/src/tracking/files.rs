@@ -8,15 +8,15 @@ use reroll_protocol::{Failure, Record, RunFolder};
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Many runs share one configured folder, and a fork inherits it, so each has its own inside.
+/// Where a run's tracking goes. Runs may share a configured folder, so each gets a subfolder.
 #[derive(PartialEq)]
-pub struct Places {
+pub struct Destinations {
     events: Option<PathBuf>,
     dumps: Option<PathBuf>,
     pub wandb: Option<Target>,
 }
 
-impl Places {
+impl Destinations {
     pub fn of(state: &State, folder: &RunFolder) -> Self {
         let (config, run) = (newest_config(state), &state.run().0);
         let events = (config.track_with == Tracker::Tensorboard).then(|| {
@@ -73,14 +73,14 @@ pub struct Files {
 }
 
 impl Files {
-    /// They expect the log from its start, and write only what they lack.
-    pub fn open(places: &Places, run: &RunFolder) -> Self {
+    /// Feed the result the log from its start. It writes only what the files lack.
+    pub fn open(destinations: &Destinations, run: &RunFolder) -> Self {
         let mut failures = Vec::new();
-        let events = places
+        let events = destinations
             .events
             .as_ref()
             .and_then(|folder| EventFile::open(folder).map_err(|error| failures.push(error)).ok());
-        Self { events, dumps: places.dumps.clone(), run: run.clone(), failures }
+        Self { events, dumps: destinations.dumps.clone(), run: run.clone(), failures }
     }
 
     /// `state` is the one before `record`.
@@ -91,7 +91,7 @@ impl Files {
         self.failures.extend(attempt(&mut self.dumps, |to| dump(to, &self.run, state, record)));
     }
 
-    /// Call at the log's end.
+    /// Call at the log's end, to drop whatever the event file holds beyond it.
     pub fn caught_up(&mut self) {
         self.failures.extend(attempt(&mut self.events, |events| events.cut()));
     }

@@ -15,7 +15,7 @@ pub use files::check_tracking_folders;
 
 use crate::{History, State};
 use anyhow::Result;
-use files::{Files, Places};
+use files::{Destinations, Files};
 use gauges::{Gauges, publish_disk_space};
 use points::{Lines, Point};
 use reroll_config::{Config, Tracker};
@@ -59,7 +59,7 @@ impl Tracking {
             folder: writer.folder().clone(),
             state: state.clone(),
             events: writer.head().events,
-            places: Places::of(state, writer.folder()),
+            destinations: Destinations::of(state, writer.folder()),
             files: None,
             failed: None,
             history: History::default(),
@@ -98,8 +98,8 @@ struct Follower {
     /// The fold of the log's first `events` records. The log itself may be further.
     state: State,
     events: u64,
-    places: Places,
-    /// `None` while they are behind.
+    destinations: Destinations,
+    /// `None` if the log could not be read to bring the files up to date.
     files: Option<Files>,
     failed: Option<Instant>,
     history: History,
@@ -155,9 +155,11 @@ impl Follower {
         if matches!(record.event, Event::ConfigChanged { .. }) {
             self.tell_wandb(Wandb::set_config);
         }
-        let places = Places::of(&self.state, &self.folder);
-        if places != self.places || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD) {
-            self.places = places;
+        let destinations = Destinations::of(&self.state, &self.folder);
+        if destinations != self.destinations
+            || self.failed.is_some_and(|at| at.elapsed() >= RETRY_PERIOD)
+        {
+            self.destinations = destinations;
             self.catch_up();
         }
         Ok(())
@@ -166,7 +168,7 @@ impl Follower {
     fn catch_up(&mut self) {
         (self.files, self.failed) = (None, None);
         self.rewind_wandb();
-        let mut files = Files::open(&self.places, &self.folder);
+        let mut files = Files::open(&self.destinations, &self.folder);
         let (mut history, mut lines) = (History::default(), Lines::default());
         let (mut gauges, mut left) = (Gauges::default(), self.events);
         let read = crate::read_log(&self.folder.clone(), |state, record| {
@@ -176,7 +178,7 @@ impl Follower {
                 if let Some(state) = state {
                     files.add(state, record, point.as_ref());
                     point.iter().for_each(|point| gauges.absorb(point, newest_config(state)));
-                    // An earlier launch has printed these, but a validation may still await its step.
+                    // These were printed before, but a validation may still await its step.
                     for line in lines.due(point, state) {
                         self.tell_wandb(|wandb, _| wandb.add_row(&line));
                     }
@@ -193,7 +195,7 @@ impl Follower {
                 self.note_failures();
             }
             Err(error) => {
-                // It has lost its place among the rows.
+                // Only part of the log was read, so W&B's count of rows is no longer right.
                 self.wandb = None;
                 self.fail(&error);
             }
@@ -202,8 +204,8 @@ impl Follower {
 
     /// Readies W&B for the log from its start. A client that has the right target goes on.
     fn rewind_wandb(&mut self) {
-        self.wandb.take_if(|wandb| Some(&wandb.target) != self.places.wandb.as_ref());
-        match (&mut self.wandb, self.places.wandb.clone()) {
+        self.wandb.take_if(|wandb| Some(&wandb.target) != self.destinations.wandb.as_ref());
+        match (&mut self.wandb, self.destinations.wandb.clone()) {
             (Some(wandb), _) => wandb.rewind(),
             (None, Some(target)) => match Wandb::start(target, &self.folder, self.warn.clone()) {
                 Ok(wandb) => self.wandb = Some(wandb),

@@ -29,7 +29,7 @@ impl Point {
     }
 }
 
-/// One line of JSON for each step. It holds the validations whose step is still to be trained.
+/// Makes one line of JSON for each step. A validation waits here until its step is trained.
 #[derive(Default)]
 pub struct Lines(BTreeMap<Step, Metrics>);
 

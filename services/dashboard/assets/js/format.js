@@ -40,7 +40,7 @@ export const setting = (value) =>
 
 export const words = (name) => name.replaceAll("_", " ");
 
-/** The steps' axis and the like: round values that cover the range. */
+/** Round values that cover the range, for the ticks of an axis. */
 export function ticks(low, high, wanted, smallest = 0) {
   const rough = (high - low) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));

@@ -37,7 +37,7 @@ function render() {
     hideTooltip();
     const root = h("div", { class: `view ${name}` });
     fill(main, root).scrollTop = 0;
-    // So that the keys scroll it.
+    // Focus lets the arrow keys scroll the view.
     main.focus();
     shown = run && loaded ? VIEWS.get(name)(root) : null;
     if (!loaded) fill(root, empty("Reading the log…"));

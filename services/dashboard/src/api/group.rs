@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ops::Range;
 
-/// A browser takes too long to draw more.
+/// A browser takes too long to draw more shaded tokens than this.
 const SHADED_TOKENS_MAX: usize = 150_000;
 
 #[derive(Deserialize)]

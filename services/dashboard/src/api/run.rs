@@ -57,7 +57,7 @@ fn describe(index: &Index) -> Value {
     })
 }
 
-/// Apart from the summary, since a coordinator that hangs takes seconds to give up on.
+/// This is not part of the summary, since asking a coordinator that hangs takes seconds.
 pub fn waiting(app: &App, _: NoQuery) -> Result<Value> {
     Ok(match (app.dashboard.ask_coordinator)(&app.run.folder) {
         Ok(tasks) => json!({"live": tasks.is_some(), "tasks": tasks.unwrap_or_default()}),
@@ -102,7 +102,7 @@ pub fn lanes(app: &App, LanesQuery { step }: LanesQuery) -> Result<Value> {
 
 #[derive(Deserialize)]
 pub struct EventsQuery {
-    /// The `older` of an earlier answer.
+    /// Where this page starts: the `older` field of the previous page.
     before: Option<usize>,
     #[serde(default)]
     failures: bool,

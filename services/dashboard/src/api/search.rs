@@ -18,11 +18,11 @@ const CHARS_BEFORE_MATCH: usize = 24;
 #[derive(Deserialize)]
 pub struct Filter {
     split: Split,
-    /// Without it, every step.
+    /// None searches every step.
     step: Option<Step>,
     row: Option<String>,
     domain: Option<String>,
-    /// At least one response has it.
+    /// Keeps the groups in which at least one response has this verdict.
     verdict: Option<Reason>,
     outcome: Option<Outcome>,
     /// Part of the row id, prompt or a response, in any case.
@@ -55,7 +55,7 @@ struct Listed {
     reasons: Vec<Reason>,
     score: Option<f32>,
     question: String,
-    /// From the first response that matches, or else from the first.
+    /// Part of the first response that matches, or else of the first response.
     excerpt: String,
     /// Why the group's blob cannot be read.
     error: Option<String>,
@@ -78,7 +78,7 @@ pub fn groups(app: &App, filter: Filter) -> Result<Page> {
             }
             match get_blob::<Group>(&blobs, entry.blob) {
                 Ok(mut group) if contains(&entry, &group, &needle) => {
-                    // Without them, the question is shown with its template around it.
+                    // If the columns cannot be read, the question is shown with its template.
                     let _ = group.prompt.load_columns(&blobs);
                     page.groups.push(Listed::read(&entry, &group, &needle, &setup))
                 }

@@ -28,7 +28,7 @@ pub struct GroupEntry {
     pub blob: Digest,
     /// Empty until the group is scored.
     pub grades: Box<[Grade]>,
-    /// Left by the first search that reads the group.
+    /// Built by the first search that reads the group, so that later ones can skip it.
     pub sketch: OnceLock<Sketch>,
 }
 

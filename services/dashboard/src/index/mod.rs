@@ -50,7 +50,7 @@ impl Index {
     }
 
     pub fn absorb(&mut self, record: &Record) -> Result<()> {
-        // First, since a change of settings is told beside the settings before it.
+        // This comes first, since a note on a change of settings needs the old values.
         self.notes.absorb(record, &*self.interpreter);
         match (&record.event, self.interpreter.absorb(record)?) {
             (Event::StepTrained { step, .. }, Some(metrics)) => self.curves.add(*step, &metrics),
@@ -68,7 +68,7 @@ impl Index {
         Ok(())
     }
 
-    /// With every change so far.
+    /// The setup with every change so far.
     pub fn latest_setup(&self) -> &Setup {
         self.interpreter.setup_at(Step(u64::MAX))
     }

@@ -56,7 +56,7 @@ impl Note {
 }
 
 impl Notes {
-    /// `before` has not taken the record yet.
+    /// `before` must not have absorbed the record yet.
     pub fn absorb(&mut self, record: &Record, before: &dyn Interpreter) {
         let Some((kind, text)) = self.tell(record) else { return };
         let step = record.event.step().unwrap_or(self.steps_done);

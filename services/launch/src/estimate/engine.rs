@@ -43,7 +43,7 @@ impl Models {
         })
     }
 
-    /// Those of an adapter, if one is trained.
+    /// The bytes of the LoRA adapter's parameters, if one is trained.
     fn adapter_bytes(&self, config: &Config) -> Option<f64> {
         Some(self.policy.adapter_parameters(&config.lora().ok()??).ok()? as f64 * F32_BYTES)
     }
@@ -55,7 +55,7 @@ impl Models {
         self.adapter_bytes(config).unwrap_or(whole) * (3 + config.staleness()) as f64 + critic
     }
 
-    /// Why a role's device cannot serve it, if one cannot. Only what training certainly takes counts.
+    /// Why a role's device cannot serve it, if one cannot. It counts only what is surely needed.
     pub fn device_misfit(&self, config: &Config, hosted: Hosted) -> Option<String> {
         config.model_roles().into_iter().filter(|&role| hosted.hosts(role)).find_map(|role| {
             let placement = config.placement(role);
@@ -76,7 +76,7 @@ impl Models {
         })
     }
 
-    /// On the host.
+    /// The peak of the host's memory, as opposed to a GPU's.
     pub fn peak_bytes(&self, config: &Config, hosted: Hosted) -> f64 {
         let on_gpu = |role| matches!(Site::choose(config.placement(role)), Ok(Site::Gpu(_)));
         self.host_bytes(config, hosted, on_gpu)
@@ -201,7 +201,7 @@ fn generation(config: &Config, sizes: &Sizes, sampling: &Sampling, prompt_length
         + running * 2.0 * sizes.logits_per_token as f64
 }
 
-/// Every cohort's kept caches, and one cohort's turn if it can reuse none of them.
+/// The KV caches that all cohorts keep, plus one cohort's turn if it can reuse none of them.
 fn episodes(config: &Config, sizes: &Sizes) -> f64 {
     let layouts =
         [Some(config.train_episodes()), config.validates_episodes().then(|| config.val_episodes())];

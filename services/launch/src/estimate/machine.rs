@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path};
 
-/// In bytes, with the words that lead up to it. Swap does not count: training in it never ends.
+/// The limit in bytes, and a phrase that says whose it is. Swap is too slow to train in, so it is
+/// not counted.
 pub fn memory() -> Option<(u64, &'static str)> {
     // SAFETY: `sysconf` takes no pointers.
     let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();

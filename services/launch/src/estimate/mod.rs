@@ -58,7 +58,7 @@ impl Hosted {
     }
 }
 
-/// A run that stands for a model has the shape of the one that it started from.
+/// If `name` is a run's folder: the model that the run started from, which has the same shape.
 fn model_of_run(name: &str) -> Option<PathBuf> {
     let state = load_state(&RunFolder(name.into())).ok()?.whole().ok()?;
     Some(state.latest().inputs.model.folder.clone())
@@ -139,7 +139,7 @@ fn host_misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<Strin
     ))
 }
 
-/// In bytes, with the words that lead up to it.
+/// The limit in bytes, and a phrase that says whose it is, such as "this machine has".
 fn memory_limit(config: &Config) -> Option<(f64, &'static str)> {
     let stated = config.memory_limit_gib.map(|gib| (gib * GIB, "memory_limit_gib allows"));
     stated.or_else(|| machine::memory().map(|(bytes, whose)| (bytes as f64, whose)))
@@ -147,13 +147,13 @@ fn memory_limit(config: &Config) -> Option<(f64, &'static str)> {
 
 /// What `check` shows.
 pub struct Report {
-    /// Each a label and its text.
+    /// Pairs of a label and its text.
     pub rows: Vec<(&'static str, String)>,
     /// Why `run` would refuse the config on this machine.
     pub misfit: Option<String>,
 }
 
-/// For a run in one process. It downloads nothing.
+/// Estimates a run whose services all share one process. It downloads nothing.
 pub fn report(config: &Config, engines: &Engines) -> Report {
     let hosted = Hosted::ALL.built_in(engines);
     // With records, the number of steps may follow from the data, which is not read here.

@@ -9,19 +9,19 @@ const TOKENS_MIN: usize = 128;
 /// Where halving starts if the config leaves the micro-batch to the engine.
 const MICROBATCH_TOKENS: usize = 1536;
 
-/// One way to save memory, in ever stronger doses. The first changes nothing.
+/// One way to save memory, as ever stronger levels of overrides. The first changes nothing.
 type Remedy = Vec<Changes>;
 
-/// `None` if `fits` refuses even the strongest dose of everything.
+/// The mildest overrides that `fits` accepts. `None` if even the strongest are not enough.
 pub fn find(config: &Config, fits: impl Fn(&Config) -> bool) -> Option<Vec<String>> {
     let remedies = remedies(config);
-    let mut doses: Vec<_> = remedies.iter().filter_map(|remedy| remedy.last()).collect();
+    let mut levels: Vec<_> = remedies.iter().filter_map(|remedy| remedy.last()).collect();
     let together =
-        |doses: &[&Changes]| Changes::from_iter(doses.iter().copied().flat_map(Changes::clone));
+        |levels: &[&Changes]| Changes::from_iter(levels.iter().copied().flat_map(Changes::clone));
     for (index, remedy) in remedies.iter().enumerate() {
-        doses[index] = remedy.iter().find(|&dose| {
-            let mut tried = doses.clone();
-            tried[index] = dose;
+        levels[index] = remedy.iter().find(|&level| {
+            let mut tried = levels.clone();
+            tried[index] = level;
             config.with_changes(&together(&tried)).is_ok_and(|tried| fits(&tried))
         })?;
     }
@@ -29,10 +29,10 @@ pub fn find(config: &Config, fits: impl Fn(&Config) -> bool) -> Option<Vec<Strin
         Value::String(text) => format!("{key}={text}"),
         value => format!("{key}={value}"),
     };
-    Some(together(&doses).into_iter().map(argument).collect())
+    Some(together(&levels).into_iter().map(argument).collect())
 }
 
-/// Earlier ones are spared first: the algorithm, then the lengths, then what only costs speed.
+/// In the order in which they are avoided: the algorithm, the lengths, and what only costs speed.
 fn remedies(config: &Config) -> Vec<Remedy> {
     let estimator = if config.num_return_sequences_in_group > 1 { "grpo" } else { "reinforce" };
     let no_kl = [
@@ -45,24 +45,24 @@ fn remedies(config: &Config) -> Vec<Remedy> {
         tokens => tokens,
     };
     let halving =
-        |key, tokens| Vec::from_iter(halves(tokens).map(|half| dose([(key, json!(half))])));
+        |key, tokens| Vec::from_iter(halves(tokens).map(|half| level([(key, json!(half))])));
     let has_all_logits = config.plan().teacher_logits(usize::MAX) == Some(usize::MAX);
     let remedies = [
-        Vec::from_iter(has_all_logits.then(|| dose([("logits_topk", json!(64))]))),
-        Vec::from_iter(config.has_critic().then(|| dose([("adv_estimator", json!(estimator))]))),
-        vec![dose(no_kl)],
+        Vec::from_iter(has_all_logits.then(|| level([("logits_topk", json!(64))]))),
+        Vec::from_iter(config.has_critic().then(|| level([("adv_estimator", json!(estimator))]))),
+        vec![level(no_kl)],
         shorter_rows(config),
-        vec![dose([("async_generation_ratio", json!(0))])],
+        vec![level([("async_generation_ratio", json!(0))])],
         halving("actor_train.max_tokens_per_microbatch_in_train", microbatch),
         halving("rollout_token_budget", config.rollout_token_budget),
     ];
-    remedies.map(|doses| [vec![Changes::new()], doses].concat()).into()
+    remedies.map(|levels| [vec![Changes::new()], levels].concat()).into()
 }
 
 /// Responses first, since a lower `prompt_length` drops rows from the data.
 fn shorter_rows(config: &Config) -> Remedy {
     if !matches!(config.plan(), reroll_config::Plan::Rlvr(_)) {
-        let shorter = |tokens| dose([("sequence_length", json!(tokens))]);
+        let shorter = |tokens| level([("sequence_length", json!(tokens))]);
         return halves(config.sequence_length()).map(shorter).collect();
     }
     let shortest = halves(config.max_new_tokens()).last().unwrap_or(config.max_new_tokens());
@@ -81,7 +81,7 @@ fn shorter_rows(config: &Config) -> Remedy {
                 ("val_sequence_length", prompt + response),
             ]);
         }
-        dose(changes.into_iter().map(|(key, tokens)| (key, json!(tokens))))
+        level(changes.into_iter().map(|(key, tokens)| (key, json!(tokens))))
     };
     responses.chain(prompts).map(lengths).collect()
 }
@@ -90,6 +90,6 @@ fn halves(tokens: usize) -> impl Iterator<Item = usize> {
     successors(Some(tokens / 2), |tokens| Some(tokens / 2)).take_while(|&half| half >= TOKENS_MIN)
 }
 
-fn dose<'a>(changes: impl IntoIterator<Item = (&'a str, Value)>) -> Changes {
+fn level<'a>(changes: impl IntoIterator<Item = (&'a str, Value)>) -> Changes {
     changes.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }

@@ -22,7 +22,7 @@ pub(crate) struct Pipeline {
     pub respond: fn(Shard) -> Task,
     /// None if the responses are the data's own.
     pub grading: Option<Grading>,
-    /// Those that it uses besides the sampler's, the advantage service's, the trainer's and graders'.
+    /// Its queues besides the common ones: sampler, advantage, trainer and reward.
     pub queues: &'static [Queue],
     /// The key that names its held-out data.
     pub validation_key: &'static str,

@@ -44,7 +44,7 @@ pub struct Wandb {
     path: PathBuf,
     spool: File,
     spooled: u64,
-    /// Behind `spooled` while the log is read again.
+    /// The rows seen since the last rewind. Those up to `spooled` are in the spool already.
     position: u64,
     supervisor: Supervisor,
 }

@@ -16,15 +16,15 @@ const RESTART_PAUSE_MIN: Duration = Duration::from_secs(1);
 const RESTART_PAUSE_MAX: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
-struct Patience {
+struct Timeouts {
     /// After this long without taking a row, the client is reported.
     lag: Duration,
     /// This long after the run's end, it is killed.
     ending: Duration,
 }
 
-const PATIENCE: Patience =
-    Patience { lag: Duration::from_secs(30), ending: Duration::from_secs(60) };
+const TIMEOUTS: Timeouts =
+    Timeouts { lag: Duration::from_secs(30), ending: Duration::from_secs(60) };
 
 enum News {
     Spooled,
@@ -42,27 +42,27 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn start(spool: PathBuf, warn: Warn) -> io::Result<Self> {
         let python = env::var_os("REROLL_WANDB_PYTHON").filter(|python| !python.is_empty());
-        Self::start_with(python.unwrap_or("python3".into()).into(), spool, PATIENCE, warn)
+        Self::start_with(python.unwrap_or("python3".into()).into(), spool, TIMEOUTS, warn)
     }
 
     fn start_with(
         python: PathBuf,
         spool: PathBuf,
-        patience: Patience,
+        timeouts: Timeouts,
         warn: Warn,
     ) -> io::Result<Self> {
         let (news, inbox) = mpsc::channel();
-        let attendant = Attendant {
+        let watcher = Watcher {
             python,
             spool,
-            patience,
+            timeouts,
             warn,
             news: news.clone(),
             inbox,
             spooled: 0,
             deadline: None,
         };
-        let thread = thread::Builder::new().name("wandb".into()).spawn(|| attendant.run())?;
+        let thread = thread::Builder::new().name("wandb".into()).spawn(|| watcher.run())?;
         Ok(Self { news, thread: Some(thread) })
     }
 
@@ -83,10 +83,10 @@ impl Drop for Supervisor {
     }
 }
 
-struct Attendant {
+struct Watcher {
     python: PathBuf,
     spool: PathBuf,
-    patience: Patience,
+    timeouts: Timeouts,
     warn: Warn,
     news: Sender<News>,
     inbox: Receiver<News>,
@@ -95,12 +95,12 @@ struct Attendant {
     deadline: Option<Instant>,
 }
 
-impl Attendant {
+impl Watcher {
     fn run(mut self) {
         let (mut pause, mut reported) = (RESTART_PAUSE_MIN, String::new());
         loop {
             let is_last_try = self.deadline.is_some();
-            let Err(reason) = self.spawn().and_then(|client| self.attend(client)) else { return };
+            let Err(reason) = self.spawn().and_then(|client| self.watch(client)) else { return };
             if is_last_try || self.is_overdue() {
                 return (self.warn)(format!(
                     "W&B may lack steps ({reason}); running the run again sends them, even if it has finished"
@@ -130,7 +130,7 @@ impl Attendant {
     fn listen(&mut self) -> Option<News> {
         match self.inbox.recv_timeout(POLL_PERIOD).ok()? {
             News::Spooled => self.spooled += 1,
-            News::Complete => self.deadline = Some(Instant::now() + self.patience.ending),
+            News::Complete => self.deadline = Some(Instant::now() + self.timeouts.ending),
             from_client => return Some(from_client),
         }
         None
@@ -163,7 +163,7 @@ impl Attendant {
     }
 
     /// Succeeds if the client has stored the complete spool.
-    fn attend(&mut self, mut client: Child) -> Result<(), String> {
+    fn watch(&mut self, mut client: Child) -> Result<(), String> {
         let (mut sent, mut complaint) = (0, None);
         let (mut kept_up, mut lags) = (Instant::now(), false);
         while !self.is_overdue() {
@@ -179,7 +179,7 @@ impl Attendant {
                 _ if sent >= self.spooled && self.deadline.is_none() => kept_up = Instant::now(),
                 _ => {}
             }
-            if !lags && kept_up.elapsed() >= self.patience.lag {
+            if !lags && kept_up.elapsed() >= self.timeouts.lag {
                 lags = true;
                 (self.warn)(format!(
                     "W&B's client is slow, and has taken {sent} of {} rows; see {}",
@@ -190,7 +190,7 @@ impl Attendant {
         }
         let _ = client.kill();
         let _ = client.wait();
-        Err(format!("its client did not finish in {} s", self.patience.ending.as_secs()))
+        Err(format!("its client did not finish in {} s", self.timeouts.ending.as_secs()))
     }
 
     fn verdict(&self, mut client: Child, complaint: Option<String>) -> Result<(), String> {
@@ -220,8 +220,8 @@ mod tests {
         lock.lock().unwrap();
         let (warnings, heard) = mpsc::channel();
         let warn: Warn = Arc::new(move |warning| warnings.send(warning).unwrap());
-        let patience = Patience { lag: Duration::from_millis(100), ending: Duration::from_secs(1) };
-        let supervisor = Supervisor::start_with("python3".into(), spool, patience, warn).unwrap();
+        let timeouts = Timeouts { lag: Duration::from_millis(100), ending: Duration::from_secs(1) };
+        let supervisor = Supervisor::start_with("python3".into(), spool, timeouts, warn).unwrap();
         supervisor.expect_row();
         assert!(heard.recv().unwrap().contains("is slow, and has taken 0 of 1 rows"));
         supervisor.finish();
