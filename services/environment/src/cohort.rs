@@ -125,7 +125,7 @@ impl Seat<'_> {
             |request| self.ask(|reply| Message::Judge(request, reply))?.map_err(Fault::Broken);
         let player = Player {
             id: self.id,
-            name: self.name.clone(),
+            name: &self.name,
             prompt,
             arena,
             call: &Call { is_cancelled: &is_cancelled, judge: &judge },

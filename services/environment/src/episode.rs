@@ -16,7 +16,7 @@ const CUT_NOTICE: &str = "\n[the rest is cut off]";
 pub struct Player<'a> {
     pub id: EpisodeId,
     /// Unique among all runs.
-    pub name: String,
+    pub name: &'a str,
     pub prompt: &'a Prompt,
     pub arena: &'a dyn Arena,
     pub call: &'a Call<'a>,
@@ -68,7 +68,7 @@ impl Player<'_> {
     ) -> Result<Option<EpisodeEnd>, Fault> {
         let (settings, gate, Transcript { outcomes, moves }) =
             (self.arena.settings(), self.arena.gate(), transcript);
-        let mut env = self.arena.make(self.prompt, &self.name, attempt);
+        let mut env = self.arena.make(self.prompt, self.name, attempt);
         let seed = self.prompt.columns.get(SEED_COLUMN).and_then(|seed| seed.as_u64()).unwrap_or(0);
         let Some(first) = gate.pass(|| env.reset(self.call, seed))? else { return Ok(None) };
         outcomes.push(self.bounded(first)?);

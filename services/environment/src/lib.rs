@@ -17,6 +17,7 @@ mod tools;
 
 use arena::{Arena, Configured};
 use environment::{Call, Fault};
+use indexmap::IndexMap;
 use reroll_config::ENVIRONMENTS_JUDGE;
 use reroll_protocol::Shard;
 use reroll_protocol::{Digest, Event, Failure, Group, GroupRef, Job, Prompt, Prompts, Rollouts};
@@ -30,23 +31,21 @@ const IDLE_ARENAS_MAX: usize = 8;
 pub struct EnvironmentService {
     rollouts: Box<dyn Rollouts>,
     /// By the digest of all that they were opened from; the last one used comes last.
-    arenas: Vec<(Digest, Configured)>,
+    arenas: IndexMap<Digest, Configured>,
 }
 
 impl EnvironmentService {
     pub fn new(rollouts: impl Rollouts + 'static) -> Self {
-        Self { rollouts: Box::new(rollouts), arenas: Vec::new() }
+        Self { rollouts: Box::new(rollouts), arenas: IndexMap::new() }
     }
 
     fn open_arenas(&mut self, job: &Job<'_>, prompts: &[Prompt]) -> Result<(), Failure> {
         let tags = BTreeSet::from_iter(prompts.iter().map(|prompt| &prompt.tag));
         for tag in &tags {
             let key = arena_key(job, tag);
-            let arena = match self.arenas.iter().position(|(known, _)| *known == key) {
-                Some(position) => self.arenas.remove(position).1,
-                None => Configured::open(job, tag)?,
-            };
-            self.arenas.push((key, arena));
+            let arena =
+                self.arenas.shift_remove(&key).map_or_else(|| Configured::open(job, tag), Ok)?;
+            self.arenas.insert(key, arena);
         }
         self.arenas.drain(..self.arenas.len().saturating_sub(tags.len() + IDLE_ARENAS_MAX));
         Ok(())
@@ -84,17 +83,13 @@ impl Service for EnvironmentService {
         };
         let Prompts(prompts) = job.get(prompts)?;
         self.open_arenas(job, &prompts)?;
-        let arena = |prompt: &Prompt| {
-            let key = arena_key(job, &prompt.tag);
-            let found = self.arenas.iter().find(|(known, _)| *known == key);
-            &found.expect("it was just opened").1 as &dyn Arena
-        };
+        let arena = |prompt: &Prompt| &self.arenas[&arena_key(job, &prompt.tag)] as &dyn Arena;
         let entrants = Vec::from_iter(prompts.iter().map(|prompt| (prompt, arena(prompt))));
-        let bill = match round.split {
+        let layout = match round.split {
             Split::Train => config.train_episodes(),
             Split::Validation => config.val_episodes(),
         };
-        let played = cohort::play(job, &mut *self.rollouts.open(job)?, bill, &entrants)?;
+        let played = cohort::play(job, &mut *self.rollouts.open(job)?, layout, &entrants)?;
 
         let setbacks = Vec::from_iter(played.iter().flatten().flat_map(|it| &it.setbacks));
         let remark = setbacks.first().map(|first| Event::TaskFailed {

@@ -72,23 +72,20 @@ impl PythonTool {
         let output =
             output.map_err(|error| Fault::Broken(format!("the sandbox did not start: {error}")))?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        // What a stopped program had printed depends on timing, so it is left out.
-        let stopped = |what| {
-            let stderr = format!("The code was stopped: {what}.");
-            Ok(Execution { ended_well: false, stdout: String::new(), stderr })
+        let what = match output.ending {
+            Ending::Exited(status) => {
+                let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+                return Ok(Execution { ended_well: status == 0, stdout, stderr });
+            }
+            Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => "it took too long",
+            Ending::Exceeded(Limit::Memory) => "it took too much memory",
+            Ending::Exceeded(Limit::Processes) => "it started too many processes",
+            Ending::Exceeded(Limit::Output) => "it printed too much",
+            Ending::Cancelled => return Err(Fault::Cancelled),
         };
-        match output.ending {
-            Ending::Exited(status) => Ok(Execution {
-                ended_well: status == 0,
-                stdout: text(&output.stdout),
-                stderr: text(&output.stderr),
-            }),
-            Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => stopped("it took too long"),
-            Ending::Exceeded(Limit::Memory) => stopped("it took too much memory"),
-            Ending::Exceeded(Limit::Processes) => stopped("it started too many processes"),
-            Ending::Exceeded(Limit::Output) => stopped("it printed too much"),
-            Ending::Cancelled => Err(Fault::Cancelled),
-        }
+        // What a stopped program had printed depends on timing, so it is left out.
+        let stderr = format!("The code was stopped: {what}.");
+        Ok(Execution { ended_well: false, stdout: String::new(), stderr })
     }
 }
 

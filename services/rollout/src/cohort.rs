@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use reroll_config::Sampling;
 use reroll_model::KvCache;
-use reroll_protocol::{Assignment, Cue, EpisodeId, Failure, Job, Move, Policy};
+use reroll_protocol::{Assignment, Cue, EpisodeId, Failure, Job, Move};
 use reroll_text::{ChatTemplate, Dialogue, Tokenizer};
 
-use crate::generate::{Generation, Request};
-use crate::sample::Sampler;
+use crate::generate::Request;
 use crate::source::Source;
 use crate::stepper::Memory;
 
+#[derive(Default)]
 pub struct Cohort {
-    pub policy: Policy,
     dialogues: BTreeMap<EpisodeId, Dialogue>,
     /// Together within `rollout_token_budget`. An episode that has none here still reuses what it
     /// has in common with the others.
@@ -23,15 +22,6 @@ pub struct Cohort {
 }
 
 impl Cohort {
-    pub fn new(policy: Policy) -> Self {
-        Self {
-            policy,
-            dialogues: BTreeMap::new(),
-            caches: BTreeMap::new(),
-            templates: BTreeMap::new(),
-        }
-    }
-
     pub fn forget(&mut self, episode: EpisodeId) {
         self.dialogues.remove(&episode);
         self.caches.remove(&episode);
@@ -41,11 +31,11 @@ impl Cohort {
     pub fn turn(
         &mut self,
         job: &Job<'_>,
-        (source, tokenizer): (Source<'_>, &mut Tokenizer),
+        mut source: Source<'_>,
         cues: &[Cue],
     ) -> Result<Vec<Option<Move>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
-        let added = cues.iter().map(|cue| self.say(assignment, tokenizer, cue));
+        let added = cues.iter().map(|cue| self.say(assignment, source.tokenizer, cue));
         let mut added = added.collect::<Result<Vec<_>, _>>()?;
 
         let settings = crate::sampling(assignment);
@@ -73,17 +63,8 @@ impl Cohort {
             kept: Vec::new(),
             room: if config.keep_episode_cache { budget.saturating_sub(held) } else { 0 },
         };
-        let generation = Generation {
-            tokenizer,
-            sampler: Sampler {
-                settings: &Sampling { num_return_sequences: 1, ..settings },
-                log_prob_temperature: config.log_prob_temperature() as f32,
-            },
-            prompts: &requests,
-            seed: config.seed,
-            round: assignment.task.round(),
-        };
-        let responses = source.generate(job, &generation, &mut memory)?;
+        let settings = Sampling { num_return_sequences: 1, ..settings };
+        let responses = source.generate(job, &settings, &requests, &mut memory)?;
 
         let Memory { kept, .. } = memory;
         self.caches.extend(kept.into_iter().map(|(at, cache)| (cues[asked[at]].episode, cache)));
@@ -91,7 +72,7 @@ impl Cohort {
         for (position, response) in asked.into_iter().zip(responses.into_iter().flatten()) {
             self.dialogues.entry(cues[position].episode).or_default().hear(&response.ids);
             let (prompt_ids, spoken) =
-                (std::mem::take(&mut added[position]), tokenizer.decode(&response.ids)?);
+                (std::mem::take(&mut added[position]), source.tokenizer.decode(&response.ids)?);
             moves[position] = Some(Move { prompt_ids, response, spoken });
         }
         Ok(moves)

@@ -19,15 +19,14 @@ use reroll_protocol::{PolicyReply, PolicyRequest, Prompts, Service, Split, Task}
 
 pub use crate::chat::LocalChat;
 use crate::cohort::Cohort;
-use crate::generate::{Generation, Request};
-use crate::sample::Sampler;
+use crate::generate::Request;
 pub use crate::servers::Servers;
 use crate::{source::Sources, stepper::Memory};
 
 /// Serves generate tasks, and the turns of episodes.
 pub struct RolloutService {
     sources: Sources,
-    cohorts: BTreeMap<u64, Cohort>,
+    cohorts: BTreeMap<u64, (Policy, Cohort)>,
     judge: LocalChat,
 }
 
@@ -48,7 +47,7 @@ impl RolloutService {
 
     /// Comes before other weights are fetched, so that those never take memory beside idle ones.
     fn drop_policies_but(&mut self, wanted: Policy) {
-        let is_in_use = |held| self.cohorts.values().any(|cohort| cohort.policy == held);
+        let is_in_use = |held| self.cohorts.values().any(|(policy, _)| *policy == held);
         self.sources.retain(|held| held == wanted || is_in_use(held));
     }
 }
@@ -62,25 +61,16 @@ fn sampling(assignment: &Assignment) -> Sampling {
 
 impl Service for RolloutService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        let (assignment, config) = (job.assignment, job.assignment.config());
+        let assignment = job.assignment;
         let Task::Generate(Shard { round, shard, prompts, policy }) = assignment.task else {
             return Err(job.misrouted());
         };
         let _threads = TaskThreads::start(assignment)?;
         let (Prompts(prompts), settings) = (job.get(prompts)?, sampling(assignment));
         self.drop_policies_but(policy);
-        let (source, tokenizer) = self.sources.get(assignment, policy)?;
-        let generation = Generation {
-            tokenizer,
-            sampler: Sampler {
-                settings: &settings,
-                log_prob_temperature: config.log_prob_temperature() as f32,
-            },
-            prompts: &Request::all(&prompts, settings.max_new_tokens),
-            seed: config.seed,
-            round,
-        };
-        let responses = source.generate(job, &generation, &mut Memory::default())?;
+        let mut source = self.sources.get(assignment, policy)?;
+        let requests = Request::all(&prompts, settings.max_new_tokens);
+        let responses = source.generate(job, &settings, &requests, &mut Memory::default())?;
 
         let tokens = responses.iter().flatten().map(|response| response.ids.len() as u64).sum();
         let mut groups = Vec::new();
@@ -106,7 +96,7 @@ impl Service for RolloutService {
                 self.cohorts.remove(&cohort);
                 self.drop_policies_but(policy);
                 self.sources.get(assignment, policy)?;
-                self.cohorts.insert(cohort, Cohort::new(policy));
+                self.cohorts.insert(cohort, (policy, Cohort::default()));
                 let site = Site::choose(config.placement(ModelRole::ActorInfer))?;
                 let is_built_in = assignment.setup().engine(ModelRole::ActorInfer).is_none();
                 let is_exact =
@@ -116,10 +106,10 @@ impl Service for RolloutService {
             PolicyRequest::Turn { cues, ended } => {
                 let _threads = TaskThreads::start(assignment)?;
                 let lost = || Failure::transient("the rollout worker has lost the cohort's cache");
-                let cohort = self.cohorts.get_mut(&cohort).ok_or_else(lost)?;
+                let (_, cohort) = self.cohorts.get_mut(&cohort).ok_or_else(lost)?;
                 ended.into_iter().for_each(|episode| cohort.forget(episode));
-                let model = self.sources.get(assignment, policy)?;
-                cohort.turn(job, model, &cues).map(PolicyReply::Moves)
+                let source = self.sources.get(assignment, policy)?;
+                cohort.turn(job, source, &cues).map(PolicyReply::Moves)
             }
             PolicyRequest::Judge(request) => {
                 let mut replies = self.judge.replies(job, ENVIRONMENTS_JUDGE, &[request], &[])?;

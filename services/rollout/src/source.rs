@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use reroll_config::{ModelRole, Strategy};
+use reroll_config::{ModelRole, Sampling, Strategy};
+use reroll_engines::PolicyFolder;
 use reroll_model::{Backend, Role, WeightStore};
 use reroll_protocol::{Assignment, Digest, Failure, Job, Policy, Response};
 use reroll_text::Tokenizer;
 
-use crate::{generate::Generation, servers::Servers, stepper::Memory};
+use crate::generate::{Generation, Request};
+use crate::{sample::Sampler, servers::Servers, stepper::Memory};
 
 pub struct Sources {
     store: WeightStore,
@@ -18,9 +20,15 @@ pub struct Sources {
     tokenizer: Option<(Digest, Tokenizer)>,
 }
 
-pub enum Source<'a> {
+/// One policy, ready to be sampled from.
+pub struct Source<'a> {
+    pub tokenizer: &'a mut Tokenizer,
+    engine: Engine<'a>,
+}
+
+enum Engine<'a> {
     BuiltIn(&'a mut Role),
-    Servers { servers: &'a Servers, strategy: Strategy, store: &'a WeightStore, policy: Policy },
+    Servers { servers: &'a Servers, strategy: Strategy, policy: Policy, folder: PolicyFolder },
 }
 
 impl Sources {
@@ -32,51 +40,49 @@ impl Sources {
         self.policies.retain(|&held, _| is_needed(held));
     }
 
-    pub fn get(
-        &mut self,
-        assignment: &Assignment,
-        policy: Policy,
-    ) -> Result<(Source<'_>, &mut Tokenizer), Failure> {
-        let (store, servers) = (&self.store, &self.servers);
-        let source =
-            match (assignment.setup().engine(ModelRole::ActorInfer), self.policies.entry(policy)) {
-                (Some(strategy), _) => {
-                    // A cohort's first request must already tell that its policy is missing.
-                    store.folders().fetch(assignment, policy)?;
-                    Source::Servers { servers, strategy, store, policy }
-                }
-                (None, Entry::Occupied(held)) => Source::BuiltIn(held.into_mut()),
-                (None, vacant) => Source::BuiltIn(
-                    vacant.or_insert(Role::frozen(store.fetch(assignment, policy)?)),
-                ),
-            };
+    pub fn get(&mut self, assignment: &Assignment, policy: Policy) -> Result<Source<'_>, Failure> {
+        let strategy = assignment.setup().engine(ModelRole::ActorInfer);
+        let engine = match (strategy, self.policies.entry(policy)) {
+            (Some(strategy), _) => {
+                let folder = self.store.folders().fetch(assignment, policy)?;
+                Engine::Servers { servers: &self.servers, strategy, policy, folder }
+            }
+            (None, Entry::Occupied(held)) => Engine::BuiltIn(held.into_mut()),
+            (None, Entry::Vacant(slot)) => {
+                Engine::BuiltIn(slot.insert(Role::frozen(self.store.fetch(assignment, policy)?)))
+            }
+        };
         let model = &assignment.inputs().model;
         let entry = match self.tokenizer.take().filter(|(digest, _)| *digest == model.digest()) {
             Some(entry) => entry,
             None => (model.digest(), Tokenizer::load_verified(model)?),
         };
-        Ok((source, &mut self.tokenizer.insert(entry).1))
+        Ok(Source { tokenizer: &mut self.tokenizer.insert(entry).1, engine })
     }
 }
 
 impl Source<'_> {
     /// Each prompt's responses. Servers keep their own caches, and leave `memory` as it is.
     pub fn generate(
-        self,
+        &mut self,
         job: &Job<'_>,
-        generation: &Generation<'_>,
+        settings: &Sampling,
+        prompts: &[Request<'_>],
         memory: &mut Memory<'_>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
-        let config = job.assignment.config();
-        match self {
-            Self::Servers { servers, strategy, store, policy } => {
-                servers.run(job, (strategy, store.folders()), policy, generation)
+        let (config, round) = (job.assignment.config(), job.assignment.task.round());
+        let sampler =
+            Sampler { settings, log_prob_temperature: config.log_prob_temperature() as f32 };
+        let generation =
+            Generation { tokenizer: self.tokenizer, sampler, prompts, seed: config.seed, round };
+        match &mut self.engine {
+            Engine::Servers { servers, strategy, policy, folder } => {
+                servers.run(job, *strategy, (*policy, folder.clone()), &generation)
             }
-            Self::BuiltIn(role) => {
+            Engine::BuiltIn(role) => {
                 let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
-                generation.run(memory, role, backend, config.rollout_token_budget, || {
-                    job.check_cancelled()
-                })
+                let budget = config.rollout_token_budget;
+                generation.run(memory, role, backend, budget, || job.check_cancelled())
             }
         }
     }

@@ -15,24 +15,27 @@ pub struct BuiltIn<'a> {
     pub model: ActiveRole<'a>,
 }
 
-/// Readies `role`, which the config knows as `name`, for forward passes.
-pub fn activate_for_scoring<'a>(
-    role: &'a mut Role,
-    config: &Config,
-    name: ModelRole,
-) -> Result<ActiveRole<'a>, Failure> {
-    let tokens = budget(config).max(config.sequence_length());
-    Ok(role.activate(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
+/// What a model is about to be used for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Forward passes only.
+    Scoring,
+    Training,
 }
 
-/// Like [`activate_for_scoring`], for backward passes and updates too.
-pub fn activate_for_training<'a>(
+/// Puts `role`, which the config knows as `name`, on its backend.
+pub fn activate<'a>(
     role: &'a mut Role,
     config: &Config,
     name: ModelRole,
+    purpose: Purpose,
 ) -> Result<ActiveRole<'a>, Failure> {
-    let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
-    Ok(role.activate(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
+    let tokens = budget(config).max(config.sequence_length());
+    let (work, kept_bytes_max) = match purpose {
+        Purpose::Scoring => (Work::Scoring { tokens }, 0),
+        Purpose::Training => (Work::Training { tokens }, KEPT_ACTIVATION_BYTES_MAX),
+    };
+    Ok(role.activate(Backend::choose(config.placement(name))?, work, kept_bytes_max)?)
 }
 
 fn by_row(rows: &[&Sequence], of_turns: &[TokenValues]) -> Vec<TokenValues> {
@@ -81,7 +84,7 @@ impl Engine for BuiltIn<'_> {
     ) -> Result<f64, Failure> {
         for run in runs(self.config, query.rows) {
             let part @ Query { rows, choices, temperature } = query.part(run.clone());
-            self.model.backpropagate_at(&turns(rows), choices, temperature, |outputs| {
+            self.model.backpropagate(&turns(rows), choices, temperature, |outputs| {
                 Ok::<_, Failure>(by_turn(part, &loss(run, by_row(rows, outputs))?))
             })?;
         }

@@ -8,7 +8,7 @@ use reroll_protocol::{Policy, Role, Setup, Step, Task};
 use crate::data::fetch_groups;
 use crate::frozen::{self, FrozenModels};
 use crate::state::State;
-use crate::{checkpoint, records};
+use crate::{checkpoint, critic, records};
 
 #[derive(Default)]
 pub struct RunCache {
@@ -56,15 +56,12 @@ impl RunCache {
         let assignment = job.assignment;
         match &assignment.task {
             Task::LogProbs { step, shard, groups } => {
-                let blobs =
-                    put_each(job, &self.frozen.reference(job, &fetch_groups(job, groups)?)?)?;
-                let (step, shard, role) = (*step, *shard, Role::Reference);
-                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+                let log_probs = self.frozen.reference(job, &fetch_groups(job, groups)?)?;
+                Ok(vec![computed(job, *step, *shard, Role::Reference, &log_probs)?])
             }
             Task::Teach { step, shard, groups } => {
-                let blobs = put_each(job, &self.frozen.lessons(job, &fetch_groups(job, groups)?)?)?;
-                let (step, shard, role) = (*step, *shard, Role::Teacher);
-                Ok(vec![Event::LogProbsComputed { step, shard, role, blobs }])
+                let lessons = self.frozen.lessons(job, &fetch_groups(job, groups)?)?;
+                Ok(vec![computed(job, *step, *shard, Role::Teacher, &lessons)?])
             }
             Task::Validate { step, groups, lineage } => {
                 let state = self.reach_head(job, lineage)?;
@@ -82,11 +79,9 @@ impl RunCache {
                 let critic = critic.ok_or_else(|| Failure::fatal("the run has no critic"))?;
                 let values =
                     frozen::by_response(&Vec::from_iter(&fetch_groups(job, groups)?), |rows| {
-                        critic.values(assignment.config(), rows, || job.check_cancelled())
+                        critic::values(critic, assignment.config(), rows, || job.check_cancelled())
                     })?;
-                let blobs = put_each(job, &values)?;
-                let (step, shard, role) = (*step, *shard, Role::Critic);
-                let computed = Event::LogProbsComputed { step, shard, role, blobs };
+                let computed = computed(job, *step, *shard, Role::Critic, &values)?;
                 Ok(state.rebased(lineage).into_iter().chain([computed]).collect())
             }
             Task::Train { step, lineage, batch } => {
@@ -94,15 +89,16 @@ impl RunCache {
                 self.state.iter_mut().try_for_each(|state| state.publish(assignment, store))?;
                 Ok(events)
             }
-            Task::Publish { lineage, .. } => {
-                let (state, rebased) = self.publish_head(job, lineage, store)?;
-                let published = Event::WeightsPublished { policy: state.policy().version };
-                Ok(rebased.into_iter().chain([published]).collect())
-            }
-            Task::Checkpoint { lineage } => {
-                let (state, rebased) = self.publish_head(job, lineage, store)?;
-                let saved = Event::CheckpointSaved(checkpoint::save(state, assignment)?);
-                Ok(rebased.into_iter().chain([saved]).collect())
+            Task::Publish { lineage, .. } | Task::Checkpoint { lineage } => {
+                let state = self.reach_head(job, lineage)?;
+                let state = self.state.insert(state);
+                state.publish(assignment, store)?;
+                let done = if let Task::Checkpoint { .. } = assignment.task {
+                    Event::CheckpointSaved(checkpoint::save(state, assignment)?)
+                } else {
+                    Event::WeightsPublished { policy: state.policy().version }
+                };
+                Ok(state.rebased(lineage).into_iter().chain([done]).collect())
             }
             _ => Err(job.misrouted()),
         }
@@ -134,19 +130,6 @@ impl RunCache {
         Ok(state)
     }
 
-    fn publish_head(
-        &mut self,
-        job: &Job<'_>,
-        lineage: &Lineage,
-        store: &WeightStore,
-    ) -> Result<(&mut State, Option<Event>), Failure> {
-        let state = self.reach_head(job, lineage)?;
-        let state = self.state.insert(state);
-        state.publish(job.assignment, store)?;
-        let rebased = state.rebased(lineage);
-        Ok((state, rebased))
-    }
-
     fn train(
         &mut self,
         job: &Job<'_>,
@@ -174,6 +157,14 @@ impl RunCache {
     }
 }
 
-fn put_each<T: serde::Serialize>(job: &Job<'_>, values: &[T]) -> Result<Vec<Digest>, Failure> {
-    values.iter().map(|value| job.put(value)).collect()
+/// Stores each group's `outputs` as a blob, and returns the event that names them.
+fn computed(
+    job: &Job<'_>,
+    step: Step,
+    shard: u32,
+    role: Role,
+    outputs: &[impl serde::Serialize],
+) -> Result<Event, Failure> {
+    let blobs = outputs.iter().map(|output| job.put(output)).collect::<Result<_, _>>()?;
+    Ok(Event::LogProbsComputed { step, shard, role, blobs })
 }

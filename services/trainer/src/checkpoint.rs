@@ -6,16 +6,15 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reroll_config::{ModelRole, Strategy};
+use reroll_config::ModelRole;
 use reroll_engines::{PolicyFolder, link_files};
 use reroll_model::{AdamW, Architecture, Durability, PolicyShape, Role, Weights};
 use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
-use crate::critic::CriticState;
 use crate::model::Model;
 use crate::outside::{Ranks, shards_name};
-use crate::policies::{self, Held};
+use crate::policies::Held;
 use crate::state::State;
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -65,18 +64,14 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
         }
         Model::Outside(ranks) => {
             ranks.save(draft.path())?;
-            for (policy, own) in
-                policies::folders(assignment, &mut state.policies, &mut state.actor)?
-            {
+            for (policy, own) in state.folders(assignment)? {
                 link_files(own.path(), &draft.path().join(folder_name(policy)))?;
             }
         }
     }
     if let Some(critic) = &state.critic {
-        critic.role.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Cached)?;
-        critic
-            .role
-            .save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Cached)?;
+        critic.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Cached)?;
+        critic.save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Cached)?;
     }
     let files = seal(draft.path()).map_err(failure)?;
 
@@ -149,10 +144,10 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
     let folder = assignment.folder.checkpoint(checkpoint.policy);
     let engine = assignment.setup().engine(ModelRole::ActorTrain);
     let is_own = match engine {
-        Some(engine) => checkpoint
-            .files
-            .keys()
-            .any(|name| name.starts_with(&(shards_name(assignment, engine) + "/"))),
+        Some(engine) => {
+            let shards = shards_name(assignment, engine) + "/";
+            checkpoint.files.keys().any(|name| name.starts_with(&shards))
+        }
         None => checkpoint.files.contains_key(OPTIMIZER_FILE),
     };
     if !is_own {
@@ -161,9 +156,27 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
         return Err(Failure::new(FailureKind::CheckpointDamaged, message));
     }
     verify(&folder, &checkpoint.files)?;
-    let (policies, actor) = match engine {
-        Some(engine) => load_outside(assignment, checkpoint, engine)?,
-        None => load_built_in(assignment, checkpoint)?,
+    let (current, mut policies) = (checkpoint.policy, Vec::new());
+    let actor = if let Some(engine) = engine {
+        for &policy in checkpoint.earlier.iter().chain([&current]) {
+            // The checkpoint may be deleted while these are still needed.
+            let own = PolicyFolder::new(&assignment.folder)?;
+            link_files(&folder.join(folder_name(policy)), own.path())?;
+            policies.push(Held::new(policy, None, Some(own)));
+        }
+        Model::Outside(Ranks::trained(assignment, engine, assignment.config().seed, Some(&folder))?)
+    } else {
+        let shape = PolicyShape::of(assignment)?;
+        let load = |policy: Policy| {
+            shape.load(&folder.join(file_name(policy, current)), policy.digest).map_err(damaged)
+        };
+        for &policy in &checkpoint.earlier {
+            policies.push(Held::new(policy, Some(load(policy)?), None));
+        }
+        let weights = load(current)?;
+        let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &weights).map_err(damaged)?;
+        policies.push(Held::new(current, Some(weights.clone()), None));
+        Model::BuiltIn(Role::trained(weights, optimizer))
     };
     let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));
     Ok(State {
@@ -174,50 +187,14 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
     })
 }
 
-fn load_built_in(
-    assignment: &Assignment,
-    checkpoint: &Checkpoint,
-) -> Result<(Vec<Held>, Model), Failure> {
-    let (shape, current) = (PolicyShape::of(assignment)?, checkpoint.policy);
-    let folder = assignment.folder.checkpoint(current);
-    let load = |policy: Policy| {
-        shape.load(&folder.join(file_name(policy, current)), policy.digest).map_err(damaged)
-    };
-    let mut policies = Vec::new();
-    for &policy in &checkpoint.earlier {
-        policies.push(Held::new(policy, Some(load(policy)?), None));
-    }
-    let weights = load(current)?;
-    let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &weights).map_err(damaged)?;
-    policies.push(Held::new(current, Some(weights.clone()), None));
-    Ok((policies, Model::BuiltIn(Role::trained(weights, optimizer))))
-}
-
-fn load_outside(
-    assignment: &Assignment,
-    checkpoint: &Checkpoint,
-    engine: Strategy,
-) -> Result<(Vec<Held>, Model), Failure> {
-    let folder = assignment.folder.checkpoint(checkpoint.policy);
-    let mut policies = Vec::new();
-    for &policy in checkpoint.earlier.iter().chain([&checkpoint.policy]) {
-        // The checkpoint may be deleted while these are still needed.
-        let own = PolicyFolder::new(&assignment.folder)?;
-        link_files(&folder.join(folder_name(policy)), own.path())?;
-        policies.push(Held::new(policy, None, Some(own)));
-    }
-    let ranks = Ranks::trained(assignment, engine, assignment.config().seed, Some(&folder))?;
-    Ok((policies, Model::Outside(ranks)))
-}
-
 /// The folder's files must have been verified.
-fn load_critic(source: &ModelSource, folder: &Path) -> Result<CriticState, Failure> {
+fn load_critic(source: &ModelSource, folder: &Path) -> Result<Role, Failure> {
     source.verify(|name| name == "config.json")?;
     let architecture = Architecture::read_critic(&source.folder)?;
     let weights =
         Weights::load_verified(&folder.join(CRITIC_FILE), &architecture).map_err(damaged)?;
     let optimizer = AdamW::load(&folder.join(CRITIC_OPTIMIZER_FILE), &weights).map_err(damaged)?;
-    Ok(CriticState { role: Role::trained(weights, optimizer) })
+    Ok(Role::trained(weights, optimizer))
 }
 
 fn damaged(error: reroll_model::Error) -> Failure {

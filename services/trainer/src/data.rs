@@ -91,8 +91,7 @@ fn rows(
             reference_log_probs: reference.as_ref().map(|lists| own(&lists.0)).transpose()?,
             critic,
             turn_lengths: sequence.spans.iter().map(|span| span.len()).collect(),
-            weight: algorithms::Row::new(config.loss_plan(), &group.prompt, response, whole)?
-                .weight,
+            weight: algorithms::difficulty_weight(config.loss_plan(), &group.prompt)?,
             sequence,
         })
     };

@@ -6,6 +6,7 @@ use reroll_protocol::{
     Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
 };
 
+use crate::built_in::Purpose;
 use crate::engine::Query;
 use crate::model::Model;
 use crate::outside::Ranks;
@@ -50,7 +51,7 @@ impl FrozenModels {
         groups: &[&Group],
     ) -> Result<Vec<LogProbs>, Failure> {
         let config = job.assignment.config();
-        let mut model = self.model(job, source, name)?.scorer(config, name)?;
+        let mut model = self.model(job, source, name)?.engine(config, name, Purpose::Scoring)?;
         by_response(groups, |rows| {
             model.log_probs(Query::of(config, rows), &|| job.check_cancelled())
         })
@@ -100,7 +101,7 @@ impl FrozenModels {
     ) -> Result<Vec<Lesson>, Failure> {
         let config = job.assignment.config();
         let rows = Vec::from_iter(groups.iter().flat_map(|group| group.sequences()));
-        let mut model = self.model(job, source, name)?.scorer(config, name)?;
+        let mut model = self.model(job, source, name)?.engine(config, name, Purpose::Scoring)?;
         let ranked = model.likeliest(&Vec::from_iter(&rows), width, shared)?.into_iter();
         Ok(ranked.map(|it| Lesson::Likeliest { width, ids: it.ids, logits: it.logits }).collect())
     }

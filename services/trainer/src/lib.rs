@@ -54,9 +54,9 @@ impl Service for TrainerService {
         let kept = if job.assignment.inputs().engines.is_empty() { CACHED_RUNS_MAX - 1 } else { 0 };
         self.runs.drain(..self.runs.len().saturating_sub(kept));
         cache.drop_unusable(job.assignment.setup());
-        let answer = EngineLock::on_devices(job).and_then(|turn| {
+        let answer = EngineLock::on_devices(job).and_then(|lock| {
             let answer = cache.serve(job, &self.store);
-            if turn.is_some() {
+            if lock.is_some() {
                 cache.park();
             }
             answer

@@ -1,6 +1,6 @@
 //! A model that the trainer holds, in whichever engine.
 
-use crate::built_in::{BuiltIn, activate_for_scoring, activate_for_training};
+use crate::built_in::{BuiltIn, Purpose, activate};
 use crate::engine::Engine;
 use crate::outside::Ranks;
 use reroll_config::{Config, ModelRole};
@@ -13,25 +13,16 @@ pub enum Model {
 }
 
 impl Model {
-    /// For forward passes. The config knows the model as `name`.
-    pub fn scorer<'a>(
+    /// The config knows the model as `name`.
+    pub fn engine<'a>(
         &'a mut self,
         config: &'a Config,
         name: ModelRole,
+        purpose: Purpose,
     ) -> Result<Box<dyn Engine + 'a>, Failure> {
         Ok(match self {
             Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, model: activate_for_scoring(role, config, name)? })
-            }
-            Self::Outside(ranks) => Box::new(ranks.engine(config)),
-        })
-    }
-
-    pub fn learner<'a>(&'a mut self, config: &'a Config) -> Result<Box<dyn Engine + 'a>, Failure> {
-        let name = ModelRole::ActorTrain;
-        Ok(match self {
-            Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, model: activate_for_training(role, config, name)? })
+                Box::new(BuiltIn { config, model: activate(role, config, name, purpose)? })
             }
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })

@@ -2,10 +2,11 @@
 
 use reroll_config::ModelRole;
 use reroll_engines::{PolicyFolder, Probe};
-use reroll_model::{Role, WeightStore, Weights};
-use reroll_protocol::{Assignment, Failure, Policy, PolicyVersion, Sequence};
+use reroll_model::{Role, Weights};
+use reroll_protocol::{Assignment, Failure, Policy, Sequence};
 use reroll_text::Tokenizer;
 
+use crate::built_in::Purpose;
 use crate::engine::Query;
 use crate::model::Model;
 
@@ -16,16 +17,12 @@ pub struct Held {
     /// Made when it is first needed. An outside engine can write it only for its current policy.
     pub folder: Option<PolicyFolder>,
     probe: Option<Vec<f32>>,
-    parent_probe: Option<Vec<f32>>,
+    pub parent_probe: Option<Vec<f32>>,
 }
 
 impl Held {
     pub fn new(policy: Policy, weights: Option<Weights>, folder: Option<PolicyFolder>) -> Self {
         Self { policy, weights, folder, probe: None, parent_probe: None }
-    }
-
-    pub fn with_parent_probe(self, parent_probe: Option<Vec<f32>>) -> Self {
-        Self { parent_probe, ..self }
     }
 
     /// `model` must hold this policy.
@@ -43,8 +40,8 @@ impl Held {
         let (span, sampled) = (1..ids.len(), 0..ids.len() - 1);
         let row = Sequence { ids, spans: vec![span], response: 0, sampled };
         let query = Query { rows: &[&row], choices: None, temperature: 1.0 };
-        let lists = model.scorer(config, ModelRole::ActorTrain)?.log_probs(query, &|| Ok(()))?;
-        Ok(self.probe.insert(lists.concat()).clone())
+        let mut engine = model.engine(config, ModelRole::ActorTrain, Purpose::Scoring)?;
+        Ok(self.probe.insert(engine.log_probs(query, &|| Ok(()))?.concat()).clone())
     }
 
     /// `current` is the trained model, if that holds this policy.
@@ -79,28 +76,4 @@ impl Held {
         }
         Ok(self.folder.insert(folder).clone())
     }
-}
-
-/// The folders of all but the initial policy. The last of `policies` is the one that `actor` holds.
-pub fn folders(
-    assignment: &Assignment,
-    policies: &mut [Held],
-    actor: &mut Model,
-) -> Result<Vec<(Policy, PolicyFolder)>, Failure> {
-    let mut current = Some(actor);
-    let trained = policies.iter_mut().rev().filter(|held| held.policy.version != PolicyVersion(0));
-    trained.map(|held| Ok((held.policy, held.folder(assignment, current.take())?))).collect()
-}
-
-pub fn publish(
-    assignment: &Assignment,
-    (policies, actor): (&mut [Held], &mut Model),
-    store: &WeightStore,
-) -> Result<(), Failure> {
-    let roles = [ModelRole::ActorTrain, ModelRole::ActorInfer];
-    if roles.into_iter().any(|role| assignment.setup().engine(role).is_some()) {
-        return store.folders().publish(assignment, folders(assignment, policies, actor)?);
-    }
-    let weights = policies.iter().filter_map(|held| Some((held.policy, held.weights.clone()?)));
-    store.publish(assignment, &Vec::from_iter(weights))
 }

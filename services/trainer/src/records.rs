@@ -8,6 +8,7 @@ use reroll_model::{Choices, TokenValues};
 use reroll_protocol::{Batch, Digest, Evaluation, Failure, Group, Job, Lesson, Lessons, LogProbs};
 use reroll_protocol::{Metrics, Sequence, Setup, Step};
 
+use crate::built_in::Purpose;
 use crate::data::fetch_groups;
 use crate::engine::{Engine, Query};
 use crate::frozen::FrozenModels;
@@ -122,11 +123,8 @@ pub fn train(
     for entry in job.get::<Batch>(batch)?.groups {
         let group: Group = job.get(entry.group)?;
         let reference = entry.reference.map(|blob| job.get(blob)).transpose()?;
-        guided.extend(guides(
-            &group,
-            reference,
-            entry.lessons.map(|blob| job.get(blob)).transpose()?,
-        )?);
+        let lessons = entry.lessons.map(|blob| job.get(blob)).transpose()?;
+        guided.extend(guides(&group, reference, lessons)?);
         rows.extend(group.sequences());
         total += count(objective, &group);
     }
@@ -162,7 +160,7 @@ pub fn validate(
             (fetch_groups(job, chunk)?, (chunk.to_vec(), config.distill.logits_topk));
         let guided = known.remove(&key).map_or_else(|| fresh_guides(job, frozen, &groups), Ok)?;
         let rows = Vec::from_iter(groups.iter().flat_map(Group::sequences));
-        let mut model = actor.scorer(config, ModelRole::ActorTrain)?;
+        let mut model = actor.engine(config, ModelRole::ActorTrain, Purpose::Scoring)?;
         with_query(&rows, &guided, |query| {
             model.score(query, &mut |run, outputs| {
                 gradients(objective, &outputs, &guided[run], &mut loss).map(drop)

@@ -1,15 +1,16 @@
 //! What the trainer holds for one run, and how it relates to a lineage.
 
-use reroll_config::{Config, ModelRole};
+use reroll_config::ModelRole;
+use reroll_engines::PolicyFolder;
 use reroll_model::{AdamW, Role, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, Lineage, LoggedStep, Metrics};
 use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Setup, Step};
 
-use crate::critic::CriticState;
+use crate::built_in::Purpose;
 use crate::model::Model;
 use crate::outside::Ranks;
-use crate::policies::{self, Held};
-use crate::records;
+use crate::policies::Held;
+use crate::{critic, records};
 use crate::{data::StepData, step::Learner};
 
 pub struct State {
@@ -18,7 +19,7 @@ pub struct State {
     /// The current policy, with its optimizer.
     pub actor: Model,
     pub optimizer_step: OptimizerStep,
-    pub critic: Option<CriticState>,
+    pub critic: Option<Role>,
 }
 
 impl State {
@@ -31,17 +32,15 @@ impl State {
             Some(engine) => (Model::Outside(Ranks::trained(assignment, engine, seed, None)?), None),
             None => {
                 let weights = reroll_model::initial_policy(assignment, seed)?;
-                (
-                    Model::BuiltIn(Role::trained(weights.clone(), AdamW::new(&weights)?)),
-                    Some(weights),
-                )
+                let role = Role::trained(weights.clone(), AdamW::new(&weights)?);
+                (Model::BuiltIn(role), Some(weights))
             }
         };
         Ok(Self {
             policies: vec![Held::new(lineage.initial, weights, None)],
             actor,
             optimizer_step: OptimizerStep(0),
-            critic: CriticState::initial(assignment.inputs())?,
+            critic: critic::initial(assignment.inputs())?,
         })
     }
 
@@ -65,7 +64,24 @@ impl State {
         if assignment.config().plan().reinforcement().is_none() {
             return Ok(());
         }
-        policies::publish(assignment, (&mut self.policies, &mut self.actor), store)
+        let roles = [ModelRole::ActorTrain, ModelRole::ActorInfer];
+        if roles.into_iter().any(|role| assignment.setup().engine(role).is_some()) {
+            return store.folders().publish(assignment, self.folders(assignment)?);
+        }
+        let weights =
+            self.policies.iter().filter_map(|held| Some((held.policy, held.weights.clone()?)));
+        store.publish(assignment, &Vec::from_iter(weights))
+    }
+
+    /// The Hugging Face folder of each policy held here, except for the initial model.
+    pub fn folders(
+        &mut self,
+        assignment: &Assignment,
+    ) -> Result<Vec<(Policy, PolicyFolder)>, Failure> {
+        let mut current = Some(&mut self.actor);
+        let trained =
+            self.policies.iter_mut().rev().filter(|held| held.policy.version != PolicyVersion(0));
+        trained.map(|held| Ok((held.policy, held.folder(assignment, current.take())?))).collect()
     }
 
     pub fn lies_on(&self, lineage: &Lineage) -> bool {
@@ -105,11 +121,19 @@ impl State {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
         let metrics = if let Some((_, objective)) = config.plan().records() {
-            let mut model = self.actor.learner(config)?;
+            let mut model = self.actor.engine(config, ModelRole::ActorTrain, Purpose::Training)?;
             self.optimizer_step.0 += 1;
             records::train(job, (setup, objective), &mut *model, (step, batch))?
         } else {
-            self.reinforce(config, step, &StepData::fetch(job, config, batch)?)?
+            let data = StepData::fetch(job, config, batch)?;
+            let mut metrics = match &mut self.critic {
+                Some(role) => critic::train(role, config, &data, step)?,
+                None => Metrics::new(),
+            };
+            let model = self.actor.engine(config, ModelRole::ActorTrain, Purpose::Training)?;
+            let mut learner = Learner { config, model };
+            metrics.extend(learner.train(&data, step, &mut self.optimizer_step)?);
+            metrics
         };
         let (digest, weights) = match &mut self.actor {
             Model::Outside(ranks) => (ranks.digest()?, None),
@@ -118,22 +142,7 @@ impl State {
             }
         };
         let trained = Held::new(Policy { version: next, digest }, weights, None);
-        self.policies.push(trained.with_parent_probe(parent_probe));
-        Ok(metrics)
-    }
-
-    fn reinforce(
-        &mut self,
-        config: &Config,
-        step: Step,
-        data: &StepData,
-    ) -> Result<Metrics, Failure> {
-        let mut metrics = match &mut self.critic {
-            Some(critic) => critic.train(config, data, step)?,
-            None => Metrics::new(),
-        };
-        let model = self.actor.learner(config)?;
-        metrics.extend(Learner { config, model }.train(data, step, &mut self.optimizer_step)?);
+        self.policies.push_mut(trained).parent_probe = parent_probe;
         Ok(metrics)
     }
 }

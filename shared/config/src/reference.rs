@@ -53,7 +53,7 @@ fn entry_name(map: &str) -> Option<&'static str> {
 
 /// The text of `docs/reference/keys.md`.
 pub fn key_reference() -> String {
-    let mut page = Page::new();
+    let mut page = Page { defaults: defaults(), ..Page::default() };
     page.add(&KEYS, "");
     let mut text = INTRODUCTION.to_owned();
     let (top_level, nested): (Vec<_>, Vec<_>) =
@@ -98,30 +98,25 @@ struct Page {
 }
 
 impl Page {
-    fn new() -> Self {
-        Self { defaults: defaults(), ..Self::default() }
-    }
-
     fn add(&mut self, record: &Record, parent: &str) {
         let rest = record.rest.iter().map(|key| (entry_name(parent).unwrap_or("*"), &**key));
         for (name, key) in record.named.iter().map(|(name, key)| (name.as_str(), key)).chain(rest) {
             let path = join(parent, name);
-            match &key.fate {
-                Fate::Honoured => self.add_honoured(key, &path),
-                Fate::Unstored(by) => self.unstored.entry(by.clone()).or_default().push(path),
-                Fate::Notice(why) => self.noticed.entry(why.clone()).or_default().push(path),
-                Fate::Follows(key) => {
-                    self.following.entry(format!("`{key}`")).or_default().push(path)
+            let (table, reason) = match &key.fate {
+                Fate::Honoured => {
+                    self.add_honoured(key, &path);
+                    continue;
                 }
+                Fate::Unstored(by) => (&mut self.unstored, by.clone()),
+                Fate::Notice(why) => (&mut self.noticed, why.clone()),
+                Fate::Follows(key) => (&mut self.following, format!("`{key}`")),
                 Fate::Unbuilt(what) => {
                     let unless =
                         key.neutral.as_ref().map(|value| format!(", unless it is {value}"));
-                    self.unbuilt
-                        .entry(format!("{what}{}", unless.unwrap_or_default()))
-                        .or_default()
-                        .push(path);
+                    (&mut self.unbuilt, format!("{what}{}", unless.unwrap_or_default()))
                 }
-            }
+            };
+            table.entry(reason).or_default().push(path);
         }
     }
 
@@ -139,7 +134,8 @@ impl Page {
     }
 
     fn add_row(&mut self, key: &Key, path: &str) {
-        let default = match default_of(&self.defaults, path) {
+        let pointer = format!("/{}", path.replace('.', "/"));
+        let default = match self.defaults.pointer(&pointer).unwrap_or(&Value::Null) {
             _ if path == "train_infer_correction.filters" || path.ends_with(".tool_configs") => {
                 "`[]`".into()
             }
@@ -178,10 +174,6 @@ fn defaults() -> Value {
     env.tool_wrapper.tool_configs.push(Default::default());
     config.loss.train_infer_correction.filters.push(TrainInferFilter::default());
     config.to_json()
-}
-
-fn default_of<'a>(defaults: &'a Value, path: &str) -> &'a Value {
-    defaults.pointer(&format!("/{}", path.replace('.', "/"))).unwrap_or(&Value::Null)
 }
 
 /// Writes a key that several roles have only once, as `*.key`.

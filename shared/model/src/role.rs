@@ -70,12 +70,8 @@ impl Role {
     }
 
     fn new(weights: Weights, optimizer: Option<AdamW>) -> Self {
-        Self(Arc::new(Mutex::new(RoleState {
-            weights,
-            optimizer,
-            gradients: None,
-            resident: None,
-        })))
+        let state = RoleState { weights, optimizer, gradients: None, resident: None };
+        Self(Arc::new(Mutex::new(state)))
     }
 
     /// The current ones, on the host.
@@ -245,19 +241,9 @@ impl ActiveRole<'_> {
         Ok(by_row(rows, 1, resident.outputs(weights, rows, Head::Value)?.first()))
     }
 
-    /// Gives `loss` what [`ActiveRole::score`] would return, and adds up the gradient of
+    /// Gives `loss` what [`ActiveRole::score_at`] would return, and adds up the gradient of
     /// Σ output · what `loss` returns.
     pub fn backpropagate<E: From<Error>>(
-        &mut self,
-        rows: &[Row],
-        temperature: f32,
-        loss: impl FnOnce(&[TokenValues]) -> std::result::Result<Vec<TokenValues>, E>,
-    ) -> std::result::Result<(), E> {
-        self.backpropagate_at(rows, None, temperature, loss)
-    }
-
-    /// Like [`ActiveRole::backpropagate`], for the `choices` if there are any.
-    pub fn backpropagate_at<E: From<Error>>(
         &mut self,
         rows: &[Row],
         choices: Option<Choices>,
@@ -271,10 +257,8 @@ impl ActiveRole<'_> {
             return resident.backpropagate((weights, rows, head), self.kept_bytes_max, |columns| {
                 let gradients = loss(&token_values(rows, width, columns))?;
                 let log_probs = column(rows, width, gradients.iter().map(|row| &row.log_probs))?;
-                Ok(vec![
-                    log_probs,
-                    column(rows, width, gradients.iter().map(|row| &row.entropies))?,
-                ])
+                let entropies = column(rows, width, gradients.iter().map(|row| &row.entropies))?;
+                Ok(vec![log_probs, entropies])
             });
         }
         let (model, kept_bytes_max) = (self.model(), self.kept_bytes_max);

@@ -94,13 +94,8 @@ impl<B: Board> Game<B> {
 
     /// Each action's id, word and direction.
     fn actions(&self) -> [(usize, &str, Direction); 4] {
-        B::ACTIONS.map(|(id, word, direction)| {
-            (
-                id,
-                self.args.action_lookup.get(&id.to_string()).map_or(word, String::as_str),
-                direction,
-            )
-        })
+        let renamed = |id: usize| self.args.action_lookup.get(&id.to_string()).map(String::as_str);
+        B::ACTIONS.map(|(id, word, direction)| (id, renamed(id).unwrap_or(word), direction))
     }
 
     /// The action that a word names, in any case.
@@ -117,10 +112,8 @@ impl<B: Board> Game<B> {
         });
         let legend = B::SYMBOLS.iter().enumerate().map(|(code, &(_, meaning))| {
             let symbol = self.symbol(code);
-            format!(
-                "{symbol}: {}",
-                self.args.grid_vocab.get(symbol).map_or(meaning, String::as_str)
-            )
+            let meaning = self.args.grid_vocab.get(symbol).map_or(meaning, String::as_str);
+            format!("{symbol}: {meaning}")
         });
         let legend = Vec::from_iter(legend).join(", ");
         format!("{task}\nSymbols: {legend}\nActions: {}", words.join(", "))

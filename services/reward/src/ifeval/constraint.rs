@@ -74,7 +74,7 @@ impl Constraint {
                     && prose::starts_with_word(&folded(paragraphs[*index]), &folded(word))
             }
             Self::Postscript(marker) => layout::has_postscript(&folded(text), &folded(marker)),
-            Self::Title => layout::has_title(text),
+            Self::Title => layout::TITLE.is_match(text),
             Self::Choice { options, ignores_case } => {
                 prose::options_given(text, options, *ignores_case) == 1
             }
@@ -114,15 +114,15 @@ impl Counted {
                 text.chars().filter(|c| c.to_lowercase().eq(letter.to_lowercase())).count()
             }
             (Self::Words, Source::Roll) => text.split_whitespace().count(),
-            (Self::Words, Source::Google) => prose::letter_runs(text),
+            (Self::Words, Source::Google) => prose::LETTER_RUN.find_iter(text).count(),
             (Self::CapitalWords, Source::Roll) => prose::capital_words(&text.replace('-', " ")),
             (Self::CapitalWords, Source::Google) => prose::capital_words(text),
             (Self::Sentences, _) => prose::sentences(text),
             (Self::Paragraphs, Source::Roll) => layout::parts_between(text, "* * *", source)?.len(),
             (Self::Paragraphs, Source::Google) => layout::parts_between(text, "***", source)?.len(),
-            (Self::Placeholders, _) => layout::placeholders(text),
+            (Self::Placeholders, _) => layout::PLACEHOLDER.find_iter(text).count(),
             (Self::Bullets, _) => layout::bullets(text),
-            (Self::Highlights, _) => layout::highlights(text),
+            (Self::Highlights, _) => layout::HIGHLIGHT.find_iter(text).count(),
             (Self::Sections(word), Source::Roll) => layout::headed_sections(text, word),
             (Self::Sections(word), Source::Google) => layout::numbered_sections(text, word),
         })

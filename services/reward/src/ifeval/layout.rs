@@ -8,11 +8,11 @@ use serde::de::IgnoredAny;
 use std::sync::LazyLock;
 
 static BLANK_LINES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n\s*\n"));
-static PLACEHOLDER: LazyLock<Regex> =
+pub static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\[[^\[\]\n]*[^\[\]\s][^\[\]\n]*\]"));
-static TITLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"<<[^<>\n]*[^<>\s][^\n]*>>"));
+pub static TITLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"<<[^<>\n]*[^<>\s][^\n]*>>"));
 /// As in Markdown, no space may follow the opening stars or precede the closing ones.
-static HIGHLIGHT: LazyLock<Regex> = LazyLock::new(|| {
+pub static HIGHLIGHT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&r"\*{3}@\*{3}|\*{2}@\*{2}|\*@\*".replace('@', r"[^*\s](?:[^*\n]*[^*\s])?"))
 });
 /// Up to the start of a line or a sentence, and in the group, the markup that opens it.
@@ -32,18 +32,6 @@ pub fn parts_between<'a>(mut text: &'a str, divider: &str, source: Source) -> Op
     }
     let content = |part: &'a str| part.trim_matches(|c: char| c == '*' || c.is_whitespace());
     text.split(divider).map(|part| Some(content(part)).filter(|part| !part.is_empty())).collect()
-}
-
-pub fn placeholders(text: &str) -> usize {
-    PLACEHOLDER.find_iter(text).count()
-}
-
-pub fn has_title(text: &str) -> bool {
-    TITLE.is_match(text)
-}
-
-pub fn highlights(text: &str) -> usize {
-    HIGHLIGHT.find_iter(text).count()
 }
 
 /// A bullet has a space after its mark, and is more than a rule such as `* * *`.

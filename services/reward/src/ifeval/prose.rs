@@ -5,7 +5,7 @@ use regex::Regex;
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
-static LETTER_RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
+pub static LETTER_RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
 /// What follows an apostrophe is left out of the group, so that "NASA's" is in capitals.
 static COMPOUND: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\w+(?:[-.]\w+)*)(?:['’]\w+)*"));
 /// A piece between spaces, or up to the full stop of a script that needs no space after one.
@@ -63,10 +63,6 @@ pub fn options_given(text: &str, options: &[String], ignores_case: bool) -> usiz
         }
     }
     given
-}
-
-pub fn letter_runs(text: &str) -> usize {
-    LETTER_RUN.find_iter(text).count()
 }
 
 pub fn is_uppercase(text: &str) -> bool {

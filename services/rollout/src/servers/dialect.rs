@@ -99,8 +99,8 @@ pub trait Dialect: Sync {
     fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)>;
 
     fn reload(&self, folder: &Path) -> Vec<Call>;
-    /// Loads an adapter under `name`, or without a `folder` unloads it.
-    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call;
+    /// The routes that load and unload a LoRA adapter. Both servers take the same bodies.
+    fn adapter_routes(&self) -> [&'static str; 2];
     /// Also says whether the weights outlast it.
     fn sleep(&self, config: &Config) -> (Call, bool);
     fn wake(&self) -> Call;

@@ -1,7 +1,6 @@
 //! All the servers of one run, shared by the rollout workers of a process. Tasks for the same
 //! policy run together; one for another policy waits until they have ended.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use reroll_protocol::{Failure, Job, Policy};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tokio::time::sleep;
 
-use super::dialect::{Ask, Call, Dialect, Sample, Setback};
+use super::dialect::{Ask, Dialect, Sample, Setback};
 use super::server::{Server, Wanted};
 
 pub const POLL: Duration = Duration::from_millis(20);
@@ -24,8 +23,8 @@ pub struct Replica {
     server: AsyncMutex<Server>,
     /// One permit for each response that it may be asked for.
     room: Semaphore,
-    /// The groups that it has or that wait for it.
-    groups: AtomicUsize,
+    /// Each group that it works on, or that waits for it, holds a clone. The count is its load.
+    groups: Arc<()>,
     trouble: Mutex<Option<Trouble>>,
 }
 
@@ -40,7 +39,7 @@ struct Trouble {
 impl Replica {
     pub fn new(name: String, server: Server, room: usize) -> Self {
         let (server, room) = (AsyncMutex::new(server), Semaphore::new(room));
-        Self { name, server, room, groups: AtomicUsize::new(0), trouble: Mutex::new(None) }
+        Self { name, server, room, groups: Arc::new(()), trouble: Mutex::new(None) }
     }
 
     fn is_pausing(&self) -> bool {
@@ -89,7 +88,6 @@ pub struct Fleet {
     dialect: &'static dyn Dialect,
     replicas: Vec<Replica>,
     room: usize,
-    sleep: (Call, bool),
     gate: Mutex<Gate>,
     /// Held while turns are taken or given up.
     changing: AsyncMutex<()>,
@@ -103,20 +101,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Fleet {
-    pub fn new(
-        dialect: &'static dyn Dialect,
-        replicas: Vec<Replica>,
-        room: usize,
-        sleep: (Call, bool),
-    ) -> Self {
-        Self {
-            dialect,
-            replicas,
-            room,
-            sleep,
-            gate: Mutex::default(),
-            changing: AsyncMutex::default(),
-        }
+    pub fn new(dialect: &'static dyn Dialect, replicas: Vec<Replica>, room: usize) -> Self {
+        Self { dialect, replicas, room, gate: Mutex::default(), changing: AsyncMutex::default() }
     }
 
     pub async fn enter(self: &Arc<Self>, job: &Job<'_>, policy: Policy) -> Result<Pass, Failure> {
@@ -137,8 +123,7 @@ impl Fleet {
     async fn rest(&self, entries: u64) {
         let _changing = self.changing.lock().await;
         if lock(&self.gate).entries == entries {
-            let replicas = self.replicas.iter();
-            join_all(replicas.map(|it| async { it.server.lock().await.rest(&self.sleep).await }))
+            join_all(self.replicas.iter().map(|it| async { it.server.lock().await.rest().await }))
                 .await;
             lock(&self.gate).turns = None;
         }
@@ -160,7 +145,7 @@ impl Fleet {
             return Err(Failure::transient(format!("no server works: {}", reasons.join("; "))));
         }
         let ready = self.replicas.iter().filter(|it| !it.is_pausing());
-        Ok(ready.min_by_key(|it| it.groups.load(Relaxed)))
+        Ok(ready.min_by_key(|it| Arc::strong_count(&it.groups)))
     }
 
     /// One prompt's responses, all from one server.
@@ -198,7 +183,7 @@ impl Fleet {
         wanted: &Wanted<'_>,
     ) -> Result<Option<Vec<Sample>>, Setback> {
         let count = ask.settings.num_return_sequences;
-        let _counted = Counted::new(&replica.groups);
+        let _counted = Arc::clone(&replica.groups);
         let _room = replica.room.acquire_many(count.min(self.room) as u32).await;
         let mut server = replica.server.lock().await;
         if replica.is_pausing() {
@@ -236,20 +221,5 @@ impl Drop for Pass {
                 }
             });
         }
-    }
-}
-
-struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

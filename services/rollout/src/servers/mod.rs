@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use futures::future::try_join_all;
 use reroll_config::{ModelRole, Strategy};
-use reroll_engines::{FolderStore, Nodes, Package, PolicyFolder, Probe, shares_devices};
+use reroll_engines::{Nodes, Package, PolicyFolder, Probe, shares_devices};
 use reroll_model::Site;
 use reroll_protocol::{
     Assignment, Digest, Failure, Finish, Job, Policy, PolicyVersion, Response, Split, encode,
@@ -56,24 +56,22 @@ impl Servers {
         // The earlier servers give up their GPUs first.
         *held = None;
         let replica = |(name, origin)| {
-            let server = Server::new(origin, dialect, sleeps);
+            let server = Server::new(origin, dialect, sleeps.then(|| dialect.sleep(config)));
             Replica::new(format!("{strategy} server {name}"), server, room)
         };
         let replicas = origins(assignment, strategy, &launch)?.into_iter().map(replica).collect();
-        let fleet = Fleet::new(dialect, replicas, room, dialect.sleep(config));
-        Ok(held.insert((key, Arc::new(fleet))).1.clone())
+        Ok(held.insert((key, Arc::new(Fleet::new(dialect, replicas, room)))).1.clone())
     }
 
     /// Each prompt's responses.
     pub(crate) fn run(
         &self,
         job: &Job<'_>,
-        (strategy, store): (Strategy, &FolderStore),
-        policy: Policy,
+        strategy: Strategy,
+        (policy, folder): (Policy, PolicyFolder),
         generation: &Generation<'_>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
-        let folder = store.fetch(assignment, policy)?;
         let wanted = Wanted {
             config,
             policy,

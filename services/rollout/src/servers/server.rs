@@ -6,6 +6,7 @@ use std::time::Duration;
 use reroll_config::Config;
 use reroll_engines::{Node, PolicyFolder, Probe, Supervisor};
 use reroll_protocol::{Policy, PolicyVersion, RunFolder};
+use serde_json::json;
 use tokio::task::block_in_place;
 
 use super::dialect::{Call, Dialect, Launch, Loaded, Setback};
@@ -41,8 +42,8 @@ impl Wanted<'_> {
 pub struct Server {
     origin: Origin,
     dialect: &'static dyn Dialect,
-    /// Whether it gives up its GPUs between turns.
-    sleeps: bool,
+    /// From [`Dialect::sleep`], if it frees its GPUs for the trainer between rollouts.
+    sleep: Option<(Call, bool)>,
     process: Option<Supervisor>,
     /// None until it has first answered.
     http: Option<Http>,
@@ -63,11 +64,11 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(origin: Origin, dialect: &'static dyn Dialect, sleeps: bool) -> Self {
+    pub fn new(origin: Origin, dialect: &'static dyn Dialect, sleep: Option<(Call, bool)>) -> Self {
         Self {
             origin,
             dialect,
-            sleeps,
+            sleep,
             process: None,
             http: None,
             has_ever_started: false,
@@ -82,13 +83,9 @@ impl Server {
         }
     }
 
-    pub fn doubt(&mut self) {
-        self.is_verified = false;
-    }
-
     /// After a setback. One of our own that is no longer healthy is started anew.
     pub async fn examine(&mut self) {
-        self.doubt();
+        self.is_verified = false;
         if let Some(http) = self.http.as_ref().filter(|_| self.process.is_some())
             && !http.is_healthy().await
         {
@@ -104,7 +101,7 @@ impl Server {
     /// Also gives [`Loaded::is_processed`].
     pub async fn ready(&mut self, wanted: &Wanted<'_>) -> Result<(Http, bool), Setback> {
         let http = self.reach(wanted.config).await?;
-        if self.sleeps && self.is_awake != Some(true) {
+        if self.sleep.is_some() && self.is_awake != Some(true) {
             self.is_awake = None;
             http.post_unwatched(&self.dialect.wake()).await?;
             self.is_awake = Some(true);
@@ -128,9 +125,10 @@ impl Server {
         let (adapter, dialect) = (wanted.loaded(false).adapter, self.dialect);
         let needs_initial = adapter.is_some() || wanted.policy.version == PolicyVersion(0);
         let had_initial = std::mem::take(&mut self.has_initial);
-        // It may or may not have these.
+        let [load_route, unload_route] = dialect.adapter_routes();
+        // The server may not have these adapters, so an error is ignored.
         for name in self.adapter.take().as_deref().into_iter().chain(adapter) {
-            let _ = http.post(&dialect.adapter(name, None)).await;
+            let _ = http.post(&(unload_route, json!({"lora_name": name}))).await;
         }
         if !(needs_initial && had_initial) {
             let folder = if needs_initial { &wanted.initial } else { &wanted.folder };
@@ -140,7 +138,9 @@ impl Server {
         }
         if let Some(name) = adapter {
             self.adapter = Some(name.to_owned());
-            load_from(http, &dialect.adapter(name, Some(wanted.folder.path())), wanted).await?;
+            let body =
+                json!({"lora_name": name, "lora_path": wanted.folder.path().to_string_lossy()});
+            load_from(http, &(load_route, body), wanted).await?;
         }
         let answer = self.probe(http, wanted).await?;
         let tolerance = wanted.config.actor_infer.probe_tolerance as f32;
@@ -183,12 +183,8 @@ impl Server {
             Some(process) => process,
             absent => {
                 let start = || {
-                    let mut process = Supervisor::reach(
-                        node,
-                        python,
-                        (run, log),
-                        &config.variables(|role| role == "actor_infer"),
-                    )?;
+                    let envs = config.variables(|role| role == "actor_infer");
+                    let mut process = Supervisor::reach(node, python, (run, log), &envs)?;
                     let key = (launch.key_variable, self.key.clone());
                     let variables = [&launch.variables[..], &[key]].concat();
                     process
@@ -220,11 +216,9 @@ impl Server {
     }
 
     /// At the end of a turn. A server of our own that does not free its GPUs is stopped.
-    pub async fn rest(&mut self, (sleep, keeps_weights): &(Call, bool)) {
-        self.doubt();
-        if !self.sleeps {
-            return;
-        }
+    pub async fn rest(&mut self) {
+        self.is_verified = false;
+        let Some((sleep, keeps_weights)) = self.sleep.clone() else { return };
         let Some(http) = self.http.clone() else { return self.stop() };
         if self.is_awake.replace(false) == Some(false) {
             return;
@@ -232,7 +226,7 @@ impl Server {
         if !keeps_weights {
             (self.holds, self.has_initial) = (None, false);
         }
-        if http.post(sleep).await.is_err() {
+        if http.post(&sleep).await.is_err() {
             self.is_awake = None;
             self.stop();
         }

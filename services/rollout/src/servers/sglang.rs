@@ -113,14 +113,8 @@ impl Dialect for Sglang {
         )]
     }
 
-    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {
-        match folder {
-            Some(path) => (
-                "/load_lora_adapter",
-                json!({"lora_name": name, "lora_path": path.to_string_lossy()}),
-            ),
-            None => ("/unload_lora_adapter", json!({"lora_name": name})),
-        }
+    fn adapter_routes(&self) -> [&'static str; 2] {
+        ["/load_lora_adapter", "/unload_lora_adapter"]
     }
 
     fn sleep(&self, _: &Config) -> (Call, bool) {

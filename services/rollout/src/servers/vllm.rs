@@ -174,14 +174,8 @@ impl Dialect for Vllm {
         ]
     }
 
-    fn adapter(&self, name: &str, folder: Option<&Path>) -> Call {
-        match folder {
-            Some(path) => (
-                "/v1/load_lora_adapter",
-                json!({"lora_name": name, "lora_path": path.to_string_lossy()}),
-            ),
-            None => ("/v1/unload_lora_adapter", json!({"lora_name": name})),
-        }
+    fn adapter_routes(&self) -> [&'static str; 2] {
+        ["/v1/load_lora_adapter", "/v1/unload_lora_adapter"]
     }
 
     fn sleep(&self, config: &Config) -> (Call, bool) {

@@ -71,12 +71,8 @@ impl Group {
         let (mut nodes, mut ranks) = (Vec::<Supervisor>::new(), 0);
         for (index, place) in places.iter().enumerate() {
             let log = if index == 0 { name.clone() } else { format!("{name}-{index}") };
-            let mut node = Supervisor::reach(
-                place,
-                python,
-                (run, &log),
-                &config.variables(|role| role == name),
-            )?;
+            let envs = config.variables(|role| role == name);
+            let mut node = Supervisor::reach(place, python, (run, &log), &envs)?;
             let (first, count) = (nodes.first().unwrap_or(&node).address, place.gpus.len().max(1));
             node.start(&torchrun((index, places.len()), count, first, package.path()), &variables)?;
             nodes.push(node);

@@ -7,7 +7,7 @@ use reroll_model::{AdamWSettings, Likeliest, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
 use super::group::Group;
-use super::wire::{AdamW, Columns, Head, Order, Report, Row, Seat};
+use super::wire::{Columns, Head, Order, Report, Row, Seat};
 use crate::engine::{Engine, Query, Visit};
 use crate::microbatch;
 
@@ -148,11 +148,8 @@ impl Engine for Passes<'_> {
             ids: ids.into_iter().map(|id| id as u32).collect(),
             logits,
         };
-        Ok(self
-            .forward(query, Head::Likeliest { width, ids }, width)?
-            .into_iter()
-            .map(ranked)
-            .collect())
+        let outputs = self.forward(query, Head::Likeliest { width, ids }, width)?;
+        Ok(outputs.into_iter().map(ranked).collect())
     }
 
     fn train(
@@ -161,16 +158,7 @@ impl Engine for Passes<'_> {
         loss: Visit<Vec<TokenValues>>,
         settings: &AdamWSettings,
     ) -> Result<f64, Failure> {
-        let &AdamWSettings {
-            learning_rate: lr,
-            beta1,
-            beta2,
-            epsilon: eps,
-            weight_decay,
-            max_grad_norm,
-        } = settings;
-        let adamw = AdamW { lr, betas: (beta1, beta2), eps, weight_decay, max_grad_norm };
-        let head = distribution(query);
+        let (head, adamw) = (distribution(query), *settings);
         let runs = self.deal(query, |batches| Order::Train { batches, head, adamw })?;
         for (index, run) in runs.into_iter().enumerate() {
             let outputs = self.outputs(index, &query.rows[run.clone()], query.width())?;

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use reroll_config::{Dtype, Strategy};
+use reroll_model::AdamWSettings;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]
@@ -19,7 +20,7 @@ pub enum Order<'a> {
     Train {
         batches: Vec<Vec<Row<'a>>>,
         head: Head,
-        adamw: AdamW,
+        adamw: AdamWSettings,
     },
     /// The answer to [`Report::Outputs`] during training.
     Gradients {
@@ -72,15 +73,6 @@ pub enum Head {
     Distribution { width: usize, temperature: f32 },
     /// Ids and their logits.
     Likeliest { width: usize, ids: usize },
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct AdamW {
-    pub lr: f64,
-    pub betas: (f64, f64),
-    pub eps: f64,
-    pub weight_decay: f64,
-    pub max_grad_norm: f64,
 }
 
 /// A head's two outputs for all tokens of one micro-batch, row after row.

@@ -103,11 +103,8 @@ pub fn episode_advantages(
 }
 
 fn rows_of<'a>(plan: AdvantagePlan<'_>, episode: &'a Played) -> std::slice::Chunks<'a, PlayedTurn> {
-    episode.turns.chunks(if plan.keys.adv_estimator.needs().row_per_turn {
-        1
-    } else {
-        episode.turns.len().max(1)
-    })
+    let row_per_turn = plan.keys.adv_estimator.needs().row_per_turn;
+    episode.turns.chunks(if row_per_turn { 1 } else { episode.turns.len().max(1) })
 }
 
 /// For each row of the episodes that have a score.

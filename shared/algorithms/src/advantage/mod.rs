@@ -74,9 +74,8 @@ impl TokenRow {
             signal: response.log_ratios.unwrap_or_else(|| vec![0.0; response.tokens]),
             values: response.values.unwrap_or_default(),
             teachers: response.teachers,
-            returns: Vec::new(),
             segments: vec![response.tokens],
-            early_rewards: Vec::new(),
+            ..Self::default()
         }
     }
 

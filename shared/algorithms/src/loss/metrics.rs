@@ -17,9 +17,9 @@ pub struct LossMetrics {
     summaries: BTreeMap<&'static str, Summary>,
     /// Each row's mean ratio. As in ROLL, a long row counts no more than a short one.
     pub(super) row_ratios: Summary,
-    entropy: Summary,
+    pub(super) entropy: Summary,
     /// The distance of the trainer's log-probs from the sampler's.
-    train_infer_gap: Summary,
+    pub(super) train_infer_gap: Summary,
 }
 
 impl LossMetrics {
@@ -60,11 +60,6 @@ impl LossMetrics {
 
     pub(super) fn observe(&mut self, name: &'static str, tokens: &Summary) {
         self.summaries.entry(name).or_default().merge(tokens);
-    }
-
-    pub(super) fn observe_outputs(&mut self, train_infer_gap: &Summary, entropy: &Summary) {
-        self.train_infer_gap.merge(train_infer_gap);
-        self.entropy.merge(entropy);
     }
 
     pub(super) fn add_update(&mut self, update: &Self) {

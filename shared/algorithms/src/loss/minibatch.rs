@@ -264,7 +264,8 @@ impl<'a> Minibatch<'a> {
         }
         let pairs = widen(pass.log_probs).zip(widen(pass.row.sampler_log_probs));
         let gaps = pairs.map(|(trainer, sampler)| (trainer - sampler).abs()).collect();
-        self.metrics.observe_outputs(&gaps, &widen(entropies.unwrap_or_default()).collect());
+        self.metrics.train_infer_gap.merge(&gaps);
+        self.metrics.entropy.merge(&widen(entropies.unwrap_or_default()).collect());
     }
 }
 
@@ -302,12 +303,8 @@ fn zeroed_metrics(term: &PolicyTerm<'_>, rows: &[Row<'_>]) -> LossMetrics {
 }
 
 fn correct(plan: LossPlan<'_>, row: &Row<'_>, old: &[f32]) -> Correction {
-    Correction::new(
-        &plan.keys.train_infer_correction,
-        old,
-        row.sampler_log_probs,
-        &row.turn_lengths(),
-    )
+    let settings = &plan.keys.train_infer_correction;
+    Correction::new(settings, old, row.sampler_log_probs, &row.turn_lengths())
 }
 
 fn kl_loss_coef(plan: LossPlan<'_>) -> f64 {

@@ -13,7 +13,7 @@ mod tests;
 pub use critic::{CriticLoss, CriticRow, critic_loss};
 pub use metrics::LossMetrics;
 pub use minibatch::{Minibatch, RowLoss};
-pub use row::Row;
+pub use row::{Row, difficulty_weight};
 
 /// Ratios stop at e^20, far past any useful one. An uncapped ratio overflows `f32`, and one
 /// token would then cost the whole update.

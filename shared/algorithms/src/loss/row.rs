@@ -1,7 +1,7 @@
 //! What the policy loss knows about a row before the model sees it.
 
 use reroll_config::LossPlan;
-use reroll_protocol::{Advantages, BatchRow, Failure, Prompt, Response};
+use reroll_protocol::{Advantages, BatchRow, Failure, Prompt};
 use serde_json::Value;
 
 /// One response of a mini-batch. Each slice has an entry for every response token.
@@ -22,25 +22,7 @@ pub struct Row<'a> {
     pub segments: &'a [usize],
 }
 
-impl<'a> Row<'a> {
-    /// A row without old or reference log-probs, weighted by its prompt's difficulty if the config
-    /// asks for that.
-    pub fn new(
-        plan: LossPlan<'_>,
-        prompt: &Prompt,
-        response: &'a Response,
-        outcome: &'a BatchRow,
-    ) -> Result<Self, Failure> {
-        Ok(Self {
-            outcome,
-            sampler_log_probs: &response.log_probs,
-            old_log_probs: None,
-            reference_log_probs: None,
-            weight: difficulty_weight(plan, prompt)?,
-            segments: &[],
-        })
-    }
-
+impl Row<'_> {
     pub(crate) fn tokens(&self) -> usize {
         self.sampler_log_probs.len()
     }
@@ -75,7 +57,7 @@ impl<'a> Row<'a> {
 }
 
 /// From 0.5 for the easiest prompts to 2 for the hardest; 1 for those that state no difficulty.
-fn difficulty_weight(plan: LossPlan<'_>, prompt: &Prompt) -> Result<f64, Failure> {
+pub fn difficulty_weight(plan: LossPlan<'_>, prompt: &Prompt) -> Result<f64, Failure> {
     let column = prompt.columns.get("difficulty").filter(|value| !value.is_null());
     let Some(value) = column.filter(|_| plan.keys.difficulty_loss_weight) else { return Ok(1.0) };
     let number = match value {

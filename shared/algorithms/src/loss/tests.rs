@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reroll_config::{ActorWorker, Config, ImportanceSampling, LossAggMode, PgVariant};
 use reroll_config::{Granularity, TrainInferFilter};
-use reroll_protocol::{Advantages, BatchRow, Finish, Prompt, Response};
+use reroll_protocol::{Advantages, BatchRow, Prompt};
 
 /// Everything about a row. Each list has an entry for every token.
 #[derive(Clone, Debug)]
@@ -146,13 +146,10 @@ fn misuse_is_an_error() {
 fn difficulty_may_be_text_but_must_be_a_number() {
     let mut config = Config::default();
     config.loss.difficulty_loss_weight = true;
-    let response =
-        Response { ids: vec![0], log_probs: vec![0.0], text: "".into(), finish: Finish::EndToken };
     let weight = |difficulty: &str| {
         let mut prompt = Prompt { row_id: "q7".into(), ..Prompt::default() };
         prompt.columns.insert("difficulty".into(), difficulty.into());
-        Row::new(config.loss_plan(), &prompt, &response, &Sample::on_policy(1, 0.0).outcome)
-            .map(|row| row.weight)
+        difficulty_weight(config.loss_plan(), &prompt)
     };
     assert_eq!(weight(" 0.5"), Ok(1.25));
     assert!(weight("hard").unwrap_err().message.starts_with("row q7:"));

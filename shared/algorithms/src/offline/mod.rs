@@ -116,26 +116,26 @@ impl<'a> RecordLoss<'a> {
     /// Of an update at this learning `rate`, under ROLL's names.
     pub fn metrics(&self, rate: f64, grad_norm: f64) -> Metrics {
         let loss = self.loss();
-        let mut metrics = named(&match self.objective {
+        let mut metrics = match self.objective {
             RecordObjective::Dpo(_) => {
-                vec![("actor/lr", rate), ("actor_train/grad_norm", grad_norm)]
+                let mut metrics =
+                    named(&[("actor/lr", rate), ("actor_train/grad_norm", grad_norm)]);
+                metrics.extend(self.of_pairs(""));
+                metrics
             }
-            RecordObjective::Distill(_) => vec![
+            RecordObjective::Distill(_) => named(&[
                 ("train/loss", loss),
                 ("train/train_distill_loss", self.divergence),
                 ("train/train_student_loss", self.cross_entropy),
                 ("student/lr", rate),
                 ("student/grad_norm", grad_norm),
-            ],
-            RecordObjective::Sft => vec![
+            ]),
+            RecordObjective::Sft => named(&[
                 ("sft_train/loss", loss),
                 ("sft_train/lr", rate),
                 ("sft_train/grad_norm", grad_norm),
-            ],
-        });
-        if let RecordObjective::Dpo(_) = self.objective {
-            metrics.extend(self.of_pairs(""));
-        }
+            ]),
+        };
         metrics.retain(|_, value| value.is_finite());
         metrics
     }

@@ -1,12 +1,10 @@
 use super::{Case, cases, list, number};
 use crate::loss::aggregate::Totals;
 use crate::loss::correction::Correction;
-use crate::loss::row::sample_weights;
+use crate::loss::row::{difficulty_weight, sample_weights};
 use crate::{CriticRow, LossMetrics, Minibatch, Row, critic_loss, learning_rate};
 use reroll_config::{ActorWorker, Config};
-use reroll_protocol::{
-    Advantages, BatchRow, Finish, Metrics, OptimizerStep, Prompt, Response, Step,
-};
+use reroll_protocol::{Advantages, BatchRow, Metrics, OptimizerStep, Prompt, Step};
 use serde_json::{Value, json};
 
 /// Runs the case's rows as one mini-batch.
@@ -112,19 +110,21 @@ fn parity_sample_weights() {
     let outcome = BatchRow { score: Some(0.0), kept: true, advantages: Advantages::Uniform(0.0) };
     for case in cases("sample_weights") {
         let config = case.config();
-        let response = |tokens| Response {
-            ids: vec![0; tokens],
-            log_probs: vec![0.0; tokens],
-            text: String::new(),
-            finish: Finish::EndToken,
-        };
-        let responses: Vec<_> = case.mask("mask").lengths().into_iter().map(response).collect();
-        let row = |(index, response): (usize, _)| {
+        let zeros = |tokens| vec![0.0; tokens];
+        let responses: Vec<_> = case.mask("mask").lengths().into_iter().map(zeros).collect();
+        let row = |(index, sampler_log_probs): (usize, _)| {
             let mut prompt = Prompt::default();
             prompt.columns.insert("difficulty".into(), case.inputs["difficulty"][index].clone());
-            Row::new(config.loss_plan(), &prompt, response, &outcome).unwrap()
+            Row {
+                outcome: &outcome,
+                sampler_log_probs,
+                old_log_probs: None,
+                reference_log_probs: None,
+                weight: difficulty_weight(config.loss_plan(), &prompt).unwrap(),
+                segments: &[],
+            }
         };
-        let rows: Vec<_> = responses.iter().enumerate().map(row).collect();
+        let rows: Vec<_> = responses.iter().map(Vec::as_slice).enumerate().map(row).collect();
         case.expect("weights", sample_weights(config.loss_plan(), &rows));
     }
 }

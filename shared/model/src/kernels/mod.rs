@@ -42,6 +42,18 @@ pub(crate) fn has_native_bf16() -> bool {
     false
 }
 
+/// Looks up a function in the libraries that the process has loaded.
+///
+/// # Safety
+/// `F` must be a function pointer with the symbol's signature.
+pub(crate) unsafe fn c_function<F: Copy>(name: &std::ffi::CStr) -> Option<F> {
+    // SAFETY: the name ends in a null, and the caller vouches for the type.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+    }
+}
+
 /// Sets how many threads serve the calling thread's computations.
 pub fn set_threads(threads: usize) {
     // libtorch resets a thread's count on first use, which this query brings forward.

@@ -10,32 +10,26 @@ use std::sync::{LazyLock, Mutex};
 
 use rayon::prelude::*;
 
-use super::simd;
+use super::{c_function, simd};
 use crate::lock;
 
 type GompParallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
 /// What GCC compiles `#pragma omp parallel` to. LLVM's and Intel's runtimes export it too.
 static GOMP_PARALLEL: LazyLock<Option<GompParallel>> = LazyLock::new(|| {
-    // SAFETY: the symbol has had this signature since OpenMP 4.0, and null becomes `None`.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, c"GOMP_parallel".as_ptr());
-        std::mem::transmute::<*mut c_void, Option<GompParallel>>(address)
-    }
+    // SAFETY: the symbol has had this signature since OpenMP 4.0.
+    unsafe { c_function(c"GOMP_parallel") }
 });
 
 /// Ends the calling thread's workers; its next loop starts new ones. OpenMP counts idle workers
 /// too, and with more of them than cores it sleeps between loops, which would slow another service.
 pub(super) fn dismiss_workers() {
     const PAUSE_SOFT: c_uint = 1;
-    type Pause = unsafe extern "C" fn(c_uint) -> c_int;
-    // SAFETY: OpenMP 5.0 gives the function this signature, and null becomes `None`. Inside a
-    // parallel loop it does nothing.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, c"omp_pause_resource_all".as_ptr());
-        if let Some(pause) = std::mem::transmute::<*mut c_void, Option<Pause>>(address) {
-            pause(PAUSE_SOFT);
-        }
+    type Pause = extern "C" fn(c_uint) -> c_int;
+    // SAFETY: OpenMP 5.0 gives the function this signature.
+    if let Some(pause) = unsafe { c_function::<Pause>(c"omp_pause_resource_all") } {
+        // Inside a parallel loop it does nothing.
+        pause(PAUSE_SOFT);
     }
 }
 

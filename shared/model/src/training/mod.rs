@@ -53,8 +53,8 @@ impl Gradients {
     }
 }
 
-/// The settings of one update.
-#[derive(Clone, Copy, Debug)]
+/// The settings of one update. An outside engine's ranks read the fields by these names.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct AdamWSettings {
     pub learning_rate: f64,
     pub beta1: f64,

@@ -49,7 +49,7 @@ pub fn add_gradient(turn: &mut ActiveRole, rows: &[Row], (per_log_prob, per_entr
         entropies: vec![per_entropy; output.entropies.len()],
     };
     let loss = |outputs: &[TokenValues]| Ok::<_, Error>(outputs.iter().map(gradient).collect());
-    turn.backpropagate(rows, 1.0, loss).unwrap();
+    turn.backpropagate(rows, None, 1.0, loss).unwrap();
 }
 
 /// As [`super::greedy`], from a cache that starts too small.
@@ -108,7 +108,7 @@ fn gap(found: &Gradients, expected: &Gradients) -> f64 {
 /// Outputs, and the gradient of a loss that weighs each of them differently.
 fn pass(turn: &mut ActiveRole, rows: &[Row]) -> (Vec<TokenValues>, Gradients) {
     let outputs = turn.score(rows, 0.7).unwrap();
-    turn.backpropagate(rows, 0.7, |outputs| Ok::<_, Error>(outputs.to_vec())).unwrap();
+    turn.backpropagate(rows, None, 0.7, |outputs| Ok::<_, Error>(outputs.to_vec())).unwrap();
     (outputs, turn.gradients().unwrap())
 }
 

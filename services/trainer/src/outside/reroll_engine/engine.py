@@ -64,5 +64,5 @@ class Engine(ABC):
 
 def configure(groups: list[dict[str, Any]], adamw: dict[str, Any]) -> None:
     for group in groups:
-        group.update({name: adamw[name] for name in ("lr", "eps", "weight_decay")})
-        group["betas"] = tuple(adamw["betas"])
+        group.update(lr=adamw["learning_rate"], betas=(adamw["beta1"], adamw["beta2"]))
+        group.update(eps=adamw["epsilon"], weight_decay=adamw["weight_decay"])

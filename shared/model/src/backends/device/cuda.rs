@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::LazyLock;
 
+use crate::kernels::c_function;
 use crate::{Error, Result};
 
 /// `cudaDevAttrComputeCapabilityMajor`.
@@ -27,25 +28,15 @@ struct Runtime {
     describe: extern "C" fn(c_int) -> *const c_char,
 }
 
-/// # Safety
-/// `F` must be a function pointer with the symbol's signature.
-unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
-    // SAFETY: the name ends in a null, and the caller vouches for the type.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        (!address.is_null()).then(|| std::mem::transmute_copy(&address))
-    }
-}
-
 static RUNTIME: LazyLock<Option<Runtime>> = LazyLock::new(|| {
     // SAFETY: these are the signatures in `cuda_runtime_api.h`.
     unsafe {
         Some(Runtime {
-            count: function(c"cudaGetDeviceCount")?,
-            set_device: function(c"cudaSetDevice")?,
-            attribute: function(c"cudaDeviceGetAttribute")?,
-            memory: function(c"cudaMemGetInfo")?,
-            describe: function(c"cudaGetErrorString")?,
+            count: c_function(c"cudaGetDeviceCount")?,
+            set_device: c_function(c"cudaSetDevice")?,
+            attribute: c_function(c"cudaDeviceGetAttribute")?,
+            memory: c_function(c"cudaMemGetInfo")?,
+            describe: c_function(c"cudaGetErrorString")?,
         })
     }
 });
@@ -66,7 +57,7 @@ pub fn count() -> std::result::Result<usize, &'static str> {
         let mut version: c_int = 0;
         // SAFETY: this is the signature in `cuda_runtime_api.h`.
         let ask =
-            unsafe { function::<extern "C" fn(&mut c_int) -> c_int>(c"cudaDriverGetVersion") };
+            unsafe { c_function::<extern "C" fn(&mut c_int) -> c_int>(c"cudaDriverGetVersion") };
         if ask.is_some_and(|ask| ask(&mut version) == 0 && version == 0) {
             return Err("this machine has no NVIDIA driver");
         }
@@ -124,8 +115,8 @@ fn avoid_cudnn_attention() -> bool {
     // SAFETY: these are `at::globalContext()` and `at::Context::setSDPUseCuDNN(bool)`.
     let (context, set) = unsafe {
         (
-            function::<extern "C" fn() -> *mut c_void>(c"_ZN2at13globalContextEv"),
-            function::<extern "C" fn(*mut c_void, bool)>(c"_ZN2at7Context14setSDPUseCuDNNEb"),
+            c_function::<extern "C" fn() -> *mut c_void>(c"_ZN2at13globalContextEv"),
+            c_function::<extern "C" fn(*mut c_void, bool)>(c"_ZN2at7Context14setSDPUseCuDNNEb"),
         )
     };
     context.zip(set).map(|(context, set)| set(context(), false)).is_some()

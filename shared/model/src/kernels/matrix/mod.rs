@@ -105,6 +105,10 @@ impl<E: Element> Matrix<E> {
         partials.iter().for_each(|partial| super::simd::add(totals, partial));
     }
 
+    fn operand(&self) -> Operand<'_, E> {
+        Operand::plain(self, self.width)
+    }
+
     /// `self` · `weight`ᵀ: a projection's forward pass.
     pub fn project(&self, weight: &[E]) -> Result<Self> {
         let mut output = Self::zeros(self.rows, weight.len() / self.width)?;
@@ -112,13 +116,7 @@ impl<E: Element> Matrix<E> {
         if thin::project(self, weight, &mut output) {
             return Ok(output);
         }
-        let width = output.width;
-        multiply(
-            Operand::plain(self, self.width),
-            Operand::flipped(weight, self.width),
-            &mut output,
-            width,
-        )?;
+        multiply(self.operand(), Operand::plain(weight, self.width).flipped(), &mut output)?;
         Ok(output)
     }
 
@@ -126,19 +124,13 @@ impl<E: Element> Matrix<E> {
     pub fn project_back(&self, weight: &[E]) -> Result<Self> {
         let width = weight.len() / self.width;
         let mut output = Self::zeros(self.rows, width)?;
-        multiply(
-            Operand::plain(self, self.width),
-            Operand::plain(weight, width),
-            &mut output,
-            width,
-        )?;
+        multiply(self.operand(), Operand::plain(weight, width), &mut output)?;
         Ok(output)
     }
 
     /// `totals` += `self`ᵀ · `input`: the gradient of a projection's weight.
     pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) -> Result<()> {
-        let (left, right) =
-            (Operand::flipped(self, self.width), Operand::plain(input, input.width));
+        let (left, right) = (self.operand().flipped(), input.operand());
         if E::KIND == Kind::Float {
             // SAFETY: the views end with this statement, and only the borrowed `totals` is written.
             let _ = unsafe {
@@ -149,7 +141,7 @@ impl<E: Element> Matrix<E> {
         }
         // libtorch's CPU products have one type throughout.
         let mut product = Buffer::<E>::zeros(totals.len())?;
-        multiply(left, right, &mut product, input.width)?;
+        multiply(left, right, &mut product)?;
         crate::kernels::buffer::accumulate(totals, &product);
         Ok(())
     }
@@ -182,8 +174,8 @@ impl<'a, E: Element> Operand<'a, E> {
         Self { values, width, transposed: false }
     }
 
-    fn flipped(values: &'a [E], width: usize) -> Self {
-        Self { values, width, transposed: true }
+    fn flipped(self) -> Self {
+        Self { transposed: true, ..self }
     }
 
     /// # Safety
@@ -195,12 +187,8 @@ impl<'a, E: Element> Operand<'a, E> {
     }
 }
 
-fn multiply<E: Element>(
-    left: Operand<E>,
-    right: Operand<E>,
-    output: &mut [E],
-    width: usize,
-) -> Result<()> {
+fn multiply<E: Element>(left: Operand<E>, right: Operand<E>, output: &mut [E]) -> Result<()> {
+    let width = if right.transposed { right.values.len() / right.width } else { right.width };
     // SAFETY: the views end with this statement, and only the borrowed `output` is written.
     let _ = unsafe {
         let output = view(output.as_mut_ptr(), output.len(), width)?;
