@@ -1,8 +1,9 @@
-//! Plays a cohort: each episode on a thread of its own, and their turns gathered into requests.
+//! Plays a cohort: the episodes of one task. Each runs on a thread of its own, and their turns are
+//! batched into requests to the rollout worker.
 
-use crate::arena::Arena;
 use crate::environment::{Call, Fault};
-use crate::episode::{Finished, Player};
+use crate::episode::{EpisodeRunner, Finished};
+use crate::factory::EnvFactory;
 use reroll_config::{ENVIRONMENTS_JUDGE, EnvLayout};
 use reroll_protocol::{Conversation, Cue, EpisodeEnd, EpisodeId, Failure, Job, Move};
 use reroll_protocol::{PolicyReply, PolicyRequest, Prompt, Step};
@@ -23,7 +24,7 @@ const GATHERING_SHARE: u32 = 4;
 enum Message {
     Cue(Cue, Sender<Option<Move>>),
     Judge(String, Sender<Result<String, String>>),
-    /// From the group at this position.
+    /// An episode has ended. The number is the position of its group.
     Ended(usize, EpisodeId, Option<Box<Finished>>),
     Panicked,
 }
@@ -33,34 +34,35 @@ struct Cohort<'a> {
     conversation: &'a mut dyn Conversation,
     group_size: usize,
     is_in_lockstep: bool,
-    /// For each group: set once its members need not go on.
-    dismissed: &'a [AtomicBool],
+    /// A flag for each group, set once the group has enough finished episodes or the task ends.
+    cancelled: &'a [AtomicBool],
     playing: usize,
     cues: BTreeMap<EpisodeId, (Cue, Sender<Option<Move>>)>,
     ended: Vec<EpisodeId>,
     finished: Vec<Vec<Finished>>,
 }
 
-/// The episodes that are kept of each entrant's group, by their numbers.
+/// Plays a group of episodes for each prompt, and returns the kept ones in member order.
 pub fn play(
     job: &Job<'_>,
     conversation: &mut dyn Conversation,
     layout: EnvLayout<'_>,
-    entrants: &[(&Prompt, &dyn Arena)],
+    prompts: &[(&Prompt, &dyn EnvFactory)],
 ) -> Result<Vec<Vec<Finished>>, Failure> {
     let PolicyReply::Begun { is_exact } = conversation.ask(job, PolicyRequest::Begin)? else {
-        return Err(off_topic());
+        return Err(unexpected_reply());
     };
-    let dismissed = Vec::from_iter(entrants.iter().map(|_| AtomicBool::new(false)));
+    let cancelled = Vec::from_iter(prompts.iter().map(|_| AtomicBool::new(false)));
     let (run, round) = (&job.assignment.run, job.assignment.task.round());
     let (outbox, inbox) = mpsc::channel();
     let groups = thread::scope(|scope| {
         let start = |position: usize, member: usize| {
-            let ((prompt, arena), outbox) = (entrants[position], outbox.clone());
+            let ((prompt, factory), outbox) = (prompts[position], outbox.clone());
             let id = EpisodeId { group: prompt.index, member: member as u32 };
             let name = format!("{run}-{}-{:?}-{}-{member}", round.step, round.split, id.group);
-            let seat = Seat { position, id, name, outbox, dismissed: &dismissed[position] };
-            thread::Builder::new().spawn_scoped(scope, move || seat.play(prompt, arena)).map(drop)
+            let cancelled = &cancelled[position];
+            let own = EpisodeThread { position, id, name, outbox, cancelled };
+            thread::Builder::new().spawn_scoped(scope, move || own.play(prompt, factory)).map(drop)
         };
         let members =
             |position| (0..layout.members()).try_for_each(|member| start(position, member));
@@ -69,24 +71,25 @@ pub fn play(
             conversation,
             group_size: layout.manager.group_size,
             is_in_lockstep: is_exact,
-            dismissed: &dismissed,
-            playing: entrants.len() * layout.members(),
+            cancelled: &cancelled,
+            playing: prompts.len() * layout.members(),
             cues: BTreeMap::new(),
             ended: Vec::new(),
-            finished: entrants.iter().map(|_| Vec::new()).collect(),
+            finished: prompts.iter().map(|_| Vec::new()).collect(),
         };
         let no_thread = |error| Failure::transient(format!("cannot start an episode: {error}"));
-        let started = (0..entrants.len()).try_for_each(members).map_err(no_thread);
+        let started = (0..prompts.len()).try_for_each(members).map_err(no_thread);
         // This drops every channel, which frees the threads that wait on one.
         let groups = started.and_then(move |()| cohort.run(inbox));
-        dismissed.iter().for_each(|group| group.store(true, Ordering::Relaxed));
+        cancelled.iter().for_each(|group| group.store(true, Ordering::Relaxed));
         groups
     })?;
-    groups.into_iter().zip(entrants).map(|(group, it)| with_room(job, it.0, group)).collect()
+    groups.into_iter().zip(prompts).map(|(group, it)| check_prompt_fit(job, it.0, group)).collect()
 }
 
-/// At the first step, a prompt that leaves no room is the config's fault. Later it is one seed's.
-fn with_room(
+/// Finds episodes whose first prompt fills the context. At step 0 that is an error in the config.
+/// Later it is put down to the episode's seed, and only that episode fails.
+fn check_prompt_fit(
     job: &Job<'_>,
     prompt: &Prompt,
     mut group: Vec<Finished>,
@@ -105,33 +108,32 @@ fn with_room(
     Ok(group)
 }
 
-fn off_topic() -> Failure {
+fn unexpected_reply() -> Failure {
     Failure::transient("the rollout worker's reply does not answer the request")
 }
 
-/// An episode's thread.
-struct Seat<'a> {
+struct EpisodeThread<'a> {
     position: usize,
     id: EpisodeId,
     name: String,
     outbox: Sender<Message>,
-    dismissed: &'a AtomicBool,
+    cancelled: &'a AtomicBool,
 }
 
-impl Seat<'_> {
-    fn play(&self, prompt: &Prompt, arena: &dyn Arena) {
-        let is_cancelled = || self.dismissed.load(Ordering::Relaxed);
+impl EpisodeThread<'_> {
+    fn play(&self, prompt: &Prompt, factory: &dyn EnvFactory) {
+        let is_cancelled = || self.cancelled.load(Ordering::Relaxed);
         let judge =
             |request| self.ask(|reply| Message::Judge(request, reply))?.map_err(Fault::Broken);
-        let player = Player {
+        let runner = EpisodeRunner {
             id: self.id,
             name: &self.name,
             prompt,
-            arena,
+            factory,
             call: &Call { is_cancelled: &is_cancelled, judge: &judge },
             policy: &|cue| self.ask(|reply| Message::Cue(cue, reply)),
         };
-        let _ = self.outbox.send(match catch_unwind(AssertUnwindSafe(|| player.play())) {
+        let _ = self.outbox.send(match catch_unwind(AssertUnwindSafe(|| runner.play())) {
             Ok(finished) => Message::Ended(self.position, self.id, finished.map(Box::new)),
             Err(_) => Message::Panicked,
         });
@@ -139,7 +141,7 @@ impl Seat<'_> {
 
     fn ask<T>(&self, message: impl FnOnce(Sender<T>) -> Message) -> Result<T, Fault> {
         let (reply, replied) = mpsc::channel();
-        if !self.dismissed.load(Ordering::Relaxed) {
+        if !self.cancelled.load(Ordering::Relaxed) {
             let _ = self.outbox.send(message(reply));
             return replied.recv().map_err(|_| Fault::Cancelled);
         }
@@ -153,7 +155,7 @@ impl Cohort<'_> {
         while self.playing > 0 {
             self.job.check_cancelled()?;
             let next = inbox.recv_timeout(POLL_PERIOD).into_iter().chain(inbox.try_iter());
-            next.into_iter().try_for_each(|message| self.hear(message))?;
+            next.into_iter().try_for_each(|message| self.receive(message))?;
             if self.cues.is_empty() {
                 continue;
             }
@@ -173,14 +175,14 @@ impl Cohort<'_> {
             });
             let spare = group.split_off(self.group_size.min(group.len()));
             if let Some(first) = group.first_mut() {
-                first.setbacks.extend(spare.into_iter().flat_map(|it| it.setbacks));
+                first.failures.extend(spare.into_iter().flat_map(|it| it.failures));
             }
             group.sort_by_key(|it| it.episode.member);
         }
         Ok(self.finished)
     }
 
-    fn hear(&mut self, message: Message) -> Result<(), Failure> {
+    fn receive(&mut self, message: Message) -> Result<(), Failure> {
         match message {
             Message::Cue(cue, reply) => drop(self.cues.insert(cue.episode, (cue, reply))),
             Message::Judge(request, reply) => drop(reply.send(self.judge(request)?)),
@@ -191,7 +193,7 @@ impl Cohort<'_> {
                 group.extend(finished.map(|finished| *finished));
                 let whole = group.iter().filter(|it| it.episode.verdict().score.is_some()).count();
                 if !self.is_in_lockstep && whole >= self.group_size {
-                    self.dismissed[position].store(true, Ordering::Relaxed);
+                    self.cancelled[position].store(true, Ordering::Relaxed);
                     self.cues.retain(|waiting, _| waiting.group != id.group);
                 }
             }
@@ -200,7 +202,7 @@ impl Cohort<'_> {
         Ok(())
     }
 
-    /// The inner error is the environment's to bear.
+    /// An inner error fails only the episode's attempt. An outer one fails the task.
     fn judge(&mut self, request: String) -> Result<Result<String, String>, Failure> {
         if self.job.assignment.config().local_judge(ENVIRONMENTS_JUDGE).is_none() {
             return Ok(Err(NO_JUDGE.into()));
@@ -209,7 +211,7 @@ impl Cohort<'_> {
             PolicyReply::Judgement(reply) => {
                 Ok(reply.ok_or_else(|| "its request does not fit in the judge's context".into()))
             }
-            _ => Err(off_topic()),
+            _ => Err(unexpected_reply()),
         }
     }
 
@@ -219,9 +221,9 @@ impl Cohort<'_> {
         let request = PolicyRequest::Turn { cues, ended: std::mem::take(&mut self.ended) };
         let moves = match self.conversation.ask(self.job, request)? {
             PolicyReply::Moves(moves) if moves.len() == replies.len() => moves,
-            _ => return Err(off_topic()),
+            _ => return Err(unexpected_reply()),
         };
-        // Text cannot stand in for them: it may tokenize to other ids than were sampled.
+        // Training needs the sampled ids. Tokenizing the text again could give other ones.
         let lacks_ids = |Move { prompt_ids, response, .. }: &Move| {
             prompt_ids.is_empty()
                 || response.ids.is_empty()

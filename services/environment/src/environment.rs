@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 /// One attempt at one episode. Dropping it closes it.
 pub trait Environment {
-    /// None if it has no more data.
+    /// Starts the episode. Returns None if the environment has no more data.
     fn reset(&mut self, call: &Call<'_>, seed: u64) -> Result<Option<Outcome>, Fault>;
 
     fn step(&mut self, call: &Call<'_>, response: &str) -> Result<Outcome, Fault>;
@@ -21,9 +21,9 @@ pub struct Call<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Fault {
-    /// It costs the episode an attempt, and is never a reward.
+    /// The environment failed. The episode is tried again, and the failure never becomes a reward.
     Broken(String),
-    /// Nobody wants the episode any more.
+    /// The task was cancelled, or the group already has enough finished episodes.
     Cancelled,
 }
 
@@ -32,7 +32,7 @@ pub struct Outcome {
     pub observation: String,
     pub reward: f64,
     pub terminated: bool,
-    /// Alone it ends nothing.
+    /// GEM's flag. It does not end the episode: only `terminated` does.
     pub truncated: bool,
     pub info: Info,
 }
@@ -41,7 +41,7 @@ pub struct Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Info {
-    /// From `reset`.
+    /// Explains the task to the model. Only the one from `reset` is read.
     pub env_instruction: Option<String>,
     /// From `reset`: JSON schemas of functions that the model may call.
     pub tools: Vec<Value>,
@@ -49,7 +49,7 @@ pub struct Info {
     /// The observation is a tool's output.
     pub use_tool: bool,
     pub action_content: Option<String>,
-    /// Numbers and flags.
+    /// Only numbers and booleans are reported.
     pub metrics: Map<String, Value>,
     pub metrics_agg_mode: BTreeMap<String, Aggregation>,
 }

@@ -1,24 +1,24 @@
 //! Plays one episode, in as many attempts as it takes.
 
-use crate::arena::Arena;
 use crate::environment::{Aggregation, Call, Fault, Outcome};
+use crate::factory::EnvFactory;
 use crate::manager;
 use reroll_config::{EnvKind, Manager};
 use reroll_protocol::{Cue, Episode, EpisodeEnd, EpisodeId, Finish, Metrics, Move, Prompt};
 use reroll_protocol::{Response, SEED_COLUMN, SUCCESS_METRIC, Turn, Words};
 use std::collections::BTreeMap;
 
-/// Each becomes a curve for each tag.
+/// Limits an episode's metrics, since each becomes a curve for each tag.
 const METRICS_MAX: usize = 32;
 const METRIC_NAME_BYTES_MAX: usize = 64;
 const CUT_NOTICE: &str = "\n[the rest is cut off]";
 
-pub struct Player<'a> {
+pub struct EpisodeRunner<'a> {
     pub id: EpisodeId,
     /// Unique among all runs.
     pub name: &'a str,
     pub prompt: &'a Prompt,
-    pub arena: &'a dyn Arena,
+    pub factory: &'a dyn EnvFactory,
     pub call: &'a Call<'a>,
     /// Waits for the model's move. None if the context is full.
     pub policy: &'a dyn Fn(Cue) -> Result<Option<Move>, Fault>,
@@ -28,37 +28,37 @@ pub struct Finished {
     pub response: Response,
     pub episode: Episode,
     /// Why attempts failed.
-    pub setbacks: Vec<String>,
+    pub failures: Vec<String>,
 }
 
 #[derive(Default)]
 struct Transcript {
-    /// The attempt's: that of `reset`, then one for each turn.
+    /// The current attempt's outcomes: that of `reset`, then one for each turn.
     outcomes: Vec<Outcome>,
-    /// These outlast an attempt. While a retry shows the model the same words it gets the same
-    /// moves without asking, so a crash changes neither the episode nor the cohort's batches.
+    /// Each turn's input and the model's move, kept across attempts. A retry reuses a move as long
+    /// as its input is the same, so a crash changes neither the episode nor the cohort's batches.
     moves: Vec<(Words, Option<Move>)>,
 }
 
-impl Player<'_> {
+impl EpisodeRunner<'_> {
     /// None if the environment has no more data, or the episode was cancelled.
     pub fn play(&self) -> Option<Finished> {
-        let (mut transcript, mut setbacks) = (Transcript::default(), Vec::new());
+        let (mut transcript, mut failures) = (Transcript::default(), Vec::new());
         let end = loop {
             transcript.outcomes.clear();
-            match self.attempt(setbacks.len() as u32, &mut transcript) {
+            match self.attempt(failures.len() as u32, &mut transcript) {
                 Ok(end) => break end?,
                 Err(Fault::Cancelled) => return None,
                 Err(Fault::Broken(cause)) => {
-                    setbacks.push(format!("{}: {cause}", self.prompt.row_id));
-                    if setbacks.len() as u32 >= self.arena.settings().max_attempts {
+                    failures.push(format!("{}: {cause}", self.prompt.row_id));
+                    if failures.len() as u32 >= self.factory.settings().max_attempts {
                         break EpisodeEnd::Failed(cause);
                     }
                 }
             }
         };
-        let (response, episode) = self.write_down(transcript, end);
-        Some(Finished { response, episode, setbacks })
+        let (response, episode) = self.record(transcript, end);
+        Some(Finished { response, episode, failures })
     }
 
     fn attempt(
@@ -66,11 +66,13 @@ impl Player<'_> {
         attempt: u32,
         transcript: &mut Transcript,
     ) -> Result<Option<EpisodeEnd>, Fault> {
-        let (settings, gate, Transcript { outcomes, moves }) =
-            (self.arena.settings(), self.arena.gate(), transcript);
-        let mut env = self.arena.make(self.prompt, self.name, attempt);
+        let (settings, semaphore, Transcript { outcomes, moves }) =
+            (self.factory.settings(), self.factory.semaphore(), transcript);
+        let mut env = self.factory.make(self.prompt, self.name, attempt);
         let seed = self.prompt.columns.get(SEED_COLUMN).and_then(|seed| seed.as_u64()).unwrap_or(0);
-        let Some(first) = gate.pass(|| env.reset(self.call, seed))? else { return Ok(None) };
+        let Some(first) = semaphore.run(|| env.reset(self.call, seed))? else {
+            return Ok(None);
+        };
         outcomes.push(self.bounded(first)?);
         for turn in 0..settings.max_steps {
             let made = moves[..turn].iter().flat_map(|(_, made)| made);
@@ -88,7 +90,7 @@ impl Player<'_> {
                 moves.push((words, made));
             }
             let Some(made) = &moves[turn].1 else { return Ok(Some(EpisodeEnd::ContextFull)) };
-            let outcome = self.bounded(gate.pass(|| env.step(self.call, &made.spoken))?)?;
+            let outcome = self.bounded(semaphore.run(|| env.step(self.call, &made.spoken))?)?;
             if outcomes.push_mut(outcome).terminated {
                 return Ok(Some(EpisodeEnd::Terminated));
             }
@@ -104,7 +106,7 @@ impl Player<'_> {
         let others = [&mut info.suffix, &mut info.action_content].into_iter().flatten();
         for text in others.chain([&mut outcome.observation]) {
             if let Some((end, _)) =
-                text.char_indices().nth(self.arena.settings().max_observation_chars)
+                text.char_indices().nth(self.factory.settings().max_observation_chars)
             {
                 text.replace_range(end.., CUT_NOTICE);
             }
@@ -112,8 +114,8 @@ impl Player<'_> {
         Ok(outcome)
     }
 
-    fn write_down(&self, transcript: Transcript, end: EpisodeEnd) -> (Response, Episode) {
-        let (settings, Transcript { outcomes, moves }) = (self.arena.settings(), transcript);
+    fn record(&self, transcript: Transcript, end: EpisodeEnd) -> (Response, Episode) {
+        let (settings, Transcript { outcomes, moves }) = (self.factory.settings(), transcript);
         let (ids, log_probs, text) = Default::default();
         let (mut whole, mut turns) =
             (Response { ids, log_probs, text, finish: Finish::EndToken }, Vec::new());
@@ -151,7 +153,7 @@ impl Player<'_> {
     }
 }
 
-/// Each metric over the turns that report it.
+/// Reduces each metric to one value, over the turns that report it.
 fn aggregate(turns: &[Outcome]) -> Metrics {
     let mut modes = BTreeMap::from([(SUCCESS_METRIC, Aggregation::Last)]);
     let mut values = BTreeMap::<&str, Vec<f64>>::new();

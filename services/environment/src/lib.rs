@@ -1,22 +1,22 @@
 //! The environment service: plays a cohort of episodes against the policy, and logs every turn.
 
-mod arena;
 mod cohort;
 mod environment;
 mod episode;
+mod factory;
 mod games;
-mod gate;
 mod manager;
 mod math;
 mod program;
 mod python_tool;
+mod semaphore;
 #[cfg(test)]
 mod tests;
 mod tool_calls;
 mod tools;
 
-use arena::{Arena, Configured};
 use environment::{Call, Fault};
+use factory::{EnvFactory, Factory};
 use indexmap::IndexMap;
 use reroll_config::ENVIRONMENTS_JUDGE;
 use reroll_protocol::Shard;
@@ -25,34 +25,35 @@ use reroll_protocol::{Service, Split, Task, encode};
 use std::collections::BTreeSet;
 
 /// Environments that are kept warm besides those of the task at hand.
-const IDLE_ARENAS_MAX: usize = 8;
+const IDLE_FACTORIES_MAX: usize = 8;
 
 /// Serves the generate tasks of agentic runs.
 pub struct EnvironmentService {
     rollouts: Box<dyn Rollouts>,
-    /// By the digest of all that they were opened from; the last one used comes last.
-    arenas: IndexMap<Digest, Configured>,
+    /// Keyed by [`factory_key`], with the most recently used last.
+    factories: IndexMap<Digest, Factory>,
 }
 
 impl EnvironmentService {
     pub fn new(rollouts: impl Rollouts + 'static) -> Self {
-        Self { rollouts: Box::new(rollouts), arenas: IndexMap::new() }
+        Self { rollouts: Box::new(rollouts), factories: IndexMap::new() }
     }
 
-    fn open_arenas(&mut self, job: &Job<'_>, prompts: &[Prompt]) -> Result<(), Failure> {
+    fn open_factories(&mut self, job: &Job<'_>, prompts: &[Prompt]) -> Result<(), Failure> {
         let tags = BTreeSet::from_iter(prompts.iter().map(|prompt| &prompt.tag));
         for tag in &tags {
-            let key = arena_key(job, tag);
-            let arena =
-                self.arenas.shift_remove(&key).map_or_else(|| Configured::open(job, tag), Ok)?;
-            self.arenas.insert(key, arena);
+            let key = factory_key(job, tag);
+            let factory =
+                self.factories.shift_remove(&key).map_or_else(|| Factory::open(job, tag), Ok)?;
+            self.factories.insert(key, factory);
         }
-        self.arenas.drain(..self.arenas.len().saturating_sub(tags.len() + IDLE_ARENAS_MAX));
+        self.factories
+            .drain(..self.factories.len().saturating_sub(tags.len() + IDLE_FACTORIES_MAX));
         Ok(())
     }
 }
 
-fn arena_key(job: &Job<'_>, tag: &str) -> Digest {
+fn factory_key(job: &Job<'_>, tag: &str) -> Digest {
     let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
     let variables = program::variables(config).written();
     Digest::of(&encode(&(tag, config.custom_envs.get(tag), inputs.graders.get(tag), variables)))
@@ -60,13 +61,13 @@ fn arena_key(job: &Job<'_>, tag: &str) -> Digest {
 
 /// Starts one episode of the tag's environment, to show that it can run here.
 pub fn try_out(job: &Job<'_>, tag: &str) -> Result<(), Failure> {
-    let arena = Configured::open(job, tag)?;
-    // No model is loaded for a trial, so it ends well at its first question to a judge.
+    let factory = Factory::open(job, tag)?;
+    // A trial loads no model, so it stops, as a success, when the environment asks the judge.
     let judge = |_| match job.assignment.config().local_judge(ENVIRONMENTS_JUDGE) {
         Some(_) => Err(Fault::Cancelled),
         None => Err(Fault::Broken(cohort::NO_JUDGE.into())),
     };
-    let started = arena
+    let started = factory
         .make(&Prompt::default(), "trial", 0)
         .reset(&Call { is_cancelled: &|| false, judge: &judge }, 0);
     match started {
@@ -82,20 +83,21 @@ impl Service for EnvironmentService {
             return Err(job.misrouted());
         };
         let Prompts(prompts) = job.get(prompts)?;
-        self.open_arenas(job, &prompts)?;
-        let arena = |prompt: &Prompt| &self.arenas[&arena_key(job, &prompt.tag)] as &dyn Arena;
-        let entrants = Vec::from_iter(prompts.iter().map(|prompt| (prompt, arena(prompt))));
+        self.open_factories(job, &prompts)?;
+        let factory =
+            |prompt: &Prompt| &self.factories[&factory_key(job, &prompt.tag)] as &dyn EnvFactory;
+        let to_play = Vec::from_iter(prompts.iter().map(|prompt| (prompt, factory(prompt))));
         let layout = match round.split {
             Split::Train => config.train_episodes(),
             Split::Validation => config.val_episodes(),
         };
-        let played = cohort::play(job, &mut *self.rollouts.open(job)?, layout, &entrants)?;
+        let played = cohort::play(job, &mut *self.rollouts.open(job)?, layout, &to_play)?;
 
-        let setbacks = Vec::from_iter(played.iter().flatten().flat_map(|it| &it.setbacks));
-        let remark = setbacks.first().map(|first| Event::TaskFailed {
+        let failures = Vec::from_iter(played.iter().flatten().flat_map(|it| &it.failures));
+        let remark = failures.first().map(|first| Event::TaskFailed {
             step: round.step,
             task: task.to_string(),
-            reason: format!("{} attempts at episodes failed: {first:.1000}", setbacks.len()),
+            reason: format!("{} attempts at episodes failed: {first:.1000}", failures.len()),
         });
         let (mut groups, mut tokens) = (Vec::new(), 0);
         for (mut prompt, members) in prompts.into_iter().zip(played) {

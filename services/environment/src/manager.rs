@@ -1,4 +1,4 @@
-//! Words each turn for the model.
+//! Builds the message that the model sees at each turn, as ROLL's environment managers do.
 
 use crate::environment::{Outcome, VALID_METRIC};
 use reroll_config::{CustomEnv, Manager, fill_template};
@@ -18,7 +18,7 @@ fn suffix(outcome: &Outcome) -> &str {
     outcome.info.suffix.as_deref().unwrap_or_default()
 }
 
-/// `outcomes` are that of `reset` and those of the `responses` since.
+/// The next turn's message. `outcomes` holds the result of `reset`, then that of each response.
 pub fn words(
     settings: &CustomEnv,
     outcomes: &[Outcome],

@@ -1,7 +1,7 @@
 //! `python_code`: runs a block of the response in the sandbox, and shows what it printed.
 
 use crate::environment::{Call, Fault};
-use crate::gate::Gate;
+use crate::semaphore::Semaphore;
 use crate::tools::{Tool, ToolOutput};
 use regex::Regex;
 use reroll_config::PythonToolArgs;
@@ -20,8 +20,8 @@ static BLOCKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 pub struct PythonTool {
     args: PythonToolArgs,
     sandbox: Sandbox,
-    /// More programs than cores would pass their wall time for each other's sake.
-    cores: Gate,
+    /// One permit for each core. More programs would slow each other past their wall-time limit.
+    cores: Semaphore,
 }
 
 /// What running one block of code gave.
@@ -44,7 +44,7 @@ impl PythonTool {
                 ));
             }
         };
-        let cores = Gate::new(thread::available_parallelism().map_or(1, usize::from));
+        let cores = Semaphore::new(thread::available_parallelism().map_or(1, usize::from));
         let tool = Self { args, sandbox, cores };
         // A missing interpreter must not look like the model's mistake.
         match tool.execute("", &|| false) {
@@ -65,7 +65,7 @@ impl PythonTool {
             processes: 32,
             output_bytes: 1 << 20,
         };
-        let output = self.cores.pass(|| {
+        let output = self.cores.run(|| {
             let running = self.sandbox.start(&[PYTHON, "-B", "-"], code.into(), limits);
             running.map(|running| running.finish(is_cancelled))
         });
@@ -89,7 +89,7 @@ impl PythonTool {
     }
 }
 
-/// Gives `execute` the block that ends first, and words its result.
+/// Runs the response's first complete code block with `execute`, and formats the output.
 pub fn run_block(
     response: &str,
     execute: impl FnOnce(&str) -> Result<Execution, Fault>,

@@ -18,7 +18,7 @@ fn pattern(source: &str) -> Regex {
 /// Each call as `{"name", "arguments"}`, or as `{"error"}` if the model botched it. `tools` are the
 /// declared schemas, bare or within `{"type": "function", "function": …}`.
 pub fn read(response: &str, tools: &[Value]) -> Vec<Value> {
-    // What the model only thought of calling is no call.
+    // A call written inside the model's reasoning does not count.
     let text = response.rsplit("</think>").next().unwrap_or(response).trim_start();
     let tagged = Vec::from_iter(TOOL_CALL.captures_iter(text));
     if !tagged.is_empty() {

@@ -25,7 +25,7 @@ const READ_TOKEN_BYTES_MAX: usize = 7;
 const SHOWN_TOKEN_BYTES_MAX: usize = 3;
 
 pub struct Endpoint {
-    /// The error says why there is none, which each request then reports.
+    /// If the client could not be built, every request reports the cause.
     client: Result<Client, String>,
     url: String,
     token: Option<String>,
@@ -33,15 +33,15 @@ pub struct Endpoint {
 }
 
 /// Why one attempt failed.
-pub struct Setback {
+pub struct RequestError {
     pub cause: String,
-    /// Of a reply that was not a success.
+    /// The HTTP status, if the server answered with an error.
     pub status: Option<u16>,
     is_final: bool,
     retry_after: Option<Duration>,
 }
 
-impl From<String> for Setback {
+impl From<String> for RequestError {
     fn from(cause: String) -> Self {
         Self { cause, status: None, is_final: false, retry_after: None }
     }
@@ -82,43 +82,43 @@ impl Endpoint {
         connected.map(drop).map_err(|error| format!("cannot reach {place}: {error}"))
     }
 
-    /// What `read` makes of the reply. A reply that it rejects is asked for again, like a busy
-    /// server's. The error never holds the token, even if the server repeats it.
+    /// Posts `body` and parses the reply with `read`. It retries if the server is busy or `read`
+    /// fails. The error never holds the token, even if the server repeats it.
     pub fn post<T>(
         &self,
         job: &Job<'_>,
         body: &Value,
         read: impl Fn(Value) -> Result<T, String>,
     ) -> Result<T, String> {
-        self.try_post(job, body, read).map_err(|setback| setback.cause)
+        self.try_post(job, body, read).map_err(|failure| failure.cause)
     }
 
-    /// As [`Endpoint::post`], with all that is known of the last attempt.
+    /// As [`Endpoint::post`], but the error also has the last attempt's HTTP status.
     pub fn try_post<T>(
         &self,
         job: &Job<'_>,
         body: &Value,
         read: impl Fn(Value) -> Result<T, String>,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, RequestError> {
         let mut attempt = 0;
         loop {
-            let setback = match self.send(body).and_then(|reply| Ok(read(reply)?)) {
+            let failure = match self.send(body).and_then(|reply| Ok(read(reply)?)) {
                 Ok(answer) => return Ok(answer),
-                Err(setback) => setback,
+                Err(failure) => failure,
             };
             // The random part keeps workers that failed together from returning together.
             let spread = 1.0 + (RandomState::new().hash_one(attempt) % 500) as f64 / 1000.0;
             let backoff = (FIRST_PAUSE * 2_u32.pow(attempt)).mul_f64(spread);
-            let pause = setback.retry_after.unwrap_or_default().clamp(backoff, PAUSE_MAX);
+            let pause = failure.retry_after.unwrap_or_default().clamp(backoff, PAUSE_MAX);
             attempt += 1;
-            if setback.is_final || attempt == ATTEMPTS || !sleep_unless_cancelled(job, pause) {
-                let cause = self.without_token(&setback.cause, SHOWN_TOKEN_BYTES_MAX);
-                return Err(Setback { cause, ..setback });
+            if failure.is_final || attempt == ATTEMPTS || !sleep_unless_cancelled(job, pause) {
+                let cause = self.without_token(&failure.cause, SHOWN_TOKEN_BYTES_MAX);
+                return Err(RequestError { cause, ..failure });
             }
         }
     }
 
-    fn send(&self, body: &Value) -> Result<Value, Setback> {
+    fn send(&self, body: &Value) -> Result<Value, RequestError> {
         let mut request = self.client.clone()?.post(&self.url).timeout(self.timeout).json(body);
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
@@ -138,7 +138,7 @@ impl Endpoint {
                 .map_err(|_| format!("the server's reply is not JSON: `{text:.200}`").into());
         }
         let retry_after = reply.headers().get("Retry-After").and_then(|value| value.to_str().ok());
-        Err(Setback {
+        Err(RequestError {
             cause: format!("the server answered {status}: {text:.300}"),
             status: Some(status.as_u16()),
             is_final: !status.is_server_error() && ![408, 409, 429].contains(&status.as_u16()),

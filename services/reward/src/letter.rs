@@ -15,7 +15,8 @@ use std::sync::LazyLock;
 const REPETITION_WEIGHT: f64 = 0.5;
 /// Later letters are options only where the ground truth is one of them.
 const LAST_OPTION: char = 'J';
-/// Each may run to the end of the text, so reading all would take quadratic time.
+/// Only the last few "answer is" phrases are read. Each may run to the end of the text, so reading
+/// all would take quadratic time.
 const ANNOUNCEMENTS_READ: usize = 8;
 
 static ANNOUNCEMENT: LazyLock<Regex> =
@@ -88,7 +89,7 @@ fn grade(Grading { settings, prompt, .. }: &Grading<'_>, response: &Response) ->
     }))
 }
 
-/// Of `B`, `(B)`, `b` or `B. iron`.
+/// Reads the option's letter from a ground truth such as `B`, `(B)`, `b` or `B. iron`.
 fn gold_letter(ground_truth: &str) -> Result<char, String> {
     let text = ground_truth.trim().trim_start_matches('(');
     match text.as_bytes() {

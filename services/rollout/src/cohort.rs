@@ -14,10 +14,10 @@ use crate::stepper::Memory;
 #[derive(Default)]
 pub struct Cohort {
     dialogues: BTreeMap<EpisodeId, Dialogue>,
-    /// Together within `rollout_token_budget`. An episode that has none here still reuses what it
-    /// has in common with the others.
+    /// Each episode's KV cache, as far as they fit in `rollout_token_budget` together. An episode
+    /// without one still reuses any prefix that it shares with the others.
     caches: BTreeMap<EpisodeId, KvCache>,
-    /// By tag.
+    /// The chat template of each environment tag.
     templates: BTreeMap<String, ChatTemplate>,
 }
 

@@ -22,14 +22,14 @@ pub struct Generation<'a> {
     pub round: Round,
 }
 
-/// A prompt's tokens, and what sets its responses apart from all others.
+/// A prompt's tokens, and the numbers that seed its responses.
 pub struct Request<'a> {
     pub ids: &'a [u32],
     pub row_id: &'a str,
     pub index: u32,
-    /// The number of its first response, for that one's randomness.
+    /// The sample number that seeds the first response. Later ones count up from it.
     pub first_sample: u64,
-    /// At most the sampler's.
+    /// Never more than the sampler's `max_new_tokens`.
     pub max_new_tokens: usize,
 }
 
@@ -57,13 +57,14 @@ struct Sequence {
 /// A sequence in the batch.
 struct Running<B: Stepper> {
     sequence: Sequence,
-    /// Its group's prompt or, if it was preempted, that with its tokens up to then.
+    /// The prefilled prompt, which its group shares. After a preemption it is the sequence's own,
+    /// and includes the tokens generated before.
     start: Rc<B::Start>,
     cache: B::Cache,
     has_just_joined: bool,
 }
 
-/// The prompts in use, by group.
+/// The prefilled prompts that the batch reads, by group.
 type SharedPrompts<B> = BTreeMap<usize, Rc<<B as Stepper>::Start>>;
 
 impl Generation<'_> {
@@ -167,7 +168,7 @@ impl Generation<'_> {
         Ok(stepper.step(&mut draws.collect::<Vec<_>>(), &self.sampler)?)
     }
 
-    /// Runs, in one pass, whatever these sequences start from that is not in `shared` yet.
+    /// Prefills the joining sequences in one pass, except for prompts that `shared` already has.
     fn prefill<B: Stepper>(
         &self,
         stepper: &mut B,

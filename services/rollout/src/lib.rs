@@ -35,7 +35,7 @@ impl RolloutService {
         Self::sharing(store, Servers::default())
     }
 
-    /// One of several workers in a process.
+    /// For several workers in one process, which must use the same `servers`.
     pub fn sharing(store: WeightStore, servers: Servers) -> Self {
         reroll_model::tune_allocator();
         Self {
@@ -45,7 +45,7 @@ impl RolloutService {
         }
     }
 
-    /// Comes before other weights are fetched, so that those never take memory beside idle ones.
+    /// Call this before fetching new weights, so that unused ones are freed first.
     fn drop_policies_but(&mut self, wanted: Policy) {
         let is_in_use = |held| self.cohorts.values().any(|(policy, _)| *policy == held);
         self.sources.retain(|held| held == wanted || is_in_use(held));

@@ -71,7 +71,7 @@ fn probability(softmax: &Softmax, logit: f32) -> f64 {
     softmax.log_prob(logit).exp().into()
 }
 
-/// Likeliest first; of equals, the lower id.
+/// Orders tokens by falling logit, and equal logits by rising id.
 fn rank(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
     b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))
 }

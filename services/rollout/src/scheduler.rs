@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 /// A sequence joins only if the whole batch can then grow by this many tokens, or by a quarter of
-/// the longest response if that is less. So whoever joins gets some way before it can be put out.
+/// the longest response if that is less. Otherwise it could be preempted right after joining.
 const HEADROOM_TOKENS_MAX: usize = 128;
 
 /// One response to one of the task's prompts.
@@ -25,10 +25,10 @@ pub struct Limits {
 /// How the batch changes before a step.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Change {
-    /// So many leave from the end of the batch. They lose their caches and keep their tokens.
+    /// How many sequences leave the end of the batch. They lose their caches, not their tokens.
     pub preempted: usize,
-    /// These join at its end. One that has tokens runs them again behind its prompt, in a cache of
-    /// its own; the others share their group's.
+    /// The sequences that join at the end. A preempted one prefills its prompt and tokens again, in
+    /// a cache of its own. New ones share their group's prompt cache.
     pub admitted: Vec<Slot>,
 }
 
@@ -44,7 +44,7 @@ struct Entry {
 pub struct Scheduler {
     prompt_lens: Vec<usize>,
     limits: Limits,
-    /// In order. The first `running` are the batch.
+    /// In slot order. The first `running` entries are the batch.
     unfinished: VecDeque<Entry>,
     running: usize,
 }

@@ -14,7 +14,8 @@ use crate::{sample::Sampler, servers::Servers, stepper::Memory};
 pub struct Sources {
     store: WeightStore,
     servers: Servers,
-    /// The last one used, which the next task most likely names too, and those of the cohorts.
+    /// The loaded policies: those that cohorts are playing with, and the last one used, which the
+    /// next task most likely needs too.
     policies: BTreeMap<Policy, Role>,
     /// The last tokenizer used, by its model's digest.
     tokenizer: Option<(Digest, Tokenizer)>,

@@ -9,9 +9,9 @@ use crate::sample::Sampler;
 pub type Drawn = Option<(u32, f32)>;
 
 pub trait Stepper {
-    /// Tokens that have been run, and what follows them.
+    /// A prefilled text: its KV cache, and the logits of the next token.
     type Start;
-    /// What a sequence has run since. It takes memory in whole pages.
+    /// The KV cache of the tokens generated after `Start`. It takes memory in whole pages.
     type Cache;
     const PAGE_TOKENS: usize;
 
@@ -27,20 +27,20 @@ pub trait Stepper {
         sampler: &Sampler,
     ) -> Result<Vec<Drawn>>;
 
-    /// Hears of a finished response to the prompt at `group`.
+    /// Called when a response to the prompt at `group` ends, so that its cache can be kept.
     fn retire(&mut self, _group: usize, _start: &Self::Start, _cache: &Self::Cache) -> Result<()> {
         Ok(())
     }
 }
 
-/// What outlasts one generation.
+/// The KV caches that pass from one turn of an episode to the next.
 #[derive(Default)]
 pub struct Memory<'a> {
-    /// Tokens that need not be run again.
+    /// Caches from earlier turns, whose tokens need not be run again.
     pub known: Vec<&'a KvCache>,
-    /// Each prompt's position, with the cache of it and its response.
+    /// The new caches, each of a prompt and its response, with that prompt's index.
     pub kept: Vec<(usize, KvCache)>,
-    /// Tokens that may still be kept.
+    /// How many more tokens `kept` may hold.
     pub room: usize,
 }
 

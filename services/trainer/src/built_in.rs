@@ -4,7 +4,7 @@ use reroll_config::{Config, ModelRole};
 use reroll_model::{ActiveRole, AdamWSettings, Backend, Likeliest, Role, TokenValues, Work};
 use reroll_protocol::{Failure, Sequence};
 
-use crate::engine::{Engine, Query, Visit};
+use crate::engine::{Engine, OnOutputs, Query};
 use crate::microbatch::{budget, cut, join, runs, turns};
 
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
@@ -55,7 +55,7 @@ fn by_turn(query: Query, of_rows: &[TokenValues]) -> Vec<TokenValues> {
 }
 
 impl Engine for BuiltIn<'_> {
-    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure> {
+    fn score(&mut self, query: Query, take: OnOutputs<()>) -> Result<(), Failure> {
         for run in runs(self.config, query.rows) {
             let Query { rows, choices, temperature } = query.part(run.clone());
             take(run, by_row(rows, &self.model.score_at(&turns(rows), choices, temperature)?))?;
@@ -79,7 +79,7 @@ impl Engine for BuiltIn<'_> {
     fn train(
         &mut self,
         query: Query,
-        loss: Visit<Vec<TokenValues>>,
+        loss: OnOutputs<Vec<TokenValues>>,
         settings: &AdamWSettings,
     ) -> Result<f64, Failure> {
         for run in runs(self.config, query.rows) {

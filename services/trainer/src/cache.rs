@@ -16,8 +16,8 @@ pub struct RunCache {
     /// The train task that led to `state`, and its answer.
     answered: Option<(TrainKey, Vec<Event>)>,
     frozen: FrozenModels,
-    guides: records::KnownGuides,
-    /// What its outside engines were started with.
+    validation: records::ValidationCache,
+    /// The settings and GPUs that each outside engine was started with.
     launches: Vec<(StrategyArgs, Vec<u32>)>,
 }
 
@@ -66,7 +66,7 @@ impl RunCache {
             Task::Validate { step, groups, lineage } => {
                 let state = self.reach_head(job, lineage)?;
                 let state = self.state.insert(state);
-                let frozen = (&mut self.frozen, &mut self.guides);
+                let frozen = (&mut self.frozen, &mut self.validation);
                 let evaluation =
                     Box::new(records::validate(job, &mut state.actor, frozen, groups)?);
                 let evaluated = Event::Evaluated { step: *step, evaluation };

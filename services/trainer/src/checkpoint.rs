@@ -14,7 +14,7 @@ use reroll_protocol::{ModelSource, Policy, RunFolder};
 
 use crate::model::Model;
 use crate::outside::{Ranks, shards_name};
-use crate::policies::Held;
+use crate::policies::HeldPolicy;
 use crate::state::State;
 
 const WEIGHTS_FILE: &str = "model.safetensors";
@@ -44,7 +44,7 @@ pub fn policy_folder(run: &RunFolder, policy: Policy) -> PathBuf {
     run.checkpoint(policy).join(folder_name(policy))
 }
 
-/// Durable when it returns. The folder appears whole or not at all.
+/// Writes a checkpoint and syncs it to disk. Its folder appears whole or not at all.
 pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Failure> {
     let (current, run) = (state.policy(), &assignment.folder);
     let (parent, folder) = (run.checkpoints(), run.checkpoint(current));
@@ -89,7 +89,7 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
     })
 }
 
-/// Makes all in `folder` durable, and gives each file's digest.
+/// Syncs everything in `folder` to disk, and returns each file's digest.
 fn seal(folder: &Path) -> io::Result<BTreeMap<String, Digest>> {
     let mut names = Vec::new();
     for entry in walkdir::WalkDir::new(folder) {
@@ -162,7 +162,7 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
             // The checkpoint may be deleted while these are still needed.
             let own = PolicyFolder::new(&assignment.folder)?;
             link_files(&folder.join(folder_name(policy)), own.path())?;
-            policies.push(Held::new(policy, None, Some(own)));
+            policies.push(HeldPolicy::new(policy, None, Some(own)));
         }
         Model::Outside(Ranks::trained(assignment, engine, assignment.config().seed, Some(&folder))?)
     } else {
@@ -171,11 +171,11 @@ pub fn load(assignment: &Assignment, checkpoint: &Checkpoint) -> Result<State, F
             shape.load(&folder.join(file_name(policy, current)), policy.digest).map_err(damaged)
         };
         for &policy in &checkpoint.earlier {
-            policies.push(Held::new(policy, Some(load(policy)?), None));
+            policies.push(HeldPolicy::new(policy, Some(load(policy)?), None));
         }
         let weights = load(current)?;
         let optimizer = AdamW::load(&folder.join(OPTIMIZER_FILE), &weights).map_err(damaged)?;
-        policies.push(Held::new(current, Some(weights.clone()), None));
+        policies.push(HeldPolicy::new(current, Some(weights.clone()), None));
         Model::BuiltIn(Role::trained(weights, optimizer))
     };
     let critic = assignment.inputs().critic.as_ref().map(|source| load_critic(source, &folder));

@@ -8,7 +8,7 @@ use reroll_protocol::{Failure, Inputs, Metrics, OptimizerStep, Sequence, Step};
 use crate::built_in::{Purpose, activate};
 use crate::{data::StepData, microbatch, step::adamw_settings};
 
-/// None for a run without a critic.
+/// Loads the untrained critic, if the run has one.
 pub fn initial(inputs: &Inputs) -> Result<Option<Role>, Failure> {
     let Some(source) = &inputs.critic else { return Ok(None) };
     source.verify(|_| true)?;
@@ -35,7 +35,8 @@ pub fn values(
     Ok(values)
 }
 
-/// Makes one pass over the step's rows.
+/// Makes one pass over the step's rows. The optimizer's count of updates is the position in the
+/// learning-rate schedule.
 pub fn train(
     critic: &mut Role,
     config: &Config,

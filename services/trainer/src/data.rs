@@ -10,7 +10,7 @@ pub struct StepData {
     groups: Vec<Vec<RowData>>,
 }
 
-/// The lists have an entry for every sampled token.
+/// One training row. Its per-token lists cover only the sampled tokens.
 pub struct RowData {
     pub sequence: Sequence,
     pub outcome: BatchRow,

@@ -10,13 +10,13 @@ use reroll_protocol::{Failure, Sequence};
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub rows: &'a [&'a Sequence],
-    /// With a list of ids for each row, which must then have one turn.
+    /// Ids to score in place of the sampled ones. Each row must then have a single turn.
     pub choices: Option<Choices<'a>>,
     pub temperature: f32,
 }
 
 impl<'a> Query<'a> {
-    /// For the sampled ids themselves.
+    /// Asks for the log-probs of the sampled ids.
     pub fn of(config: &Config, rows: &'a [&'a Sequence]) -> Self {
         Self { rows, choices: None, temperature: config.log_prob_temperature() as f32 }
     }
@@ -26,17 +26,17 @@ impl<'a> Query<'a> {
         Self { rows: &self.rows[run], choices, ..self }
     }
 
-    /// Outputs for each sampled token.
+    /// How many outputs each sampled token has.
     pub fn width(self) -> usize {
         self.choices.map_or(1, |choices| choices.width)
     }
 }
 
-/// Gets one micro-batch: which rows it holds, and the outputs for each. They come in order.
-pub type Visit<'a, T> = &'a mut dyn FnMut(Range<usize>, Vec<TokenValues>) -> Result<T, Failure>;
+/// Called for each micro-batch in order, with the range of its rows and their outputs.
+pub type OnOutputs<'a, T> = &'a mut dyn FnMut(Range<usize>, Vec<TokenValues>) -> Result<T, Failure>;
 
 pub trait Engine {
-    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure>;
+    fn score(&mut self, query: Query, take: OnOutputs<()>) -> Result<(), Failure>;
 
     /// For rows of one turn: the `width` likeliest among the first `ids` ids.
     fn likeliest(
@@ -51,7 +51,7 @@ pub trait Engine {
     fn train(
         &mut self,
         query: Query,
-        loss: Visit<Vec<TokenValues>>,
+        loss: OnOutputs<Vec<TokenValues>>,
         settings: &AdamWSettings,
     ) -> Result<f64, Failure>;
 

@@ -11,7 +11,7 @@ use crate::engine::Query;
 use crate::model::Model;
 use crate::outside::Ranks;
 
-/// One run's, each by the digest of its source and by its role's key.
+/// One run's frozen models, keyed by the digest of their files and by their role's key.
 #[derive(Default)]
 pub struct FrozenModels(Vec<((Digest, String), Model)>);
 
@@ -57,14 +57,14 @@ impl FrozenModels {
         })
     }
 
-    /// One for each group.
+    /// The reference model's log-probs for each group.
     pub fn reference(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<LogProbs>, Failure> {
         let source = job.assignment.inputs().reference.as_ref();
         let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
         self.log_probs(job, (source, ModelRole::Reference), &Vec::from_iter(groups))
     }
 
-    /// One for each group.
+    /// The teachers' outputs for each group.
     pub fn lessons(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<Lessons>, Failure> {
         let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
         let mut lessons = vec![Lessons::default(); groups.len()];
@@ -107,7 +107,7 @@ impl FrozenModels {
     }
 }
 
-/// Gives `compute` the rows of all these groups, and sorts its lists by group and response.
+/// Gives `compute` the rows of all these groups, and sorts its results by group and response.
 pub fn by_response(
     groups: &[&Group],
     compute: impl FnOnce(&[&Sequence]) -> Result<Vec<Vec<f32>>, Failure>,

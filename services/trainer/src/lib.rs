@@ -26,7 +26,7 @@ use crate::cache::RunCache;
 pub use crate::head::{head_folder, head_weights};
 pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
 
-/// Each one holds several copies of a model.
+/// Small, because each cached run holds several copies of a model.
 const CACHED_RUNS_MAX: usize = 2;
 
 /// Serves every task that needs a forward pass, and those that publish and save.

@@ -13,7 +13,7 @@ pub enum Model {
 }
 
 impl Model {
-    /// The config knows the model as `name`.
+    /// Readies the model for passes. `name` is its role in the config.
     pub fn engine<'a>(
         &'a mut self,
         config: &'a Config,

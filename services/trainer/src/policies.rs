@@ -10,22 +10,24 @@ use crate::built_in::Purpose;
 use crate::engine::Query;
 use crate::model::Model;
 
-pub struct Held {
+pub struct HeldPolicy {
     pub policy: Policy,
-    /// The built-in engine's.
+    /// None if an outside engine trains the policy.
     pub weights: Option<Weights>,
-    /// Made when it is first needed. An outside engine can write it only for its current policy.
+    /// The policy as a Hugging Face folder, written on first use. An outside engine can write it
+    /// only for its current policy.
     pub folder: Option<PolicyFolder>,
     probe: Option<Vec<f32>>,
     pub parent_probe: Option<Vec<f32>>,
 }
 
-impl Held {
+impl HeldPolicy {
     pub fn new(policy: Policy, weights: Option<Weights>, folder: Option<PolicyFolder>) -> Self {
         Self { policy, weights, folder, probe: None, parent_probe: None }
     }
 
-    /// `model` must hold this policy.
+    /// The log-probs of a fixed text, with which rollout checks that a server has loaded this
+    /// policy. `model` must hold the policy.
     pub fn probe(
         &mut self,
         assignment: &Assignment,

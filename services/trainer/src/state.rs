@@ -9,13 +9,13 @@ use reroll_protocol::{OptimizerStep, Policy, PolicyVersion, Setup, Step};
 use crate::built_in::Purpose;
 use crate::model::Model;
 use crate::outside::Ranks;
-use crate::policies::Held;
+use crate::policies::HeldPolicy;
 use crate::{critic, records};
 use crate::{data::StepData, step::Learner};
 
 pub struct State {
-    /// The current policy last, after the trained ones that asynchronous rollouts still need.
-    pub policies: Vec<Held>,
+    /// The earlier policies that asynchronous rollouts still need, and then the current one.
+    pub policies: Vec<HeldPolicy>,
     /// The current policy, with its optimizer.
     pub actor: Model,
     pub optimizer_step: OptimizerStep,
@@ -37,7 +37,7 @@ impl State {
             }
         };
         Ok(Self {
-            policies: vec![Held::new(lineage.initial, weights, None)],
+            policies: vec![HeldPolicy::new(lineage.initial, weights, None)],
             actor,
             optimizer_step: OptimizerStep(0),
             critic: critic::initial(assignment.inputs())?,
@@ -49,12 +49,12 @@ impl State {
     }
 
     /// The current policy, and the model that holds it.
-    pub fn current(&mut self) -> (&mut Held, &mut Model) {
+    pub fn current(&mut self) -> (&mut HeldPolicy, &mut Model) {
         let last = self.policies.len() - 1;
         (&mut self.policies[last], &mut self.actor)
     }
 
-    /// Whether ranks have died, or the run's end has swept its folders away.
+    /// Whether ranks have died, or the policies' folders were deleted when the run ended.
     pub fn is_lost(&mut self) -> bool {
         let mut folders = self.policies.iter().filter_map(|held| held.folder.as_ref());
         folders.any(|folder| !folder.path().exists()) || self.actor.is_lost()
@@ -117,7 +117,7 @@ impl State {
             held.folder(assignment, Some(actor))?;
         }
         // Letting go of these first frees their memory as early as possible.
-        self.policies.retain(|Held { policy, .. }| {
+        self.policies.retain(|HeldPolicy { policy, .. }| {
             policy.version != PolicyVersion(0) && next.0 - policy.version.0 <= config.staleness()
         });
         let metrics = if let Some((_, objective)) = config.plan().records() {
@@ -141,7 +141,7 @@ impl State {
                 role.weights().map(|weights| (weights.digest(), Some(weights)))?
             }
         };
-        let trained = Held::new(Policy { version: next, digest }, weights, None);
+        let trained = HeldPolicy::new(Policy { version: next, digest }, weights, None);
         self.policies.push_mut(trained).parent_probe = parent_probe;
         Ok(metrics)
     }

@@ -123,7 +123,7 @@ impl Learner<'_> {
     }
 }
 
-/// Indices into `rows`, but for the groups whose gradient is zero whatever the model says.
+/// The indices of the `rows` to run. Groups whose gradient must be zero are left out.
 fn rows_to_compute(config: &Config, minibatch: &Minibatch, rows: &[RowIndex]) -> Vec<usize> {
     let is_needed =
         |&index: &usize| !config.skip_zero_gradient_groups || minibatch.needs_row(index);

@@ -73,7 +73,7 @@ impl Spread {
         Some(Self { count: summary.count as f64, mean, squares })
     }
 
-    /// Unbiased, so a single value has none.
+    /// The unbiased sample variance. A single value has none.
     pub fn variance(self) -> Option<f64> {
         (self.count > 1.0).then(|| self.squares / (self.count - 1.0))
     }
@@ -83,7 +83,7 @@ impl Spread {
     }
 }
 
-/// Stored values, as they are computed with.
+/// Values are stored as f32, and computed with as f64.
 pub(crate) fn widen(values: &[f32]) -> impl Iterator<Item = f64> + Clone {
     values.iter().copied().map(f64::from)
 }

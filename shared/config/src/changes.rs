@@ -10,8 +10,7 @@ use crate::node::{is_within, join};
 
 /// New values by dotted key. A list is one value, and so are `domain_interleave_probs`,
 /// `component_weights`, `tag_to_template`, `env_config`, `strategy_config` and `system_envs`.
-/// So are `rewards`,
-/// `teacher` and `custom_envs` when their names or their order change.
+/// So are `rewards`, `teacher` and `custom_envs` when their names or their order change.
 pub type Changes = BTreeMap<String, Value>;
 
 /// Maps whose keys are data, not settings.
@@ -31,7 +30,7 @@ pub const FOLDER_KEYS: [&str; 5] = [
     "tracker_kwargs.log_dir",
     "rollout_dump_dir",
 ];
-/// They say where a run is, not what it is.
+/// Keys that only say where a run's files are, so that a new value is not a change.
 const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];
 
 impl Config {

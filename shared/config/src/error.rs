@@ -10,7 +10,7 @@ const MAX_PROBLEMS_SHOWN: usize = 100;
 /// Where a value was written.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Place {
-    /// In a config that has no file any more.
+    /// In a config that was read from a run's log, and so has no file.
     #[default]
     Stored,
     File(Arc<Path>),

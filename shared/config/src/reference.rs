@@ -37,7 +37,7 @@ const SECTIONS: [(&str, &str); 12] = [
     ("exact", "Exactness, memory and time limits"),
 ];
 
-/// Stands for a domain's name in `rewards`.
+/// The placeholder for a domain's name in `rewards`.
 const DOMAIN: &str = "DOMAIN";
 
 const TAG: &str = "TAG";

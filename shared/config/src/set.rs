@@ -59,7 +59,7 @@ impl Config {
         Ok((changes, notices))
     }
 
-    /// What the step to `new` asks for and would not get.
+    /// Refuses changes that would not take effect: an unsupported template, or an overruled length.
     fn pointless_changes(&self, new: &Self, is_named: impl Fn(&str) -> bool) -> Vec<Problem> {
         let unbuilt_before = checks::unbuilt_templates(self);
         let mut problems: Vec<_> = checks::unbuilt_templates(new)

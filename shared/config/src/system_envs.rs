@@ -19,7 +19,7 @@ pub const WANDB_KEY_VARIABLE: &str = "WANDB_API_KEY";
 /// reroll's own logins. Whoever has the one to NATS can make any worker run any program.
 const OWN_LOGINS: [&str; 4] = ["NATS_", "REROLL_NATS_URL", "REROLL_SERVER_KEY", WANDB_KEY_VARIABLE];
 
-/// Why some variables change nothing, and how their names begin.
+/// Variables that have no effect: the reason, and the prefixes of their names.
 const IDLE: [(&str, &[&str]); 2] = [
     (ABSENT, &["NCCL_", "NVTE_", "RAY_", "SGLANG_", "USE_MODELSCOPE", "VLLM_"]),
     (
@@ -27,7 +27,7 @@ const IDLE: [(&str, &[&str]); 2] = [
         &["GLIBC_TUNABLES", "GOMP_", "LD_", "MALLOC_", "OMP_"],
     ),
 ];
-/// The same with an outside engine, whose processes start later and read all the others.
+/// Replaces [`IDLE`] with an outside engine, whose processes start later and do read the rest.
 const IDLE_WITH_ENGINES: [(&str, &[&str]); 1] = [(ABSENT, &["RAY_", "USE_MODELSCOPE"])];
 const ABSENT: &str = "only absent engines and hubs read them";
 
@@ -72,7 +72,7 @@ fn resolve(written: &str, secrets: Option<&Secrets>) -> Result<String, String> {
 /// The `system_envs` of some of a config's roles, on top of the global ones.
 pub struct Variables<'a> {
     config: &'a Config,
-    /// The first to have a variable decides it.
+    /// If several roles set a variable, the first one wins.
     roles: Vec<(String, &'a SystemEnvs)>,
 }
 
@@ -102,7 +102,7 @@ impl Config {
         self.roles_with_variables().into_iter().chain([(String::new(), &self.system_envs)])
     }
 
-    /// For whoever `serves` some roles, such as `actor_train` or `rewards.math`.
+    /// The variables of a process that `serves` roles such as `actor_train` or `rewards.math`.
     pub fn variables(&self, serves: impl Fn(&str) -> bool) -> Variables<'_> {
         let mut roles = self.roles_with_variables();
         roles.retain(|(role, _)| serves(role));
@@ -131,7 +131,7 @@ impl Config {
         message
     }
 
-    /// Variables that no environment can hold.
+    /// Reports variables whose name or value the operating system cannot hold.
     pub(crate) fn unfit_variables(&self, secrets: &Secrets, tree: &Node) -> Vec<Problem> {
         let has_nul = |value: &String| {
             let written = secrets::lone_reference(value).and_then(|name| secrets.0.get(name));
@@ -176,7 +176,7 @@ impl<'a> Variables<'a> {
         all.map(|(name, value)| (name.as_str(), value.as_str())).collect()
     }
 
-    /// One for each variable on which the roles disagree, where one process serves them all.
+    /// A notice for each variable on which roles that share one process disagree.
     pub fn conflicts(&self) -> Vec<String> {
         // A grader's or an environment's process gets its own variables.
         let has_a_process = |role: &str| role.starts_with("rewards.") || role.ends_with("_manager");
@@ -275,7 +275,7 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// Keeps from a child reroll's own logins, and the variables of this process's roles.
+/// Hides reroll's own logins, and the variables of this process's roles, from a child process.
 pub fn withhold_logins(command: &mut Command) {
     for (name, value) in EXPORTED.get().iter().flat_map(|exported| &exported.shadowed) {
         match value {

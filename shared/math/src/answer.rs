@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Answer {
     pub(crate) tokens: Vec<Token>,
-    /// Two for `2,450`, which is a number or a list; none for what the grammar does not cover.
+    /// The ways to parse it. `2,450` has two, as a number and as a list. Unparsable text has none.
     pub(crate) readings: Vec<Expr>,
     is_over_budget: bool,
     /// The tokens in one spelling.
@@ -42,7 +42,7 @@ impl Answer {
         self.text.is_empty()
     }
 
-    /// If not, only the same normalised text is equal to it.
+    /// Whether it parses as math. If not, only the same normalised text is equal to it.
     pub fn is_parsed(&self) -> bool {
         !self.readings.is_empty()
     }

@@ -1,4 +1,4 @@
-//! A model that a service holds between tasks, and its turns at computing on either backend.
+//! A model that a service holds between tasks, and activates to compute on either backend.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,16 +8,16 @@ use crate::backends::device::{Backend, Decoder, Device, Head, Resident, Work};
 use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
 use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights, lock};
 
-/// Weights, with their optimizer if they are trained. After a turn on a device they stay there
+/// Weights, with their optimizer if they are trained. Once activated on a device they stay there
 /// until another role needs the room.
 pub struct Role(Arc<Mutex<RoleState>>);
 
 pub(crate) struct RoleState {
-    /// Older than those on the device from an update there until they are next asked for.
+    /// The host's copy. After an update on a device it is stale until it is next asked for.
     weights: Weights,
     /// None while it is on a device, or if the model is frozen.
     optimizer: Option<AdamW>,
-    /// The CPU backend's. All zero after an update.
+    /// The CPU backend's gradients. All zero after an update.
     gradients: Option<Gradients>,
     resident: Option<Resident>,
 }
@@ -30,7 +30,7 @@ impl RoleState {
         Ok(self.weights.clone())
     }
 
-    /// Only what the host lacks is copied.
+    /// Moves the role from its device to the host, copying only what the host lacks.
     fn offload(&mut self) -> Result<()> {
         if let Some(resident) = &mut self.resident {
             resident.refresh(&mut self.weights)?;
@@ -74,7 +74,7 @@ impl Role {
         Self(Arc::new(Mutex::new(state)))
     }
 
-    /// The current ones, on the host.
+    /// The current weights, copied to the host if need be.
     pub fn weights(&self) -> Result<Weights> {
         lock(&self.0).weights()
     }
@@ -96,9 +96,10 @@ impl Role {
         lock(&self.0).resident.is_some()
     }
 
-    /// On a device, it waits for any other role's turn to end, and then moves idle roles to the
-    /// host until `work` fits. So a thread may have only one turn at a time. On the CPU's own
-    /// kernels a pass keeps `kept_bytes_max` of activations; a device keeps what it has room for.
+    /// Readies the role to compute. On a device, this waits until no other role is active, and then
+    /// moves idle roles to the host until `work` fits. So a thread may have only one active role.
+    /// On the CPU's own kernels a pass keeps `kept_bytes_max` of activations; a device keeps what
+    /// it has room for.
     pub fn activate(
         &mut self,
         backend: Backend,
@@ -174,7 +175,7 @@ pub struct ActiveRole<'a> {
     _roles: Option<MutexGuard<'static, Vec<Weak<Mutex<RoleState>>>>>,
 }
 
-/// What generates during a turn.
+/// What an active role generates with, on either backend.
 pub enum Generator<'a> {
     Kernels(Model),
     Device(Decoder<'a>),

@@ -36,7 +36,7 @@ impl Grid {
         self.rows * self.columns
     }
 
-    /// None beyond the edge.
+    /// The neighbouring cell in a direction, or None beyond the edge.
     pub fn beside(self, cell: usize, (down, right): Direction) -> Option<usize> {
         let row = (cell / self.columns).checked_add_signed(down)?;
         let column = (cell % self.columns).checked_add_signed(right)?;
@@ -46,7 +46,7 @@ impl Grid {
 
 pub trait Board {
     const TASK: &'static str;
-    /// Each code's symbol and meaning.
+    /// The symbol and meaning of each kind of cell, indexed by [`Board::code`].
     const SYMBOLS: &'static [(&'static str, &'static str)];
     /// Each action's id, word and direction.
     const ACTIONS: [(usize, &'static str, Direction); 4];

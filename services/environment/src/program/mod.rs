@@ -13,15 +13,15 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 const ADAPTER: &str = include_str!("adapter.py");
-/// The user's file may load a model.
+/// Long, because importing the user's file may load a model.
 const IMPORT_TIMEOUT: Duration = Duration::from_secs(600);
-/// The adapter itself does nothing that takes long.
+/// Short, because the adapter answers a ping without running the user's code.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Program {
     words: Vec<String>,
     config: Box<Config>,
-    /// The adapter gives each episode a process, so one's crash or hang is no other's.
+    /// Whether `adapter.py` runs it. That forks for each episode, so a crash or hang stays in one.
     is_adapter: bool,
     settings: CustomEnv,
     shared: Mutex<Option<Arc<Process>>>,

@@ -1,4 +1,4 @@
-use super::{CALL, Policy, arena, group_of, play, says};
+use super::{CALL, Policy, factory, group_of, play, says};
 use crate::environment::{Call, Environment, Fault, Outcome};
 use crate::python_tool::PythonTool;
 use crate::tools::Tool;
@@ -44,7 +44,7 @@ fn anything(cues: &[Cue]) -> Vec<Option<Move>> {
 
 #[test]
 fn in_lockstep_delays_and_crashes_change_no_request_and_the_lowest_members_stay() {
-    let arena = arena(CustomEnv::default(), |member, attempt| {
+    let factory = factory(CustomEnv::default(), |member, attempt| {
         env(move |turn, _| match (member, turn) {
             (0, 1) => counting(turn).inspect(|_| thread::sleep(Duration::from_millis(100))),
             (1, 2) => Err(Fault::Broken("always".into())),
@@ -57,17 +57,17 @@ fn in_lockstep_delays_and_crashes_change_no_request_and_the_lowest_members_stay(
         requests.push(Vec::from_iter(cues.iter().map(|cue| (cue.episode.member, cue.turn))));
         anything(cues)
     };
-    let kept = play(group(2, 2), &arena, &mut Policy { is_exact: true, answer }).unwrap();
+    let kept = play(group(2, 2), &factory, &mut Policy { is_exact: true, answer }).unwrap();
     let all = |turn| [0, 1, 2, 3].map(|member| (member, turn)).to_vec();
     assert_eq!(requests, [all(0), all(1), vec![(0, 2), (2, 2), (3, 2)]]);
-    assert_eq!(kept.iter().map(|it| it.setbacks.len()).sum::<usize>(), 3 + 2);
+    assert_eq!(kept.iter().map(|it| it.failures.len()).sum::<usize>(), 3 + 2);
     let kept = kept.iter().map(|it| (it.episode.member, it.episode.verdict().score));
     assert_eq!(Vec::from_iter(kept), [(0, Some(3.0)), (2, Some(3.0))]);
 }
 
 #[test]
 fn outside_lockstep_a_stuck_episode_holds_up_nobody() {
-    let arena = arena(CustomEnv::default(), |member, _| {
+    let factory = factory(CustomEnv::default(), |member, _| {
         env(move |turn, call| {
             while (member, turn) == (0, 1) && !(call.is_cancelled)() {
                 thread::sleep(Duration::from_millis(5));
@@ -76,13 +76,13 @@ fn outside_lockstep_a_stuck_episode_holds_up_nobody() {
         })
     });
     let kept =
-        play(group(2, 1), &arena, &mut Policy { is_exact: false, answer: anything }).unwrap();
+        play(group(2, 1), &factory, &mut Policy { is_exact: false, answer: anything }).unwrap();
     assert_eq!(Vec::from_iter(kept.iter().map(|it| it.episode.member)), [1, 2]);
 }
 
 #[test]
 fn a_retry_that_takes_another_course_asks_again_from_there() {
-    let arena = arena(CustomEnv::default(), |_, attempt| {
+    let factory = factory(CustomEnv::default(), |_, attempt| {
         env(move |turn, _| match (attempt, turn) {
             (0, 3) => Err(Fault::Broken("once".into())),
             (1, 1) => Ok(Outcome::showing("other".into())),
@@ -94,7 +94,7 @@ fn a_retry_that_takes_another_course_asks_again_from_there() {
         turns.push(cues[0].turn);
         anything(cues)
     };
-    let kept = play(group(1, 0), &arena, &mut Policy { is_exact: true, answer }).unwrap();
+    let kept = play(group(1, 0), &factory, &mut Policy { is_exact: true, answer }).unwrap();
     assert_eq!(turns, [0, 1, 2, 1, 2]);
     assert_eq!(
         Vec::from_iter(kept[0].episode.turns.iter().map(|it| &it.observation)),
@@ -105,14 +105,15 @@ fn a_retry_that_takes_another_course_asks_again_from_there() {
 #[test]
 fn a_reward_that_is_no_number_is_masked_and_a_long_observation_is_cut() {
     let settings = CustomEnv { max_observation_chars: 2, ..CustomEnv::default() };
-    let arena = arena(settings, |_, _| {
+    let factory = factory(settings, |_, _| {
         env(|turn, _| {
             Ok(Outcome {
                 reward: [0.0, 1.0, f64::NAN][turn], ..Outcome::showing("é数🙂".into())
             })
         })
     });
-    let kept = play(group(1, 0), &arena, &mut Policy { is_exact: true, answer: anything }).unwrap();
+    let kept =
+        play(group(1, 0), &factory, &mut Policy { is_exact: true, answer: anything }).unwrap();
     let episode = &kept[0].episode;
     assert_eq!(episode.end, EpisodeEnd::Failed("its reward is NaN".into()));
     assert_eq!(
@@ -128,7 +129,7 @@ fn sampled_ids_are_never_tokenized_again_and_missing_ones_are_an_error() {
     let template = ChatTemplate::named("native", &tokenizer, 0).unwrap();
     let letters = ["i", "s"].map(|letter| tokenizer.encode(letter).unwrap()).concat();
     assert_eq!((letters.len(), tokenizer.encode("is").unwrap().len()), (2, 1));
-    let arena = arena(CustomEnv { max_steps: 2, ..CustomEnv::default() }, |_, _| {
+    let factory = factory(CustomEnv { max_steps: 2, ..CustomEnv::default() }, |_, _| {
         env(|turn, _| {
             let mut outcome = counting(turn)?;
             outcome.info.use_tool = turn > 0;
@@ -143,14 +144,15 @@ fn sampled_ids_are_never_tokenized_again_and_missing_ones_are_an_error() {
         dialogue.hear(&letters);
         vec![Some(says(added, letters.clone(), "is"))]
     };
-    let kept = play(group(1, 0), &arena, &mut Policy { is_exact: true, answer }).unwrap();
+    let kept = play(group(1, 0), &factory, &mut Policy { is_exact: true, answer }).unwrap();
     assert!(contexts[1].starts_with(&[&contexts[0][..], &letters].concat()));
     let row = group_of(kept).sequences().remove(0);
     assert_eq!(row.ids, [&contexts[1][..], &letters].concat());
     assert_eq!(row.spans, Vec::from_iter(contexts.iter().map(|ids| ids.len()..ids.len() + 2)));
 
     let answer = |_: &[Cue]| vec![Some(says(vec![1], Vec::new(), "is"))];
-    let failure = play(group(1, 0), &arena, &mut Policy { is_exact: true, answer }).err().unwrap();
+    let failure =
+        play(group(1, 0), &factory, &mut Policy { is_exact: true, answer }).err().unwrap();
     assert!(failure.message.contains("lacks token ids"));
 }
 

@@ -4,10 +4,10 @@ mod cohorts;
 mod maps;
 mod parity;
 
-use crate::arena::Arena;
 use crate::environment::{Call, Environment};
 use crate::episode::Finished;
-use crate::gate::Gate;
+use crate::factory::EnvFactory;
+use crate::semaphore::Semaphore;
 use reroll_config::{Config, CustomEnv, Pipeline};
 use reroll_protocol::*;
 use std::sync::atomic::AtomicBool;
@@ -15,21 +15,21 @@ use std::sync::atomic::AtomicBool;
 const CALL: Call<'static> = Call { is_cancelled: &|| false, judge: &|_| Ok(String::new()) };
 
 /// Makes an environment from a member's number and its attempt.
-struct Scripted<F>(CustomEnv, Gate, F);
+struct Scripted<F>(CustomEnv, Semaphore, F);
 
-fn arena<F: Fn(u32, u32) -> Box<dyn Environment> + Sync>(
+fn factory<F: Fn(u32, u32) -> Box<dyn Environment> + Sync>(
     settings: CustomEnv,
     make: F,
 ) -> Scripted<F> {
-    Scripted(settings, Gate::new(usize::MAX), make)
+    Scripted(settings, Semaphore::new(usize::MAX), make)
 }
 
-impl<F: Fn(u32, u32) -> Box<dyn Environment> + Sync> Arena for Scripted<F> {
+impl<F: Fn(u32, u32) -> Box<dyn Environment> + Sync> EnvFactory for Scripted<F> {
     fn settings(&self) -> &CustomEnv {
         &self.0
     }
 
-    fn gate(&self) -> &Gate {
+    fn semaphore(&self) -> &Semaphore {
         &self.1
     }
 
@@ -62,7 +62,7 @@ fn says(prompt_ids: Vec<u32>, ids: Vec<u32>, text: &str) -> Move {
 /// One group at step 0.
 fn play(
     config: Config,
-    arena: &dyn Arena,
+    factory: &dyn EnvFactory,
     policy: &mut dyn Conversation,
 ) -> Result<Vec<Finished>, Failure> {
     let setup = Setup {
@@ -73,9 +73,8 @@ fn play(
     let assignment = &Assignment::standalone(task, setup, RunFolder(".".into()));
     let job =
         Job { assignment, blobs: &MemoryBlobs::default(), cancelled: &AtomicBool::new(false) };
-    let entrants = [(&Prompt::default(), arena)];
-    Ok(crate::cohort::play(&job, policy, assignment.config().train_episodes(), &entrants)?
-        .remove(0))
+    let prompts = [(&Prompt::default(), factory)];
+    Ok(crate::cohort::play(&job, policy, assignment.config().train_episodes(), &prompts)?.remove(0))
 }
 
 fn group_of(finished: Vec<Finished>) -> Group {

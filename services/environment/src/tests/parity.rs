@@ -1,7 +1,7 @@
 //! Comparisons with what ROLL's environments and managers do. Where a case holds one of its
 //! defects, the test asserts the right behaviour and says which defect.
 
-use super::{CALL, Policy, arena, group_of, play, says};
+use super::{CALL, Policy, factory, group_of, play, says};
 use crate::environment::{Call, Environment, Fault, Outcome};
 use crate::games::{ActionReader, Board, FrozenLake, Game, Grid, Lake, Room, Sokoban};
 use crate::manager::INVALID_HINT;
@@ -323,7 +323,7 @@ fn parity_episodes() {
         let (params, inputs) = (&case["params"], &case["inputs"]);
         let settings = CustomEnv { env_manager_cls: typed(&params["manager"]), ..typed(params) };
         let game = lake(&params["env_config"], &inputs["map"]);
-        let arena = arena(settings, |_, _| {
+        let factory = factory(settings, |_, _| {
             Box::new(Fixed(game.clone(), typed(&params["env_instruction"])))
         });
         let config: Config = typed(&json!({
@@ -349,7 +349,7 @@ fn parity_episodes() {
             dialogue.hear(&ids);
             vec![Some(says(added, ids.clone(), &tokenizer.decode(&ids).unwrap()))]
         };
-        let played = play(config.clone(), &arena, &mut Policy { is_exact: true, answer });
+        let played = play(config.clone(), &factory, &mut Policy { is_exact: true, answer });
         if case["outputs"]["error"].is_string() {
             assert!(played.err().unwrap().message.contains("fills sequence_length"));
             continue;

@@ -13,7 +13,7 @@ pub const PYTHON: &str = "python";
 
 pub struct Solution<'a> {
     pub code: String,
-    /// By a sandbox server's name for it.
+    /// The language, named as SandboxFusion names it.
     pub language: &'static str,
     pub is_fenced: bool,
     /// The answer as it was written, for tests that read text. Otherwise empty.
@@ -99,8 +99,9 @@ fn language(tag: &str) -> Option<&'static str> {
     })
 }
 
-/// `None` if the last one is never closed, unless its fence is a stray one after a whole block.
-/// Models open a fence after a sentence, and close it after code, so neither needs its own line.
+/// The fenced code blocks. `None` if the last one is never closed, unless its fence is a stray one
+/// after a whole block. Models open a fence after a sentence, and close it after code, so neither
+/// needs its own line.
 fn blocks(text: &str) -> Option<Vec<Block<'_>>> {
     let (mut closed, mut open) = (Vec::new(), None::<Block<'_>>);
     for line in text.lines() {

@@ -13,7 +13,7 @@ pub const PRELUDE: &str = include_str!("harness/prelude.py");
 /// The first line, printed before any code of the response runs.
 pub const READY: &str = "ready";
 
-/// Their sources by name, as JSON that is also a Python literal.
+/// The source of each harness module by its name, as JSON that is also a Python literal.
 pub fn modules() -> String {
     let modules = json!({
         "candidate": include_str!("harness/candidate.py"),

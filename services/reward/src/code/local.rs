@@ -9,11 +9,11 @@ use reroll_protocol::{Failure, Reason};
 use reroll_sandbox::{Ending, Limits, PYTHON, Sandbox};
 use std::time::Duration;
 
-/// The supervisor and the examiner.
+/// The harness's supervisor and examiner, which do not count towards the solution's limit.
 const HARNESS_PROCESSES: u64 = 2;
 /// Room for a report's own words beside a program's output.
 const REPORT_BYTES: u64 = 1024;
-/// Done once, since compiling the harness takes longer than most tests.
+/// Compiles the harness to bytecode. It runs once, since it takes longer than most tests.
 const COMPILE: &str = "import json, marshal, sys
 code = {name: compile(text, name, 'exec') for name, text in json.load(sys.stdin).items()}
 sys.stdout.buffer.write(marshal.dumps(code))";

@@ -40,16 +40,16 @@ pub enum Counted {
     Words,
     CapitalWords,
     Sentences,
-    /// Those between dividers.
+    /// Paragraphs between dividers such as `***`.
     Paragraphs,
     Placeholders,
     Bullets,
     Highlights,
-    /// Those that start with this word.
+    /// Sections that start with this word.
     Sections(String),
 }
 
-/// With the Chinese, Japanese and Arabic ones.
+/// The ASCII comma, and those of Chinese, Japanese and Arabic.
 const COMMAS: [char; 4] = [',', '，', '、', '،'];
 
 impl Constraint {
@@ -129,7 +129,7 @@ impl Counted {
     }
 }
 
-/// In any case. Google's rows also take "rivers" for "river".
+/// Counts a keyword, ignoring case. Google's rows also take "rivers" for "river".
 fn keyword_count(text: &str, word: &str, source: Source) -> usize {
     let (text, word) = (text.to_lowercase(), word.to_lowercase());
     match source {

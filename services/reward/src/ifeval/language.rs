@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 /// The frequency that langdetect adds to that of every n-gram.
 const SMOOTHING: f64 = 0.5 / 10_000.0;
-/// Evidence is a log-likelihood in whole units of this, so that sums are exact.
+/// Log-likelihoods are scaled by this and rounded to integers, so that sums are exact.
 const UNITS_PER_NAT: f64 = 64.0;
 /// A few words fit many languages. English is ruled out only if another leads by this much.
 const ENGLISH_DOUBT_NATS: f64 = 16.0;
@@ -20,7 +20,7 @@ static PROFILES: LazyLock<Profiles> = LazyLock::new(Profiles::load);
 struct Profiles {
     /// ISO 639-1. Chinese is there twice, once for each script.
     codes: Vec<String>,
-    /// For each n-gram, the profiles that have it and what it says for them.
+    /// For each n-gram, the index of each profile that has it, with its scaled log-likelihood.
     evidence: HashMap<String, Vec<(usize, u64)>>,
 }
 
@@ -28,7 +28,7 @@ struct Profiles {
 pub struct Language(&'static str);
 
 impl Language {
-    /// By a code such as `de` or `zh-cn`.
+    /// Looks up a language by a code such as `de` or `zh-cn`.
     pub fn named(code: &str) -> Result<Self, String> {
         let known = PROFILES.codes.iter().find(|known| **known == without_region(code));
         known.map(|known| Self(known)).ok_or_else(|| {
@@ -38,7 +38,7 @@ impl Language {
         })
     }
 
-    /// `None` without a letter of any language that is known.
+    /// The text's likeliest language. `None` if it has no letter of any known language.
     pub fn of(text: &str) -> Option<Self> {
         let (language, evidence) = PROFILES.weigh(text).max_by_key(|(_, evidence)| *evidence)?;
         (evidence > 0).then_some(language)

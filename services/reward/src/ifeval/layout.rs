@@ -19,12 +19,13 @@ pub static HIGHLIGHT: LazyLock<Regex> = LazyLock::new(|| {
 static OPENING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?:^|\n|[.!?]["'”)*]*\s|[。！？])\s*([-*_#>("“ \t]*)"#));
 
-/// Those between blank lines.
+/// Splits the text at blank lines.
 pub fn paragraphs(text: &str) -> Vec<&str> {
     BLANK_LINES.split(text).map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
-/// `None` if a part is blank. In Google's rows a divider may also come first or last.
+/// Splits the text at `divider`. `None` if a part is blank. In Google's rows a divider may also
+/// come first or last.
 pub fn parts_between<'a>(mut text: &'a str, divider: &str, source: Source) -> Option<Vec<&'a str>> {
     if source == Source::Google {
         text = text.strip_prefix(divider).unwrap_or(text);

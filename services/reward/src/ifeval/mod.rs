@@ -51,7 +51,7 @@ fn verdict(Row { constraints, source }: &Row, answer: Option<&str>) -> Verdict {
     verdict.with_component("constraints_met", met as f64 / constraints.len() as f64, 0.0)
 }
 
-/// Whose rows these are. The two read some instructions differently.
+/// Whether a row has ROLL's format or Google's. Their checkers read some instructions differently.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Roll,

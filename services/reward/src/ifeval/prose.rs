@@ -40,7 +40,7 @@ pub fn word_count(text: &str, word: &str) -> usize {
     after_word_starts(text, word).filter(|after| !splits_a_word(word, after)).count()
 }
 
-/// Quotation marks and Markdown may come before it.
+/// Whether `word` is the first word, ignoring any quotation marks and Markdown before it.
 pub fn starts_with_word(text: &str, word: &str) -> bool {
     let bare = text.trim_start_matches(|c: char| !c.is_alphanumeric());
     [text, bare]

@@ -13,7 +13,7 @@ const IDS: &str = "instruction_id_list";
 const GOOGLE_OPTIONS: [&str; 3] = ["My answer is yes.", "My answer is no.", "My answer is maybe."];
 
 pub struct Row {
-    /// At least one.
+    /// Never empty.
     pub constraints: Vec<Constraint>,
     pub source: Source,
 }

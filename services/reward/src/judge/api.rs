@@ -2,7 +2,7 @@
 
 use super::{Answer, Read};
 use crate::Grading;
-use crate::http::{Endpoint, Setback};
+use crate::http::{Endpoint, RequestError};
 use crate::text::pattern;
 use regex::Regex;
 use reroll_protocol::{ChatReply, Failure};
@@ -55,8 +55,8 @@ impl Api {
         }
         match self.0.try_post(group.job, &body, |completion| read(&chat_reply(&completion)?)) {
             Ok(verdict) => Answer::Given(Ok(verdict)),
-            Err(setback) if is_refusal(&setback) => Answer::Refused(setback.cause),
-            Err(setback) => Answer::Given(Err(setback.cause)),
+            Err(failure) if is_refusal(&failure) => Answer::Refused(failure.cause),
+            Err(failure) => Answer::Given(Err(failure.cause)),
         }
     }
 }
@@ -88,10 +88,10 @@ fn chat_reply(completion: &Value) -> Result<ChatReply, String> {
     Ok(ChatReply { text, starts_in_reasoning: false, is_cut_off })
 }
 
-fn is_refusal(setback: &Setback) -> bool {
-    match setback.status {
+fn is_refusal(failure: &RequestError) -> bool {
+    match failure.status {
         Some(413) => true,
-        Some(400 | 422 | 500) => REFUSAL.is_match(&setback.cause),
+        Some(400 | 422 | 500) => REFUSAL.is_match(&failure.cause),
         _ => false,
     }
 }

@@ -11,7 +11,7 @@ use reroll_config::Reward;
 use reroll_protocol::{ChatReply, Failure, Prompt, Reason, Response, Verdict};
 use template::Template;
 
-/// Without an API, it asks the local model.
+/// Holds the judge's API, or None to ask the local model.
 struct Judge(Option<Api>);
 
 enum Answer {

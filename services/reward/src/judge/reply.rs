@@ -17,13 +17,13 @@ macro_rules! patterns {
 
 patterns! {
     WORD = r"(?i)\b(?:yes|no)\b";
-    /// The question repeated, or hedged.
+    /// "Yes or no" and the like, which repeat the question or hedge, and are no verdict.
     BOTH = r"(?i)\b(?:yes|no)\W*\s(?:or|and)\s\W*(?:yes|no)\b|\b(?:yes|no)\s*/\s*(?:yes|no)\b";
     /// "No, it differs" opens with a verdict, and "No doubt" does not.
     OPENING = r#"^\W*(?:(?i:(?:final )?(?:verdict|answer|judge?ment))\W+)?(?:((?i:yes)|NO)\b|((?i:no))["'`)\]}]*\s*(?:$|\n|[.,!:;(—–。，]|- ))"#;
     /// The last sentence, line or labelled value is the bare word.
     CLOSING = r"(?i)(?:[.!?:：。\n]|\\boxed)\W*\b(yes|no)\W*$";
-    /// Within a sentence.
+    /// A verdict within a sentence, as in "so the answer is YES".
     STATED = r"\b(?i:is|say|so|therefore)\W+(?:(YES|NO)\b|((?i:yes|no))\W*$)";
 
     LABELLED_MARK = r#"(?i)\bscore["']?\s*(?:[:：=]|is\b)[\s"'\[]*(-?[0-9]+(?:\.[0-9]+)?)"#;
@@ -71,7 +71,7 @@ fn yes_or_no(text: &str, is_cut_off: bool) -> Option<bool> {
     }
 }
 
-/// From 0 to 1.
+/// Reads a mark out of 10, and scales it to between 0 and 1.
 fn mark(text: &str, is_cut_off: bool) -> Option<f64> {
     // A judge may quote a mark from the response, but hardly on a line of its own.
     let numbers = [&BARE_MARK, &LONE_MARK, &LABELLED_MARK]

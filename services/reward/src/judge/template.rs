@@ -77,7 +77,7 @@ impl<'a> Template<'a> {
         }
     }
 
-    /// It makes one pass, so a placeholder inside a value stays text.
+    /// Fills in the placeholders in one pass, so a placeholder inside a value stays text.
     pub fn fill(&self, prompt: &Prompt, question: &str, response: &str) -> String {
         let fence = fence(response);
         let value = |found: &Captures| match &found[1] {

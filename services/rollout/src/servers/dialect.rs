@@ -10,8 +10,8 @@ use super::{sglang::Sglang, vllm::Vllm};
 /// A route, and the body to post to it.
 pub type Call = (&'static str, Value);
 
-/// One prompt's responses, which one server gives.
-pub struct Ask<'a> {
+/// A request for all responses to one prompt. It goes to a single server.
+pub struct GroupRequest<'a> {
     pub ids: &'a [u32],
     pub settings: &'a Sampling,
     pub max_new_tokens: usize,
@@ -23,8 +23,8 @@ pub struct Ask<'a> {
     pub is_trained_on: bool,
 }
 
-impl Ask<'_> {
-    /// Without empty ones, which every text would match.
+impl GroupRequest<'_> {
+    /// Leaves out empty stop strings, which every text would match.
     pub fn stop_strings(&self) -> Vec<&String> {
         self.settings.stop_strings.iter().filter(|stop| !stop.is_empty()).collect()
     }
@@ -49,16 +49,16 @@ pub struct Sample {
 
 /// Why a server gave no answer.
 #[derive(Debug)]
-pub enum Setback {
-    /// It may be back, and another may answer.
+pub enum Fault {
+    /// The server failed. It may recover, and another one may answer meanwhile.
     Down(String),
-    /// Its weights are not the policy's, although it said so.
+    /// The server reported a successful reload, but its weights are not the policy's.
     Wrong(String),
     /// Asking again cannot help.
     Refused(String),
 }
 
-impl Setback {
+impl Fault {
     pub fn reason(&mut self) -> &mut String {
         let (Self::Down(reason) | Self::Wrong(reason) | Self::Refused(reason)) = self;
         reason
@@ -74,12 +74,12 @@ pub struct Start<'a> {
 
 #[derive(Clone)]
 pub struct Launch {
-    /// Python's, but for the flags.
+    /// The arguments to Python that come before the flags.
     pub program: Vec<String>,
-    /// Under the names that `strategy_config` has for them.
+    /// The server's flags, named as in `strategy_config`.
     pub flags: Map<String, Value>,
     pub variables: Vec<(&'static str, String)>,
-    /// The variable that gives it a key, which a flag would show to all users of the machine.
+    /// The environment variable for its API key. A flag would show the key to other users.
     pub key_variable: &'static str,
 }
 
@@ -90,18 +90,18 @@ pub trait Dialect: Sync {
         plain_flag(name, value)
     }
 
-    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback>;
-    fn samples(&self, ask: &Ask<'_>, reply: Value) -> Result<Vec<Sample>, Setback>;
+    fn generate(&self, request: &GroupRequest<'_>, loaded: Loaded<'_>) -> Result<Call, Fault>;
+    fn samples(&self, request: &GroupRequest<'_>, reply: Value) -> Result<Vec<Sample>, Fault>;
 
     /// Asks for the log-prob of each of `ids` but the first.
     fn probe(&self, ids: &[u32], loaded: Loaded<'_>) -> Call;
-    /// Also tells [`Loaded::is_processed`].
+    /// Reads the reply to [`Dialect::probe`]: the log-probs, and [`Loaded::is_processed`].
     fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)>;
 
     fn reload(&self, folder: &Path) -> Vec<Call>;
     /// The routes that load and unload a LoRA adapter. Both servers take the same bodies.
     fn adapter_routes(&self) -> [&'static str; 2];
-    /// Also says whether the weights outlast it.
+    /// The call that frees the server's GPUs, and whether the weights survive it.
     fn sleep(&self, config: &Config) -> (Call, bool);
     fn wake(&self) -> Call;
 }
@@ -125,7 +125,7 @@ pub fn plain_flag(name: &str, value: &Value) -> Vec<String> {
 /// The flags that both servers have: the user's, on top of what the run needs.
 pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value> {
     let config = start.config;
-    // SGLang keeps a few places of its context for itself, and neither takes more than the model has.
+    // SGLang reserves a few tokens. Neither server accepts a context longer than the model's.
     let needed = config.sequence_length().max(config.val_sequence_length.unwrap_or(0)) as u64 + 8;
     let context =
         reroll_text::context_length(start.model).ok().flatten().unwrap_or(needed).min(needed);
@@ -139,8 +139,8 @@ pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value>
     flags
 }
 
-pub fn lacking(what: &str) -> Setback {
-    Setback::Refused(format!(
+pub fn lacking(what: &str) -> Fault {
+    Fault::Refused(format!(
         "its reply has no {what}; docs/guides/engines.md has the versions that work"
     ))
 }

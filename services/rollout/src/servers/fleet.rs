@@ -10,8 +10,8 @@ use reroll_protocol::{Failure, Job, Policy};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tokio::time::sleep;
 
-use super::dialect::{Ask, Dialect, Sample, Setback};
-use super::server::{Server, Wanted};
+use super::dialect::{Dialect, Fault, GroupRequest, Sample};
+use super::server::{Server, WantedPolicy};
 
 pub const POLL: Duration = Duration::from_millis(20);
 /// A step's next task, or an episode's next turn, should not find the servers asleep.
@@ -21,14 +21,14 @@ const RETRY_PAUSE_MAX: Duration = Duration::from_secs(5);
 pub struct Replica {
     name: String,
     server: AsyncMutex<Server>,
-    /// One permit for each response that it may be asked for.
-    room: Semaphore,
+    /// One permit for each response that the server may generate at a time.
+    permits: Semaphore,
     /// Each group that it works on, or that waits for it, holds a clone. The count is its load.
     groups: Arc<()>,
-    trouble: Mutex<Option<Trouble>>,
+    outage: Mutex<Option<Outage>>,
 }
 
-struct Trouble {
+struct Outage {
     since: Instant,
     last: Instant,
     retry_at: Instant,
@@ -37,29 +37,30 @@ struct Trouble {
 }
 
 impl Replica {
-    pub fn new(name: String, server: Server, room: usize) -> Self {
-        let (server, room) = (AsyncMutex::new(server), Semaphore::new(room));
-        Self { name, server, room, groups: Arc::new(()), trouble: Mutex::new(None) }
+    pub fn new(name: String, server: Server, capacity: usize) -> Self {
+        let (server, permits) = (AsyncMutex::new(server), Semaphore::new(capacity));
+        Self { name, server, permits, groups: Arc::new(()), outage: Mutex::new(None) }
     }
 
     fn is_pausing(&self) -> bool {
-        lock(&self.trouble).as_ref().is_some_and(|it| it.retry_at > Instant::now())
+        lock(&self.outage).as_ref().is_some_and(|it| it.retry_at > Instant::now())
     }
 
-    /// False if another group has just met the same setback. The pause grows with the trouble's age.
-    fn note(&self, mut setback: Setback) -> bool {
+    /// Pauses requests to the server, for longer as the outage goes on. Returns false if another
+    /// group has just done so.
+    fn record_fault(&self, mut error: Fault) -> bool {
         if self.is_pausing() {
             return false;
         }
-        let (mut trouble, now) = (lock(&self.trouble), Instant::now());
-        let (is_wrong, reason) = (matches!(setback, Setback::Wrong(_)), setback.reason().clone());
-        if trouble.is_none() {
+        let (mut outage, now) = (lock(&self.outage), Instant::now());
+        let (is_wrong, reason) = (matches!(error, Fault::Wrong(_)), error.reason().clone());
+        if outage.is_none() {
             eprintln!("warning: {}: {}", self.name, reason.replace(char::is_control, " "));
         }
-        let since = trouble.as_ref().map_or(now, |it| it.since);
+        let since = outage.as_ref().map_or(now, |it| it.since);
         let pause =
             if is_wrong { RETRY_PAUSE_MAX } else { (now - since).clamp(5 * POLL, RETRY_PAUSE_MAX) };
-        *trouble = Some(Trouble { since, last: now, retry_at: now + pause, is_wrong, reason });
+        *outage = Some(Outage { since, last: now, retry_at: now + pause, is_wrong, reason });
         true
     }
 }
@@ -68,9 +69,9 @@ impl Replica {
 struct Gate {
     policy: Option<Policy>,
     tasks: usize,
-    /// Counts entries, so that a rest can tell whether any came after it was planned.
+    /// Counts admitted tasks, so that a planned release of the GPUs is called off by a new one.
     entries: u64,
-    turns: Option<[Option<EngineLock>; 2]>,
+    locks: Option<[Option<EngineLock>; 2]>,
 }
 
 impl Gate {
@@ -87,60 +88,68 @@ impl Gate {
 pub struct Fleet {
     dialect: &'static dyn Dialect,
     replicas: Vec<Replica>,
-    room: usize,
+    capacity: usize,
     gate: Mutex<Gate>,
-    /// Held while turns are taken or given up.
+    /// Held while the engine locks are taken or released.
     changing: AsyncMutex<()>,
 }
 
-/// A task's right to have the servers on its policy.
-pub struct Pass(Arc<Fleet>);
+/// While a task holds this, the servers stay on its policy.
+pub struct Lease(Arc<Fleet>);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Fleet {
-    pub fn new(dialect: &'static dyn Dialect, replicas: Vec<Replica>, room: usize) -> Self {
-        Self { dialect, replicas, room, gate: Mutex::default(), changing: AsyncMutex::default() }
+    pub fn new(dialect: &'static dyn Dialect, replicas: Vec<Replica>, capacity: usize) -> Self {
+        Self {
+            dialect,
+            replicas,
+            capacity,
+            gate: Mutex::default(),
+            changing: AsyncMutex::default(),
+        }
     }
 
-    pub async fn enter(self: &Arc<Self>, job: &Job<'_>, policy: Policy) -> Result<Pass, Failure> {
-        let pass = loop {
+    pub async fn enter(self: &Arc<Self>, job: &Job<'_>, policy: Policy) -> Result<Lease, Failure> {
+        let lease = loop {
             if lock(&self.gate).admits(policy) {
-                break Pass(self.clone());
+                break Lease(self.clone());
             }
             sleep(POLL).await;
         };
         let _changing = self.changing.lock().await;
-        if lock(&self.gate).turns.is_none() {
-            let turns = [EngineLock::on_servers(job)?, EngineLock::on_devices(job)?];
-            lock(&self.gate).turns = Some(turns);
+        if lock(&self.gate).locks.is_none() {
+            let locks = [EngineLock::on_servers(job)?, EngineLock::on_devices(job)?];
+            lock(&self.gate).locks = Some(locks);
         }
-        Ok(pass)
+        Ok(lease)
     }
 
-    async fn rest(&self, entries: u64) {
+    async fn release(&self, entries: u64) {
         let _changing = self.changing.lock().await;
         if lock(&self.gate).entries == entries {
-            join_all(self.replicas.iter().map(|it| async { it.server.lock().await.rest().await }))
-                .await;
-            lock(&self.gate).turns = None;
+            join_all(
+                self.replicas.iter().map(|it| async { it.server.lock().await.release().await }),
+            )
+            .await;
+            lock(&self.gate).locks = None;
         }
     }
 
-    /// The least busy of those that may be asked now.
+    /// The least busy server that is not paused. Fails once every server has stopped working.
     fn pick(&self, began: Instant, patience: Duration) -> Result<Option<&Replica>, Failure> {
         let is_hopeless = |replica: &Replica| {
-            let trouble = lock(&replica.trouble);
-            trouble.as_ref().is_some_and(|it| match it.is_wrong {
+            let outage = lock(&replica.outage);
+            outage.as_ref().is_some_and(|it| match it.is_wrong {
                 true => it.retry_at > Instant::now(),
                 false => it.last.saturating_duration_since(it.since.max(began)) > patience,
             })
         };
         if self.replicas.iter().all(is_hopeless) {
             let reason =
-                |it: &Replica| Some(format!("{}: {}", it.name, lock(&it.trouble).as_ref()?.reason));
+                |it: &Replica| Some(format!("{}: {}", it.name, lock(&it.outage).as_ref()?.reason));
             let reasons = Vec::from_iter(self.replicas.iter().filter_map(reason).take(3));
             return Err(Failure::transient(format!("no server works: {}", reasons.join("; "))));
         }
@@ -149,7 +158,11 @@ impl Fleet {
     }
 
     /// One prompt's responses, all from one server.
-    pub async fn sample(&self, ask: &Ask<'_>, wanted: &Wanted<'_>) -> Result<Vec<Sample>, Failure> {
+    pub async fn sample(
+        &self,
+        request: &GroupRequest<'_>,
+        wanted: &WantedPolicy<'_>,
+    ) -> Result<Vec<Sample>, Failure> {
         let patience = Duration::from_secs_f64(wanted.config.actor_infer.server_timeout_s);
         let began = Instant::now();
         loop {
@@ -157,34 +170,34 @@ impl Fleet {
                 sleep(POLL).await;
                 continue;
             };
-            match self.sample_on(replica, ask, wanted).await {
+            match self.sample_on(replica, request, wanted).await {
                 Ok(Some(samples)) => {
-                    *lock(&replica.trouble) = None;
+                    *lock(&replica.outage) = None;
                     return Ok(samples);
                 }
                 Ok(None) => (),
-                Err(Setback::Refused(reason)) => {
+                Err(Fault::Refused(reason)) => {
                     return Err(Failure::invalid(format!("{}: {reason}", replica.name)));
                 }
-                Err(setback) => {
-                    if replica.note(setback) {
-                        replica.server.lock().await.examine().await;
+                Err(error) => {
+                    if replica.record_fault(error) {
+                        replica.server.lock().await.restart_if_unhealthy().await;
                     }
                 }
             }
         }
     }
 
-    /// None if the server got into trouble while this group waited for it.
+    /// None if the server was paused while this group waited for it.
     async fn sample_on(
         &self,
         replica: &Replica,
-        ask: &Ask<'_>,
-        wanted: &Wanted<'_>,
-    ) -> Result<Option<Vec<Sample>>, Setback> {
-        let count = ask.settings.num_return_sequences;
+        request: &GroupRequest<'_>,
+        wanted: &WantedPolicy<'_>,
+    ) -> Result<Option<Vec<Sample>>, Fault> {
+        let count = request.settings.num_return_sequences;
         let _counted = Arc::clone(&replica.groups);
-        let _room = replica.room.acquire_many(count.min(self.room) as u32).await;
+        let _permits = replica.permits.acquire_many(count.min(self.capacity) as u32).await;
         let mut server = replica.server.lock().await;
         if replica.is_pausing() {
             return Ok(None);
@@ -193,14 +206,15 @@ impl Fleet {
         drop(server);
 
         let loaded = wanted.loaded(is_processed);
-        let reply = http.post(&self.dialect.generate(ask, loaded)?).await?;
-        let samples = self.dialect.samples(ask, reply)?;
+        let reply = http.post(&self.dialect.generate(request, loaded)?).await?;
+        let samples = self.dialect.samples(request, reply)?;
         let is_whole = |it: &Sample| {
-            (1..=ask.max_new_tokens).contains(&it.ids.len()) && it.ids.len() == it.log_probs.len()
+            (1..=request.max_new_tokens).contains(&it.ids.len())
+                && it.ids.len() == it.log_probs.len()
         };
         if samples.len() != count || !samples.iter().all(is_whole) {
             let whole = samples.iter().filter(|it| is_whole(it)).count();
-            return Err(Setback::Down(format!(
+            return Err(Fault::Down(format!(
                 "it gave {whole} whole responses, and was asked for {count}"
             )));
         }
@@ -208,7 +222,7 @@ impl Fleet {
     }
 }
 
-impl Drop for Pass {
+impl Drop for Lease {
     fn drop(&mut self) {
         let mut gate = lock(&self.0.gate);
         gate.tasks -= 1;
@@ -217,7 +231,7 @@ impl Drop for Pass {
             tokio::spawn(async move {
                 sleep(LINGER).await;
                 if let Some(fleet) = fleet.upgrade() {
-                    fleet.rest(entries).await;
+                    fleet.release(entries).await;
                 }
             });
         }

@@ -6,7 +6,7 @@ use reroll_http::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::dialect::{Call, Setback};
+use super::dialect::{Call, Fault};
 
 pub const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
 const SHOWN_CHARACTERS: usize = 400;
@@ -16,12 +16,12 @@ pub struct Http {
     url: String,
     client: Client,
     key: Option<String>,
-    /// How long it may fail its health check.
+    /// How long the server may fail its health check before it counts as down.
     patience: Duration,
 }
 
 impl Http {
-    pub fn new(url: &str, key: Option<String>, patience: Duration) -> Result<Self, Setback> {
+    pub fn new(url: &str, key: Option<String>, patience: Duration) -> Result<Self, Fault> {
         // A kept connection that the server has just closed would pass for a dead server.
         let client = reroll_http::client_for(url)
             .no_proxy()
@@ -43,8 +43,8 @@ impl Http {
         self.signed(request).send().await.is_ok_and(|reply| reply.status().is_success())
     }
 
-    /// A long generation is no fault, so it waits for as long as the server is healthy.
-    pub async fn post(&self, call: &Call) -> Result<Value, Setback> {
+    /// Has no timeout, since generation can take long. It waits as long as the server is healthy.
+    pub async fn post(&self, call: &Call) -> Result<Value, Fault> {
         let watch = async {
             let mut healthy = Instant::now();
             while healthy.elapsed() < self.patience {
@@ -53,17 +53,17 @@ impl Http {
                     healthy = Instant::now();
                 }
             }
-            Err(Setback::Down(format!("it has failed its health check for {:?}", self.patience)))
+            Err(Fault::Down(format!("it has failed its health check for {:?}", self.patience)))
         };
         tokio::select! {
             reply = self.post_unwatched(call) => reply,
-            setback = watch => setback,
+            error = watch => error,
         }
     }
 
     /// For a call during which a server may not answer its health check. A reply that is not JSON
     /// reads as text.
-    pub async fn post_unwatched(&self, (route, body): &Call) -> Result<Value, Setback> {
+    pub async fn post_unwatched(&self, (route, body): &Call) -> Result<Value, Fault> {
         let request = self.signed(self.client.post(format!("{}{route}", self.url)).json(body));
         let reply = request.send().await.map_err(down)?;
         let (status, text) = (reply.status(), reply.text().await.map_err(down)?);
@@ -72,13 +72,13 @@ impl Http {
         }
         let said = format!("{route} gave {status}: {}", shortened(&text));
         Err(match status {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Setback::Down(said),
-            StatusCode::UNAUTHORIZED => Setback::Refused(format!("{said}; set {KEY_VARIABLE}")),
-            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => Setback::Refused(format!(
-                "{said}; docs/guides/engines.md says how to start a server"
-            )),
-            _ if status.is_server_error() => Setback::Down(said),
-            _ => Setback::Refused(said),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Fault::Down(said),
+            StatusCode::UNAUTHORIZED => Fault::Refused(format!("{said}; set {KEY_VARIABLE}")),
+            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => {
+                Fault::Refused(format!("{said}; docs/guides/engines.md says how to start a server"))
+            }
+            _ if status.is_server_error() => Fault::Down(said),
+            _ => Fault::Refused(said),
         })
     }
 }
@@ -87,6 +87,6 @@ fn shortened(text: &str) -> String {
     text.trim().chars().take(SHOWN_CHARACTERS).collect()
 }
 
-fn down(error: reroll_http::Error) -> Setback {
-    Setback::Down(reroll_http::cause(&error))
+fn down(error: reroll_http::Error) -> Fault {
+    Fault::Down(reroll_http::cause(&error))
 }

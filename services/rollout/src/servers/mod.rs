@@ -19,16 +19,16 @@ use reroll_protocol::{
 };
 use tokio::runtime::{Builder, Runtime};
 
-use self::dialect::{Ask, Launch, Sample, Start};
+use self::dialect::{GroupRequest, Launch, Sample, Start};
 use self::fleet::{Fleet, POLL, Replica};
-use self::server::{Origin, Server, Wanted};
+use self::server::{Origin, Server, WantedPolicy};
 use crate::generate::Generation;
 
 /// Drives the connections, and puts idle servers to sleep.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
 
-/// The servers of the run that was last served, by the digest of all that decides them. The rollout
+/// The servers of the run that was last served, with a digest of their settings. The rollout
 /// workers of a process share one.
 #[derive(Clone, Default)]
 pub struct Servers(Arc<Mutex<Option<Known>>>);
@@ -44,9 +44,9 @@ impl Servers {
         let sleeps = shares_devices(assignment.setup()) && can_sleep;
         let model = &assignment.inputs().model.folder;
         let launch = dialect.launch(&Start { config, model, sleeps });
-        let room = config.max_running_requests;
+        let capacity = config.max_running_requests;
         let places = (&infer.server_urls, devices, &config.node_commands, infer.server_timeout_s);
-        let key = (&assignment.run, strategy, &launch.flags, &launch.variables, places, room);
+        let key = (&assignment.run, strategy, &launch.flags, &launch.variables, places, capacity);
         let key = Digest::of(&encode(&key));
 
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -57,10 +57,10 @@ impl Servers {
         *held = None;
         let replica = |(name, origin)| {
             let server = Server::new(origin, dialect, sleeps.then(|| dialect.sleep(config)));
-            Replica::new(format!("{strategy} server {name}"), server, room)
+            Replica::new(format!("{strategy} server {name}"), server, capacity)
         };
         let replicas = origins(assignment, strategy, &launch)?.into_iter().map(replica).collect();
-        Ok(held.insert((key, Arc::new(Fleet::new(dialect, replicas, room)))).1.clone())
+        Ok(held.insert((key, Arc::new(Fleet::new(dialect, replicas, capacity)))).1.clone())
     }
 
     /// Each prompt's responses.
@@ -72,7 +72,7 @@ impl Servers {
         generation: &Generation<'_>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
-        let wanted = Wanted {
+        let wanted = WantedPolicy {
             config,
             policy,
             probe: (policy.version != PolicyVersion(0))
@@ -88,9 +88,9 @@ impl Servers {
         if let Some(why) = config.why_log_probs_unfit(strategy) {
             return Err(Failure::invalid(why));
         }
-        let asks = Vec::from_iter(generation.prompts.iter().map(|prompt| {
+        let requests = Vec::from_iter(generation.prompts.iter().map(|prompt| {
             let [a, b, c, d, ..] = generation.seed_of(prompt, 0).0;
-            Ask {
+            GroupRequest {
                 ids: prompt.ids,
                 settings: generation.sampler.settings,
                 max_new_tokens: prompt.max_new_tokens,
@@ -104,8 +104,8 @@ impl Servers {
 
         let fleet = self.fleet(assignment, strategy)?;
         let sampled = async {
-            let _pass = fleet.enter(job, policy).await?;
-            try_join_all(asks.iter().map(|ask| fleet.sample(ask, &wanted))).await
+            let _lease = fleet.enter(job, policy).await?;
+            try_join_all(requests.iter().map(|request| fleet.sample(request, &wanted))).await
         };
         let cancelled = async {
             loop {
@@ -128,7 +128,7 @@ impl Servers {
     }
 }
 
-/// Those of `server_urls`, or else one server to start for each replica. Each has a name for messages.
+/// The servers at `server_urls`, or else one to start for each replica, with names for messages.
 fn origins(
     assignment: &Assignment,
     strategy: Strategy,

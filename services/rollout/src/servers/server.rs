@@ -9,7 +9,7 @@ use reroll_protocol::{Policy, PolicyVersion, RunFolder};
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::dialect::{Call, Dialect, Launch, Loaded, Setback};
+use super::dialect::{Call, Dialect, Fault, Launch, Loaded};
 use super::http::{Http, KEY_VARIABLE};
 use super::verify::Answers;
 
@@ -21,7 +21,7 @@ pub enum Origin {
 }
 
 /// The policy that a task samples from.
-pub struct Wanted<'a> {
+pub struct WantedPolicy<'a> {
     pub config: &'a Config,
     pub policy: Policy,
     pub folder: PolicyFolder,
@@ -32,7 +32,7 @@ pub struct Wanted<'a> {
     pub name: String,
 }
 
-impl Wanted<'_> {
+impl WantedPolicy<'_> {
     pub fn loaded(&self, is_processed: bool) -> Loaded<'_> {
         let is_adapted = self.config.has_lora() && self.policy.version != PolicyVersion(0);
         Loaded { salt: &self.name, adapter: Some(&*self.name).filter(|_| is_adapted), is_processed }
@@ -45,16 +45,16 @@ pub struct Server {
     /// From [`Dialect::sleep`], if it frees its GPUs for the trainer between rollouts.
     sleep: Option<(Call, bool)>,
     process: Option<Supervisor>,
-    /// None until it has first answered.
+    /// None until the server is known to be up.
     http: Option<Http>,
     has_ever_started: bool,
-    /// None where a call was cut short, or before the first.
+    /// None if unknown: at first, or after a call to wake or sleep that did not finish.
     is_awake: Option<bool>,
-    /// That of a server of our own.
+    /// The API key, if reroll starts the server.
     key: String,
     /// Whether it has the initial weights, which adapters are added to.
     has_initial: bool,
-    /// The policy that it last showed to hold, whose folder it may read again.
+    /// The last verified policy. Its folder is kept, as the server may read it again.
     holds: Option<(Policy, PolicyFolder)>,
     adapter: Option<String>,
     /// False whenever it may have been restarted or reloaded by somebody else.
@@ -83,8 +83,9 @@ impl Server {
         }
     }
 
-    /// After a setback. One of our own that is no longer healthy is started anew.
-    pub async fn examine(&mut self) {
+    /// Called after an error. If reroll started the server and it is unhealthy, this stops it, and
+    /// the next request starts it again.
+    pub async fn restart_if_unhealthy(&mut self) {
         self.is_verified = false;
         if let Some(http) = self.http.as_ref().filter(|_| self.process.is_some())
             && !http.is_healthy().await
@@ -98,9 +99,9 @@ impl Server {
         block_in_place(|| self.process = None);
     }
 
-    /// Also gives [`Loaded::is_processed`].
-    pub async fn ready(&mut self, wanted: &Wanted<'_>) -> Result<(Http, bool), Setback> {
-        let http = self.reach(wanted.config).await?;
+    /// Starts, wakes and reloads the server as needed. Also returns [`Loaded::is_processed`].
+    pub async fn ready(&mut self, wanted: &WantedPolicy<'_>) -> Result<(Http, bool), Fault> {
+        let http = self.connect(wanted.config).await?;
         if self.sleep.is_some() && self.is_awake != Some(true) {
             self.is_awake = None;
             http.post_unwatched(&self.dialect.wake()).await?;
@@ -119,8 +120,8 @@ impl Server {
         Ok((http, self.is_processed))
     }
 
-    async fn load(&mut self, http: &Http, wanted: &Wanted<'_>) -> Result<(), Setback> {
-        // Kept until the server has let go of it.
+    async fn load(&mut self, http: &Http, wanted: &WantedPolicy<'_>) -> Result<(), Fault> {
+        // The previous policy's folder must exist until the server has loaded the new one.
         let _previous = self.holds.take();
         let (adapter, dialect) = (wanted.loaded(false).adapter, self.dialect);
         let needs_initial = adapter.is_some() || wanted.policy.version == PolicyVersion(0);
@@ -146,25 +147,26 @@ impl Server {
         let tolerance = wanted.config.actor_infer.probe_tolerance as f32;
         self.answers
             .accept(wanted.policy, answer, wanted.probe.as_ref(), tolerance)
-            .map_err(Setback::Wrong)?;
+            .map_err(Fault::Wrong)?;
         (self.holds, self.has_initial) =
             (Some((wanted.policy, wanted.folder.clone())), needs_initial);
         Ok(())
     }
 
-    async fn probe(&mut self, http: &Http, wanted: &Wanted<'_>) -> Result<Vec<f32>, Setback> {
+    async fn probe(&mut self, http: &Http, wanted: &WantedPolicy<'_>) -> Result<Vec<f32>, Fault> {
         let (ids, salt) = (&wanted.probe_ids, format!("probe-{:x}", rand::random::<u64>()));
         let reply = http
             .post(&self.dialect.probe(ids, Loaded { salt: &salt, ..wanted.loaded(false) }))
             .await?;
-        let unreadable = || Setback::Down("its reply to the probe lacks log-probs".into());
+        let unreadable = || Fault::Down("its reply to the probe lacks log-probs".into());
         let (answer, is_processed) = self.dialect.probed(ids, &reply).ok_or_else(unreadable)?;
         self.is_processed = is_processed;
         Ok(answer)
     }
 
-    /// A cancelled task may leave this at any wait, and the next one goes on from there.
-    async fn reach(&mut self, config: &Config) -> Result<Http, Setback> {
+    /// Starts the server if need be, and waits until it is healthy. If a task is cancelled during
+    /// the wait, the next task continues it.
+    async fn connect(&mut self, config: &Config) -> Result<Http, Fault> {
         if self.http.is_some() && self.process.as_mut().is_some_and(Supervisor::has_ended) {
             self.stop();
         }
@@ -191,9 +193,8 @@ impl Server {
                         .start(&arguments(self.dialect, launch, &process), &variables)
                         .map(|()| process)
                 };
-                absent.insert(
-                    block_in_place(start).map_err(|failure| Setback::Down(failure.message))?,
-                )
+                absent
+                    .insert(block_in_place(start).map_err(|failure| Fault::Down(failure.message))?)
             }
         };
         let http =
@@ -203,9 +204,9 @@ impl Server {
                 let reason = format!("it ended while it started; {}", process.last_words());
                 self.stop();
                 return Err(if self.has_ever_started {
-                    Setback::Down(reason)
+                    Fault::Down(reason)
                 } else {
-                    Setback::Refused(reason)
+                    Fault::Refused(reason)
                 });
             }
             tokio::time::sleep(STARTUP_POLL).await;
@@ -215,8 +216,9 @@ impl Server {
         Ok(self.http.insert(http).clone())
     }
 
-    /// At the end of a turn. A server of our own that does not free its GPUs is stopped.
-    pub async fn rest(&mut self) {
+    /// Puts the server to sleep once no task uses it. If that fails and reroll started the server,
+    /// it is stopped.
+    pub async fn release(&mut self) {
         self.is_verified = false;
         let Some((sleep, keeps_weights)) = self.sleep.clone() else { return };
         let Some(http) = self.http.clone() else { return self.stop() };
@@ -233,11 +235,11 @@ impl Server {
     }
 }
 
-async fn load_from(http: &Http, call: &Call, wanted: &Wanted<'_>) -> Result<(), Setback> {
-    http.post_unwatched(call).await.map(drop).map_err(|mut setback| {
-        let (version, reason) = (wanted.policy.version, setback.reason());
+async fn load_from(http: &Http, call: &Call, wanted: &WantedPolicy<'_>) -> Result<(), Fault> {
+    http.post_unwatched(call).await.map(drop).map_err(|mut error| {
+        let (version, reason) = (wanted.policy.version, error.reason());
         *reason = format!("it cannot load policy {version}: {reason}");
-        setback
+        error
     })
 }
 

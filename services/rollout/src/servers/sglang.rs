@@ -6,7 +6,7 @@ use reroll_config::Config;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
+use super::dialect::{Call, Dialect, Fault, GroupRequest, Launch, Loaded, Sample, Start};
 use super::dialect::{common_flags, lacking};
 
 pub struct Sglang;
@@ -46,25 +46,25 @@ impl Dialect for Sglang {
         }
     }
 
-    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
-        let (settings, count) = (ask.settings, ask.settings.num_return_sequences);
+    fn generate(&self, request: &GroupRequest<'_>, loaded: Loaded<'_>) -> Result<Call, Fault> {
+        let (settings, count) = (request.settings, request.settings.num_return_sequences);
         // One entry for each response: with `n`, a deterministic server would seed them all alike.
         let parameters = (0..count as u64).map(|sample| {
             json!({
-                "max_new_tokens": ask.max_new_tokens,
+                "max_new_tokens": request.max_new_tokens,
                 "temperature": settings.temperature,
                 "top_p": settings.top_p,
                 "top_k": settings.top_k.map_or(-1, |k| k as i64),
                 "repetition_penalty": settings.repetition_penalty,
-                "sampling_seed": u64::from(ask.seed) + sample,
-                "stop": ask.stop_strings(),
-                "stop_token_ids": ask.end_ids,
+                "sampling_seed": u64::from(request.seed) + sample,
+                "stop": request.stop_strings(),
+                "stop_token_ids": request.end_ids,
                 "no_stop_trim": true,
                 "skip_special_tokens": false,
             })
         });
         let body = json!({
-            "input_ids": vec![ask.ids; count],
+            "input_ids": vec![request.ids; count],
             "sampling_params": Vec::from_iter(parameters),
             "return_logprob": true,
             "lora_path": loaded.adapter,
@@ -73,14 +73,14 @@ impl Dialect for Sglang {
         Ok(("/generate", body))
     }
 
-    fn samples(&self, _: &Ask<'_>, reply: Value) -> Result<Vec<Sample>, Setback> {
+    fn samples(&self, _: &GroupRequest<'_>, reply: Value) -> Result<Vec<Sample>, Fault> {
         let outputs: Vec<Output> = serde_json::from_value(reply)
-            .map_err(|error| Setback::Down(format!("its reply is no list of outputs: {error}")))?;
+            .map_err(|error| Fault::Down(format!("its reply is no list of outputs: {error}")))?;
         let sample = |Output { meta_info: MetaInfo { finish_reason, output_token_logprobs } }| {
             let is_cut_off = match finish_reason["type"].as_str() {
                 Some("stop") => false,
                 Some("length") => true,
-                _ => return Err(Setback::Down(format!("a response ended in {finish_reason}"))),
+                _ => return Err(Fault::Down(format!("a response ended in {finish_reason}"))),
             };
             let tokens = output_token_logprobs.ok_or_else(|| lacking("token ids"))?;
             let ids = tokens.iter().map(|token| token.1).collect::<Option<_>>();

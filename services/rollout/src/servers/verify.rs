@@ -37,7 +37,7 @@ impl Answers {
         tolerance: f32,
     ) -> Result<(), String> {
         if let Some(probe) = probe {
-            self.judge(policy, &answer, probe, tolerance)?;
+            self.verify(policy, &answer, probe, tolerance)?;
         }
         self.0.retain(|(held, _)| *held != policy);
         if self.0.len() == KEPT {
@@ -47,7 +47,7 @@ impl Answers {
         Ok(())
     }
 
-    fn judge(
+    fn verify(
         &self,
         policy: Policy,
         answer: &[f32],

@@ -6,7 +6,7 @@ use reroll_config::{Config, Sampling};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::dialect::{Ask, Call, Dialect, Launch, Loaded, Sample, Setback, Start};
+use super::dialect::{Call, Dialect, Fault, GroupRequest, Launch, Loaded, Sample, Start};
 use super::dialect::{common_flags, lacking, plain_flag};
 
 /// The only values that `--max-lora-rank` takes.
@@ -80,26 +80,26 @@ impl Dialect for Vllm {
         }
     }
 
-    fn generate(&self, ask: &Ask<'_>, loaded: Loaded<'_>) -> Result<Call, Setback> {
-        let settings = ask.settings;
+    fn generate(&self, request: &GroupRequest<'_>, loaded: Loaded<'_>) -> Result<Call, Fault> {
+        let settings = request.settings;
         // It has two modes: before the temperature, and after both temperature and truncation.
         let unfit = match loaded.is_processed {
-            true => (!samples_plainly(settings, ask.log_prob_temperature))
+            true => (!samples_plainly(settings, request.log_prob_temperature))
                 .then_some(("are those after top_p, top_k and penalties", "raw_logprobs")),
-            false => (ask.log_prob_temperature != 1.0)
+            false => (request.log_prob_temperature != 1.0)
                 .then_some(("ignore the temperature", "processed_logprobs")),
         };
-        if let Some((what, mode)) = unfit.filter(|_| ask.is_trained_on) {
-            return Err(Setback::Refused(format!(
+        if let Some((what, mode)) = unfit.filter(|_| request.is_trained_on) {
+            return Err(Fault::Refused(format!(
                 "its log-probs {what}, unlike the trainer's; start it with --logprobs-mode {mode}"
             )));
         }
         // Whatever is left out would be taken from the model's generation_config.json.
         let body = json!({
             "model": loaded.adapter,
-            "prompt": ask.ids,
+            "prompt": request.ids,
             "n": distinct(settings),
-            "max_tokens": ask.max_new_tokens,
+            "max_tokens": request.max_new_tokens,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "top_k": settings.top_k.unwrap_or(0),
@@ -107,9 +107,9 @@ impl Dialect for Vllm {
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
             "repetition_penalty": settings.repetition_penalty,
-            "seed": ask.seed,
-            "stop": ask.stop_strings(),
-            "stop_token_ids": ask.end_ids,
+            "seed": request.seed,
+            "stop": request.stop_strings(),
+            "stop_token_ids": request.end_ids,
             "include_stop_str_in_output": true,
             "skip_special_tokens": false,
             "logprobs": 0,
@@ -120,30 +120,30 @@ impl Dialect for Vllm {
         Ok(("/v1/completions", body))
     }
 
-    fn samples(&self, ask: &Ask<'_>, mut reply: Value) -> Result<Vec<Sample>, Setback> {
+    fn samples(&self, request: &GroupRequest<'_>, mut reply: Value) -> Result<Vec<Sample>, Fault> {
         let choices = reply.get_mut("choices").map(Value::take).unwrap_or_default();
         let choices: Vec<Choice> = serde_json::from_value(choices)
-            .map_err(|error| Setback::Down(format!("its reply has no list of choices: {error}")))?;
+            .map_err(|error| Fault::Down(format!("its reply has no list of choices: {error}")))?;
         let sample = |choice: Choice| {
             let is_cut_off = match choice.finish_reason.as_deref() {
                 Some("stop") => false,
                 Some("length") => true,
                 other => {
-                    return Err(Setback::Down(format!(
+                    return Err(Fault::Down(format!(
                         "a response ended in {}",
                         other.unwrap_or("nothing")
                     )));
                 }
             };
             let ids = choice.token_ids.ok_or_else(|| lacking("token ids"))?;
-            if choice.prompt_token_ids.is_some_and(|seen| seen != ask.ids) {
-                return Err(Setback::Refused("it changed the prompt's ids".into()));
+            if choice.prompt_token_ids.is_some_and(|seen| seen != request.ids) {
+                return Err(Fault::Refused("it changed the prompt's ids".into()));
             }
             let log_probs = choice.logprobs.ok_or_else(|| lacking("log-probs"))?.token_logprobs;
             Ok(Sample { ids, log_probs, is_cut_off })
         };
         let samples: Vec<_> = choices.into_iter().map(sample).collect::<Result<_, _>>()?;
-        let copies = ask.settings.num_return_sequences / distinct(ask.settings);
+        let copies = request.settings.num_return_sequences / distinct(request.settings);
         Ok(samples.into_iter().flat_map(|sample| vec![sample; copies]).collect())
     }
 

@@ -29,7 +29,7 @@ const PACKAGE: [(&str, &str); 10] = package!(
     "wire.py",
     "zero.py"
 );
-/// Whoever connects is a stranger until the token is shown.
+/// Limits the first message, since anyone may connect and the token is not yet checked.
 const HELLO_BYTES_MAX: u64 = 256;
 const HELLO_LIMIT: Duration = Duration::from_secs(10);
 const LAST_REPORT_LIMIT: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ const REASONS_SHOWN: usize = 3;
 pub struct Group {
     /// The role's key.
     name: String,
-    /// By rank. Empty once the group is lost.
+    /// A connection to each rank. Empty once the group has failed.
     streams: Vec<TcpStream>,
     nodes: Vec<Supervisor>,
     _package: Scratch,
@@ -156,7 +156,8 @@ impl Group {
         self.nodes.clear();
     }
 
-    /// The rank that is noticed first may only be the victim of another, so all are heard.
+    /// Ends the group after a failure. The first rank to fail may not be the cause, so the message
+    /// has the other ranks' errors too.
     fn lose(&mut self, first: usize, seen: io::Result<Report>) -> Failure {
         let others = self.streams.iter().enumerate().filter(|&(rank, _)| rank != first);
         let heard = Instant::now();

@@ -13,7 +13,7 @@ use reroll_protocol::{Assignment, Digest, Failure, ModelSource};
 
 use self::group::Group;
 use self::passes::Passes;
-use self::wire::{Launch, Lora, Order, Report, Seat};
+use self::wire::{Launch, Lora, Order, RankInfo, Report};
 
 /// The folder of a checkpoint's shards. Its name tells which engine and ranks can read them.
 pub fn shards_name(assignment: &Assignment, strategy: Strategy) -> String {
@@ -28,8 +28,7 @@ pub struct Ranks {
     group: Group,
     /// Where a checkpoint has its shards.
     shards: String,
-    /// By rank.
-    seats: Vec<Seat>,
+    infos: Vec<RankInfo>,
     is_parked: bool,
 }
 
@@ -81,11 +80,11 @@ impl Ranks {
             }),
             checkpoint,
         };
-        let seats = vec![Seat::default(); group.ranks()];
+        let infos = vec![RankInfo::default(); group.ranks()];
         let mut ranks =
-            Self { group, shards: shards_name(assignment, strategy), seats, is_parked: false };
-        ranks.seats = ranks.ask_all(&Order::Start(&launch), |report| match report {
-            Report::Seat(seat) => Some(seat),
+            Self { group, shards: shards_name(assignment, strategy), infos, is_parked: false };
+        ranks.infos = ranks.ask_all(&Order::Start(&launch), |report| match report {
+            Report::RankInfo(info) => Some(info),
             _ => None,
         })?;
         Ok(Box::new(ranks))
@@ -93,14 +92,14 @@ impl Ranks {
 
     pub fn engine<'a>(&'a mut self, config: &'a Config) -> Passes<'a> {
         self.is_parked = false;
-        Passes { config, group: &mut self.group, seats: &self.seats }
+        Passes { config, group: &mut self.group, infos: &self.infos }
     }
 
     pub fn is_lost(&mut self) -> bool {
         self.group.is_lost()
     }
 
-    /// Of what each rank holds, so the same weights give another digest on other devices.
+    /// Hashes each rank's shard, so the same weights have another digest if sharded differently.
     pub fn digest(&mut self) -> Result<Digest, Failure> {
         let digests = self.ask_all(&Order::Digest, |report| match report {
             Report::Digest(digest) => Some(digest),
@@ -126,7 +125,7 @@ impl Ranks {
         self.tell_all(&Order::Save { folder: &checkpoint.join(&self.shards) })
     }
 
-    /// If that fails the group ends, which frees the GPUs too.
+    /// Moves the ranks' tensors off the GPUs. If that fails the group ends, which frees them too.
     pub fn park(&mut self) {
         self.is_parked = self.is_parked || self.tell_all(&Order::Park).is_ok();
     }
@@ -141,7 +140,7 @@ impl Ranks {
         expected: impl Fn(Report) -> Option<T>,
     ) -> Result<Vec<T>, Failure> {
         self.is_parked = false;
-        let ranks = 0..self.seats.len();
+        let ranks = 0..self.infos.len();
         ranks.clone().try_for_each(|rank| self.group.send(rank, order))?;
         ranks.map(|rank| self.group.receive(rank, &expected)).collect()
     }

@@ -7,14 +7,14 @@ use reroll_model::{AdamWSettings, Likeliest, TokenValues};
 use reroll_protocol::{Failure, Sequence};
 
 use super::group::Group;
-use super::wire::{Columns, Head, Order, Report, Row, Seat};
-use crate::engine::{Engine, Query, Visit};
+use super::wire::{Columns, Head, Order, RankInfo, Report, Row};
+use crate::engine::{Engine, OnOutputs, Query};
 use crate::microbatch;
 
 pub struct Passes<'a> {
     pub config: &'a Config,
     pub group: &'a mut Group,
-    pub seats: &'a [Seat],
+    pub infos: &'a [RankInfo],
 }
 
 /// Cuts rows of these `lengths` into micro-batches, which are padded to their longest row. Number n
@@ -59,7 +59,7 @@ fn rows_of(query: Query<'_>) -> Vec<Row<'_>> {
 
 impl Passes<'_> {
     fn replicas(&self) -> usize {
-        self.seats.iter().filter(|seat| seat.speaks).count()
+        self.infos.iter().filter(|info| info.reports_outputs).count()
     }
 
     /// Sends each rank its replica's micro-batches, and gives all of them in order.
@@ -72,19 +72,19 @@ impl Passes<'_> {
         let unit = self.config.plan().rows_together();
         let replicas = self.replicas();
         let runs = split(&lengths, unit, microbatch::budget(self.config), replicas);
-        for (rank, seat) in self.seats.iter().enumerate() {
-            let own = runs.iter().skip(seat.replica).step_by(replicas);
+        for (rank, info) in self.infos.iter().enumerate() {
+            let own = runs.iter().skip(info.replica).step_by(replicas);
             self.group
                 .send(rank, &order(own.map(|run| rows_of(query.part(run.clone()))).collect()))?;
         }
         Ok(runs)
     }
 
-    fn ranks_of(&self, microbatch: usize, has_part: fn(&Seat) -> bool) -> Vec<usize> {
+    fn ranks_of(&self, microbatch: usize, has_part: fn(&RankInfo) -> bool) -> Vec<usize> {
         let replica = microbatch % self.replicas();
         let is_one =
-            |&rank: &usize| self.seats[rank].replica == replica && has_part(&self.seats[rank]);
-        (0..self.seats.len()).filter(is_one).collect()
+            |&rank: &usize| self.infos[rank].replica == replica && has_part(&self.infos[rank]);
+        (0..self.infos.len()).filter(is_one).collect()
     }
 
     fn outputs(
@@ -96,8 +96,8 @@ impl Passes<'_> {
         let lengths = || rows.iter().map(|row| sampled(row).count() * width);
         let fits =
             |columns: &Columns| columns.iter().all(|it| it.len() == lengths().sum::<usize>());
-        let speaker = self.ranks_of(microbatch, |seat| seat.speaks)[0];
-        let columns = self.group.receive(speaker, |report| match report {
+        let reporter = self.ranks_of(microbatch, |info| info.reports_outputs)[0];
+        let columns = self.group.receive(reporter, |report| match report {
             Report::Outputs(columns) => Some(columns).filter(fits),
             _ => None,
         })?;
@@ -121,7 +121,7 @@ impl Passes<'_> {
         for (index, run) in runs.into_iter().enumerate() {
             outputs.extend(self.outputs(index, &query.rows[run], width)?);
         }
-        for rank in 0..self.seats.len() {
+        for rank in 0..self.infos.len() {
             self.group.receive(rank, |report| matches!(report, Report::Done(())).then_some(()))?;
         }
         Ok(outputs)
@@ -133,7 +133,7 @@ fn distribution(query: Query) -> Head {
 }
 
 impl Engine for Passes<'_> {
-    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure> {
+    fn score(&mut self, query: Query, take: OnOutputs<()>) -> Result<(), Failure> {
         take(0..query.rows.len(), self.forward(query, distribution(query), query.width())?)
     }
 
@@ -155,7 +155,7 @@ impl Engine for Passes<'_> {
     fn train(
         &mut self,
         query: Query,
-        loss: Visit<Vec<TokenValues>>,
+        loss: OnOutputs<Vec<TokenValues>>,
         settings: &AdamWSettings,
     ) -> Result<f64, Failure> {
         let (head, adamw) = (distribution(query), *settings);
@@ -167,13 +167,13 @@ impl Engine for Passes<'_> {
                 columns[0].extend(row.log_probs);
                 columns[1].extend(row.entropies);
             }
-            for rank in self.ranks_of(index, |seat| seat.listens) {
+            for rank in self.ranks_of(index, |info| info.needs_gradients) {
                 self.group.send(rank, &Order::Gradients { columns: &columns })?;
             }
         }
         // Every rank reports the norm of the whole gradient, and each report must be read.
         let norm = |report| if let Report::Norm(norm) = report { Some(norm) } else { None };
-        (0..self.seats.len()).try_fold(0.0, |_, rank| self.group.receive(rank, norm))
+        (0..self.infos.len()).try_fold(0.0, |_, rank| self.group.receive(rank, norm))
     }
 }
 

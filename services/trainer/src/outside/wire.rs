@@ -60,7 +60,7 @@ pub struct Lora<'a> {
 #[derive(Serialize)]
 pub struct Row<'a> {
     pub ids: &'a [u32],
-    /// Of the sampled ids.
+    /// The indices in `ids` of the sampled tokens.
     pub positions: Vec<usize>,
     pub choices: Option<&'a [u32]>,
 }
@@ -82,7 +82,7 @@ pub type Columns = [Vec<f32>; 2];
 #[serde(rename_all = "snake_case")]
 pub enum Report {
     Hello { rank: usize, token: String },
-    Seat(Seat),
+    RankInfo(RankInfo),
     Outputs(Columns),
     Norm(f64),
     Digest(String),
@@ -90,14 +90,14 @@ pub enum Report {
     Failed { message: String, is_invalid: bool },
 }
 
-/// A rank's part in its replica, which is the ranks that work on the same rows.
+/// A rank's part in its replica: the set of ranks that work on the same rows.
 #[derive(Clone, Copy, Default, Deserialize)]
-pub struct Seat {
+pub struct RankInfo {
     pub replica: usize,
     /// One rank of each replica reports the outputs.
-    pub speaks: bool,
-    /// Those that hold the model's last layer need the gradients.
-    pub listens: bool,
+    pub reports_outputs: bool,
+    /// True for the ranks that hold the model's last layer.
+    pub needs_gradients: bool,
 }
 
 pub fn send(mut stream: &TcpStream, order: &Order) -> io::Result<()> {

@@ -16,7 +16,7 @@ pub struct Played {
     pub turns: Vec<PlayedTurn>,
     /// The sampler's log-probs minus the reference's. None counts as 0.
     pub log_ratios: Option<Vec<f32>>,
-    /// The critic's, which GAE requires.
+    /// The critic's values, which GAE requires.
     pub values: Option<Vec<f32>>,
     /// Empty without distillation.
     pub teachers: Vec<Teacher>,
@@ -27,7 +27,7 @@ pub struct PlayedTurn {
     /// Sampled tokens.
     pub tokens: usize,
     pub reward: f64,
-    /// Of the observation that it answered.
+    /// The digest of the observation that the turn answered.
     pub state: Digest,
 }
 
@@ -107,7 +107,7 @@ fn rows_of<'a>(plan: AdvantagePlan<'_>, episode: &'a Played) -> std::slice::Chun
     episode.turns.chunks(if row_per_turn { 1 } else { episode.turns.len().max(1) })
 }
 
-/// For each row of the episodes that have a score.
+/// The reward of each training row, skipping episodes without a score.
 pub(crate) fn row_rewards(plan: AdvantagePlan<'_>, episodes: &[Played]) -> Vec<RowReward> {
     let (mut scores, mut returns, mut states) = (Vec::new(), Vec::new(), Vec::new());
     for episode in episodes {

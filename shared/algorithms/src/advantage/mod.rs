@@ -42,7 +42,7 @@ pub struct Scored {
     pub grade: Option<Grade>,
     /// The sampler's log-probs minus the reference's. None counts as 0.
     pub log_ratios: Option<Vec<f32>>,
-    /// The critic's, which GAE requires.
+    /// The critic's values, which GAE requires.
     pub values: Option<Vec<f32>>,
     /// Empty without distillation.
     pub teachers: Vec<Teacher>,
@@ -61,9 +61,9 @@ pub(crate) struct TokenRow {
     pub teachers: Vec<Teacher>,
     /// Filled only with a critic, since nothing else needs them.
     pub returns: Vec<f32>,
-    /// The tokens of each turn.
+    /// The number of tokens in each turn.
     pub segments: Vec<usize>,
-    /// What the first turns earn by themselves.
+    /// With `per_turn_rewards`, the rewards of all turns but the last.
     pub early_rewards: Vec<f64>,
 }
 
@@ -93,7 +93,7 @@ pub struct DomainAdvantages {
     pub returns: Vec<Vec<f32>>,
     /// The metrics that mean something only within a domain, under ROLL's names.
     pub metrics: Metrics,
-    /// Those that can also be merged across domains.
+    /// The metrics that can also be merged across domains.
     pub summaries: BTreeMap<&'static str, Summary>,
 }
 

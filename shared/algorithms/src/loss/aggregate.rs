@@ -7,7 +7,7 @@ use reroll_config::{LossAggMode, LossPlan};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Totals {
     pub tokens: usize,
-    /// Those with at least one token.
+    /// The rows that have at least one token under the mask.
     pub rows: usize,
 }
 

@@ -8,7 +8,7 @@ use reroll_protocol::{Failure, Metrics};
 pub struct CriticRow<'a> {
     /// The critic's current values.
     pub values: &'a [f32],
-    /// Its values when the advantages were computed.
+    /// The critic's values at the time when the advantages were computed.
     pub old_values: &'a [f32],
     /// What the values are trained towards.
     pub returns: &'a [f32],

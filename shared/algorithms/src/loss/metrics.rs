@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default)]
 pub struct LossMetrics {
     updates: usize,
-    /// Added up over an update's rows, and averaged over updates.
+    /// Metrics that are summed over an update's rows, and averaged over updates.
     sums: BTreeMap<&'static str, f64>,
-    /// The updates that do not count for one of `sums`, since all that it covers was skipped.
+    /// For a metric in `sums`, how many updates skipped every row that it covers. They are left out
+    /// of its average.
     unknown: BTreeMap<&'static str, usize>,
-    /// Over tokens.
+    /// Metrics with a value for each token, reported as mean, minimum and maximum.
     summaries: BTreeMap<&'static str, Summary>,
     /// Each row's mean ratio. As in ROLL, a long row counts no more than a short one.
     pub(super) row_ratios: Summary,
@@ -23,7 +24,8 @@ pub struct LossMetrics {
 }
 
 impl LossMetrics {
-    /// The finite ones, under ROLL's names. `actor/train_infer_gap_mean` and `_max` are reroll's own.
+    /// The metrics that are finite, under ROLL's names. `actor/train_infer_gap_mean` and `_max` are
+    /// reroll's own.
     pub fn to_metrics(&self) -> Metrics {
         let mut metrics = Metrics::new();
         for (name, sum) in &self.sums {
@@ -46,8 +48,8 @@ impl LossMetrics {
         *self.sums.entry(name).or_default() += share;
     }
 
-    /// Turns sums over a `share` of the update into averages over that share. It is NaN if there
-    /// was nothing to compute in the first place.
+    /// Turns sums over a `share` of the update into averages over that share. `share` is NaN if the
+    /// update had no such rows at all.
     pub(super) fn extrapolate(&mut self, names: &[&str], share: f64) {
         for (name, sum) in self.sums.iter_mut().filter(|(name, _)| names.contains(name)) {
             if share > 0.0 {

@@ -23,7 +23,7 @@ pub struct Minibatch<'a> {
     term: PolicyTerm<'a>,
     rows: Vec<Row<'a>>,
     weights: Vec<f64>,
-    /// Over graded rows, and over those among them that no mask drops.
+    /// Token and row counts of the graded rows, and of the graded rows that no mask drops.
     graded: Totals,
     kept: Totals,
     seen: Vec<bool>,
@@ -45,7 +45,7 @@ pub struct RowLoss {
 struct Pass<'a> {
     row: Row<'a>,
     log_probs: &'a [f32],
-    /// Against the old log-probs.
+    /// The current log-probs minus the old ones.
     log_ratios: Vec<f64>,
     correction: Correction,
     /// The positions that pass the train/infer filters.

@@ -9,16 +9,16 @@ use serde_json::Value;
 pub struct Row<'a> {
     /// Its score, whether it is kept, and its advantages.
     pub outcome: &'a BatchRow,
-    /// As recorded when the response was sampled.
+    /// The log-probs recorded when the response was sampled.
     pub sampler_log_probs: &'a [f32],
-    /// Those that the probability ratio is taken against. `None` means the current ones, which is
-    /// right until the step's first update has changed the weights.
+    /// The log-probs that the probability ratio is taken against. `None` means the current ones,
+    /// which is right until the step's first update has changed the weights.
     pub old_log_probs: Option<&'a [f32]>,
     /// Required when the loss has a KL term.
     pub reference_log_probs: Option<&'a [f32]>,
     /// The row's weight relative to the others, before `length_loss_weight`.
     pub weight: f64,
-    /// The tokens of each turn. Empty means one turn.
+    /// The number of tokens in each turn. Empty means one turn.
     pub segments: &'a [usize],
 }
 
@@ -56,7 +56,8 @@ impl Row<'_> {
     }
 }
 
-/// From 0.5 for the easiest prompts to 2 for the hardest; 1 for those that state no difficulty.
+/// A prompt's weight in the loss, from 0.5 for the easiest to 2 for the hardest. It is 1 without
+/// `difficulty_loss_weight`, or if the prompt states no difficulty.
 pub fn difficulty_weight(plan: LossPlan<'_>, prompt: &Prompt) -> Result<f64, Failure> {
     let column = prompt.columns.get("difficulty").filter(|value| !value.is_null());
     let Some(value) = column.filter(|_| plan.keys.difficulty_loss_weight) else { return Ok(1.0) };

@@ -23,18 +23,18 @@ pub fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
 /// gradient with respect to what it was given.
 pub struct RecordLoss<'a> {
     objective: RecordObjective<'a>,
-    /// One over the pairs in DPO, and otherwise one over the tokens that have a label.
+    /// One over the number of pairs in DPO, and otherwise over the number of labelled tokens.
     weight: f64,
     cross_entropy: f64,
     divergence: f64,
     preference: f64,
     accuracy: f64,
-    /// Of the chosen and of the rejected side.
+    /// DPO's implicit rewards for the chosen and the rejected response.
     rewards: [f64; 2],
 }
 
 impl<'a> RecordLoss<'a> {
-    /// `count` is of the whole update's pairs in DPO, and otherwise of its tokens that have a label.
+    /// `count` is the whole update's number of pairs in DPO, and otherwise of labelled tokens.
     pub fn new(objective: RecordObjective<'a>, count: usize) -> Self {
         let weight = (count.max(1) as f64).recip();
         let (cross_entropy, divergence, preference, accuracy, rewards) = Default::default();
@@ -96,7 +96,7 @@ impl<'a> RecordLoss<'a> {
         gradient
     }
 
-    /// Of all that was added.
+    /// The loss over all rows added so far.
     pub(crate) fn loss(&self) -> f64 {
         match self.objective {
             RecordObjective::Sft => self.cross_entropy,
@@ -113,7 +113,7 @@ impl<'a> RecordLoss<'a> {
         names.iter().map(|name| format!("{prefix}actor/{name}")).zip(values).collect()
     }
 
-    /// Of an update at this learning `rate`, under ROLL's names.
+    /// The metrics of an update at this learning `rate`, under ROLL's names.
     pub fn metrics(&self, rate: f64, grad_norm: f64) -> Metrics {
         let loss = self.loss();
         let mut metrics = match self.objective {
@@ -140,7 +140,7 @@ impl<'a> RecordLoss<'a> {
         metrics
     }
 
-    /// Of a validation on this many records.
+    /// The result of a validation on this many records.
     pub fn evaluation(&self, records: usize) -> Evaluation {
         let mut metrics = match self.objective {
             RecordObjective::Dpo(_) => self.of_pairs("val/"),

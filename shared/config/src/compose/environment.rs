@@ -6,9 +6,9 @@ use crate::keys::KEYS;
 use crate::node::Node;
 use crate::secrets::{self, is_secret_name};
 
-/// What a user's own program is sent. It reads its paths as it likes.
+/// Settings that are passed on to a user's own program. Paths in them are left as written.
 const FORWARDED: [&str; 2] = ["reward_manager_config", "env_config"];
-/// How the keys end whose values are paths.
+/// The suffixes of keys whose values are paths.
 const PATH_KEYS: [&str; 10] = [
     "_dir",
     "_file",
@@ -23,7 +23,8 @@ const PATH_KEYS: [&str; 10] = [
 ];
 
 /// Gives the variables that [`resolve`](super::interpolate::resolve) has marked their values. A secret, and
-/// whatever a worker resolves, stays a reference. With `is_shown` it stays one wherever it is used.
+/// whatever a worker resolves, stays a reference. With `is_shown`, the result is for printing, and
+/// a worker's variable stays a reference in every key that uses it.
 pub(crate) fn fill_in_variables(
     (marked, earlier): &(Node, Vec<Problem>),
     outside: &Outside,

@@ -186,7 +186,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// For the name of a key or a variable, which has to be known now.
+    /// Fills in marked variables at once. The name of a key or a variable cannot wait until later.
     fn filled(&self, text: &str, site: Site) -> Result<String, Problem> {
         let mut problem = None;
         let filled = fill_marks(text, |name| {

@@ -23,17 +23,17 @@ use recognise::{holds_secret, is_plain};
 
 pub(crate) const SYSTEM_ENVS: &str = "system_envs";
 const JUDGE_KEY: &str = "judge_api_key";
-/// How the variables begin that stand for a secret which a file writes out.
+/// The prefixes of the variables that reroll makes up to replace a secret written in a file.
 pub(crate) const MADE_UP_PREFIXES: [&str; 2] = ["REROLL_SECRET_", "REROLL_JUDGE_KEY_"];
 /// What `check --json` prints in place of a secret.
 const HIDDEN: &str = "<secret>";
-/// It stands before the fallback of a variable with a secret's name, wherever that ends up. Unicode
-/// reserves it for a program's own use.
+/// Marks the fallback in `${oc.env:API_KEY,fallback}` as a secret, wherever interpolation copies
+/// it. Unicode reserves this character for a program's own use.
 const FALLBACK_MARK: char = '\u{fdd2}';
 /// A shorter value is more likely a setting than a secret, and may be in other text by chance.
 pub(crate) const SECRET_BYTES_MIN: usize = 8;
 
-/// What a file writes out and a run must not store, by the variables that stand for it.
+/// The secrets that a file spells out and a run must not store, by the variables that replace them.
 #[derive(Clone, Default)]
 pub struct Secrets(pub(crate) IndexMap<String, String>);
 
@@ -128,8 +128,8 @@ impl Text<'_> {
         is_secret_name(self.label) || assigned_secrets(self.value).next().is_some()
     }
 
-    /// Whether a run stores a reference in its place. That is so for more than [`Self::is_secret`],
-    /// since a variable of any name and form may be a secret.
+    /// Whether a run stores a reference in place of this text. This covers more than
+    /// [`Self::is_secret`], since an environment variable of any name and form may be a secret.
     pub fn is_kept_back(&self) -> bool {
         match references(self.value).next() {
             _ if self.label == JUDGE_KEY => {
@@ -248,7 +248,7 @@ pub(crate) fn take_literals(root: &mut Node) -> Secrets {
         if !text.is_kept_back() {
             return;
         }
-        // A key may be replaced without a word, but another setting would change the result.
+        // A secret may be rotated. Other values can change the result, so they get a checksum.
         let suffix = match text.is_variable() && !text.is_secret() {
             true => format!("#{}", checksum(text.value)),
             false => String::new(),

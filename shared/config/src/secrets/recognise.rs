@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Engines and their libraries read these, and none of them is a login unless its name says so.
+/// The prefixes of variables that tune engines and their libraries. These are not secret unless
+/// their names say so.
 const TUNING_PREFIXES: [&str; 10] =
     ["CUBLAS_", "CUDA_", "GLOO_", "NCCL_", "NVTE_", "OMP_", "PYTORCH_", "RAY_", "SGLANG_", "VLLM_"];
 
@@ -57,7 +58,7 @@ pub(crate) fn has_login(url: &str) -> bool {
         || query.split('&').filter_map(|pair| pair.split_once('=')).any(is_credential)
 }
 
-/// What example files write where a key belongs.
+/// Whether the text is a dummy key from an example file, such as `EMPTY` or `your-key`.
 pub(crate) fn is_placeholder(text: &str) -> bool {
     static PLACEHOLDER: LazyLock<Regex> =
         LazyLock::new(|| pattern("^(?i:|placeholder|empty|none|x+|your[-_ ][a-z_ -]*|<.*>)$"));

@@ -39,7 +39,7 @@ impl Complex {
         self.norm().sqrt()
     }
 
-    /// Of a number that is not zero.
+    /// The number must not be zero.
     pub(super) fn reciprocal(&self) -> Self {
         let norm = self.norm();
         Self { re: &self.re / &norm, im: -&(&self.im / &norm) }

@@ -13,7 +13,7 @@ use crate::syntax::{Expr, Series};
 use crate::unit::{DEGREE, PERCENT};
 use crate::{Result, Stop};
 
-/// For one comparison. A step is about one multiplication of rounded numbers.
+/// The budget for one comparison. A step is about one multiplication of rounded numbers.
 const MAX_STEPS: u64 = 40_000;
 const MAX_EXACT_BITS: u64 = 1 << 15;
 const MAX_MAGNITUDE_BITS: u64 = 1 << 26;
@@ -24,7 +24,7 @@ pub(super) const FUNCTION_STEPS: u64 = 150;
 const RANGES: [((i64, i64), (i64, i64)); 4] =
     [((0, 1), (2, 9)), ((1, 9), (3, 24)), ((-7, 7), (5, 40)), ((0, 1), (1, 2))];
 pub(crate) const POINTS: usize = 2 * RANGES.len();
-/// Those before the last range, whose small values only settle what the others leave in doubt.
+/// The points that are always tried. The last range's small values only settle doubtful cases.
 pub(crate) const USUAL_POINTS: usize = POINTS - 2;
 /// By custom these are whole numbers, as in `(-1)^n`.
 const COUNTS: [&str; 4] = ["k", "m", "n", "N"];
@@ -38,7 +38,7 @@ pub(crate) struct Evaluator {
     /// that sums of such may cancel more bits than there are to spare.
     pub(crate) is_doubtful: bool,
     bound: Vec<(String, Value)>,
-    /// By function and argument. Equal answers tend to share their costly parts.
+    /// Cached results by function and argument. Equal answers tend to share their costly parts.
     known: HashMap<(&'static str, Complex), Complex>,
 }
 

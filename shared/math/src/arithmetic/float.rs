@@ -69,7 +69,7 @@ impl Float {
         Ok((self.mantissa_at(-1) + 1) >> 1)
     }
 
-    /// Of a number that is not negative.
+    /// The number must not be negative.
     pub(super) fn sqrt(&self) -> Self {
         let exponent = self.magnitude().div_euclid(2) - PRECISION_BITS;
         Self::new(self.mantissa_at(2 * exponent).sqrt(), exponent)
@@ -93,7 +93,7 @@ impl Float {
         Ok((0..HALVINGS).fold(sum, |power, _| &power * &power).doubled(twos))
     }
 
-    /// Of a positive number.
+    /// The number must be positive.
     pub(super) fn ln(&self) -> Self {
         // Leaves a factor between 2/3 and 4/3, so that the logarithm of 1 is exactly 0.
         let twos = (self * &3.into()).magnitude() - 2;
@@ -188,7 +188,7 @@ impl Mul for &Float {
 impl Div for &Float {
     type Output = Float;
 
-    /// By a number that is not zero.
+    /// The divisor must not be zero.
     fn div(self, other: Self) -> Float {
         let exponent = self.magnitude() - other.magnitude() - PRECISION_BITS;
         Float::new(self.mantissa_at(exponent + other.exponent) / &other.mantissa, exponent)

@@ -18,7 +18,7 @@ static MINUS: LazyLock<Regex> =
 /// A dash after an operand: `7-3`, `7 -3`, `x-3`, `(2+5)-3`.
 static SUBTRACTION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:[a-zA-Z0-9)\]}%°]|(?:[0-9]|\b[b-z]) +)-[$€£]?$"));
-/// Ends in something that makes the number after it part of a larger term, or one of two offers.
+/// Matches text that makes the number after it part of a larger term, or one of two alternatives.
 static JOINED_BEFORE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?:[\^/√±] *[-(]*|[\w}]_|[a-zA-Z]|(?:sqrt|log|ln|sin|cos|tan|exp|\\pm)[ (]*-?",

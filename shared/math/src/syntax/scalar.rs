@@ -120,7 +120,7 @@ impl Parser<'_> {
         Ok(if self.eat('^') { exponent.power(self.nested(Self::exponent)?) } else { exponent })
     }
 
-    /// Of a command or a superscript, where a letter stands alone: `e^x(x)`.
+    /// Reads the argument of a command or a superscript. A letter there is no call: `e^x(x)`.
     fn argument(&mut self) -> Result<Expr> {
         let [Letter(name), rest @ ..] = self.rest else { return self.nested(Self::atom) };
         self.rest = rest;
@@ -182,8 +182,8 @@ impl Parser<'_> {
         }
     }
 
-    /// After its opening brace. With commas it is a set, as ASCII writes one. `⫶` is `\choose`
-    /// and `⁄` is `\over`.
+    /// Reads a group after its opening brace. With commas it is a set, as ASCII writes one. `⫶` is
+    /// `\choose` and `⁄` is `\over`.
     fn group(&mut self) -> Result<Expr> {
         let (items, close) = self.items("}⫶⁄")?;
         if close == '}' {

@@ -45,7 +45,8 @@ const ALIASES: [(&str, &str); 35] = [
     ("log10(", r"\log_{10}("),
 ];
 
-/// Text without the first part is not searched, so that most patterns are never compiled.
+/// A clue, a pattern and its replacement. Text without the clue is not searched, so that most
+/// patterns are never compiled.
 type Rewrite = (&'static str, LazyLock<Regex>, &'static str);
 
 macro_rules! rewrite {
@@ -69,7 +70,7 @@ static REWRITES: [Rewrite; 11] = [
         r"\(? *(?:\\[pb]?mod|\\(?:text|mathrm) *\{ *mod *\}|mod)[ \\,;]*\{?([0-9]+)\}?\)?$",
         r" \pmod{$1}"
     ),
-    // That `k` is whole goes without saying.
+    // Drops a final `k \in \mathbb{Z}`, which is implied.
     rewrite!(
         r"\mathbb",
         r"(.*[kmn].*),(?:[ ~]|\\[ ,;]|\\q?quad)*[kmn] *\\in *\\mathbb *\{?Z\}?$",

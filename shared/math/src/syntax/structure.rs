@@ -206,7 +206,7 @@ impl<'a> Parser<'a> {
         Ok((items, self.eat_any(closers).ok_or(Stop::Undefined)?))
     }
 
-    /// After its opening brace. `\{x \mid x > 0\}` is read as its condition.
+    /// Reads a set after its opening brace. `\{x \mid x > 0\}` is read as its condition.
     pub(super) fn set(&mut self) -> Result<Expr> {
         use Token::{Letter, Mark};
         if self.eat(SET_CLOSE) {
@@ -237,7 +237,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// After its `\begin`.
+    /// Reads a matrix after its `\begin`.
     pub(super) fn matrix(&mut self) -> Result<Expr> {
         let mut rows: Vec<Vec<Expr>> = Vec::new();
         while rows.is_empty() || !self.eat(MATRIX_CLOSE) {

@@ -21,7 +21,7 @@ pub(crate) enum Expr {
     },
     /// An amount with its unit or its base.
     Measure(Box<Expr>, String),
-    /// In lower case.
+    /// An answer in words, in lower case and without spaces.
     Words(String),
     /// A tuple, an interval or a ratio: its opening mark, items and closing mark.
     Ordered(char, Vec<Expr>, char),

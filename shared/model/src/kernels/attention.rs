@@ -19,7 +19,7 @@ const QUERY_TOKENS: usize = 16;
 
 /// The keys and values of one head. Keys are transposed in blocks of `LANES`; values are rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Memory<'a> {
+pub(crate) struct HeadKv<'a> {
     /// The keys in the first half, and the values in the second.
     pub storage: &'a [f32],
     pub len: usize,
@@ -44,7 +44,7 @@ fn key_value_columns(heads: Heads, head: usize) -> (usize, usize) {
 
 /// Stores one head's key and value from `fused` as token `index`.
 #[inline(always)]
-pub(crate) fn remember(
+pub(crate) fn write_kv(
     storage: &mut [f32],
     index: usize,
     heads: Heads,
@@ -55,9 +55,9 @@ pub(crate) fn remember(
     store(storage, index, &fused[key..][..heads.size], &fused[value..][..heads.size]);
 }
 
-/// The inverse of [`remember`].
+/// The inverse of [`write_kv`].
 #[inline(always)]
-pub(crate) fn recall(storage: &[f32], index: usize, heads: Heads, head: usize, fused: &mut [f32]) {
+pub(crate) fn read_kv(storage: &[f32], index: usize, heads: Heads, head: usize, fused: &mut [f32]) {
     let ((key, value), width) = (key_value_columns(heads, head), padded(heads.size));
     let (blocks, rows) = storage.split_at(storage.len() / 2);
     let block = blocks[index / LANES * LANES * width..].as_chunks::<LANES>().0;
@@ -78,7 +78,7 @@ fn store(storage: &mut [f32], index: usize, transposed: &[f32], plain: &[f32]) {
     convert(plain, &mut rows[index * width..]);
 }
 
-impl Memory<'_> {
+impl HeadKv<'_> {
     /// Adds the dot product of each of `vectors` with each transposed vector to `output`.
     #[inline(always)]
     pub(super) fn add_dots(self, vectors: Strided, output: &mut [f32], output_step: usize) {
@@ -162,13 +162,13 @@ pub(super) fn normalise(scores: &mut [f32]) {
 
 /// Attention weights of `queries`, whose tokens are the memory's last ones, in padded rows.
 #[inline(always)]
-fn weights(queries: &[f32], memory: Memory, heads: Heads) -> (Vec<f32>, usize) {
-    let (queries, columns) = (Strided::new(queries, padded(heads.size)), padded(memory.len));
+fn weights(queries: &[f32], kv: HeadKv, heads: Heads) -> (Vec<f32>, usize) {
+    let (queries, columns) = (Strided::new(queries, padded(heads.size)), padded(kv.len));
     let mut scores = vec![0.0; queries.rows * columns];
-    memory.add_dots(queries, &mut scores, columns);
+    kv.add_dots(queries, &mut scores, columns);
     for (index, row) in scores.chunks_mut(columns).enumerate() {
         let future = (queries.rows - 1 - index) / heads.group();
-        row[memory.len - future..].fill(f32::NEG_INFINITY);
+        row[kv.len - future..].fill(f32::NEG_INFINITY);
         normalise(row);
     }
     (scores, columns)
@@ -178,15 +178,15 @@ fn weights(queries: &[f32], memory: Memory, heads: Heads) -> (Vec<f32>, usize) {
 #[inline(always)]
 fn attend<E: Element>(
     (fused, rows): (&Matrix<f32>, Range<usize>),
-    memory: Memory,
+    kv: HeadKv,
     (heads, head): (Heads, usize),
     output: &mut [E],
 ) {
     let queries = stack(fused, rows, heads, head, score_scale(heads));
-    let (weights, columns) = weights(&queries, memory, heads);
+    let (weights, columns) = weights(&queries, kv, heads);
     let mut mixed = vec![0.0; queries.len()];
-    let weights = Strided::new(&weights, columns).columns(0, memory.len);
-    add_mixtures(&mut mixed, weights, memory.rows(), padded(heads.size));
+    let weights = Strided::new(&weights, columns).columns(0, kv.len);
+    add_mixtures(&mut mixed, weights, kv.rows(), padded(heads.size));
     unstack(&mixed, output, heads.query_width(), heads, head);
 }
 
@@ -228,11 +228,11 @@ pub(crate) fn forward<E: Element>(
             let mut storage = vec![0.0; storage_len(heads, segment.path.len())];
             for head in 0..heads.key_value {
                 for (index, &row) in segment.path.iter().enumerate() {
-                    remember(&mut storage, index, heads, head, fused.row(row));
+                    write_kv(&mut storage, index, heads, head, fused.row(row));
                 }
                 let outputs = output.chunks_mut(QUERY_TOKENS * width);
                 for ((rows, len), output) in query_blocks(segment).zip(outputs) {
-                    attend((fused, rows), Memory { storage: &storage, len }, (heads, head), output);
+                    attend((fused, rows), HeadKv { storage: &storage, len }, (heads, head), output);
                 }
             }
         },
@@ -307,10 +307,10 @@ fn head_backward<E: Element>(
     let mut value_gradients = key_gradients.clone();
     let outputs = rows.chunks_mut(QUERY_TOKENS * fused.width);
     for ((block, len), output) in query_blocks(segment).zip(outputs) {
-        let swapped = Memory { storage: &swapped, len };
+        let swapped = HeadKv { storage: &swapped, len };
         let queries = stack(fused, block.clone(), heads, head, scale);
         let incoming = stack(output_gradient, block, heads, head, 1.0);
-        let (weights, columns) = weights(&queries, Memory { storage: &storage, len }, heads);
+        let (weights, columns) = weights(&queries, HeadKv { storage: &storage, len }, heads);
         let mut slopes = vec![0.0; weights.len()];
         swapped.add_dots(Strided::new(&incoming, width), &mut slopes, columns);
         for (slopes, weights) in slopes.chunks_mut(columns).zip(weights.chunks(columns)) {

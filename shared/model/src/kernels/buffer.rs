@@ -91,8 +91,9 @@ impl Drop for Mapping {
     }
 }
 
-/// Exchanges the mapping that was given up last. First touches cost a second for each GB in some
-/// virtual machines, and every step gives up one array of the model's size and needs another.
+/// Swaps `mapping` with the one spare mapping that is kept for reuse. Page faults on new memory
+/// cost a second for each GB in some virtual machines, and every step frees one array of the
+/// model's size and needs another.
 fn swap_spare(mapping: Option<Mapping>) -> Option<Mapping> {
     static SPARE: Mutex<Option<Mapping>> = Mutex::new(None);
     std::mem::replace(&mut lock(&SPARE), mapping)

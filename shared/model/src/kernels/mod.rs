@@ -64,12 +64,12 @@ pub fn set_threads(threads: usize) {
     }
 }
 
-/// The calling thread's helpers for one task. Dropping it ends them.
+/// Sets the calling thread's number of OpenMP workers for one task. Dropping it ends them.
 #[must_use]
 pub struct TaskThreads(());
 
 impl TaskThreads {
-    /// For work with the run's policy.
+    /// Chooses the number of threads for the run's policy.
     pub fn start(assignment: &Assignment) -> Result<Self, Failure> {
         let inputs = assignment.inputs();
         if !inputs.engines.is_empty() && Architecture::read(&inputs.model.folder).is_err() {
@@ -80,8 +80,7 @@ impl TaskThreads {
         Self::for_model(&inputs.model, assignment.threads)
     }
 
-    /// That many, or none for a model so small that threads would spend their time waiting for each
-    /// other.
+    /// Uses `threads`, or only one for a model so small that they would mostly wait for each other.
     pub fn for_model(model: &ModelSource, threads: usize) -> Result<Self, Failure> {
         const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
         let parameters = Architecture::read_source(model)?.parameter_count();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::attention::{self, Memory, add_mixtures, padded};
+use super::attention::{self, HeadKv, add_mixtures, padded};
 use super::buffer::{Buffer, Element};
 use super::matrix::Matrix;
 use super::panel::Strided;
@@ -11,12 +11,12 @@ use super::{parallel, simd};
 use crate::description::architecture::Heads;
 use crate::{Architecture, Result};
 
-/// One block of transposed keys.
+/// A page is as long as one block of transposed keys.
 pub(crate) const PAGE_TOKENS: usize = simd::LANES;
 
 /// The keys and values of a run of tokens. A page holds [`PAGE_TOKENS`] of them for every layer.
 pub(crate) struct Pages {
-    /// Only full ones are shared, so no shared page is ever written.
+    /// Only full pages are shared between caches, so no shared page is ever written.
     pages: Vec<Arc<Buffer<f32>>>,
     heads: Heads,
     layers: usize,
@@ -44,20 +44,20 @@ impl Pages {
 
     /// Stores the keys and values in a row of the fused projection as token `index`.
     #[inline(always)]
-    pub fn remember(&mut self, layer: usize, index: usize, fused: &[f32]) {
+    pub fn write_kv(&mut self, layer: usize, index: usize, fused: &[f32]) {
         for head in 0..self.heads.key_value {
             let range = self.range(layer, head);
             let page = Arc::get_mut(&mut self.pages[index / PAGE_TOKENS]).expect("it is not full");
-            attention::remember(&mut page[range], index % PAGE_TOKENS, self.heads, head, fused);
+            attention::write_kv(&mut page[range], index % PAGE_TOKENS, self.heads, head, fused);
         }
     }
 
     /// Writes the keys and values of token `index` into a row of the fused projection.
     #[inline(always)]
-    pub fn recall(&self, layer: usize, index: usize, fused: &mut [f32]) {
+    pub fn read_kv(&self, layer: usize, index: usize, fused: &mut [f32]) {
         for head in 0..self.heads.key_value {
             let storage = &self.pages[index / PAGE_TOKENS][self.range(layer, head)];
-            attention::recall(storage, index % PAGE_TOKENS, self.heads, head, fused);
+            attention::read_kv(storage, index % PAGE_TOKENS, self.heads, head, fused);
         }
     }
 
@@ -72,8 +72,8 @@ impl Pages {
         let mut fused = vec![0.0; self.heads.query_width() + 2 * self.heads.key_width()];
         for layer in 0..self.layers {
             for (place, index) in (first..).zip(tokens.clone()) {
-                source.recall(layer, index, &mut fused);
-                self.remember(layer, place, &fused);
+                source.read_kv(layer, index, &mut fused);
+                self.write_kv(layer, place, &fused);
             }
         }
     }
@@ -89,12 +89,12 @@ pub(crate) struct Span<'a> {
 impl Span<'_> {
     /// One head's part of each page, with the index of its first token.
     #[inline(always)]
-    fn memories(&self, (layer, head): (usize, usize)) -> impl Iterator<Item = (usize, Memory<'_>)> {
+    fn by_page(&self, (layer, head): (usize, usize)) -> impl Iterator<Item = (usize, HeadKv<'_>)> {
         let range = self.pages.range(layer, head);
         (0..self.len).step_by(PAGE_TOKENS).zip(&self.pages.pages).map(move |(first, page)| {
             (
                 first,
-                Memory { storage: &page[range.clone()], len: PAGE_TOKENS.min(self.len - first) },
+                HeadKv { storage: &page[range.clone()], len: PAGE_TOKENS.min(self.len - first) },
             )
         })
     }
@@ -102,13 +102,13 @@ impl Span<'_> {
     /// Fills the first padded columns of `scores`, whose rows lie `step` apart.
     #[inline(always)]
     fn score(&self, place: (usize, usize), queries: Strided, (scores, step): (&mut [f32], usize)) {
-        let mut ahead = self.memories(place).skip(1);
-        for (first, memory) in self.memories(place) {
+        let mut ahead = self.by_page(place).skip(1);
+        for (first, kv) in self.by_page(place) {
             // Pages lie apart, so the hardware does not see the next one coming.
             if let Some((_, next)) = ahead.next() {
                 simd::prefetch(next.storage);
             }
-            memory.add_dots(queries, &mut scores[first..], step);
+            kv.add_dots(queries, &mut scores[first..], step);
         }
         for row in scores.chunks_mut(step).take(queries.rows) {
             row[self.len..padded(self.len)].fill(f32::NEG_INFINITY);
@@ -118,8 +118,8 @@ impl Span<'_> {
     #[inline(always)]
     fn mix(&self, place: (usize, usize), weights: Strided, output: &mut [f32]) {
         let width = padded(self.pages.heads.size);
-        for (first, memory) in self.memories(place) {
-            add_mixtures(output, weights.columns(first, memory.len), memory.rows(), width);
+        for (first, kv) in self.by_page(place) {
+            add_mixtures(output, weights.columns(first, kv.len), kv.rows(), width);
         }
     }
 }
@@ -130,8 +130,8 @@ pub(crate) struct Context<'a> {
     pub response: Span<'a>,
 }
 
-/// Attends from each row of `fused` to its context. Neighbours with one prompt read it once, and a
-/// row's result is the same in any company.
+/// Attends from each row of `fused` to its context. Neighbours with the same prompt read it once. A
+/// row's result does not depend on the other rows.
 pub(crate) fn attend<E: Element>(
     fused: &Matrix<f32>,
     contexts: &[Context],

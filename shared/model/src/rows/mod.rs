@@ -18,7 +18,7 @@ pub struct Row<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenValues {
     pub log_probs: Vec<f32>,
-    /// Of the distribution that the token was drawn from.
+    /// The entropy of the distribution that each token was drawn from.
     pub entropies: Vec<f32>,
 }
 

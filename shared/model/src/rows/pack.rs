@@ -21,7 +21,7 @@ pub(crate) struct Segment {
 pub(crate) struct Pack {
     pub tokens: Vec<u32>,
     pub positions: Vec<usize>,
-    /// They cover all rows, in order.
+    /// The segments cover all rows, in order.
     pub segments: Vec<Segment>,
     children: HashMap<(Option<usize>, u32), usize>,
 }

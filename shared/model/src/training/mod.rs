@@ -60,7 +60,7 @@ pub struct AdamWSettings {
     pub beta1: f64,
     pub beta2: f64,
     pub epsilon: f64,
-    /// Decoupled, and on every tensor.
+    /// Decoupled weight decay, applied to every tensor.
     pub weight_decay: f64,
     /// Gradients with a larger global norm are scaled down to this one.
     pub max_grad_norm: f64,
@@ -68,7 +68,7 @@ pub struct AdamWSettings {
 
 pub struct Update {
     pub weights: Weights,
-    /// Before clipping. If it is not finite, the weights and the optimizer are unchanged.
+    /// Measured before clipping. If it is not finite, the weights and the optimizer are unchanged.
     pub grad_norm: f64,
 }
 
@@ -77,7 +77,7 @@ pub struct AdamW {
     pub(crate) layout: Arc<Layout>,
     pub(crate) means: Buffer<f32>,
     pub(crate) squares: Buffer<f32>,
-    /// Those that were applied, which is what the bias correction counts.
+    /// The number of updates applied, which the bias correction uses. Skipped ones do not count.
     pub(crate) updates: u64,
 }
 
@@ -131,20 +131,20 @@ impl AdamW {
         gradients.totals()?;
         let mut values = std::mem::replace(gradients, Gradients::new(weights)?).values;
         self.updates += 1;
-        let rule = Rule::new(settings, self.updates, grad_norm);
+        let factors = Factors::new(settings, self.updates, grad_norm);
         let moments = self.means.chunks_mut(CHUNK).zip(self.squares.chunks_mut(CHUNK));
         parallel::for_each(
             values.chunks_mut(CHUNK).zip(moments).zip(weights.values().chunks(CHUNK)),
             #[inline(always)]
-            |((values, (means, squares)), old)| rule.apply(values, means, squares, old),
+            |((values, (means, squares)), old)| factors.apply(values, means, squares, old),
         );
         Ok(Update { weights: weights.with_values(values), grad_norm })
     }
 }
 
-/// The constants of one update.
+/// The numbers that one AdamW update applies to every weight.
 #[derive(Clone, Copy)]
-pub(crate) struct Rule {
+pub(crate) struct Factors {
     pub clip: f32,
     pub mean_rate: f32,
     pub square_rate: f32,
@@ -154,7 +154,7 @@ pub(crate) struct Rule {
     pub decay: f32,
 }
 
-impl Rule {
+impl Factors {
     pub fn new(settings: &AdamWSettings, updates: u64, grad_norm: f64) -> Self {
         let correction = |beta: f64| 1.0 - beta.powf(updates as f64);
         Self {

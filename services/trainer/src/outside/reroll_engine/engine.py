@@ -26,16 +26,16 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     replica: int
-    speaks: bool = True
-    listens: bool = True
+    reports_outputs: bool = True
+    needs_gradients: bool = True
 
 
 class Engine(ABC):
     """Every rank makes the same calls in the same order, each with as many micro-batches."""
 
-    seat: Seat
+    info: RankInfo
 
     @abstractmethod
     def score(self, batches: list[Batch], exchange: Exchange) -> None: ...

@@ -19,7 +19,7 @@ from torch.distributed.fsdp import (
 )
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, Seat, configure
+from .engine import Engine, Exchange, Launch, RankInfo, configure
 from .heads import Batch
 
 DTYPES = {
@@ -32,7 +32,7 @@ DTYPES = {
 
 class Fsdp(Engine):
     def __init__(self, launch: Launch, *, is_sharded: bool) -> None:
-        self.launch, self.seat = launch, Seat(dist.get_rank())
+        self.launch, self.info = launch, RankInfo(dist.get_rank())
         stored = torch.float32 if launch.trains else launch.dtype
         # Only one rank reads the files, or a node would hold a copy for each of its GPUs.
         self.model = hub_model.load(launch, stored, is_empty=is_sharded and dist.get_rank() > 0)

@@ -19,7 +19,7 @@ from torch import Tensor
 from transformers import AutoConfig
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, Seat, configure
+from .engine import Engine, Exchange, Launch, RankInfo, configure
 from .heads import Batch
 from .wire import Refusal
 
@@ -85,7 +85,7 @@ class Megatron(Engine):
         is_last = parallel_state.is_pipeline_last_stage()
         self.part = parallel_state.get_context_parallel_rank()
         is_first = self.part == parallel_state.get_tensor_model_parallel_rank() == 0
-        self.seat = Seat(parallel_state.get_data_parallel_rank(), is_last and is_first, is_last)
+        self.info = RankInfo(parallel_state.get_data_parallel_rank(), is_last and is_first, is_last)
 
         is_narrow = launch.dtype == torch.bfloat16
         self.bridge = AutoBridge.from_config(hub_config(launch.model), dtype=launch.dtype)

@@ -74,7 +74,7 @@ def digest(engine: Engine) -> str:
 
 def compute(engine: Engine, order: Message, trainer: Trainer, device: torch.device) -> None:
     def exchange(outputs: Tensor) -> Tensor | None:
-        if engine.seat.speaks:
+        if engine.info.reports_outputs:
             trainer.report(outputs=outputs.flatten(1).tolist())
         if order["op"] == "score":
             return None
@@ -93,7 +93,7 @@ def serve(trainer: Trainer) -> None:
     order = trainer.order()
     device = choose_device(order)
     engine, parking = start(order, device), Parking(device)
-    trainer.report(seat=asdict(engine.seat))
+    trainer.report(rank_info=asdict(engine.info))
     while True:
         order = trainer.order()
         parking.leave()

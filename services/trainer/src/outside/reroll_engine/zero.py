@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers.integrations import HfDeepSpeedConfig
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, Seat, configure
+from .engine import Engine, Exchange, Launch, RankInfo, configure
 from .heads import Batch
 from .wire import Refusal
 
@@ -48,7 +48,7 @@ def deepspeed_config(launch: Launch) -> dict[str, Any]:
 
 class Zero(Engine):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.seat = launch, Seat(dist.get_rank())
+        self.launch, self.info = launch, RankInfo(dist.get_rank())
         # On CPUs it would compile a kernel to take gloo's place, which needs a compiler.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         deepspeed.init_distributed(dist_backend="gloo" if launch.device.type == "cpu" else "nccl")

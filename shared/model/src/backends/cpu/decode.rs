@@ -43,7 +43,7 @@ impl KvCache {
         Ok(Self { pages, tokens })
     }
 
-    /// Its tokens, and `more` that a step under way has stored.
+    /// The cached tokens, plus `more` that the current step has already written.
     fn span(&self, more: usize) -> Span<'_> {
         Span { pages: &self.pages, len: self.tokens.len() + more }
     }
@@ -95,7 +95,7 @@ impl Model {
 impl<E: Element> Network<'_, E> {
     fn prefill(&self, prompts: &[&[u32]], known: &[&KvCache]) -> Result<(Vec<KvCache>, Logits)> {
         prompts.iter().try_for_each(|prompt| check_prompt(prompt))?;
-        // What is recalled takes the first rows of the tree, and only the rest are computed.
+        // Tokens from known caches take the first rows of the tree, and only the rest are computed.
         let (mut pack, mut sources, mut caches) = (Pack::default(), Vec::new(), Vec::new());
         for prompt in prompts {
             let (mut pages, mut shared) = (Pages::new(self.architecture), 0);
@@ -117,7 +117,7 @@ impl<E: Element> Network<'_, E> {
             let qkv = whole.as_ref().unwrap_or(computed);
             parallel::for_each(caches.iter_mut().zip(&paths), |((cache, shared), path)| {
                 for (index, &row) in path.iter().enumerate().skip(*shared) {
-                    cache.pages.remember(layer, index, qkv.row(row));
+                    cache.pages.write_kv(layer, index, qkv.row(row));
                 }
             });
             attention::forward(qkv, &pack.segments[recalled_segments..], self.architecture.heads)
@@ -141,7 +141,7 @@ impl<E: Element> Network<'_, E> {
         let stream = self.infer((&tokens, &positions), &all, |layer, qkv| {
             parallel::for_each(twins.iter_mut().enumerate(), |(row, same)| {
                 for Continuation { response, .. } in same.iter_mut() {
-                    response.pages.remember(layer, response.tokens.len(), qkv.row(row));
+                    response.pages.write_kv(layer, response.tokens.len(), qkv.row(row));
                 }
             });
             let contexts = twins.iter().map(|same| Context {
@@ -178,7 +178,7 @@ fn with_recalled(
 ) -> Result<Matrix<f32>> {
     let mut whole = Matrix::zeros(pack.tokens.len(), computed.width)?;
     whole.for_each_row(|row, fused| match sources.get(row) {
-        Some(pages) => pages.recall(layer, pack.positions[row], fused),
+        Some(pages) => pages.read_kv(layer, pack.positions[row], fused),
         None => fused.copy_from_slice(computed.row(row - sources.len())),
     });
     Ok(whole)

@@ -20,11 +20,11 @@ use crate::{Architecture, Result, Weights};
 pub(crate) struct Network<'a, E> {
     pub architecture: &'a Architecture,
     pub layout: &'a Layout,
-    /// For embeddings, norms and biases.
+    /// The f32 weights, which embeddings, norms and biases are read from.
     pub master: &'a [f32],
     /// The same values as `E`, for matrix products.
     matrices: &'a [E],
-    /// With its values. The gradients are then the adapter's alone.
+    /// A LoRA adapter and its values. With one, only the adapter gets gradients.
     adapter: Option<(&'a Adapter, &'a [E])>,
 }
 
@@ -124,7 +124,7 @@ impl<'a, E: Element> Network<'a, E> {
         )
     }
 
-    /// Each layer, with the rows that it must go on with after attention if not all of them.
+    /// Each layer. The last comes with the `wanted` rows, since no others matter after attention.
     fn layers<'b>(
         &self,
         wanted: &'b [usize],

@@ -3,7 +3,7 @@
 use crate::kernels::attention;
 use crate::{Architecture, Precision};
 
-/// In bytes, but for the count of `parameters`.
+/// Sizes in bytes, except that `parameters` is a count.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub parameters: usize,
@@ -15,7 +15,7 @@ pub struct Sizes {
     pub inputs_per_token: usize,
     /// One token's activations in one layer.
     pub layer_per_token: usize,
-    /// Those that a training pass keeps, in all layers.
+    /// One token's activations that a training pass keeps, in all layers.
     pub activations_per_token: usize,
     pub logits_per_token: usize,
 }

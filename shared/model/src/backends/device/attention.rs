@@ -20,7 +20,7 @@ pub(super) struct Unfolding {
     bands: Vec<Tensor>,
     /// For each row of the tree, a place among all bands' tokens that computes it.
     owners: Tensor,
-    /// In all bands, with their padding.
+    /// The number of tokens in all bands, padding included.
     pub tokens: usize,
 }
 

@@ -50,7 +50,7 @@ fn call(function: impl FnOnce(&Runtime) -> c_int) -> std::result::Result<(), &'s
     }
 }
 
-/// At least 1, or why there is none.
+/// The number of GPUs, or the reason why there is none.
 pub fn count() -> std::result::Result<usize, &'static str> {
     static COUNT: LazyLock<std::result::Result<usize, &str>> = LazyLock::new(|| {
         // The runtime describes a missing driver as one that is too old.

@@ -46,7 +46,7 @@ impl Drop for PagedCache {
 /// Tokens that have been run, such as a prompt for all of its responses.
 pub struct Prefix {
     cache: PagedCache,
-    /// Of the token that follows them, as one row.
+    /// The logits of the next token, as one row.
     logits: Tensor,
 }
 
@@ -54,13 +54,13 @@ pub struct Prefix {
 pub struct Draw<'a, S = Prefix, C = PagedCache> {
     /// The tokens that were run when it joined the batch.
     pub start: &'a S,
-    /// Those that have been run since.
+    /// The KV cache of the tokens that have been run since.
     pub cache: &'a mut C,
     /// The token that the step runs. None if it has just joined, and draws from `start`.
     pub token: Option<u32>,
     /// The prompt, and the response so far.
     pub history: [&'a [u32]; 2],
-    /// In [0, 1).
+    /// The random number in [0, 1) that selects the token.
     pub uniform: f64,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    /// An empty one, for a response.
+    /// An empty cache for a response.
     pub fn cache(&self) -> PagedCache {
         PagedCache { pages: Vec::new(), len: 0, free: self.free.clone() }
     }
@@ -113,7 +113,7 @@ impl<'a> Decoder<'a> {
         Ok(cache.pages[at / PAGE] * PAGE + at % PAGE)
     }
 
-    fn remember(&self, layer: usize, places: &Tensor, qkv: &Tensor) -> Result<()> {
+    fn write_kv(&self, layer: usize, places: &Tensor, qkv: &Tensor) -> Result<()> {
         let heads = self.network.architecture.heads;
         let kv = qkv.f_narrow(1, heads.query as i64, 2 * heads.key_value as i64)?;
         let _ = self.pool[layer].shallow_clone().f_index_copy_(0, places, &kv)?;
@@ -139,7 +139,7 @@ impl<'a> Decoder<'a> {
         let (places, rows) = (indices(places, device)?, indices(paths.concat(), device)?);
         let ends = indices(paths.iter().map(|path| path[path.len() - 1]), device)?;
         let stream = network.infer(&pack.tokens, &pack.positions, |layer, qkv| {
-            self.remember(layer, &places, &qkv.f_index_select(0, &rows)?)?;
+            self.write_kv(layer, &places, &qkv.f_index_select(0, &rows)?)?;
             unfolding.attend(qkv)
         })?;
         let logits =
@@ -202,7 +202,7 @@ impl<'a> Decoder<'a> {
         let heads = network.architecture.heads;
         let shape = [-1, length, 2 * heads.key_value as i64, heads.size as i64];
         let stream = network.infer(&tokens, &positions, |layer, qkv| {
-            self.remember(layer, &places, qkv)?;
+            self.write_kv(layer, &places, qkv)?;
             let pool = self.pool[layer].f_view([self.pages as i64, -1])?;
             let mut outputs = Vec::new();
             for ((qkv, table), mask) in qkv.f_split(slice, 0)?.iter().zip(&tables).zip(&masks) {

@@ -11,7 +11,7 @@ const CHUNK_ROWS_MAX: usize = 2048;
 /// A logit's copies while it is sampled from: scaled, sorted with its index, and summed in f64.
 const SAMPLING_BYTES: usize = 64;
 
-/// What a turn will do.
+/// What an active role will compute, which decides how much memory it needs.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
     /// Passes over micro-batches of this many tokens.
@@ -36,14 +36,14 @@ impl Architecture {
         self.resident_bytes(precision, true) + self.parameter_count() * F32
     }
 
-    /// What stays on the device between turns.
+    /// The bytes that stay on the device while the role is idle.
     pub(crate) fn resident_bytes(&self, precision: Precision, trained: bool) -> usize {
         let width = kind(precision).elt_size_in_bytes();
         let copy = if trained && width == F32 { 0 } else { width };
         self.parameter_count() * (copy + if trained { 3 * F32 } else { 0 })
     }
 
-    /// What a turn needs besides, if it keeps no graph that it can recompute.
+    /// The further bytes that `work` needs, if it keeps no graph that it can recompute.
     pub(crate) fn working_bytes(&self, work: Work, precision: Precision) -> usize {
         let width = kind(precision).elt_size_in_bytes();
         let layer = |tokens| self.usual_layer_bytes(tokens, width);

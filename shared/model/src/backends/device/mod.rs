@@ -38,7 +38,7 @@ pub enum Site {
 }
 
 impl Site {
-    /// The first GPU that is asked for, counted round those that the machine has. It opens none.
+    /// Picks the placement's first GPU, modulo the number that the machine has, without opening it.
     pub fn choose(placement: Placement) -> Result<Self> {
         match std::env::var_os(DEVICE_VARIABLE).filter(|value| !value.is_empty()) {
             Some(value) if value == "cpu" => return Ok(Self::CpuDevice),
@@ -105,8 +105,8 @@ pub struct Device {
 }
 
 impl Device {
-    /// It lasts as long as the process. Without a `capacity` in bytes, a GPU's is most of what is
-    /// free on it now, and the CPU device has no limit.
+    /// Opens a device for the rest of the process's life. Without a `capacity` in bytes, a GPU's is
+    /// most of what is free on it now, and the CPU device has no limit.
     pub fn open(site: Site, capacity: Option<usize>) -> Result<&'static Self> {
         let (handle, has_bf16, capacity) = match site {
             Site::Gpu(index) => {
@@ -152,7 +152,7 @@ fn indices(values: impl IntoIterator<Item = usize>, device: tch::Device) -> Resu
     upload(&values.into_iter().map(|value| value as i64).collect::<Vec<_>>(), device)
 }
 
-/// Waits for the device.
+/// Copies a tensor to the host, which waits for the device's queued work.
 fn download<T: tch::kind::Element>(tensor: &Tensor) -> Result<Vec<T>> {
     let mut values = vec![T::ZERO; tensor.numel()];
     tensor.f_copy_data(&mut values, tensor.numel())?;

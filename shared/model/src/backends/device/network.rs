@@ -17,7 +17,7 @@ pub(crate) struct Network<'a> {
     pub values: &'a Tensor,
     /// The same in f32 if the model is trained, for the value head.
     pub master: &'a Tensor,
-    /// With its values in the compute type. The gradients are then the adapter's alone.
+    /// A LoRA adapter and its values in the compute type. Only the adapter then gets gradients.
     pub adapter: Option<(&'a Adapter, &'a Tensor)>,
 }
 
@@ -165,7 +165,7 @@ impl Network<'_> {
         let qkv = self.project(parameters, &layer.qkv, &normed)?;
         let qkv = qkv.f_view([-1, queries + 2 * keys, size])?;
         let parts = qkv.f_split_with_sizes([queries + keys, keys], 1)?;
-        let turning = match &layer.qk_norm {
+        let unrotated = match &layer.qk_norm {
             Some(range) => {
                 let weights = parameters.get(flat, range)?.f_chunk(2, 0)?;
                 let qk = parts[0].f_split_with_sizes([queries, keys], 1)?;
@@ -174,9 +174,9 @@ impl Network<'_> {
             }
             None => parts[0].shallow_clone(),
         };
-        let partners = turning.f_roll([size / 2], [2])?;
-        let turned = turning.f_mul(&rotation.cos)?.f_addcmul(&partners, &rotation.sin)?;
-        let attended = attend(&Tensor::f_cat(&[&turned, &parts[1]], 1)?)?;
+        let partners = unrotated.f_roll([size / 2], [2])?;
+        let rotated = unrotated.f_mul(&rotation.cos)?.f_addcmul(&partners, &rotation.sin)?;
+        let attended = attend(&Tensor::f_cat(&[&rotated, &parts[1]], 1)?)?;
         let middle = input.f_add(&self.project(parameters, &layer.output, &attended)?)?;
 
         let normed = self.norm(&middle, &parameters.get(flat, &layer.mlp_norm)?)?;
@@ -201,14 +201,18 @@ impl Network<'_> {
         Ok(stream)
     }
 
-    /// In f32.
+    /// The logits of each row, in f32.
     pub(super) fn logits(&self, parameters: &mut Parameters, stream: &Tensor) -> Result<Tensor> {
         let normed = self.norm(stream, &parameters.get(self.values, &self.layout.final_norm)?)?;
         Ok(parameters.linear(self.values, &self.layout.head, &normed)?.f_to_kind(Kind::Float)?)
     }
 
-    /// One for each row, computed in f32.
-    pub(super) fn appraise(&self, parameters: &mut Parameters, stream: &Tensor) -> Result<Tensor> {
+    /// The critic's value for each row, computed in f32.
+    pub(super) fn value_head(
+        &self,
+        parameters: &mut Parameters,
+        stream: &Tensor,
+    ) -> Result<Tensor> {
         let weight =
             parameters.get(self.master, &self.layout.final_norm)?.f_to_kind(Kind::Float)?;
         let normed = self.norm(&stream.f_to_kind(Kind::Float)?, &weight)?;

@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         }
         let temperature = match self.head {
             Head::Distribution { temperature, .. } => temperature,
-            Head::Value => return Ok(vec![network.appraise(parameters, input)?]),
+            Head::Value => return Ok(vec![network.value_head(parameters, input)?]),
             Head::Likeliest { width, ids } => {
                 let logits = network.logits(parameters, input)?.f_narrow(1, 0, ids as i64)?;
                 let (logits, ids) = logits.f_topk(width as i64, 1, true, true)?;
@@ -134,7 +134,7 @@ impl<'a> Pass<'a> {
         let width = network.values.kind().elt_size_in_bytes();
         let (rows, unfolded) = (self.tokens.numel(), self.unfolding.tokens);
         let layer_bytes = model.layer_bytes(rows, unfolded, width);
-        // Many responses to a long prompt unfold further than the turn has set room aside for.
+        // Many responses to a long prompt unfold into more tokens than `working_bytes` allowed for.
         let unforeseen = layer_bytes.saturating_sub(model.usual_layer_bytes(rows, width));
         let mut budget = budget.map(|bytes| bytes.saturating_sub(2 * unforeseen));
         let mut tape = Vec::new();

@@ -8,7 +8,7 @@ use super::network::{Network, part};
 use super::pass::{Columns, Head, Pass};
 use super::{Device, download, kind};
 use crate::kernels::buffer::Buffer;
-use crate::training::Rule;
+use crate::training::Factors;
 use crate::{AdamW, AdamWSettings, Error, Precision, Result, Row, Weights};
 
 /// Values that are copied or updated at a time, which bounds the temporary arrays.
@@ -19,17 +19,17 @@ pub(crate) struct Resident {
     pub precision: Precision,
     /// The weights in the compute type.
     values: Tensor,
-    /// The same for an adapter's base.
+    /// With an adapter, the base model's weights in the compute type.
     base: Option<Tensor>,
     training: Option<Training>,
 }
 
 struct Training {
-    /// In f32 this is `values` itself.
+    /// The f32 weights. If the compute type is f32 too, this is the same tensor as `values`.
     master: Tensor,
     means: Tensor,
     squares: Tensor,
-    /// Only from a backward pass to the next update.
+    /// Allocated by the first backward pass, and freed by the next update.
     gradients: Option<Tensor>,
     updates: u64,
     /// Whether the host's weights are older than `master`.
@@ -175,9 +175,9 @@ impl Resident {
         }
         training.updates += 1;
         training.is_ahead = true;
-        let rule = Rule::new(settings, training.updates, grad_norm);
+        let factors = Factors::new(settings, training.updates, grad_norm);
         for piece in pieces(values.numel()) {
-            let master = training.apply(&rule, &part(&gradients, &piece)?, &piece)?;
+            let master = training.apply(&factors, &part(&gradients, &piece)?, &piece)?;
             if values.kind() != Kind::Float {
                 part(&values, &piece)?.f_copy_(&master)?;
             }
@@ -193,15 +193,15 @@ impl Training {
     }
 
     /// Updates a piece in place, and returns its weights.
-    fn apply(&self, rule: &Rule, gradient: &Tensor, piece: &Range<usize>) -> Result<Tensor> {
+    fn apply(&self, factors: &Factors, gradient: &Tensor, piece: &Range<usize>) -> Result<Tensor> {
         let wide = f64::from;
-        let mut clipped = gradient.f_mul_scalar(wide(rule.clip))?;
-        let mean = part(&self.means, piece)?.f_lerp_(&clipped, wide(rule.mean_rate))?;
-        let square =
-            part(&self.squares, piece)?.f_lerp_(&clipped.f_square_()?, wide(rule.square_rate))?;
-        let mut spread = square.f_sqrt()?.f_mul_scalar_(wide(rule.root_correction))?;
-        let spread = spread.f_add_scalar_(wide(rule.epsilon))?;
-        let step = mean.f_div(&spread)?.f_mul_scalar_(wide(rule.step_size))?;
-        Ok(part(&self.master, piece)?.f_mul_scalar_(wide(rule.decay))?.f_sub_(&step)?)
+        let mut clipped = gradient.f_mul_scalar(wide(factors.clip))?;
+        let mean = part(&self.means, piece)?.f_lerp_(&clipped, wide(factors.mean_rate))?;
+        let square = part(&self.squares, piece)?
+            .f_lerp_(&clipped.f_square_()?, wide(factors.square_rate))?;
+        let mut spread = square.f_sqrt()?.f_mul_scalar_(wide(factors.root_correction))?;
+        let spread = spread.f_add_scalar_(wide(factors.epsilon))?;
+        let step = mean.f_div(&spread)?.f_mul_scalar_(wide(factors.step_size))?;
+        Ok(part(&self.master, piece)?.f_mul_scalar_(wide(factors.decay))?.f_sub_(&step)?)
     }
 }

@@ -63,7 +63,7 @@ impl<'a> TokenSampler<'a> {
         Ok(logits.f_scatter(1, histories, &lowered)?)
     }
 
-    /// As [rows, 1].
+    /// Each row's token, as a tensor of [rows, 1].
     fn choose(&self, logits: &Tensor) -> Result<Tensor> {
         let (temperature, top_p) = (self.settings.temperature as f32, self.settings.top_p);
         if temperature == 0.0 {

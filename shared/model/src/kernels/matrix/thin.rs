@@ -24,7 +24,7 @@ const STEP_BYTES: usize = 64;
 /// How far the prefetch runs beyond the weights of the next tile.
 const LEAD_BYTES: usize = 2 << 10;
 
-/// libtorch drives these matrix units, which no vector code can match.
+/// Whether the CPU has AMX matrix units. libtorch uses them, and then beats these kernels.
 static HAS_AMX: LazyLock<bool> = LazyLock::new(|| __cpuid_count(7, 0).edx & (1 << 22) != 0);
 
 /// Sets `output` to `input` · `weight`ᵀ, or returns false if libtorch should.

@@ -2,19 +2,19 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
-pub struct Gate {
+pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
-struct Permit<'a>(&'a Gate);
+struct Permit<'a>(&'a Semaphore);
 
-impl Gate {
+impl Semaphore {
     pub fn new(permits: usize) -> Self {
         Self { free: Mutex::new(permits), freed: Condvar::new() }
     }
 
-    pub fn pass<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         let free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         *self.freed.wait_while(free, |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -=
             1;

@@ -1,25 +1,27 @@
-//! From an entry of `custom_envs` to its environments.
+//! Makes the environments that an entry of `custom_envs` describes.
 
 use crate::environment::Environment;
 use crate::games::{FrozenLake, Game, Sokoban};
-use crate::{gate::Gate, math::Math, program::Program, python_tool::PythonTool, tools::WithTools};
+use crate::{
+    math::Math, program::Program, python_tool::PythonTool, semaphore::Semaphore, tools::WithTools,
+};
 use reroll_config::{CustomEnv, EnvKind, FrozenLakeArgs, SokobanArgs};
 use reroll_protocol::{Failure, Job, Prompt};
 
-/// What all episodes of one tag share.
-pub trait Arena: Sync {
+/// Makes an environment for each episode of one tag, and holds what those episodes share.
+pub trait EnvFactory: Sync {
     fn settings(&self) -> &CustomEnv;
 
-    /// Every call to one of its environments passes it.
-    fn gate(&self) -> &Gate;
+    /// Limits how many of its environments may be in `reset` or `step` at once.
+    fn semaphore(&self) -> &Semaphore;
 
     /// `episode` is a name that no other episode has.
     fn make(&self, prompt: &Prompt, episode: &str, attempt: u32) -> Box<dyn Environment + '_>;
 }
 
-pub struct Configured {
+pub struct Factory {
     settings: CustomEnv,
-    gate: Gate,
+    semaphore: Semaphore,
     source: Source,
     tool: Option<PythonTool>,
 }
@@ -31,7 +33,7 @@ enum Source {
     Program(Program),
 }
 
-impl Configured {
+impl Factory {
     pub fn open(job: &Job<'_>, tag: &str) -> Result<Self, Failure> {
         let invalid = |cause| Failure::invalid(format!("custom_envs.{tag}: {cause}"));
         let settings = job.assignment.config().custom_envs.get(tag);
@@ -54,22 +56,22 @@ impl Configured {
         let tool = settings.tool_wrapper.tool_configs.first();
         let tool =
             tool.map(|tool| PythonTool::open(tool.python_args())).transpose().map_err(invalid)?;
-        let places = match (settings.use_thread_lock, settings.max_env_step_concurrent) {
+        let permits = match (settings.use_thread_lock, settings.max_env_step_concurrent) {
             (true, _) => 1,
             (false, 0) => usize::MAX,
             (false, most) => most,
         };
-        Ok(Self { settings, gate: Gate::new(places), source, tool })
+        Ok(Self { settings, semaphore: Semaphore::new(permits), source, tool })
     }
 }
 
-impl Arena for Configured {
+impl EnvFactory for Factory {
     fn settings(&self) -> &CustomEnv {
         &self.settings
     }
 
-    fn gate(&self) -> &Gate {
-        &self.gate
+    fn semaphore(&self) -> &Semaphore {
+        &self.semaphore
     }
 
     fn make(&self, prompt: &Prompt, episode: &str, attempt: u32) -> Box<dyn Environment + '_> {
