@@ -1,7 +1,7 @@
 //! `python_code`: runs a block of the response in the sandbox, and shows what it printed.
 
 use crate::environment::{Call, Fault};
-use crate::gate::Gate;
+use crate::semaphore::Semaphore;
 use crate::tools::{Tool, ToolOutput};
 use regex::Regex;
 use reroll_config::PythonToolArgs;
@@ -20,8 +20,8 @@ static BLOCKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 pub struct PythonTool {
     args: PythonToolArgs,
     sandbox: Sandbox,
-    /// More programs than cores would pass their wall time for each other's sake.
-    cores: Gate,
+    /// One permit for each core. More programs would slow each other past their wall-time limit.
+    cores: Semaphore,
 }
 
 /// What running one block of code gave.
@@ -44,7 +44,7 @@ impl PythonTool {
                 ));
             }
         };
-        let cores = Gate::new(thread::available_parallelism().map_or(1, usize::from));
+        let cores = Semaphore::new(thread::available_parallelism().map_or(1, usize::from));
         let tool = Self { args, sandbox, cores };
         // A missing interpreter must not look like the model's mistake.
         match tool.execute("", &|| false) {
@@ -65,34 +65,31 @@ impl PythonTool {
             processes: 32,
             output_bytes: 1 << 20,
         };
-        let output = self.cores.pass(|| {
+        let output = self.cores.run(|| {
             let running = self.sandbox.start(&[PYTHON, "-B", "-"], code.into(), limits);
             running.map(|running| running.finish(is_cancelled))
         });
         let output =
             output.map_err(|error| Fault::Broken(format!("the sandbox did not start: {error}")))?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        // What a stopped program had printed depends on timing, so it is left out.
-        let stopped = |what| {
-            let stderr = format!("The code was stopped: {what}.");
-            Ok(Execution { ended_well: false, stdout: String::new(), stderr })
+        let what = match output.ending {
+            Ending::Exited(status) => {
+                let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+                return Ok(Execution { ended_well: status == 0, stdout, stderr });
+            }
+            Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => "it took too long",
+            Ending::Exceeded(Limit::Memory) => "it took too much memory",
+            Ending::Exceeded(Limit::Processes) => "it started too many processes",
+            Ending::Exceeded(Limit::Output) => "it printed too much",
+            Ending::Cancelled => return Err(Fault::Cancelled),
         };
-        match output.ending {
-            Ending::Exited(status) => Ok(Execution {
-                ended_well: status == 0,
-                stdout: text(&output.stdout),
-                stderr: text(&output.stderr),
-            }),
-            Ending::Exceeded(Limit::CpuTime | Limit::WallTime) => stopped("it took too long"),
-            Ending::Exceeded(Limit::Memory) => stopped("it took too much memory"),
-            Ending::Exceeded(Limit::Processes) => stopped("it started too many processes"),
-            Ending::Exceeded(Limit::Output) => stopped("it printed too much"),
-            Ending::Cancelled => Err(Fault::Cancelled),
-        }
+        // What a stopped program had printed depends on timing, so it is left out.
+        let stderr = format!("The code was stopped: {what}.");
+        Ok(Execution { ended_well: false, stdout: String::new(), stderr })
     }
 }
 
-/// Gives `execute` the block that ends first, and words its result.
+/// Runs the response's first complete code block with `execute`, and formats the output.
 pub fn run_block(
     response: &str,
     execute: impl FnOnce(&str) -> Result<Execution, Fault>,

@@ -4,7 +4,7 @@ use reroll_config::{Config, ModelRole};
 use reroll_model::{ActiveRole, AdamWSettings, Backend, Likeliest, Role, TokenValues, Work};
 use reroll_protocol::{Failure, Sequence};
 
-use crate::engine::{Engine, Query, Visit};
+use crate::engine::{Engine, OnOutputs, Query};
 use crate::microbatch::{budget, cut, join, runs, turns};
 
 /// Activations beyond this are recomputed in the backward pass, which changes no result.
@@ -15,24 +15,27 @@ pub struct BuiltIn<'a> {
     pub model: ActiveRole<'a>,
 }
 
-/// Readies `role`, which the config knows as `name`, for forward passes.
-pub fn activate_for_scoring<'a>(
-    role: &'a mut Role,
-    config: &Config,
-    name: ModelRole,
-) -> Result<ActiveRole<'a>, Failure> {
-    let tokens = budget(config).max(config.sequence_length());
-    Ok(role.activate(Backend::choose(config.placement(name))?, Work::Scoring { tokens }, 0)?)
+/// What a model is about to be used for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Forward passes only.
+    Scoring,
+    Training,
 }
 
-/// Like [`activate_for_scoring`], for backward passes and updates too.
-pub fn activate_for_training<'a>(
+/// Puts `role`, which the config knows as `name`, on its backend.
+pub fn activate<'a>(
     role: &'a mut Role,
     config: &Config,
     name: ModelRole,
+    purpose: Purpose,
 ) -> Result<ActiveRole<'a>, Failure> {
-    let work = Work::Training { tokens: budget(config).max(config.sequence_length()) };
-    Ok(role.activate(Backend::choose(config.placement(name))?, work, KEPT_ACTIVATION_BYTES_MAX)?)
+    let tokens = budget(config).max(config.sequence_length());
+    let (work, kept_bytes_max) = match purpose {
+        Purpose::Scoring => (Work::Scoring { tokens }, 0),
+        Purpose::Training => (Work::Training { tokens }, KEPT_ACTIVATION_BYTES_MAX),
+    };
+    Ok(role.activate(Backend::choose(config.placement(name))?, work, kept_bytes_max)?)
 }
 
 fn by_row(rows: &[&Sequence], of_turns: &[TokenValues]) -> Vec<TokenValues> {
@@ -52,7 +55,7 @@ fn by_turn(query: Query, of_rows: &[TokenValues]) -> Vec<TokenValues> {
 }
 
 impl Engine for BuiltIn<'_> {
-    fn score(&mut self, query: Query, take: Visit<()>) -> Result<(), Failure> {
+    fn score(&mut self, query: Query, take: OnOutputs<()>) -> Result<(), Failure> {
         for run in runs(self.config, query.rows) {
             let Query { rows, choices, temperature } = query.part(run.clone());
             take(run, by_row(rows, &self.model.score_at(&turns(rows), choices, temperature)?))?;
@@ -76,12 +79,12 @@ impl Engine for BuiltIn<'_> {
     fn train(
         &mut self,
         query: Query,
-        loss: Visit<Vec<TokenValues>>,
+        loss: OnOutputs<Vec<TokenValues>>,
         settings: &AdamWSettings,
     ) -> Result<f64, Failure> {
         for run in runs(self.config, query.rows) {
             let part @ Query { rows, choices, temperature } = query.part(run.clone());
-            self.model.backpropagate_at(&turns(rows), choices, temperature, |outputs| {
+            self.model.backpropagate(&turns(rows), choices, temperature, |outputs| {
                 Ok::<_, Failure>(by_turn(part, &loss(run, by_row(rows, outputs))?))
             })?;
         }

@@ -6,11 +6,12 @@ use reroll_protocol::{
     Digest, Failure, Group, Job, Lesson, Lessons, LogProbs, ModelSource, Sequence,
 };
 
+use crate::built_in::Purpose;
 use crate::engine::Query;
 use crate::model::Model;
 use crate::outside::Ranks;
 
-/// One run's, each by the digest of its source and by its role's key.
+/// One run's frozen models, keyed by the digest of their files and by their role's key.
 #[derive(Default)]
 pub struct FrozenModels(Vec<((Digest, String), Model)>);
 
@@ -50,20 +51,20 @@ impl FrozenModels {
         groups: &[&Group],
     ) -> Result<Vec<LogProbs>, Failure> {
         let config = job.assignment.config();
-        let mut model = self.model(job, source, name)?.scorer(config, name)?;
+        let mut model = self.model(job, source, name)?.engine(config, name, Purpose::Scoring)?;
         by_response(groups, |rows| {
             model.log_probs(Query::of(config, rows), &|| job.check_cancelled())
         })
     }
 
-    /// One for each group.
+    /// The reference model's log-probs for each group.
     pub fn reference(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<LogProbs>, Failure> {
         let source = job.assignment.inputs().reference.as_ref();
         let source = source.ok_or_else(|| Failure::fatal("the run has no reference model"))?;
         self.log_probs(job, (source, ModelRole::Reference), &Vec::from_iter(groups))
     }
 
-    /// One for each group.
+    /// The teachers' outputs for each group.
     pub fn lessons(&mut self, job: &Job<'_>, groups: &[Group]) -> Result<Vec<Lessons>, Failure> {
         let (config, inputs) = (job.assignment.config(), job.assignment.inputs());
         let mut lessons = vec![Lessons::default(); groups.len()];
@@ -100,13 +101,13 @@ impl FrozenModels {
     ) -> Result<Vec<Lesson>, Failure> {
         let config = job.assignment.config();
         let rows = Vec::from_iter(groups.iter().flat_map(|group| group.sequences()));
-        let mut model = self.model(job, source, name)?.scorer(config, name)?;
+        let mut model = self.model(job, source, name)?.engine(config, name, Purpose::Scoring)?;
         let ranked = model.likeliest(&Vec::from_iter(&rows), width, shared)?.into_iter();
         Ok(ranked.map(|it| Lesson::Likeliest { width, ids: it.ids, logits: it.logits }).collect())
     }
 }
 
-/// Gives `compute` the rows of all these groups, and sorts its lists by group and response.
+/// Gives `compute` the rows of all these groups, and sorts its results by group and response.
 pub fn by_response(
     groups: &[&Group],
     compute: impl FnOnce(&[&Sequence]) -> Result<Vec<Vec<f32>>, Failure>,

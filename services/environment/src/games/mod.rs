@@ -36,7 +36,7 @@ impl Grid {
         self.rows * self.columns
     }
 
-    /// None beyond the edge.
+    /// The neighbouring cell in a direction, or None beyond the edge.
     pub fn beside(self, cell: usize, (down, right): Direction) -> Option<usize> {
         let row = (cell / self.columns).checked_add_signed(down)?;
         let column = (cell % self.columns).checked_add_signed(right)?;
@@ -46,7 +46,7 @@ impl Grid {
 
 pub trait Board {
     const TASK: &'static str;
-    /// Each code's symbol and meaning.
+    /// The symbol and meaning of each kind of cell, indexed by [`Board::code`].
     const SYMBOLS: &'static [(&'static str, &'static str)];
     /// Each action's id, word and direction.
     const ACTIONS: [(usize, &'static str, Direction); 4];
@@ -94,13 +94,8 @@ impl<B: Board> Game<B> {
 
     /// Each action's id, word and direction.
     fn actions(&self) -> [(usize, &str, Direction); 4] {
-        B::ACTIONS.map(|(id, word, direction)| {
-            (
-                id,
-                self.args.action_lookup.get(&id.to_string()).map_or(word, String::as_str),
-                direction,
-            )
-        })
+        let renamed = |id: usize| self.args.action_lookup.get(&id.to_string()).map(String::as_str);
+        B::ACTIONS.map(|(id, word, direction)| (id, renamed(id).unwrap_or(word), direction))
     }
 
     /// The action that a word names, in any case.
@@ -117,10 +112,8 @@ impl<B: Board> Game<B> {
         });
         let legend = B::SYMBOLS.iter().enumerate().map(|(code, &(_, meaning))| {
             let symbol = self.symbol(code);
-            format!(
-                "{symbol}: {}",
-                self.args.grid_vocab.get(symbol).map_or(meaning, String::as_str)
-            )
+            let meaning = self.args.grid_vocab.get(symbol).map_or(meaning, String::as_str);
+            format!("{symbol}: {meaning}")
         });
         let legend = Vec::from_iter(legend).join(", ");
         format!("{task}\nSymbols: {legend}\nActions: {}", words.join(", "))

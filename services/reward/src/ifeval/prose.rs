@@ -5,7 +5,7 @@ use regex::Regex;
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
-static LETTER_RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
+pub static LETTER_RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
 /// What follows an apostrophe is left out of the group, so that "NASA's" is in capitals.
 static COMPOUND: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\w+(?:[-.]\w+)*)(?:['’]\w+)*"));
 /// A piece between spaces, or up to the full stop of a script that needs no space after one.
@@ -40,7 +40,7 @@ pub fn word_count(text: &str, word: &str) -> usize {
     after_word_starts(text, word).filter(|after| !splits_a_word(word, after)).count()
 }
 
-/// Quotation marks and Markdown may come before it.
+/// Whether `word` is the first word, ignoring any quotation marks and Markdown before it.
 pub fn starts_with_word(text: &str, word: &str) -> bool {
     let bare = text.trim_start_matches(|c: char| !c.is_alphanumeric());
     [text, bare]
@@ -63,10 +63,6 @@ pub fn options_given(text: &str, options: &[String], ignores_case: bool) -> usiz
         }
     }
     given
-}
-
-pub fn letter_runs(text: &str) -> usize {
-    LETTER_RUN.find_iter(text).count()
 }
 
 pub fn is_uppercase(text: &str) -> bool {

@@ -29,7 +29,7 @@ const PACKAGE: [(&str, &str); 10] = package!(
     "wire.py",
     "zero.py"
 );
-/// Whoever connects is a stranger until the token is shown.
+/// Limits the first message, since anyone may connect and the token is not yet checked.
 const HELLO_BYTES_MAX: u64 = 256;
 const HELLO_LIMIT: Duration = Duration::from_secs(10);
 const LAST_REPORT_LIMIT: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ const REASONS_SHOWN: usize = 3;
 pub struct Group {
     /// The role's key.
     name: String,
-    /// By rank. Empty once the group is lost.
+    /// A connection to each rank. Empty once the group has failed.
     streams: Vec<TcpStream>,
     nodes: Vec<Supervisor>,
     _package: Scratch,
@@ -71,12 +71,8 @@ impl Group {
         let (mut nodes, mut ranks) = (Vec::<Supervisor>::new(), 0);
         for (index, place) in places.iter().enumerate() {
             let log = if index == 0 { name.clone() } else { format!("{name}-{index}") };
-            let mut node = Supervisor::reach(
-                place,
-                python,
-                (run, &log),
-                &config.variables(|role| role == name),
-            )?;
+            let envs = config.variables(|role| role == name);
+            let mut node = Supervisor::reach(place, python, (run, &log), &envs)?;
             let (first, count) = (nodes.first().unwrap_or(&node).address, place.gpus.len().max(1));
             node.start(&torchrun((index, places.len()), count, first, package.path()), &variables)?;
             nodes.push(node);
@@ -160,7 +156,8 @@ impl Group {
         self.nodes.clear();
     }
 
-    /// The rank that is noticed first may only be the victim of another, so all are heard.
+    /// Ends the group after a failure. The first rank to fail may not be the cause, so the message
+    /// has the other ranks' errors too.
     fn lose(&mut self, first: usize, seen: io::Result<Report>) -> Failure {
         let others = self.streams.iter().enumerate().filter(|&(rank, _)| rank != first);
         let heard = Instant::now();

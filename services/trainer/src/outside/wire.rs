@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use reroll_config::{Dtype, Strategy};
+use reroll_model::AdamWSettings;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]
@@ -19,7 +20,7 @@ pub enum Order<'a> {
     Train {
         batches: Vec<Vec<Row<'a>>>,
         head: Head,
-        adamw: AdamW,
+        adamw: AdamWSettings,
     },
     /// The answer to [`Report::Outputs`] during training.
     Gradients {
@@ -59,7 +60,7 @@ pub struct Lora<'a> {
 #[derive(Serialize)]
 pub struct Row<'a> {
     pub ids: &'a [u32],
-    /// Of the sampled ids.
+    /// The indices in `ids` of the sampled tokens.
     pub positions: Vec<usize>,
     pub choices: Option<&'a [u32]>,
 }
@@ -74,15 +75,6 @@ pub enum Head {
     Likeliest { width: usize, ids: usize },
 }
 
-#[derive(Clone, Copy, Serialize)]
-pub struct AdamW {
-    pub lr: f64,
-    pub betas: (f64, f64),
-    pub eps: f64,
-    pub weight_decay: f64,
-    pub max_grad_norm: f64,
-}
-
 /// A head's two outputs for all tokens of one micro-batch, row after row.
 pub type Columns = [Vec<f32>; 2];
 
@@ -90,7 +82,7 @@ pub type Columns = [Vec<f32>; 2];
 #[serde(rename_all = "snake_case")]
 pub enum Report {
     Hello { rank: usize, token: String },
-    Seat(Seat),
+    RankInfo(RankInfo),
     Outputs(Columns),
     Norm(f64),
     Digest(String),
@@ -98,14 +90,14 @@ pub enum Report {
     Failed { message: String, is_invalid: bool },
 }
 
-/// A rank's part in its replica, which is the ranks that work on the same rows.
+/// A rank's part in its replica: the set of ranks that work on the same rows.
 #[derive(Clone, Copy, Default, Deserialize)]
-pub struct Seat {
+pub struct RankInfo {
     pub replica: usize,
     /// One rank of each replica reports the outputs.
-    pub speaks: bool,
-    /// Those that hold the model's last layer need the gradients.
-    pub listens: bool,
+    pub reports_outputs: bool,
+    /// True for the ranks that hold the model's last layer.
+    pub needs_gradients: bool,
 }
 
 pub fn send(mut stream: &TcpStream, order: &Order) -> io::Result<()> {

@@ -23,7 +23,7 @@ pub struct Minibatch<'a> {
     term: PolicyTerm<'a>,
     rows: Vec<Row<'a>>,
     weights: Vec<f64>,
-    /// Over graded rows, and over those among them that no mask drops.
+    /// Token and row counts of the graded rows, and of the graded rows that no mask drops.
     graded: Totals,
     kept: Totals,
     seen: Vec<bool>,
@@ -45,7 +45,7 @@ pub struct RowLoss {
 struct Pass<'a> {
     row: Row<'a>,
     log_probs: &'a [f32],
-    /// Against the old log-probs.
+    /// The current log-probs minus the old ones.
     log_ratios: Vec<f64>,
     correction: Correction,
     /// The positions that pass the train/infer filters.
@@ -264,7 +264,8 @@ impl<'a> Minibatch<'a> {
         }
         let pairs = widen(pass.log_probs).zip(widen(pass.row.sampler_log_probs));
         let gaps = pairs.map(|(trainer, sampler)| (trainer - sampler).abs()).collect();
-        self.metrics.observe_outputs(&gaps, &widen(entropies.unwrap_or_default()).collect());
+        self.metrics.train_infer_gap.merge(&gaps);
+        self.metrics.entropy.merge(&widen(entropies.unwrap_or_default()).collect());
     }
 }
 
@@ -302,12 +303,8 @@ fn zeroed_metrics(term: &PolicyTerm<'_>, rows: &[Row<'_>]) -> LossMetrics {
 }
 
 fn correct(plan: LossPlan<'_>, row: &Row<'_>, old: &[f32]) -> Correction {
-    Correction::new(
-        &plan.keys.train_infer_correction,
-        old,
-        row.sampler_log_probs,
-        &row.turn_lengths(),
-    )
+    let settings = &plan.keys.train_infer_correction;
+    Correction::new(settings, old, row.sampler_log_probs, &row.turn_lengths())
 }
 
 fn kl_loss_coef(plan: LossPlan<'_>) -> f64 {

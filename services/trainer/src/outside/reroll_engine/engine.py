@@ -26,16 +26,16 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     replica: int
-    speaks: bool = True
-    listens: bool = True
+    reports_outputs: bool = True
+    needs_gradients: bool = True
 
 
 class Engine(ABC):
     """Every rank makes the same calls in the same order, each with as many micro-batches."""
 
-    seat: Seat
+    info: RankInfo
 
     @abstractmethod
     def score(self, batches: list[Batch], exchange: Exchange) -> None: ...
@@ -64,5 +64,5 @@ class Engine(ABC):
 
 def configure(groups: list[dict[str, Any]], adamw: dict[str, Any]) -> None:
     for group in groups:
-        group.update({name: adamw[name] for name in ("lr", "eps", "weight_decay")})
-        group["betas"] = tuple(adamw["betas"])
+        group.update(lr=adamw["learning_rate"], betas=(adamw["beta1"], adamw["beta2"]))
+        group.update(eps=adamw["epsilon"], weight_decay=adamw["weight_decay"])
