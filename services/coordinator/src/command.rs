@@ -1,9 +1,7 @@
 //! What a user may ask of a run, and the event that each request comes to.
 
-use crate::Waiting;
-use crate::{State, pin_graders};
-use anyhow::Result;
-use anyhow::bail;
+use crate::{State, Waiting, pin_graders};
+use anyhow::{Result, bail};
 use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
 use reroll_protocol::{ChangeSource, Event, Failure, Inputs, ModelSource, RunFolder, Setup, Step};
 use serde::{Deserialize, Serialize};

@@ -9,12 +9,11 @@ mod servers;
 mod source;
 mod stepper;
 
-use reroll_protocol::Shard;
+use reroll_protocol::{Assignment, Chat, Event, Failure, Group, GroupRef, Job, Policy, Shard};
 use std::collections::BTreeMap;
 
 use reroll_config::{ENVIRONMENTS_JUDGE, ModelRole, Sampling};
 use reroll_model::{Site, TaskThreads, WeightStore};
-use reroll_protocol::{Assignment, Chat, Event, Failure, Group, GroupRef, Job, Policy};
 use reroll_protocol::{PolicyReply, PolicyRequest, Prompts, Service, Split, Task};
 
 pub use crate::chat::LocalChat;

@@ -10,19 +10,18 @@ mod changes;
 mod checks;
 mod compose;
 mod error;
-#[cfg(test)]
-mod examples;
 mod fixed;
 mod keys;
 mod load;
 mod lone_reward;
 mod node;
 mod plan;
-mod reference;
 mod secrets;
 mod set;
 mod system_envs;
 mod template;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use changes::{Changes, FOLDER_KEYS};
@@ -31,7 +30,6 @@ pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
 pub use load::{Loaded, compose, load, read_secrets};
 pub use lone_reward::{LONE_DOMAIN, load_reward};
 pub use plan::*;
-pub use reference::{json_schema, key_reference};
 pub use secrets::{Secrets, is_secret_name};
 pub use system_envs::{SystemEnvs, Variables, WANDB_KEY_VARIABLE, variable, withhold_logins};
 pub use template::fill_template;

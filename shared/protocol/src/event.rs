@@ -2,8 +2,7 @@
 //! in the [`Record`] around it.
 
 use crate::{Digest, Inputs, OptimizerStep, Policy, PolicyVersion, Round, RunId, Setup, Step};
-use crate::{Metrics, Verdict};
-use crate::{TaskId, WorkerId};
+use crate::{Metrics, TaskId, Verdict, WorkerId};
 use reroll_config::{Changes, Config};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -76,7 +76,7 @@ catalogue! {
     gauge REWARD = "reroll_reward";
     /// The mean of reroll_reward over the last 10 steps that had the domain.
     gauge REWARD_RECENT = "reroll_reward_recent";
-    /// The highest reroll_reward_recent of the run; 0 before 10 steps.
+    /// The highest reroll_reward_recent of the run; NaN before 10 steps.
     gauge REWARD_BEST = "reroll_reward_best";
     /// The mean of a named part of the reward in the latest step, before its weight.
     gauge REWARD_COMPONENT = "reroll_reward_component";

@@ -1,9 +1,8 @@
 //! The `tojson` filter of chat templates, which is Python's `json.dumps`. Its spacing ends up in
 //! the prompt, so it has to match.
 
-use minijinja::ErrorKind;
 use minijinja::value::Kwargs;
-use minijinja::{Error, Value};
+use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
 const MAX_INDENT: usize = 64;

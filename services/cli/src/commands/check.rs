@@ -1,7 +1,6 @@
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
-use reroll_config::Plan;
-use reroll_config::{Config, EnvLayout};
+use reroll_config::{Config, EnvLayout, Plan};
 use reroll_coordinator::{check_launch, check_tracking_folders};
 use reroll_launch::outside::{self, EnginePlan};
 use reroll_launch::{engine, estimate, preflight::LocalFiles};

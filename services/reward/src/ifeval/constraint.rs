@@ -1,8 +1,7 @@
 //! What an instruction demands, and whether a text meets it. Every check takes linear time.
 
-use super::Source;
 use super::language::Language;
-use super::{layout, prose};
+use super::{Source, layout, prose};
 use crate::text::splits_a_word;
 use std::ops::Range;
 

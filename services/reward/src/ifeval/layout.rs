@@ -1,7 +1,6 @@
 //! Paragraphs, Markdown and other marks of form.
 
-use super::Source;
-use super::prose;
+use super::{Source, prose};
 use crate::text::pattern;
 use regex::Regex;
 use serde::de::IgnoredAny;

@@ -1,8 +1,7 @@
 use super::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reroll_config::NormType;
-use reroll_config::{AdvEstimator, Config};
+use reroll_config::{AdvEstimator, Config, NormType};
 
 fn grpo() -> Config {
     let mut config = Config { response_length: Some(8), ..Config::default() };

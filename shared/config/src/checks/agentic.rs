@@ -4,8 +4,7 @@ use super::rules::{MAX_DOMAINS, Rules};
 use crate::Config;
 use crate::error::{Problem, suggestion};
 use crate::node::{Node, join};
-use crate::types::Source;
-use crate::types::{EnvLayout, Grouping, MAX_ROWS, NormScope};
+use crate::types::{EnvLayout, Grouping, MAX_ROWS, NormScope, Source};
 
 const METHODS: [&str; 4] = ["identity", "mean", "mean_std", "asym_clip"];
 

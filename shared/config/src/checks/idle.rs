@@ -3,8 +3,7 @@
 use super::Condition;
 use crate::Config;
 use crate::node::join;
-use crate::types::Source;
-use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Strategy, Tracker};
+use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Source, Strategy, Tracker};
 
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {

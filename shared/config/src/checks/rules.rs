@@ -1,12 +1,11 @@
 //! The rules that tie keys together.
 
-use crate::types::Source;
+use crate::types::{ActorWorker, MAX_ROWS, NormType, Source, TrainedRole};
 use std::collections::HashSet;
 
 use crate::Config;
 use crate::error::{Problem, suggestion};
 use crate::node::{Data, Node, is_within, join, overlaps};
-use crate::types::{ActorWorker, MAX_ROWS, NormType, TrainedRole};
 
 const DATA: &str = "actor_train.data_args";
 const SHARES: &str = "actor_train.data_args.domain_interleave_probs";

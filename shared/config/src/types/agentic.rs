@@ -1,7 +1,6 @@
 //! The keys that say which episodes a step plays, and how their rewards become advantages.
 
-use super::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS};
-use super::{choice, settings};
+use super::{MAX_GROUP_SIZE, MAX_ROWS, MAX_TOKENS, choice, settings};
 
 settings! {
     /// The episodes of training, or of validation.

@@ -1,7 +1,6 @@
 //! Values that follow from the keys. They are meaningful for a valid config, and never panic.
 
-use super::Source;
-use super::{Config, DataArgs, GeneratingArgs, Strategy, StrategyArgs, TrainingArgs};
+use super::{Config, DataArgs, GeneratingArgs, Source, Strategy, StrategyArgs, TrainingArgs};
 
 /// Shares that sum to 1 within this are used as written: dividing by a sum that is off by a
 /// rounding error would move a quota that ROLL computes correctly.

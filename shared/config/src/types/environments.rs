@@ -4,8 +4,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::MAX_TOKENS;
-use super::{choice, settings};
+use super::{MAX_TOKENS, choice, settings};
 
 /// Bounds the turns of an episode.
 pub(crate) const MAX_TURNS: usize = 10_000;

@@ -1,9 +1,8 @@
 //! What follows from the agentic keys: the layout of environments, and each round's seeds.
 
-use super::Source;
+use super::{Config, CustomEnv, EnvManager, GeneratingArgs, Grouping, Manager, Source};
 use num_integer::Integer;
 
-use super::{Config, CustomEnv, EnvManager, GeneratingArgs, Grouping, Manager};
 use super::{EnvKind, NormScope, Sampling, TurnGeneratingArgs};
 
 /// ROLL's default for `tags`.

@@ -1,7 +1,6 @@
 //! The keys of an LLM judge, and what follows from them.
 
-use super::MAX_TOKENS;
-use super::{Dtype, choice, settings};
+use super::{Dtype, MAX_TOKENS, choice, settings};
 
 /// Stands for a domain where the judge is the one that environments ask. It is also its key.
 pub const ENVIRONMENTS_JUDGE: &str = "reward";

@@ -1,8 +1,7 @@
 //! The keys of SFT, DPO and distillation, and those of teachers.
 
-use super::MAX_TOKENS;
 use super::roles::MAX_DEVICES;
-use super::{ReferenceModelArgs, StrategyArgs, choice, settings};
+use super::{MAX_TOKENS, ReferenceModelArgs, StrategyArgs, choice, settings};
 
 /// The one domain of a run that trains on fixed records.
 pub const RECORDS_DOMAIN: &str = "records";

@@ -1,9 +1,7 @@
 //! Where each model is asked to compute.
 
-use super::Source;
 use super::strategy::SGLANG_SIZES;
-use super::{Config, Dtype};
-use super::{EngineChoice, Strategy, StrategyArgs};
+use super::{Config, Dtype, EngineChoice, Source, Strategy, StrategyArgs};
 
 /// A role that holds a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! The keys of one entry of `rewards`.
 
-use super::JudgePrompt;
-use super::{JudgeKind, JudgeModel, JudgeParser, choice, settings};
+use super::{JudgeKind, JudgeModel, JudgeParser, JudgePrompt, choice, settings};
 use indexmap::IndexMap;
 
 settings! {

@@ -3,7 +3,6 @@
 mod changes;
 mod checks;
 mod composition;
-mod generated;
 mod judge;
 mod parity;
 mod properties;

@@ -1,10 +1,9 @@
 //! Scoring and differentiating whole responses.
 
-use crate::rows::{Choices, Likeliest, Row, Site, TokenValues, check_prompt, lay_out};
+use crate::rows::{Choices, Likeliest, Row, Site, Target, TokenValues, check_prompt, lay_out};
 
 use crate::backends::cpu::network::Network;
 use crate::kernels::buffer::Element;
-use crate::rows::Target;
 use crate::rows::pack::Pack;
 use crate::{Error, Gradients, Precision, Result, Weights};
 

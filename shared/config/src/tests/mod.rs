@@ -1,4 +1,7 @@
-//! The files that are generated from the types.
+//! Tests that need the private table of keys. One also writes the files that are generated from it.
+
+mod examples;
+mod reference;
 
 use std::path::Path;
 
@@ -6,8 +9,8 @@ use std::path::Path;
 fn generated_files_are_current() {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let files = [
-        ("docs/reference/keys.md", reroll_config::key_reference()),
-        ("configs/schema.json", format!("{:#}\n", reroll_config::json_schema())),
+        ("docs/reference/keys.md", reference::key_reference()),
+        ("configs/schema.json", format!("{:#}\n", reference::json_schema())),
     ];
     for (name, current) in files {
         if std::env::var_os("REROLL_UPDATE_DOCS").is_some() {
