@@ -42,8 +42,8 @@ impl Graders {
     }
 }
 
-/// The graders and environments of `setup`, with only this one's file. None if that is gone or
-/// edited, as one that a fork inherits may be: it has run before.
+/// Prepares the grader or environment `name` alone. None if its file is gone or edited: a fork may
+/// inherit such a file, which has run before and so needs no trial.
 fn alone(setup: &Setup, name: &str) -> Option<Graders> {
     let mut alone = setup.clone();
     alone.inputs.graders.retain(|own, _| own == name);

@@ -17,7 +17,7 @@ pub trait Grader: Send {
     /// [`FailureKind`](reroll_protocol::FailureKind).
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure>;
 
-    /// The columns that it cannot be called without, where only opening it tells.
+    /// The columns that every row must have, if they are known only once the grader is open.
     fn required_columns(&self) -> Vec<String> {
         Vec::new()
     }
@@ -35,7 +35,7 @@ pub struct Grading<'a> {
     pub settings: &'a Reward,
     pub prompt: &'a Prompt,
     pub responses: &'a [Response],
-    /// Present where local judges can run.
+    /// The way to ask a local judge. Only workers that can run models have one.
     pub chat: Option<&'a dyn Chat>,
 }
 

@@ -8,12 +8,12 @@ use reroll_protocol::{
 };
 use std::sync::Arc;
 
-/// Graders kept warm. A worker has one domain, but may serve it for several runs.
+/// The most graders kept open. A worker has one domain, but may serve it for several runs.
 const OPEN_GRADERS_MAX: usize = 8;
 
 #[derive(Default)]
 pub struct RewardService {
-    /// By the digest of all that they were opened from; the last one used comes last.
+    /// The open graders, keyed by a digest of their settings, with the most recently used last.
     open: Vec<(Digest, Box<dyn Grader>)>,
     replacement: Option<Box<dyn Grader>>,
     chat: Option<Arc<dyn Chat>>,

@@ -10,7 +10,7 @@ use crate::columns::{missing, scalar};
 use crate::formats::{Answers, Wanted};
 use crate::rows::DataFile;
 
-/// Counts the groups that training has played.
+/// The name of the cursor that counts the groups that training has played.
 const CURSOR: &str = "groups";
 /// Environments take a 31-bit seed. Its top bit keeps validation's apart from training's.
 const SEED_BITS: u32 = 30;
@@ -19,7 +19,7 @@ const SEED_BITS: u32 = 30;
 #[derive(Default)]
 pub(crate) struct Problems(BTreeMap<String, (Digest, MathEnvArgs, Vec<DataFile>)>);
 
-/// One group's turn to play.
+/// One episode to play: the group that plays it, and its number among that group's episodes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Slot {
     episode: u64,

@@ -4,9 +4,9 @@ use std::io::{Write, stderr};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Fewer rows load before a bar could be read.
+/// A smaller data set gets no bar, since it loads before one could be read.
 const ROWS_MIN: usize = 10_000;
-/// Where stderr is no terminal, this many lines at most stand in for the bar.
+/// If stderr is not a terminal, up to this many lines are printed in place of the bar.
 const LINES: usize = 10;
 
 pub(crate) struct Progress {

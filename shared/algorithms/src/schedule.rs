@@ -84,15 +84,7 @@ mod tests {
         config.actor_train.training_args.learning_rate = 1.0;
         config.critic.training_args.learning_rate = 2.0;
         config.critic.training_args.per_device_train_batch_size = 4;
-        assert_eq!(
-            critic_learning_rate(
-                &config,
-                Step(2),
-                OptimizerStep(8),
-                (2, config.critic_updates_per_step())
-            ),
-            2.0 * 0.75
-        );
+        assert_eq!(critic_learning_rate(&config, Step(2), OptimizerStep(8), (2, 4)), 2.0 * 0.75);
         for step in [0, 5] {
             assert_eq!(
                 learning_rate(

@@ -46,12 +46,12 @@ pub fn load(path: impl AsRef<Path>, overrides: &[String]) -> Result<Loaded, Conf
     check(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?)
 }
 
-/// [`Loaded::composed`] alone, without a look at the keys: fragments have one too.
+/// Returns only [`Loaded::composed`]. No key is checked, so this works on a fragment too.
 pub fn compose(path: impl AsRef<Path>, overrides: &[String]) -> Result<Value, ConfigError> {
     Ok(compose::compose(path.as_ref(), overrides, &Outside::of_this_process())?.json)
 }
 
-/// [`Loaded::secrets`] alone. The file may need overrides to be a valid config.
+/// Returns only [`Loaded::secrets`]. No key is checked, since the file may rely on overrides.
 pub fn read_secrets(path: &Path) -> Result<Secrets, ConfigError> {
     let mut composed = compose::compose(path, &[], &Outside::of_this_process())?;
     keys::Spellings::unify(&mut composed.root);
@@ -144,7 +144,7 @@ fn without_helper_keys(composed: Composed) -> (Node, Vec<String>) {
     (root, notices)
 }
 
-/// One line for each reason, since one of ROLL's files has dozens of such keys.
+/// The notices about keys without effect, one line for each reason: a ROLL file may have dozens.
 pub(crate) fn grouped_notices(not_honoured: &[Use]) -> Vec<String> {
     let mut by_reason = IndexMap::<&str, Vec<&str>>::new();
     for used in not_honoured {

@@ -25,7 +25,7 @@ pub enum PolicyReply {
     Begun {
         is_exact: bool,
     },
-    /// One for each cue. None where the context has no room left.
+    /// The model's move for each cue, or None if that episode's context is full.
     Moves(Vec<Option<Move>>),
     /// None if the request does not fit in the judge's context.
     Judgement(Option<String>),
@@ -44,7 +44,7 @@ pub struct EpisodeId {
 pub struct Cue {
     pub episode: EpisodeId,
     pub tag: String,
-    /// From 0. A turn that was asked for before replaces that one and all after it.
+    /// The turn's number, from 0. Repeating a number discards that turn and all later ones.
     pub turn: usize,
     pub words: Words,
     pub max_new_tokens: usize,

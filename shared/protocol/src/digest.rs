@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::{fmt, fs::File, io, path::Path, str::FromStr};
 
-/// Written as 64 hex digits everywhere.
+/// A BLAKE3 hash. It is stored and printed as 64 hex digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 

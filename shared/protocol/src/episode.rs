@@ -10,34 +10,34 @@ pub const QUESTION_COLUMN: &str = "question";
 /// The metric by which an environment says that an episode was won.
 pub const SUCCESS_METRIC: &str = "success";
 
-/// The sampled ids of all its turns lie, one after the other, in its [`Response`](crate::Response).
+/// One played episode. Its [`Response`](crate::Response) holds the sampled ids of all its turns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
-    /// Its number in its group, among the spare members too.
+    /// The episode's number within its group, counting the spare members too.
     pub member: u32,
-    /// Each turn is a conversation, and a row, of its own.
+    /// Whether each turn is a conversation, and a training row, of its own.
     pub is_stepwise: bool,
     pub turns: Vec<Turn>,
     /// What the last turn led to, which the model never saw.
     pub final_observation: String,
     pub end: EpisodeEnd,
-    /// The environment's, over all turns.
+    /// The metrics that the environment reported, aggregated over all turns.
     pub metrics: Metrics,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
-    /// Turns with the same one are in the same state.
+    /// What the environment showed. Turns with equal observations count as the same state.
     pub observation: String,
     /// The tokens between the previous turn's sampled ids and this one's. In a stepwise episode,
     /// the whole prompt.
     pub prompt_ids: Vec<u32>,
     /// How many ids were sampled.
     pub tokens: usize,
-    /// Decoded, without the end token.
+    /// The sampled text, without the end token.
     pub response: String,
     pub finish: Finish,
-    /// What the environment made of the response, if it said.
+    /// The action that the environment read from the response, if it reported one.
     pub action: Option<String>,
     pub reward: f64,
 }
@@ -53,7 +53,8 @@ pub enum EpisodeEnd {
 }
 
 impl Episode {
-    /// The sum of its rewards. It is correct if the environment says so, or else from 1 on.
+    /// Scores the episode by the sum of its rewards. It is correct if its `success` metric, or
+    /// without one that sum, is at least 1.
     pub fn verdict(&self) -> Verdict {
         if let EpisodeEnd::Failed(_) = self.end {
             return Verdict::GRADER_ERROR;

@@ -13,7 +13,7 @@ pub type Cursors = BTreeMap<String, u64>;
 /// One entry of the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Since the Unix epoch.
+    /// Milliseconds since the Unix epoch.
     pub time_ms: u64,
     pub event: Event,
     /// Present on a task's result.
@@ -155,8 +155,8 @@ pub enum ChangeSource {
     Fork,
 }
 
-/// Whose forward pass it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The model that made a forward pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Reference,
@@ -187,7 +187,7 @@ pub struct Carry {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moments {
     pub mean: f64,
-    /// Biased.
+    /// The population variance: divided by the count, not by one less.
     pub variance: f64,
     pub count: f64,
 }
@@ -196,11 +196,12 @@ pub struct Moments {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evaluation {
     pub responses: u64,
-    /// The share with a score of exactly 1, or of episodes that were won.
+    /// The share of responses that scored exactly 1, or of episodes that were won.
     pub accuracy: f64,
     /// The share that reached the response limit.
     pub cut_off_rate: f64,
-    /// In an offline run, whose `responses` are records. Only DPO has an accuracy.
+    /// The validation loss of SFT, DPO or distillation. There `responses` counts records, and only
+    /// DPO has an accuracy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<f64>,
     /// `val_correct/all/mean`, `val_correct/TAG/mean` and the like.
@@ -209,14 +210,14 @@ pub struct Evaluation {
     pub sample: Sample,
 }
 
-/// Each text is cut to 1,000 characters.
+/// One response from a validation, to show to the user. Each text is cut to 1,000 characters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// The last user message, or the raw prompt.
     pub question: String,
     pub response: String,
     pub score: Option<f64>,
-    /// Present for an episode, whose score does not tell.
+    /// Whether an episode was won, which its score alone does not say. None for a plain response.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub is_won: Option<bool>,
 }

@@ -48,7 +48,7 @@ impl RunFolder {
         self.weights().join(policy_name(policy) + ".safetensors")
     }
 
-    /// The same as a Hugging Face folder, where an outside engine trains or generates.
+    /// The published policy as a Hugging Face folder, for runs that use an outside engine.
     pub fn published_folder(&self, policy: Policy) -> PathBuf {
         self.weights().join(policy_name(policy))
     }

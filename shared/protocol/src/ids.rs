@@ -4,45 +4,48 @@ use crate::Digest;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-macro_rules! counter {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Declares wrappers that are stored and printed as the value inside.
+macro_rules! newtypes {
+    ($($(#[$attribute:meta])* $name:ident($inner:ty);)*) => {$(
+        $(#[$attribute])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(pub u64);
-
-        impl $name {
-            pub fn next(self) -> Self {
-                Self(self.0 + 1)
-            }
-        }
+        pub struct $name(pub $inner);
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.fmt(f)
             }
         }
-    };
+    )*};
 }
 
-counter! {
+newtypes! {
     /// A pipeline step, from 0: one rollout and the training on it.
-    Step
-}
-counter! {
+    #[derive(Copy)]
+    Step(u64);
     /// Policy n is the one that step n starts from; policy 0 is the initial model.
-    PolicyVersion
-}
-counter! {
+    #[derive(Copy)]
+    PolicyVersion(u64);
     /// The number of optimizer updates made, skipped ones included.
-    OptimizerStep
-}
-counter! {
+    #[derive(Copy)]
+    OptimizerStep(u64);
     /// Names one [`Setup`](crate::Setup) within a run.
-    ConfigVersion
+    #[derive(Copy)]
+    ConfigVersion(u64);
+    /// A run's id is random, because many config files share one `output_dir`.
+    RunId(String);
+    /// Unique to one worker in one process, so a restarted worker is a new one.
+    WorkerId(String);
+    /// Derived from the run and everything in the task, so a reissue has the same id.
+    TaskId(String);
 }
 
 impl Step {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     /// The policy that this step starts from.
     pub fn policy(self) -> PolicyVersion {
         PolicyVersion(self.0)
@@ -50,45 +53,21 @@ impl Step {
 }
 
 impl PolicyVersion {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     /// The step that starts from this policy.
     pub fn step(self) -> Step {
         Step(self.0)
     }
 }
 
-macro_rules! name {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(transparent)]
-        pub struct $name(pub String);
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
-}
-
-name! {
-    /// Random, because many config files share one `output_dir`.
-    RunId
-}
-name! {
-    /// Unique to one worker in one process, so a restarted worker is a new one.
-    WorkerId
-}
-name! {
-    /// Derived from the run and everything in the task, so a reissue has the same id.
-    TaskId
-}
-
 /// Weights, by version and content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Policy {
     pub version: PolicyVersion,
-    /// Of the f32 master weights. For version 0 it is [`ModelSource::digest`](crate::ModelSource::digest).
+    /// The digest of the f32 master weights, or for version 0 of the initial model's files.
     pub digest: Digest,
 }
 

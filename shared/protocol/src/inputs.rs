@@ -21,7 +21,7 @@ impl Setup {
         self.inputs.records.map_or(self.config.max_steps, |count| self.config.steps_over(count))
     }
 
-    /// None for the built-in engine.
+    /// The outside engine that the role uses, or None for the built-in one.
     pub fn engine(&self, role: ModelRole) -> Option<Strategy> {
         self.inputs.engines.get(&self.config.role_key(role)).copied()
     }
@@ -64,7 +64,7 @@ pub struct Inputs {
     /// the built-in engine.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub engines: BTreeMap<String, Strategy>,
-    /// The only ranks that can read the trainer's checkpoints, where that is so.
+    /// The layout of the trainer's ranks, if its checkpoints can be read only with that layout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard_layout: Option<String>,
     /// The file that the run was launched from, which tells it from other experiments.
@@ -115,7 +115,7 @@ impl Inputs {
             .chain(self.datasets.values_mut().flatten())
     }
 
-    /// Takes over from `moved` the place of everything that has the same content there.
+    /// Updates the path of each model and file that `moved` has with the same content.
     pub fn relocate(&mut self, moved: &Self) {
         for model in self.models_mut() {
             if let Some(same) = moved.models().find(|moved| moved.files == model.files) {
@@ -148,7 +148,7 @@ pub struct ModelSource {
 }
 
 impl ModelSource {
-    /// Of the files' names and contents, wherever they lie.
+    /// A digest of the files' names and contents, which does not depend on their folder.
     pub fn digest(&self) -> Digest {
         Digest::of(&encode(&self.files))
     }
@@ -165,7 +165,7 @@ pub struct FileSource {
     /// Absolute.
     pub path: PathBuf,
     pub digest: Digest,
-    /// What [`FileSource::name`] is, where that is not the end of `path`.
+    /// The file's original name, if `path` no longer ends with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     name: Option<String>,
 }
@@ -180,7 +180,7 @@ impl FileSource {
         Self { name: Some(name).filter(|name| *name != plain.name()), ..plain }
     }
 
-    /// What the ids of its rows begin with. It stays the same when the file is renamed.
+    /// The name that its rows' ids begin with. It stays the same when the file is renamed.
     pub fn name(&self) -> String {
         let of_path = || self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         self.name.clone().unwrap_or_else(of_path)
@@ -220,8 +220,8 @@ impl Program {
         [main].into_iter().chain(self.modules.iter().map(module))
     }
 
-    /// Writes the logged files into `folder`, so that it does not matter what the user's hold by
-    /// now. Gives the main one, which can be run.
+    /// Writes the logged files into `folder`, so that later edits to the user's own do not matter.
+    /// Returns the path of the main file, which is executable.
     pub fn unpack(&self, blobs: &dyn Blobs, folder: &Path) -> Result<String, Failure> {
         for file in self.files() {
             let (path, bytes) =

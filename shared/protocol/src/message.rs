@@ -8,7 +8,7 @@ use crate::Queue;
 use crate::{Assignment, CHUNK_BYTES_MAX, Digest, Event, Failure, RunId, TaskId, WorkerId, encode};
 use serde::{Deserialize, Serialize};
 
-/// Every process of a run must have the same.
+/// This build's version. Every process of a run must have the same one.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Workers announce a [`Presence`] here.
@@ -18,12 +18,12 @@ pub const PRESENCE_SUBJECT: &str = "reroll.presence";
 pub const DEMAND_SUBJECT: &str = "reroll.demand";
 
 impl RunId {
-    /// Takes a [`Request`] and gives a [`Reply`].
+    /// The subject on which the coordinator answers a [`Request`] with a [`Reply`].
     pub fn result_subject(&self) -> String {
         format!("reroll.result.{self}")
     }
 
-    /// Takes a [`BlobRequest`] and gives a [`BlobReply`].
+    /// The subject on which the coordinator answers a [`BlobRequest`] with a [`BlobReply`].
     pub fn blob_subject(&self) -> String {
         format!("reroll.blob.{self}")
     }
@@ -75,7 +75,7 @@ pub enum Reply {
         setups: Option<Digest>,
         heartbeat_ms: u64,
     },
-    /// Go on; or, to a report, it is in the log.
+    /// After a heartbeat: keep working. After a report: it is in the log.
     Accepted,
     /// The task is done, withdrawn or someone else's.
     Dropped,
@@ -119,7 +119,7 @@ pub enum BlobRequest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invitation {
-    /// Takes a [`LinkFrame`], and says whether it is accepted.
+    /// The subject on which the inviter receives each [`LinkFrame`], and answers if it accepts it.
     pub subject: String,
     /// After this much silence the other side counts as lost.
     pub timeout_s: f64,
@@ -146,7 +146,7 @@ pub enum LinkFrame {
 
 pub type BlobReply = Result<Chunk, Failure>;
 
-/// Empty in answer to a put.
+/// A piece of a blob of `total` bytes. The answer to a put is an empty one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub total: u64,

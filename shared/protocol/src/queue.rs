@@ -11,7 +11,7 @@ pub enum Queue {
     Advantage,
     Trainer,
     Environment,
-    /// Carries no tickets, but an [`Invitation`] for each cohort that wants a rollout worker.
+    /// Holds an [`Invitation`](crate::Invitation) for each cohort that wants a rollout worker.
     Cohorts,
 }
 
@@ -35,7 +35,7 @@ impl Queue {
         }
     }
 
-    /// Carries a [`Ticket`].
+    /// The NATS subject that carries this queue's [`Ticket`](crate::Ticket)s.
     pub fn subject(&self) -> String {
         format!("reroll.task.{self}")
     }

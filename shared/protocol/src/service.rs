@@ -11,8 +11,8 @@ pub trait Service: Send {
     /// The events that answer the task; see [`Task`](crate::Task). Blobs are put first.
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure>;
 
-    /// Serves one request of a cohort whose task, the job's, another worker holds. The caller
-    /// numbers the cohorts.
+    /// Answers one request from a cohort of episodes. An environment worker holds the job's task,
+    /// and `cohort` is a number that the caller has picked to tell cohorts apart.
     fn converse(
         &mut self,
         job: &Job<'_>,

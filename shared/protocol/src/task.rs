@@ -96,7 +96,7 @@ pub struct Refill {
 pub struct Lineage {
     /// Policy 0.
     pub initial: Policy,
-    /// The start. None means the initial model.
+    /// The checkpoint to start from. None means the initial model.
     pub checkpoint: Option<Checkpoint>,
     pub steps: Vec<LoggedStep>,
 }
@@ -107,12 +107,12 @@ pub struct LoggedStep {
     /// A key of [`Assignment::setups`].
     pub config: ConfigVersion,
     pub batch: Digest,
-    /// The policy that came out.
+    /// The digest of the weights after this step.
     pub weights: Digest,
 }
 
 impl LoggedStep {
-    /// The policy that came out.
+    /// The policy after this step.
     pub fn policy(&self) -> Policy {
         Policy { version: self.step.next().policy(), digest: self.weights }
     }
@@ -146,9 +146,9 @@ pub fn shard_size(config: &Config, prompts: usize, responses_per_prompt: usize) 
 pub struct Assignment {
     pub run: RunId,
     pub task: Task,
-    /// The task's own setup.
+    /// The key in `setups` of the task's own setup.
     pub config_version: ConfigVersion,
-    /// That setup, and those that the task's lineage names.
+    /// The task's own setup, and those that its lineage names.
     pub setups: BTreeMap<ConfigVersion, Arc<Setup>>,
     pub folder: RunFolder,
     /// When the run, or its first ancestor, started: the only date that may enter a prompt.

@@ -29,9 +29,8 @@ pub struct ShardProgress {
 pub struct GroupProgress {
     pub group: GroupRef,
     pub verdicts: Option<Vec<Verdict>>,
-    reference: Option<Digest>,
-    values: Option<Digest>,
-    lessons: Option<Digest>,
+    /// The blob from each role's forward pass over the group.
+    outputs: BTreeMap<Role, Digest>,
 }
 
 impl GroupProgress {
@@ -57,13 +56,8 @@ impl Progress {
         ensure!(slot.is_none(), "shard {shard} was generated before");
         *slot = Some(groups.iter().map(|group| group.index).collect());
         for group in groups {
-            let progress = GroupProgress {
-                group: group.clone(),
-                verdicts: None,
-                reference: None,
-                values: None,
-                lessons: None,
-            };
+            let progress =
+                GroupProgress { group: group.clone(), verdicts: None, outputs: BTreeMap::new() };
             let earlier = self.groups.insert(group.index, progress);
             ensure!(earlier.is_none(), "group {} was generated before", group.index);
         }
@@ -86,11 +80,9 @@ impl Progress {
         let indices = self.shard(shard)?.groups.clone().unwrap_or_default();
         ensure!(indices.len() == blobs.len(), "it does not match the groups of shard {shard}");
         for (index, blob) in indices.iter().zip(blobs) {
-            self.groups.entry(*index).and_modify(|group| match role {
-                Role::Reference => group.reference = Some(*blob),
-                Role::Critic => group.values = Some(*blob),
-                Role::Teacher => group.lessons = Some(*blob),
-            });
+            if let Some(group) = self.groups.get_mut(index) {
+                group.outputs.insert(role, *blob);
+            }
         }
         Ok(())
     }
@@ -99,15 +91,8 @@ impl Progress {
     pub fn awaiting(&self, role: Role) -> impl Iterator<Item = (u32, Vec<Digest>)> {
         (0..).zip(&self.shards).filter_map(move |(shard, contents)| {
             let groups = contents.groups.as_ref()?.iter().map(|index| &self.groups[index]);
-            let lacks = |group: &GroupProgress| match role {
-                Role::Reference => group.reference.is_none(),
-                Role::Critic => group.values.is_none(),
-                Role::Teacher => group.lessons.is_none(),
-            };
-            groups
-                .clone()
-                .any(lacks)
-                .then(|| (shard, groups.map(|group| group.group.blob).collect()))
+            let is_missing = groups.clone().any(|group| !group.outputs.contains_key(&role));
+            is_missing.then(|| (shard, groups.map(|group| group.group.blob).collect()))
         })
     }
 
@@ -156,8 +141,9 @@ impl Progress {
     /// The groups that have their verdicts, in sample order.
     pub fn scored_groups(&self) -> Vec<ScoredGroup> {
         let scored = |progress: &GroupProgress| {
-            let GroupProgress { group, verdicts, reference, values, lessons } = progress.clone();
-            let verdicts = verdicts?;
+            let (group, verdicts) = (progress.group.clone(), progress.verdicts.clone()?);
+            let [reference, values, lessons] = [Role::Reference, Role::Critic, Role::Teacher]
+                .map(|role| progress.outputs.get(&role).copied());
             Some(ScoredGroup { group, verdicts, reference, values, lessons, rejected: false })
         };
         self.groups.values().filter_map(scored).collect()

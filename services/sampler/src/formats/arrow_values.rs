@@ -61,7 +61,7 @@ impl RowReader {
             DataType::Struct(fields) => {
                 let mut object = Map::new();
                 for (field, array) in fields.iter().zip(array.as_struct().columns()) {
-                    // A struct has the keys of all rows, and templates ask whether a key is there.
+                    // Arrow gives each row every key. Nulls are dropped, as templates test for keys.
                     let value = self.field(field, array, index)?;
                     object.extend((!value.is_null()).then(|| (field.name().clone(), value)));
                 }

@@ -1,5 +1,5 @@
-//! Parquet and Arrow. A small file may unpack to any size, so what it declares is held against the
-//! limits before anything is unpacked.
+//! Parquet and Arrow. A small file may unpack to any size, so its declared size is checked against
+//! the limits before anything is unpacked.
 
 use std::fmt::Display;
 use std::io::Cursor;
@@ -14,7 +14,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::{Columns, FILE_GIB_MAX, Fault, RowLocation, Table, arrow_values, check_row_count};
 
-/// Few, so that a file which does not declare its size cannot get far past the limit.
+/// Batches are small, so that a file which does not declare its size cannot get far past the limit.
 const PARQUET_BATCH_ROWS: usize = 128;
 /// The least that a value takes in memory, be it a number or the offset of a string.
 const VALUE_BYTES: i64 = 4;
@@ -24,7 +24,7 @@ const CUT_OFF: &str = "it is cut off, damaged or of another format";
 
 #[derive(Default)]
 pub(super) struct ColumnarTable {
-    /// Each with the index of its first row. None is empty.
+    /// The batches, each with the index of its first row. Empty ones are left out.
     batches: Vec<(usize, RecordBatch)>,
     rows: usize,
 }
@@ -80,7 +80,7 @@ pub(super) fn read_parquet(bytes: Vec<u8>) -> Result<ColumnarTable, String> {
     })
 }
 
-/// A dictionary keeps repeated values small even before compression.
+/// Estimates the unpacked size. `uncompressed_size` alone is too low if a dictionary is used.
 fn chunk_size(chunk: &ColumnChunkMetaData) -> i64 {
     let strings = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
     chunk.uncompressed_size().max(strings).max(chunk.num_values().saturating_mul(VALUE_BYTES))

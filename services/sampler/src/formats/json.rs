@@ -3,25 +3,20 @@
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-use super::text::{Span, filled_lines};
+use super::text::{Span, TextTable, filled_lines};
 use super::{
-    Columns, Fault, RowLocation, Table, check_row_count, check_row_size, count_newlines,
+    Columns, Fault, RowLocation, check_row_count, check_row_size, count_newlines,
     with_plain_newlines,
 };
 
-pub(super) struct JsonTable {
-    text: String,
-    rows: Vec<Span>,
-}
-
 /// The content decides between an array and JSON Lines, since `.json` is used for both.
-pub(super) fn read(text: String) -> Result<JsonTable, Fault> {
+pub(super) fn read(text: String) -> Result<TextTable, Fault> {
     let text = with_plain_newlines(text);
     let rows = match text.trim_start().strip_prefix('[') {
         Some(items) => array_items(&text, items)?,
         None => filled_lines(&text)?,
     };
-    Ok(JsonTable { text, rows })
+    Ok(TextTable { text, rows, parse })
 }
 
 /// `rest` is the end of `text`, after the opening bracket.
@@ -53,23 +48,12 @@ fn array_items<'a>(text: &'a str, mut rest: &'a str) -> Result<Vec<Span>, Fault>
     Ok(rows)
 }
 
-impl Table for JsonTable {
-    fn row_count(&self) -> usize {
-        self.rows.len()
-    }
-
-    fn place(&self, index: usize) -> RowLocation {
-        self.rows[index].0
-    }
-
-    fn columns(&self, index: usize) -> Result<Columns, Fault> {
-        let (place, bytes) = &self.rows[index];
-        let row = self.text[bytes.clone()].trim_end();
-        match serde_json::from_str(row) {
-            Ok(Value::Object(columns)) => Ok(columns),
-            Ok(_) => Err(place.fault("a row has to be a JSON object")),
-            Err(error) => Err(invalid_json(*place, row, &error)),
-        }
+fn parse(place: RowLocation, row: &str) -> Result<Columns, Fault> {
+    let row = row.trim_end();
+    match serde_json::from_str(row) {
+        Ok(Value::Object(columns)) => Ok(columns),
+        Ok(_) => Err(place.fault("a row has to be a JSON object")),
+        Err(error) => Err(invalid_json(place, row, &error)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a spreadsheet makes of a table behind its author's back.
+//! Detects answers that a spreadsheet program has silently changed, and rows of totals.
 
 use std::sync::LazyLock;
 

@@ -9,14 +9,17 @@ use super::{
 /// A row's place, and its bytes in the file's text.
 pub(super) type Span = (RowLocation, Range<usize>);
 
+/// A file's text, cut into rows that are parsed on demand. JSON files use it too.
 pub(super) struct TextTable {
-    text: String,
-    rows: Vec<Span>,
+    pub text: String,
+    pub rows: Vec<Span>,
+    pub parse: fn(RowLocation, &str) -> Result<Columns, Fault>,
 }
 
 pub(super) fn read(text: String) -> Result<TextTable, Fault> {
     let text = with_plain_newlines(text);
-    Ok(TextTable { rows: filled_lines(&text)?, text })
+    let parse = |_, line: &str| Ok(Columns::from_iter([("text".to_owned(), line.into())]));
+    Ok(TextTable { rows: filled_lines(&text)?, text, parse })
 }
 
 pub(super) fn filled_lines(text: &str) -> Result<Vec<Span>, Fault> {
@@ -43,7 +46,7 @@ impl Table for TextTable {
     }
 
     fn columns(&self, index: usize) -> Result<Columns, Fault> {
-        let line = &self.text[self.rows[index].1.clone()];
-        Ok(Columns::from_iter([("text".to_owned(), line.into())]))
+        let (place, bytes) = &self.rows[index];
+        (self.parse)(*place, &self.text[bytes.clone()])
     }
 }

@@ -14,10 +14,10 @@ const ADDRESSES: [(&str, &str); 5] = [
     ("base_url", "set WANDB_API_KEY"),
     ("server_urls", "set REROLL_SERVER_KEY"),
 ];
-/// Their keys are the user's tags, which may be called anything.
+/// The keys of this map are the user's tags, so one that looks like a secret's name is harmless.
 const BY_TAG: &str = "tag_to_template";
 
-/// `tree` tells where each key is written.
+/// A problem for each secret in `config`. `tree` supplies the file and line of each key.
 pub(crate) fn stored_credentials(config: &Config, tree: &Node) -> Vec<Problem> {
     let mut problems = Vec::new();
     secrets::for_each_text(&mut Node::from_json(&config.to_json()), &mut |text| {

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use indexmap::IndexMap;
 
 use super::rules::{Rules, is_domain_name};
+use super::{Condition, idle_under};
 use crate::error::suggestion;
 use crate::node::join;
 use crate::types::*;
@@ -139,21 +140,16 @@ pub(super) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         let is = |kinds: &[EnvKind]| env.kind().is_some_and(|kind| kinds.contains(&kind));
         let is_program = env.kind().is_some_and(EnvKind::is_program);
         let is_own = is(&[EnvKind::Python, EnvKind::Command]);
-        let is_stepwise = env.manager() != Some(Manager::Trajectory);
-        let conditions: [(&[&str], bool, &str); 5] = [
-            (&["env_file"], is_own, "only `python` and `command` read it"),
-            (&["env_class"], is(&[EnvKind::Python]), "only `python` reads it"),
-            (&["env_command", "call_timeout"], is_program, "the environment is built in"),
-            (&["history_length"], is_stepwise, "a trajectory holds all its turns"),
-            (
-                &["tool_wrapper.wrapper_args"],
-                !env.tool_wrapper.tool_configs.is_empty(),
-                "there are no `tool_configs`",
-            ),
+        let is_trajectory = env.manager() == Some(Manager::Trajectory);
+        let has_tools = !env.tool_wrapper.tool_configs.is_empty();
+        let conditions: [Condition; 5] = [
+            (&["env_file"], !is_own, "only `python` and `command` read it"),
+            (&["env_class"], !is(&[EnvKind::Python]), "only `python` reads it"),
+            (&["env_command", "call_timeout"], !is_program, "the environment is built in"),
+            (&["history_length"], is_trajectory, "a trajectory holds all its turns"),
+            (&["tool_wrapper.wrapper_args"], !has_tools, "there are no `tool_configs`"),
         ];
-        for (keys, _, why) in conditions.into_iter().filter(|(_, is_read, _)| !is_read) {
-            idle.extend(keys.iter().map(|key| (format!("custom_envs.{tag}.{key}"), why)));
-        }
+        idle.extend(idle_under(&join("custom_envs", tag), &conditions));
     }
     idle
 }

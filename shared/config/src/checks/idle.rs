@@ -1,6 +1,6 @@
 //! Honoured keys that the other settings leave without effect.
 
-use super::Condition;
+use super::{Condition, idle_under};
 use crate::Config;
 use crate::node::join;
 use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Source, Strategy, Tracker};
@@ -19,10 +19,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         super::offline::idle(config),
     ]
     .concat();
-    let idle = conditions.into_iter().filter(|&(_, is_idle, _)| is_idle);
-    let mut keys: Vec<_> = idle
-        .flat_map(|(keys, _, reason)| keys.iter().map(move |&key| (key.to_owned(), reason)))
-        .collect();
+    let mut keys = idle_under("", &conditions);
     keys.extend(super::rewards::idle_keys(config));
     keys.extend(super::environments::idle_keys(config));
     if config.validation.data_args.file_name.is_empty() {

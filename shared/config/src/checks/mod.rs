@@ -1,4 +1,4 @@
-//! What can be said about a config only by looking at several of its keys.
+//! Checks that look at several keys of a config together.
 
 mod agentic;
 mod credentials;
@@ -19,7 +19,7 @@ pub(crate) use rules::{broken_rules, rewards_without_grader};
 pub(crate) use templates::unbuilt_templates;
 
 use crate::error::{ConfigError, Place, Problem};
-use crate::node::Node;
+use crate::node::{Node, join};
 use crate::{Config, keys};
 
 impl Config {
@@ -38,8 +38,14 @@ impl Config {
     }
 }
 
-/// Some keys, whether they are idle, and why they would be.
+/// Some keys, whether they are idle (have no effect in this config), and the reason if they are.
 type Condition = (&'static [&'static str], bool, &'static str);
 
-/// Those that `reroll_text::ChatTemplate` has.
+/// The keys that `conditions` find idle, as paths under `parent`, each with the reason.
+fn idle_under(parent: &str, conditions: &[Condition]) -> Vec<(String, &'static str)> {
+    let idle = conditions.iter().filter(|(_, is_idle, _)| *is_idle);
+    idle.flat_map(|&(keys, _, why)| keys.iter().map(move |key| (join(parent, key), why))).collect()
+}
+
+/// The chat templates that `reroll_text::ChatTemplate` has built in.
 const TEMPLATES: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];

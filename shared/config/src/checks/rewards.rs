@@ -1,11 +1,12 @@
 //! Which keys of a reward each grader reads, and which it cannot do without.
 
+use super::{Condition, idle_under};
 use crate::Config;
 use crate::error::Problem;
 use crate::node::Node;
 use crate::types::{Reward, RewardWorker, RewardWorker::*};
 
-/// Keys, the graders that read them, and what to say to any other.
+/// Some keys, the graders that read them, and the notice to give if another grader has them.
 const READERS: [(&[&str], &[RewardWorker], &str); 11] = [
     (
         &[
@@ -62,16 +63,14 @@ const READERS: [(&[&str], &[RewardWorker], &str); 11] = [
 pub(super) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
     let mut idle = Vec::new();
     for (domain, reward) in &config.rewards {
-        let unread = READERS.iter().filter(|(_, readers, _)| !readers.contains(&reward.worker_cls));
-        let unread = unread.map(|&(keys, _, why)| (keys, true, why));
-        for (keys, _, why) in unread.chain(shadowed(reward)).filter(|(_, holds, _)| *holds) {
-            idle.extend(keys.iter().map(|key| (format!("rewards.{domain}.{key}"), why)));
-        }
+        let parent = format!("rewards.{domain}");
+        let unread = READERS.map(|(keys, by, why)| (keys, !by.contains(&reward.worker_cls), why));
+        idle.extend(idle_under(&parent, &[&unread[..], &shadowed(reward)].concat()));
     }
     idle
 }
 
-fn shadowed(reward: &Reward) -> [(&'static [&'static str], bool, &'static str); 3] {
+fn shadowed(reward: &Reward) -> [Condition; 3] {
     let is = |worker| reward.worker_cls == worker;
     [
         (
@@ -88,7 +87,7 @@ fn shadowed(reward: &Reward) -> [(&'static [&'static str], bool, &'static str); 
     ]
 }
 
-/// Keys with a `known` problem are passed over.
+/// The keys that a grader needs and lacks, except those that have a `known` problem already.
 pub(super) fn missing_keys(config: &Config, tree: &Node, known: &[Problem]) -> Vec<Problem> {
     let missing = |(domain, reward): (&String, &Reward)| {
         let (name, hint) = match reward.worker_cls {

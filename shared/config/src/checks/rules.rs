@@ -11,10 +11,10 @@ const DATA: &str = "actor_train.data_args";
 const SHARES: &str = "actor_train.data_args.domain_interleave_probs";
 const GROUP_SIZE: &str = "num_return_sequences_in_group";
 const LENGTHS: [&str; 3] = ["prompt_length", "response_length", "sequence_length"];
-/// Each domain has a queue, and an entry in several events of each step.
+/// Domains are limited because each has a queue, and an entry in several events of each step.
 pub(super) const MAX_DOMAINS: usize = 64;
 const MAX_DOMAIN_NAME_BYTES: usize = 64;
-/// The config is one event, and travels in messages.
+/// The whole config has to fit in one event, and in a message.
 const MAX_CONFIG_BYTES: usize = 128 * 1024;
 
 /// Checks `config`, which was read from `tree`. A rule that reads a key with a `known` problem is
@@ -81,7 +81,7 @@ pub(super) struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Blames `key`, for a rule that reads `others` too.
+    /// Reports a problem with `key`, unless it or one of the `others` that the rule reads has one.
     pub fn refuse(
         &mut self,
         key: &str,
@@ -169,21 +169,18 @@ impl Rules<'_> {
         }
         let (prompt, sequence) = ("val_prompt_length", "val_sequence_length");
         match (config.val_prompt_length, config.val_sequence_length) {
-            (Some(_), None) => self.refuse(
-                prompt,
-                &[sequence],
-                format!("needs `{sequence}`"),
-                "set both or neither",
-            ),
-            (None, Some(_)) => {
-                self.refuse(sequence, &[prompt], format!("needs `{prompt}`"), "set both or neither")
-            }
+            (Some(_), None) => self.needs(prompt, sequence),
+            (None, Some(_)) => self.needs(sequence, prompt),
             (Some(length), Some(total)) if total <= length => {
                 let message = format!("leaves no room after a prompt of {length}");
                 self.refuse(sequence, &[], message, format!("raise it above `{prompt}`"));
             }
             _ => {}
         }
+    }
+
+    fn needs(&mut self, key: &str, other: &str) {
+        self.refuse(key, &[other], format!("needs `{other}`"), "set both or neither");
     }
 
     fn token_budget(&mut self) {

@@ -6,7 +6,7 @@ use crate::Config;
 use crate::error::suggestion;
 use crate::node::join;
 
-/// ROLL's others: valid in a file, but a run cannot start with one.
+/// ROLL's templates that reroll lacks. A file may name one, but a run cannot start with it.
 const UNBUILT: [&str; 2] = ["base", "longCOT_qwen2.5"];
 
 impl Rules<'_> {

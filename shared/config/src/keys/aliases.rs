@@ -12,7 +12,7 @@ const ALIASES: [(&str, &str); 5] = [
     ("student_infer", "actor_infer"),
     ("student_pretrain", "pretrain"),
 ];
-/// What tells a single teacher's keys from the names of several.
+/// If `teacher` has one of these keys, it describes a single teacher and is not a map of several.
 const TEACHER_KEYS: [&str; 8] = [
     "model_args",
     "data_args",
@@ -24,7 +24,7 @@ const TEACHER_KEYS: [&str; 8] = [
     "tag_included",
 ];
 
-/// The keys that a file spelt otherwise, each with that spelling.
+/// The keys that a file wrote under an alias, each with that alias, for use in messages.
 #[derive(Default)]
 pub(crate) struct Spellings(Vec<(String, &'static str)>);
 
@@ -68,7 +68,7 @@ impl Spellings {
     }
 }
 
-/// A `key=value` argument, with the key that `config` has for it.
+/// Rewrites a `key=value` argument that uses an alias to use the key's name in `config`.
 pub(crate) fn unified_argument(argument: &str, config: &Config) -> String {
     let (signs, rest) = split_signs(argument);
     let key = rest.split('=').next().unwrap_or(rest);

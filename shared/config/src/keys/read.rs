@@ -20,7 +20,7 @@ pub(crate) struct Use {
 }
 
 pub(crate) struct Reading {
-    /// With defaults in place of the values that are refused.
+    /// The config, with defaults in place of the values that were refused.
     pub config: Config,
     pub not_honoured: Vec<Use>,
     pub problems: Vec<Problem>,
@@ -38,7 +38,7 @@ pub(crate) fn read(root: &Node, pipeline: Pipeline) -> Reading {
     Reading { config, not_honoured: reader.not_honoured, problems: reader.problems }
 }
 
-/// What keeps the map at `path`, whose type depends on other keys, from being a `T`.
+/// Checks the map at `path` as a `T`. This is for maps whose type depends on other keys.
 pub(crate) fn check_map<T: JsonSchema>(root: &Node, path: &str) -> Vec<Problem> {
     let mut reader = Reader::default();
     root.get(path).map(|node| reader.record(&honoured::keys::<T>(), node, path));

@@ -206,11 +206,6 @@ impl Config {
         self.trained_critic().rows_per_update()
     }
 
-    /// The critic's updates per step, which `ppo_epochs` does not multiply.
-    pub fn critic_updates_per_step(&self) -> usize {
-        self.rows_per_step() / self.critic_rows_per_update().max(1)
-    }
-
     /// Optimizer updates per step, over all of `ppo_epochs`.
     pub fn updates_per_step(&self) -> usize {
         (self.rows_per_step() / self.rows_per_update().max(1)).saturating_mul(self.ppo_epochs)

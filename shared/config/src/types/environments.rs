@@ -255,7 +255,7 @@ pub enum Manager {
 }
 
 impl Manager {
-    /// What its `agent_template` may use.
+    /// The placeholders that `agent_template` may use with this manager.
     pub fn placeholders(self) -> &'static [&'static str] {
         match self {
             Self::Trajectory => {
@@ -276,12 +276,12 @@ impl Manager {
 }
 
 impl CustomEnv {
-    /// `None` if it is not built.
+    /// What `env_type` names, or `None` if reroll has no such environment.
     pub fn kind(&self) -> Option<EnvKind> {
         EnvKind::named(&self.env_type)
     }
 
-    /// `None` if it is not built.
+    /// What `env_manager_cls` names, or `None` if reroll has no such manager.
     pub fn manager(&self) -> Option<Manager> {
         match self.env_manager_cls.rsplit('.').next()? {
             "traj" | "TrajEnvManager" => Some(Manager::Trajectory),

@@ -20,13 +20,13 @@ const PROJECTIONS: [&str; 7] = [
 pub struct Lora {
     /// The rows of A.
     pub rank: usize,
-    /// With `rank`, the adapter's scale.
+    /// The adapter's output is scaled by `alpha` / `rank`.
     pub alpha: usize,
     targets: Regex,
 }
 
 impl Lora {
-    /// `target` is as `lora_target`. The error says what is wrong with it.
+    /// `target` is the value of `lora_target`. The error says what is wrong with it.
     pub fn new(target: &str, rank: usize, alpha: usize) -> Result<Self, String> {
         let pattern = match target.trim() {
             "all" | "all-linear" => ".*".to_owned(),
@@ -45,7 +45,7 @@ impl Lora {
         Ok(Self { rank, alpha: if alpha == 0 { 2 * rank } else { alpha }, targets })
     }
 
-    /// A regular expression that is found in the names of the modules that it adapts.
+    /// A regular expression that matches somewhere in the name of each adapted module.
     pub fn pattern(&self) -> &str {
         self.targets.as_str()
     }

@@ -40,7 +40,7 @@ impl Config {
         roles
     }
 
-    /// Where the file has `role`'s keys.
+    /// The dotted key of the role's settings, such as `actor_train` or `teacher.NAME`.
     pub fn role_key(&self, role: ModelRole) -> String {
         match role {
             ModelRole::Teacher(at) => format!("teacher.{}", &self.teacher.keys()[at]),
@@ -65,7 +65,7 @@ impl Config {
         Placement { name, gpus: if own.is_empty() { &train.device_mapping } else { own }, dtype }
     }
 
-    /// As the file has them.
+    /// The role's `strategy_args` as written, without what it inherits from the trainer.
     pub(crate) fn stated_strategy(&self, role: ModelRole) -> &StrategyArgs {
         match role {
             ModelRole::ActorTrain => &self.actor_train.strategy_args,

@@ -12,7 +12,8 @@ const MEGATRON_SIZES: [&str; 3] =
     ["tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"];
 const VLLM_SIZES: [&str; 3] =
     ["tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"];
-/// Each has two names. With data-parallel attention, the last two take no further GPUs.
+/// SGLang's parallel sizes, each under both its names. With data-parallel attention, the
+/// data-parallel size takes no further GPUs.
 pub(super) const SGLANG_SIZES: [&str; 6] = [
     "tp_size",
     "tensor_parallel_size",
@@ -77,12 +78,12 @@ impl fmt::Display for Strategy {
 }
 
 impl Strategy {
-    /// Whether it can be `actor_train`'s.
+    /// Whether this engine can train, as `actor_train` must.
     pub(crate) fn trains(self) -> bool {
         matches!(self, Self::Fsdp2Train | Self::DeepspeedTrain | Self::MegatronTrain)
     }
 
-    /// Whether it can be `actor_infer`'s.
+    /// Whether this engine can generate, as `actor_infer` must.
     pub fn generates(self) -> bool {
         matches!(self, Self::Vllm | Self::Sglang)
     }

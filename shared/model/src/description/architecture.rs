@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// Model types that the engine computes, each with the start of its classes' names.
 const FAMILIES: [(&str, &str); 3] = [("llama", "Llama"), ("qwen2", "Qwen2"), ("qwen3", "Qwen3")];
-/// How the names of a policy's classes end, and those of a critic's.
+/// The endings of the transformers class names that a policy, and a critic, may have.
 const POLICY_CLASSES: [&str; 1] = ["ForCausalLM"];
 const CRITIC_CLASSES: [&str; 3] =
     ["ForCausalLM", "ForSequenceClassification", "ForTokenClassification"];
@@ -92,7 +92,7 @@ impl Architecture {
         file.architecture().map_err(|problem| Error::invalid(&path, problem))
     }
 
-    /// Reads that of a run's model, if its `config.json` is still the logged one.
+    /// Reads the architecture of a run's model. Fails if its `config.json` has changed.
     pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
         source.verify(|name| name == CONFIG_FILE)?;
         Ok(Self::read(&source.folder)?)

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::Architecture;
 use crate::description::architecture::Output;
 
-/// As transformers names the head of its classifiers.
+/// The name of a critic's head, which is the one that transformers gives to a classifier's.
 pub(crate) const VALUE_HEAD: &str = "score";
 
 /// A tensor under its Hugging Face name.
@@ -36,7 +36,7 @@ pub(crate) struct Layer {
     pub down: Linear,
 }
 
-/// An adapter's has only entries.
+/// The place of every tensor. The layout of a LoRA adapter has only `entries` and `len`.
 #[derive(Default)]
 pub(crate) struct Layout {
     pub entries: Vec<Entry>,
@@ -56,32 +56,25 @@ impl Architecture {
 
 impl Layout {
     pub fn new(model: &Architecture) -> Self {
-        let mut builder = Builder::default();
+        let mut layout = Self::default();
         let (vocab, hidden) = (model.vocab_size, model.hidden_size);
-        let embedding = builder.tensor("model.embed_tokens.weight".into(), vec![vocab, hidden]);
-        let layers = (0..model.layers).map(|index| builder.layer(model, index)).collect();
-        let final_norm = builder.norms("model.", &["norm"], hidden);
-        let head = match model.output {
-            Output::TiedLogits => Linear { weight: embedding.clone(), bias: None },
-            Output::Logits => builder.linear("", &[("lm_head", vocab)], hidden, false),
-            Output::Value => builder.linear("", &[(VALUE_HEAD, 1)], hidden, true),
+        layout.embedding = layout.tensor("model.embed_tokens.weight".into(), vec![vocab, hidden]);
+        layout.layers = (0..model.layers).map(|index| layout.layer(model, index)).collect();
+        layout.final_norm = layout.norms("model.", &["norm"], hidden);
+        layout.head = match model.output {
+            Output::TiedLogits => Linear { weight: layout.embedding.clone(), bias: None },
+            Output::Logits => layout.linear("", &[("lm_head", vocab)], hidden, false),
+            Output::Value => layout.linear("", &[(VALUE_HEAD, 1)], hidden, true),
         };
-        Self { entries: builder.entries, len: builder.len, embedding, layers, final_norm, head }
+        layout
     }
 
     /// Each tensor's name and its part of `values`.
     pub fn tensors<'a>(&'a self, values: &'a [f32]) -> impl Iterator<Item = (&'a str, &'a [f32])> {
         self.entries.iter().map(|entry| (entry.name.as_str(), &values[entry.range.clone()]))
     }
-}
 
-#[derive(Default)]
-pub(crate) struct Builder {
-    pub entries: Vec<Entry>,
-    pub len: usize,
-}
-
-impl Builder {
+    /// Appends a tensor, and returns its place in the array.
     pub fn tensor(&mut self, name: String, shape: Vec<usize>) -> Range<usize> {
         let range = self.len..self.len + shape.iter().product::<usize>();
         self.len = range.end;

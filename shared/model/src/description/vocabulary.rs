@@ -54,7 +54,7 @@ struct AddedToken {
     content: String,
 }
 
-/// Such a model reads ids and never text, so this is all of a tokenizer that matters to it.
+/// The vocabulary. Nothing else of the tokenizer matters to a model that is given ids, not text.
 fn tokens_by_id(folder: &Path) -> Result<BTreeMap<usize, String>> {
     let file: TokenizerFile = read_json(&folder.join(TOKENIZER_FILE))?;
     let mut tokens: BTreeMap<_, _> = match file.model.vocab {

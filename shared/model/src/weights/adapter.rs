@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use reroll_config::Lora;
 
-use crate::description::layout::{Builder, Layout, Linear};
+use crate::description::layout::{Layout, Linear};
 use crate::kernels::buffer::{Buffer, Element};
 use crate::kernels::matrix::Matrix;
 use crate::{Error, Result, Weights};
@@ -17,16 +17,16 @@ const PEFT_PREFIX: &str = "base_model.model.";
 pub(crate) struct Adapter {
     pub base: Weights,
     pub lora: Lora,
-    /// By where their stacked projection starts in the base.
+    /// The low-rank pairs, keyed by the offset of their stack of projections in the base weights.
     parts: BTreeMap<usize, Vec<LowRank>>,
 }
 
 /// Adds scale · `up` · `down` · x to one projection.
 pub(crate) struct LowRank {
     pub module: String,
-    /// The projection, in the base.
+    /// Where the projection lies in the base weights.
     weight: Range<usize>,
-    /// Its outputs, among those of its stack.
+    /// Which of its stack's output columns the projection fills.
     pub columns: Range<usize>,
     pub down: Range<usize>,
     pub up: Range<usize>,
@@ -34,7 +34,7 @@ pub(crate) struct LowRank {
 
 impl Adapter {
     pub fn new(base: Weights, lora: Lora) -> Result<(Self, Layout)> {
-        let (mut builder, mut parts) = (Builder::default(), BTreeMap::<_, Vec<_>>::new());
+        let (mut layout, mut parts) = (Layout::default(), BTreeMap::<_, Vec<_>>::new());
         let layers = base.layout().layers.iter();
         for stack in layers.flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]) {
             for entry in &base.layout().entries {
@@ -49,15 +49,14 @@ impl Adapter {
                     module: module.to_owned(),
                     weight: entry.range.clone(),
                     columns: first..first + outputs,
-                    down: builder.tensor(name('A'), vec![lora.rank, inputs]),
-                    up: builder.tensor(name('B'), vec![outputs, lora.rank]),
+                    down: layout.tensor(name('A'), vec![lora.rank, inputs]),
+                    up: layout.tensor(name('B'), vec![outputs, lora.rank]),
                 });
             }
         }
         if parts.is_empty() {
             return Err(Error::Input(NO_TARGET.into()));
         }
-        let layout = Layout { entries: builder.entries, len: builder.len, ..Layout::default() };
         Ok((Self { base, lora, parts }, layout))
     }
 
@@ -73,7 +72,8 @@ impl Adapter {
         self.parts.get(&stack.weight.start).map_or(&[], Vec::as_slice)
     }
 
-    /// As PEFT starts: A is uniform within ±1/√inputs, and B is zero, which leaves the base as it is.
+    /// Initialises as PEFT does: A is uniform within ±1/√inputs, and B is zero, so that the adapter
+    /// changes nothing at first.
     pub fn initial_values(&self, len: usize, seed: u64) -> Result<Buffer<f32>> {
         let mut values = Buffer::<f32>::zeros(len)?;
         for part in self.all_parts() {

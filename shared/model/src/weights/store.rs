@@ -13,7 +13,7 @@ use crate::{Durability, Error, PolicyShape, Weights, lock};
 
 type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
-/// Clones reach the same policies.
+/// Where the trainer publishes weights and rollout workers fetch them. Clones share them.
 #[derive(Clone)]
 pub struct WeightStore {
     medium: Medium,
@@ -23,7 +23,7 @@ pub struct WeightStore {
 #[derive(Clone)]
 enum Medium {
     Memory(Arc<Shelves>),
-    /// With the shape of the run last fetched for, which keeps an adapter's base in memory.
+    /// Caches the last run's [`PolicyShape`], so that an adapter's base model stays in memory.
     Disk(Arc<Mutex<Option<(RunId, PolicyShape)>>>),
 }
 
@@ -39,7 +39,7 @@ impl WeightStore {
         Self { medium: Medium::Disk(Arc::default()), folders: FolderStore::on_disk() }
     }
 
-    /// What carries policies where an outside engine trains or generates.
+    /// The store to use when an outside engine trains or generates.
     pub fn folders(&self) -> &FolderStore {
         &self.folders
     }

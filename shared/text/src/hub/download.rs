@@ -1,4 +1,5 @@
-//! One file from the hub into the cache. A blob appears by rename, whole and checked.
+//! Downloads one file from the hub into the cache. It gets its final name only once it is complete
+//! and verified.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -113,14 +114,9 @@ fn verify(client: &Client, file: &str, remote: &RemoteFile, partial: &Path) -> R
 }
 
 fn sha256(path: &Path) -> io::Result<String> {
-    let (mut input, mut hasher, mut chunk) =
-        (File::open(path)?, Sha256::new(), vec![0; CHUNK_BYTES]);
-    loop {
-        match input.read(&mut chunk)? {
-            0 => return Ok(format!("{:x}", hasher.finalize())),
-            count => hasher.update(&chunk[..count]),
-        }
-    }
+    let mut hasher = Sha256::new();
+    io::copy(&mut io::BufReader::with_capacity(CHUNK_BYTES, File::open(path)?), &mut hasher)?;
+    Ok(format!("{:x}", hasher.finalize()))
 }
 
 fn progress_bar(file: &str, size: Option<u64>) -> ProgressBar {
