@@ -15,9 +15,11 @@ use std::sync::LazyLock;
 
 pub(crate) use aliases::{Spellings, unified_argument};
 pub(crate) use read::{Reading, Use, check_map, read};
-pub(crate) use shape::{Fate, Key, Record, Shape};
-pub(crate) use spelling::{RESPELT, hoist_megatron_training_args};
+pub(crate) use shape::{Fate, Record};
+pub(crate) use spelling::hoist_megatron_training_args;
 pub(crate) use suggest::meant_key;
+#[cfg(test)]
+pub(crate) use {shape::Key, shape::Shape, spelling::RESPELT};
 
 /// The keys of the top level.
 pub(crate) static KEYS: LazyLock<Record> = LazyLock::new(|| {

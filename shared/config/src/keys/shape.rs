@@ -35,6 +35,7 @@ pub(crate) struct Key {
     pub neutral: Option<Value>,
     /// Whether null is a value of its own. Elsewhere it means the default.
     pub nullable: bool,
+    #[cfg_attr(not(test), expect(dead_code, reason = "it goes into the generated docs"))]
     pub description: String,
 }
 

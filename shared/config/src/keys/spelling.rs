@@ -21,6 +21,7 @@ const WORKER_CLASSES: [(&str, &str); 10] = [
 ];
 
 /// The names of the keys for which [`respell`] accepts values of another type.
+#[cfg(test)]
 pub(crate) const RESPELT: [&str; 5] =
     ["file_name", "exclude_rows", "tag_included", "worker_cls", "device_mapping"];
 

@@ -3,11 +3,10 @@
 //! The prompts that are drawn are seeds. An environment worker plays a shard of them, and asks a
 //! rollout worker for each turn. Nothing of that is logged until the whole shard has ended.
 
-use super::{Grading, OpenRound, Pipeline, Queue, Task};
+use super::{Grading, OpenRound, Pipeline, Queue, Task, rlvr};
 
 pub static PIPELINE: Pipeline = Pipeline {
     step,
-    validation,
     respond: Task::Play,
     grading: Some(Grading {
         score: |round, group| Task::ScoreEpisodes { round, group },
@@ -17,15 +16,11 @@ pub static PIPELINE: Pipeline = Pipeline {
     }),
     queues: &[Queue::Rollout, Queue::Environment],
     validation_key: "val_env_manager.tags",
-    timings: &[],
+    ..rlvr::PIPELINE
 };
 
 fn step(round: &OpenRound<'_>) -> Vec<Task> {
     let mut tasks = [round.draw(), round.respond(), round.score()].concat();
     tasks.extend([round.run_reference(), round.run_teachers(), round.run_critic()].concat());
     round.then_build_batch(tasks)
-}
-
-fn validation(round: &OpenRound<'_>) -> Vec<Task> {
-    round.then_sum_up_scores([round.draw(), round.respond(), round.score()].concat())
 }

@@ -5,7 +5,6 @@ use super::{OpenRound, Phase, Pipeline, Task, sft};
 
 pub static PIPELINE: Pipeline = Pipeline {
     step,
-    grading: None,
     timings: &[
         ("train/teacher_forward", Phase::Forward),
         ("train/student_train_step", Phase::Train),

@@ -4,7 +4,6 @@ use super::{OpenRound, Phase, Pipeline, Task, sft};
 
 pub static PIPELINE: Pipeline = Pipeline {
     step,
-    grading: None,
     timings: &[
         ("time/cal_ref_log_probs", Phase::Forward),
         ("time/actor_train", Phase::Train),

@@ -31,7 +31,7 @@ pub(crate) struct Pipeline {
 }
 
 /// How responses get their scores, and what can be done when that fails.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Grading {
     pub score: fn(Round, GroupRef) -> Task,
     /// Who failed, and on what: both go into the reason for a pause.
