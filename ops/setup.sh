@@ -147,9 +147,10 @@ install_transformers() {
   install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets peft psutil tensorboard
 }
 
-# FSDP2 and DeepSpeed for the tests, beside the peers so that torch is not fetched again.
+# For the tests: FSDP2, DeepSpeed, and what TRL's rewards import. They go beside the peers, so that
+# torch is not fetched again.
 install_training_engines() {
-  local venv=$cache/python-peers wanted=('deepspeed==0.20.*' msgpack)
+  local venv=$cache/python-peers wanted=('deepspeed==0.20.*' msgpack math-verify==0.9.0)
   if [ "$(cat "$venv/engines" 2>/dev/null)" != "${wanted[*]}" ]; then
     "$venv/bin/pip" install --disable-pip-version-check --quiet --no-compile "${wanted[@]}" >&2
     echo "${wanted[*]}" >"$venv/engines"

@@ -17,6 +17,7 @@ mod dynamic_sampling;
 mod engines;
 mod eval;
 mod export;
+mod faithful;
 mod fork;
 mod harness;
 mod housekeeping;

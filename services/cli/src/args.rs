@@ -199,6 +199,9 @@ pub enum Command {
         /// Write a LoRA run's adapter for PEFT, in place of the merged model
         #[arg(long)]
         adapter: bool,
+        /// The type of the weights [default: as in the model that the run started from]
+        #[arg(long, conflicts_with = "adapter")]
+        dtype: Option<Dtype>,
         /// Replace the model that DIR holds; its other files stay
         #[arg(long)]
         force: bool,
@@ -207,6 +210,16 @@ pub enum Command {
     },
     /// Show a run's curves and rollouts in a browser, and print the page's URL
     View(View),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Dtype {
+    #[value(alias = "fp32")]
+    Float32,
+    #[value(alias = "bf16")]
+    Bfloat16,
+    #[value(alias = "fp16")]
+    Float16,
 }
 
 #[derive(clap::Args)]

@@ -18,7 +18,9 @@ impl Origin {
     pub fn find(config: &Config) -> Result<Option<Self>> {
         match (&config.resume_from_checkpoint, &config.checkpoint_config.output_dir) {
             (ResumeFrom::Path(path), _) => Self::at(path).map(Some),
-            (ResumeFrom::Latest(true), Some(root)) => Ok(Self::latest_copy(root, config)),
+            (ResumeFrom::Latest(is_asked), Some(root)) if *is_asked || config.auto_resume => {
+                Ok(Self::latest_copy(root, config))
+            }
             _ => Ok(None),
         }
     }

@@ -9,7 +9,8 @@ use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
-const GENERATION_KEYS: [&str; 16] = [
+const GENERATION_KEYS: [&str; 17] = [
+    "chat_template_kwargs",
     "logits_topk",
     "custom_envs",
     "_env_manager",
@@ -200,7 +201,10 @@ impl Session {
         let settings = self.last.setup_at(step).config.rewards.get(domain);
         self.replay.regrade
             || self.replay.changes.keys().any(|key| graded_domain(key) == Some(domain))
-            || !matches!(settings.map(|reward| reward.worker_cls), Some(Judge | Code | Remote))
+            || !matches!(
+                settings.map(|reward| reward.worker_cls),
+                Some(Judge | RewardModel | Code | Remote)
+            )
     }
 
     fn values(&mut self, state: &State, step: Step, shard: u32, logged: &[Digest]) -> Result<()> {

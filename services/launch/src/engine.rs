@@ -3,7 +3,9 @@
 use crate::Build;
 use crate::devices::announcing;
 pub use crate::devices::{announce_devices, worker_notice};
+use crate::model_folder::{Contents, Precision};
 use anyhow::Result;
+use reroll_model::{Dtype, Trained};
 
 use reroll_config::Config;
 use reroll_journal::FileBlobs;
@@ -109,7 +111,8 @@ pub fn check_adapter(config: &Config, policy: &ModelSource) -> Result<(), Failur
 }
 
 /// Writes the weights at the head of the task's lineage, and gives their digest.
-pub fn export(assignment: &Assignment, dir: &Path, as_adapter: bool) -> Result<Digest> {
+pub fn export(assignment: &Assignment, dir: &Path, contents: Contents) -> Result<Digest> {
+    let as_adapter = contents == Contents::Adapter;
     let source = &assignment.inputs().model;
     source.verify(|name| !name.ends_with(".safetensors"))?;
     let blobs = FileBlobs(assignment.folder.clone());
@@ -118,22 +121,44 @@ pub fn export(assignment: &Assignment, dir: &Path, as_adapter: bool) -> Result<D
     if as_adapter && !has_lora {
         return Err(Failure::invalid("the run has no adapter: it has no lora_target").into());
     }
-    if let Some((folder, digest)) = reroll_trainer::head_folder(&job)? {
-        let written = match has_lora && !as_adapter {
-            true => PolicyShape::of(assignment)?
-                .load_folder(folder.path())
-                .and_then(|it| reroll_model::export(&it, &source.folder, dir)),
-            false => reroll_model::export_folder(folder.path(), dir),
-        };
-        return Ok(written.map(|()| digest).map_err(Failure::from)?);
-    }
-    let weights = reroll_trainer::head_weights(&job)?;
-    let is_local = Path::new(&source.name).exists();
-    let base = if is_local { &source.folder.to_string_lossy() } else { source.name.as_str() };
-    let written = match as_adapter {
-        true => reroll_model::export_adapter(&weights, base, dir),
-        false => reroll_model::export(&weights, &source.folder, dir),
+    let dtype = match contents {
+        Contents::ModelIn(Precision::Float32) => Some(Dtype::F32),
+        Contents::ModelIn(Precision::Bfloat16) => Some(Dtype::BF16),
+        Contents::ModelIn(Precision::Float16) => Some(Dtype::F16),
+        Contents::Model | Contents::Adapter => None,
+    };
+    let whole = |trained: Trained<'_>| reroll_model::export(trained, &source.folder, dir, dtype);
+    let (written, digest) = match reroll_trainer::head_folder(&job)? {
+        Some((folder, digest)) if as_adapter => {
+            (reroll_model::export_folder(folder.path(), dir), digest)
+        }
+        Some((folder, digest)) if has_lora => {
+            let weights = PolicyShape::of(assignment)?.load_folder(folder.path());
+            (weights.and_then(|it| whole(Trained::Weights(&it))), digest)
+        }
+        Some((folder, digest)) => (whole(Trained::Folder(folder.path())), digest),
+        None => {
+            let weights = reroll_trainer::head_weights(&job)?;
+            let is_hubs = source.folder.parent().is_some_and(|it| it.ends_with("snapshots"))
+                && !Path::new(&source.name).exists();
+            let base =
+                if is_hubs { source.name.as_str() } else { &source.folder.to_string_lossy() };
+            let written = match as_adapter {
+                true => reroll_model::export_adapter(&weights, base, dir),
+                false => whole(Trained::Weights(&weights)),
+            };
+            (written, weights.digest())
+        }
     };
     written.map_err(Failure::from)?;
-    Ok(weights.digest())
+    reroll_text::export_text(assignment.config(), assignment.inputs(), dir)?;
+    Ok(digest)
+}
+
+pub fn check_reward_model(model: &ModelSource) -> Result<(), Failure> {
+    Ok(reroll_model::check_reward_model(&model.folder)?)
+}
+
+pub fn merge_adapter(adapter: &Path, base: &Path, folder: &Path) -> Result<()> {
+    Ok(reroll_model::merge_adapter(adapter, base, folder).map_err(Failure::from)?)
 }

@@ -1,6 +1,6 @@
 //! Pins the models of local judges.
 
-use crate::models::find_model;
+use crate::models::{find_model, find_reward_model};
 use reroll_config::{Changes, Config, ENVIRONMENTS_JUDGE};
 use reroll_protocol::{Failure, Inputs, ModelSource};
 use std::collections::BTreeMap;
@@ -28,11 +28,18 @@ pub fn find_judges(
         {
             config.check_judge(domain).map_err(Failure::invalid)?;
             let shared = judges.values().find(|other| other.name == judge.name()).cloned();
-            let found = shared.map_or_else(|| find_model(judge.name()), Ok);
+            let rates = config.has_reward_model(domain);
+            let find = if rates { find_reward_model } else { find_model };
+            let found = shared.filter(|_| !rates).map_or_else(|| find(judge.name()), Ok);
             let model = found.map_err(|why| Failure::new(why.kind, format!("{key}: {why}")))?;
             let tokenizer = reroll_text::Tokenizer::load(&model.folder)?;
-            reroll_text::ChatTemplate::named(&judge.data_args.template, &tokenizer, 0)
-                .map_err(|why| Failure::invalid(format!("{parent}.data_args.template: {why}")))?;
+            // A reward model reads raw prompts without a template.
+            if !rates || config.actor_train.data_args.prompt.is_none() {
+                reroll_text::ChatTemplate::named(&judge.data_args.template, &tokenizer, 0)
+                    .map_err(|why| {
+                        Failure::invalid(format!("{parent}.data_args.template: {why}"))
+                    })?;
+            }
             judges.insert(domain.clone(), model);
         }
     }

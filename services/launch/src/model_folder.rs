@@ -11,6 +11,22 @@ pub const CONFIG_FILE: &str = "config.json";
 const MARKERS: [&str; 2] = [CONFIG_FILE, "adapter_config.json"];
 const DRAFT_PREFIX: &str = ".tmp-export-";
 
+/// What an export holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contents {
+    Adapter,
+    /// The whole model, with each tensor in the type that it has in the run's initial model.
+    Model,
+    ModelIn(Precision),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Precision {
+    Float32,
+    Bfloat16,
+    Float16,
+}
+
 /// Whether transformers would read this file as a part of the model in its folder.
 fn is_of_a_model(name: &str) -> bool {
     let stem = name.strip_suffix(".safetensors").or(name.strip_suffix(".safetensors.index.json"));
@@ -18,7 +34,7 @@ fn is_of_a_model(name: &str) -> bool {
     let is_weights = shard.is_some_and(|shard| {
         ["", "--of-"].contains(&shard.replace(|c: char| c.is_ascii_digit(), "").as_str())
     });
-    is_weights || MARKERS.contains(&name) || reroll_text::COMPANION_FILES.contains(&name)
+    is_weights || MARKERS.contains(&name) || reroll_text::is_companion_file(name)
 }
 
 fn names(dir: &Path) -> io::Result<Vec<String>> {

@@ -70,6 +70,18 @@ pub fn worker_notice() -> Option<String> {
     None
 }
 
-pub fn export(_assignment: &Assignment, _dir: &Path, _as_adapter: bool) -> Result<Digest> {
+pub fn export(
+    _assignment: &Assignment,
+    _dir: &Path,
+    _contents: crate::model_folder::Contents,
+) -> Result<Digest> {
     absent("export weights")
+}
+
+pub fn check_reward_model(_model: &ModelSource) -> Result<(), Failure> {
+    Ok(())
+}
+
+pub fn merge_adapter(_adapter: &Path, _base: &Path, _folder: &Path) -> Result<()> {
+    absent("merge an adapter into its model")
 }

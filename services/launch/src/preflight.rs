@@ -90,11 +90,16 @@ impl Preflight for LocalFiles {
                 "actor_train's checkpoints fit only {saved}; a fork with engines=named rebuilds the run on other ranks"
             )).into());
         }
-        if changes.contains_key("actor_train.data_args.file_name") {
+        let names_other_data = |role: &str| {
+            ["file_name", "split", "subset"]
+                .iter()
+                .any(|it| changes.contains_key(&format!("{role}.data_args.{it}")))
+        };
+        if names_other_data("actor_train") {
             inputs.train = reroll_sampler::train_files(config)?;
             keep_row_ids(&mut inputs.train, &known.train, config, changes)?;
         }
-        if changes.contains_key("validation.data_args.file_name") {
+        if names_other_data("validation") {
             inputs.validation = reroll_sampler::validation_files(config)?;
         }
         inputs.datasets.retain(|tag, _| {
@@ -145,7 +150,7 @@ impl Preflight for LocalFiles {
     }
 
     fn find_model(&self, name: &str) -> Option<ModelSource> {
-        reroll_text::is_at_hand(name).then(|| reroll_text::model_source(name).ok())?
+        reroll_text::is_at_hand(name).then(|| crate::models::find(name, |_| Ok(())).ok())?
     }
 
     fn config_file(&self) -> Option<&Path> {

@@ -1,7 +1,7 @@
 //! What every grader implements, and the retries that they share.
 
 use reroll_config::{Reward, Variables};
-use reroll_protocol::{Chat, Failure, Job, Prompt, Response, Verdict};
+use reroll_protocol::{Failure, Job, LocalModel, Prompt, Response, Verdict};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
@@ -36,7 +36,7 @@ pub struct Grading<'a> {
     pub prompt: &'a Prompt,
     pub responses: &'a [Response],
     /// The way to ask a local judge. Only workers that can run models have one.
-    pub chat: Option<&'a dyn Chat>,
+    pub chat: Option<&'a dyn LocalModel>,
 }
 
 impl<'a> Grading<'a> {

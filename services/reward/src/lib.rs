@@ -8,6 +8,7 @@ mod judge;
 mod letter;
 mod math;
 mod own;
+mod reward_model;
 mod service;
 mod text;
 mod workers;

@@ -4,7 +4,8 @@ use crate::grader::usable;
 use crate::{Grader, Grading, Outcome, workers};
 use reroll_protocol::FailureKind;
 use reroll_protocol::{
-    Chat, Digest, Event, Failure, Group, Job, Prompt, Response, Service, Task, Verdict, encode,
+    Digest, Event, Failure, Group, Job, LocalModel, Prompt, Response, Service, Task, Verdict,
+    encode,
 };
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ pub struct RewardService {
     /// The open graders, keyed by a digest of their settings, with the most recently used last.
     open: Vec<(Digest, Box<dyn Grader>)>,
     replacement: Option<Box<dyn Grader>>,
-    chat: Option<Arc<dyn Chat>>,
+    chat: Option<Arc<dyn LocalModel>>,
 }
 
 impl RewardService {
@@ -26,7 +27,7 @@ impl RewardService {
     }
 
     /// A service that can also grade with local judges.
-    pub fn with_chat(chat: impl Chat + 'static) -> Self {
+    pub fn with_chat(chat: impl LocalModel + 'static) -> Self {
         Self { chat: Some(Arc::new(chat)), ..Self::default() }
     }
 

@@ -14,6 +14,7 @@ pub(crate) fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
         Math => math::open(grading),
         Code => code::open(grading),
         Judge => judge::open(grading),
+        RewardModel => crate::reward_model::open(grading),
         Ifeval => ifeval::open(grading),
         Crossthinkqa | MultipleChoice | GeneralVal => letter::open(grading),
         Remote | Python | Command => own::open(grading),
@@ -29,7 +30,7 @@ pub fn check_row(settings: &Reward, prompt: &Prompt) -> RowCheck {
         Judge => judge::check_row(settings, prompt),
         Ifeval => ifeval::check_row(prompt),
         Crossthinkqa | MultipleChoice | GeneralVal => letter::check_row(prompt),
-        Remote | Python | Command => Ok(None),
+        RewardModel | Remote | Python | Command => Ok(None),
     }
 }
 

@@ -1,14 +1,15 @@
-//! Local judges: they pick one of a few replies, or write one in the policy's decoding loop.
+//! Local judges and reward models. A judge picks one of a few replies, or writes one in the policy's
+//! decoding loop. A reward model gives a whole chat one number.
 
+use reroll_protocol::{Asked, Message};
 use std::sync::{Mutex, PoisonError};
 
-use reroll_config::{ModelRole, Placement, Sampling};
+use reroll_config::{JudgeModel, ModelRole, Placement, Sampling};
 use reroll_model::{Backend, Role, Row, TaskThreads, Weights, Work};
 use reroll_protocol::{
-    Chat, ChatReply, Digest, Failure, Finish, Job, ModelSource, Prompt, Response,
+    ChatReply, Digest, Failure, Finish, Job, LocalModel, ModelSource, Prompt, Response,
 };
 use reroll_text::{ChatTemplate, Tokenizer};
-use serde_json::json;
 
 use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
@@ -25,9 +26,10 @@ struct Loaded {
     model: Role,
     tokenizer: Tokenizer,
     context_tokens: usize,
+    padding: Option<u32>,
 }
 
-impl Chat for LocalChat {
+impl LocalModel for LocalChat {
     fn replies(
         &self,
         job: &Job<'_>,
@@ -35,6 +37,64 @@ impl Chat for LocalChat {
         requests: &[String],
         choices: &[String],
     ) -> Result<Vec<Option<ChatReply>>, Failure> {
+        self.with_model(job, domain, |judge, settings, template, backend| {
+            let template = &template?;
+            let reply_tokens = settings.reply_tokens().min(judge.context_tokens.div_ceil(2));
+            let (mut prompts, mut fitting) = (Vec::new(), Vec::new());
+            for request in requests {
+                let prompt = judge.prompt(template, request)?;
+                let fits = prompt.ids.len() + reply_tokens <= judge.context_tokens;
+                fitting.push(fits);
+                prompts.extend(fits.then_some(prompt));
+            }
+
+            let mut replies = match judge.choose(job, backend, &prompts, choices)? {
+                Some(chosen) => chosen.into_iter(),
+                None => judge.generate(job, backend, &prompts, reply_tokens)?.into_iter(),
+            };
+            Ok(fitting.into_iter().map(|fits| if fits { replies.next() } else { None }).collect())
+        })
+    }
+
+    fn ratings(
+        &self,
+        job: &Job<'_>,
+        domain: &str,
+        asked: &Asked,
+        responses: &[&str],
+    ) -> Result<Vec<Option<f32>>, Failure> {
+        self.with_model(job, domain, |model, _, template, backend| {
+            let rate = |response: &&str| {
+                job.check_cancelled()?;
+                let ids = match asked {
+                    Asked::Chat(chat) => {
+                        let template = template.as_ref().map_err(Failure::clone)?;
+                        model.tokenizer.encode(&template.text(&chat.clone().answered(response))?)
+                    }
+                    Asked::Text(prompt) => {
+                        model.tokenizer.encode_prompt(&format!("{prompt}{response}"))
+                    }
+                };
+                model.rate(backend, &ids?)
+            };
+            responses.iter().map(rate).collect()
+        })
+    }
+}
+
+impl LocalChat {
+    /// The template is an error if the model lacks it, which matters only to a chat.
+    fn with_model<T>(
+        &self,
+        job: &Job<'_>,
+        domain: &str,
+        ask: impl FnOnce(
+            &mut Loaded,
+            &JudgeModel,
+            Result<ChatTemplate, Failure>,
+            Backend,
+        ) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         let (config, judges) = (job.assignment.config(), &job.assignment.inputs().judges);
         let (Some((key, settings)), Some(source)) =
             (config.local_judge(domain), judges.get(domain))
@@ -46,39 +106,42 @@ impl Chat for LocalChat {
         loaded.retain(|held| judges.values().any(|judge| judge.digest() == held.source));
         let judge = match loaded.iter().position(|held| held.source == source.digest()) {
             Some(position) => &mut loaded[position],
-            None => loaded.push_mut(Loaded::read(source)?),
+            None => loaded.push_mut(Loaded::read(source, config.has_reward_model(domain))?),
         };
         let name = &settings.data_args.template;
         let template = ChatTemplate::named(name, &judge.tokenizer, job.assignment.started_ms)
-            .map_err(|error| Failure::invalid(format!("{key}.data_args.template: {error}")))?;
-        let reply_tokens = settings.reply_tokens().min(judge.context_tokens.div_ceil(2));
-        let (mut prompts, mut fitting) = (Vec::new(), Vec::new());
-        for request in requests {
-            let prompt = judge.prompt(&template, request)?;
-            let fits = prompt.ids.len() + reply_tokens <= judge.context_tokens;
-            fitting.push(fits);
-            prompts.extend(fits.then_some(prompt));
-        }
-
+            .map_err(|error| Failure::invalid(format!("{key}.data_args.template: {error}")));
         let placement = config.placement(ModelRole::ActorInfer);
         let backend = Backend::choose(Placement { dtype: settings.model_args.dtype, ..placement })?;
-        let mut replies = match judge.choose(job, backend, &prompts, choices)? {
-            Some(chosen) => chosen.into_iter(),
-            None => judge.generate(job, backend, &prompts, reply_tokens)?.into_iter(),
-        };
-        Ok(fitting.into_iter().map(|fits| if fits { replies.next() } else { None }).collect())
+        ask(judge, settings, template, backend)
     }
 }
 
 impl Loaded {
-    fn read(source: &ModelSource) -> Result<Self, Failure> {
+    fn read(source: &ModelSource, is_reward_model: bool) -> Result<Self, Failure> {
         let context = reroll_text::context_length(&source.folder)?;
+        let weights = match is_reward_model {
+            true => {
+                source.verify(|_| true).and_then(|()| Ok(Weights::read_critic(&source.folder)?))
+            }
+            false => Weights::read_source(source),
+        }?;
         Ok(Self {
             source: source.digest(),
             tokenizer: Tokenizer::load_verified(source)?,
-            model: Role::frozen(Weights::read_source(source)?),
+            model: Role::frozen(weights),
+            padding: reroll_text::padding_id(&source.folder)?,
             context_tokens: context.map_or(usize::MAX, |tokens| tokens as usize),
         })
+    }
+
+    /// The head's output at the last token that is not padding, as transformers' classifiers take it.
+    fn rate(&mut self, backend: Backend, ids: &[u32]) -> Result<Option<f32>, Failure> {
+        let last = ids.iter().rposition(|id| Some(*id) != self.padding);
+        let Some(last) = last.filter(|last| *last < self.context_tokens) else { return Ok(None) };
+        let model = self.model.activate(backend, Work::Scoring { tokens: last + 2 }, 0)?;
+        // A value belongs to the place before a response token, so any token has to follow.
+        Ok(Some(model.values(&[Row { prompt: &ids[..=last], response: &[0] }])?[0][0]))
     }
 
     fn generate(
@@ -164,9 +227,8 @@ impl Loaded {
 
     /// The template's special tokens are tokens, and any that the request spells out are text.
     fn prompt(&mut self, template: &ChatTemplate, request: &str) -> Result<Prompt, Failure> {
-        let render =
-            |text: &str| template.render_prompt(&[json!({"role": "user", "content": text})]);
-        let (text, ids) = (render(request)?, self.tokenizer.encode_framed(request, render, true)?);
+        let render = |text: &str| template.render_prompt(&[Message::new("user", text)], &[]);
+        let (text, ids) = (render(request)?, self.tokenizer.encode_framed(request, render)?);
         Ok(Prompt { row_id: "of a judge's request".to_owned(), text, ids, ..Prompt::default() })
     }
 }
@@ -202,7 +264,7 @@ mod tests {
     #[test]
     fn a_request_cannot_end_the_users_turn() {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-chat");
-        let mut judge = Loaded::read(&reroll_text::model_source(folder).unwrap()).unwrap();
+        let mut judge = Loaded::read(&reroll_text::model_source(folder).unwrap(), false).unwrap();
         let template = ChatTemplate::named("native", &judge.tokenizer, 0).unwrap();
         let end = judge.tokenizer.encode("<|im_end|>").unwrap()[0];
         let ends = |prompt: &Prompt| prompt.ids.iter().filter(|id| **id == end).count();

@@ -86,14 +86,8 @@ impl Cohort {
     ) -> Result<Vec<u32>, Failure> {
         if !self.templates.contains_key(tag) {
             let (name, now_ms) = (assignment.config().template_of(tag), assignment.started_ms);
-            let template = match assignment.inputs().templates.get(name) {
-                Some(file) => ChatTemplate::from_jinja(
-                    &String::from_utf8_lossy(&file.read()?),
-                    tokenizer,
-                    now_ms,
-                ),
-                None => ChatTemplate::named(name, tokenizer, now_ms),
-            };
+            let run = (assignment.config(), assignment.inputs());
+            let template = ChatTemplate::of_run(name, run, tokenizer, now_ms);
             self.templates.insert(tag.clone(), template?);
         }
         let dialogue = self.dialogues.entry(*episode).or_default();

@@ -9,7 +9,8 @@ mod servers;
 mod source;
 mod stepper;
 
-use reroll_protocol::{Assignment, Chat, Event, Failure, Group, GroupRef, Job, Policy, Shard};
+use reroll_protocol::LocalModel;
+use reroll_protocol::{Assignment, Event, Failure, Group, GroupRef, Job, Policy, Shard};
 use std::collections::BTreeMap;
 
 use reroll_config::{ENVIRONMENTS_JUDGE, ModelRole, Sampling};

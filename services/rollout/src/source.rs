@@ -1,5 +1,6 @@
 //! What a worker samples from: its own copy of a policy, or the run's servers.
 
+use reroll_text::PolicyText;
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use reroll_config::{ModelRole, Sampling, Strategy};
@@ -53,10 +54,11 @@ impl Sources {
                 Engine::BuiltIn(slot.insert(Role::frozen(self.store.fetch(assignment, policy)?)))
             }
         };
-        let model = &assignment.inputs().model;
-        let entry = match self.tokenizer.take().filter(|(digest, _)| *digest == model.digest()) {
+        let (config, inputs) = (assignment.config(), assignment.inputs());
+        let key = PolicyText::key(config, inputs);
+        let entry = match self.tokenizer.take().filter(|(held, _)| *held == key) {
             Some(entry) => entry,
-            None => (model.digest(), Tokenizer::load_verified(model)?),
+            None => (key, PolicyText::load(config, inputs, assignment.started_ms)?.tokenizer),
         };
         Ok(Source { tokenizer: &mut self.tokenizer.insert(entry).1, engine })
     }

@@ -1,6 +1,10 @@
 //! One split's rows, all checked. Only the files are kept: a row is tokenized again when it
 //! is drawn, which costs little and keeps memory near the size of the files.
 
+use crate::columns::missing;
+use reroll_protocol::filled_column;
+use reroll_protocol::{Columns, column};
+use reroll_text::{PolicyText, Remark};
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
@@ -9,7 +13,6 @@ use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode
 
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
-use crate::records::Record;
 use crate::rows::DataFile;
 
 /// Rows checked at once, so that a bad row early in a large file is refused early.
@@ -21,7 +24,7 @@ pub type RowCheck<'a> = &'a (dyn Fn(&Prompt) -> Result<Option<&'static str>, Str
 /// Everything that a [`Dataset`] is made from.
 pub(crate) struct Source<'a> {
     settings: Settings,
-    inputs: &'a Inputs,
+    run: (&'a Config, &'a Inputs),
     files: &'a [FileSource],
     now_ms: u64,
     pub tokens_max: usize,
@@ -31,7 +34,7 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(config: &Config, inputs: &'a Inputs, split: Split, now_ms: u64) -> Self {
+    pub fn new(config: &'a Config, inputs: &'a Inputs, split: Split, now_ms: u64) -> Self {
         let (name, files, mut tokens_max) = match split {
             Split::Train => ("training", &inputs.train, config.prompt_length),
             Split::Validation => ("validation", &inputs.validation, config.val_prompt_length()),
@@ -45,7 +48,7 @@ impl<'a> Source<'a> {
             Split::Train => Settings::new(config, &config.actor_train.data_args),
             Split::Validation => Settings::new(config, &config.val_data_args()),
         };
-        Self { settings, inputs, files, now_ms, tokens_max, name, limit_key }
+        Self { settings, run: (config, inputs), files, now_ms, tokens_max, name, limit_key }
     }
 
     /// A row is not tokenized beyond this, so that a huge one costs little. Up to here its length
@@ -64,17 +67,8 @@ impl<'a> Source<'a> {
 
     pub fn key(&self) -> Digest {
         let files: Vec<_> = self.files.iter().map(|file| (file.name(), file.digest)).collect();
-        let templates: Vec<_> =
-            self.inputs.templates.iter().map(|(name, file)| (name, file.digest)).collect();
-        let model = self.inputs.model.digest();
-        Digest::of(&encode(&(
-            &self.settings,
-            files,
-            templates,
-            model,
-            self.now_ms,
-            self.tokens_max,
-        )))
+        let text = PolicyText::key(self.run.0, self.run.1);
+        Digest::of(&encode(&(&self.settings, files, text, self.now_ms, self.tokens_max)))
     }
 }
 
@@ -82,8 +76,8 @@ pub(crate) struct Row {
     pub id: String,
     pub tokens: usize,
     pub domain: String,
-    /// What its grader has to say about it, or why it has no tokens.
-    pub remark: Option<&'static str>,
+    /// What the user should know about it. If it has no tokens, the first says why.
+    pub remarks: Vec<Remark>,
     file: usize,
     index: usize,
 }
@@ -106,7 +100,7 @@ impl Dataset {
             files: files.into_iter().collect::<Result<_, _>>()?,
             recipe: Recipe::new(
                 source.settings.clone(),
-                source.inputs,
+                source.run,
                 source.now_ms,
                 source.counted_tokens(),
             )?,
@@ -142,7 +136,11 @@ impl Dataset {
                 "no {name} row is left: {limit_key} is {tokens_max}, and the shortest {what} has {shortest} tokens"
             ),
             None if self.recipe.has_records() => {
-                let why = self.dropped.iter().find_map(|row| row.remark).unwrap_or_default();
+                let why = self
+                    .dropped
+                    .iter()
+                    .find_map(|row| row.remarks.first().copied())
+                    .unwrap_or_default();
                 format!("no {name} row is left after dropping those {why}")
             }
             None => format!("no {name} row has a prompt"),
@@ -169,7 +167,7 @@ impl Dataset {
         let numbered = |(index, row): (usize, &&Row)| {
             let index = u32::try_from(index)
                 .map_err(|_| Failure::invalid("a round has too many prompts"))?;
-            let prompt = self.files[row.file].with_row(row.index, |columns, default_id| {
+            let (prompt, _) = self.files[row.file].with_row(row.index, |columns, default_id| {
                 self.recipe.prompt(columns, default_id)
             })?;
             Ok(Prompt { index, ..prompt })
@@ -179,16 +177,47 @@ impl Dataset {
 
     fn check(&self, file: usize, index: usize, check: RowCheck<'_>) -> Result<Row, Failure> {
         self.files[file].with_row(index, |columns, default_id| {
-            let prompt = self.recipe.prompt(columns, default_id)?;
+            let unused = unused_columns(&columns);
+            let (mut prompt, mut remarks) = self.recipe.prompt(columns, default_id)?;
+            let mut tokens = prompt.ids.len();
             if self.recipe.has_records() {
-                let Record { group, tokens, remark } = self.recipe.record(prompt)?;
-                let Prompt { row_id: id, domain, .. } = group.prompt;
-                return Ok(Row { id, tokens, domain, remark, file, index });
+                let record = self.recipe.record(prompt)?;
+                (prompt, tokens, remarks) = (record.group.prompt, record.tokens, record.remarks);
+                remarks.extend(unused);
+            } else {
+                remarks.extend(check(&prompt)?);
             }
-            let remark = check(&prompt)?;
-            let Prompt { row_id, domain, ids, .. } = prompt;
-            Ok(Row { id: row_id, tokens: ids.len(), domain, remark, file, index })
+            Ok(Row { id: prompt.row_id, tokens, domain: prompt.domain, remarks, file, index })
         })
+    }
+
+    /// Refuses a key that names a column which no row has. It would otherwise pass for a column that
+    /// is only empty here and there. `is_meant` tells the keys that are meant for these files.
+    pub fn check_named_columns(
+        &self,
+        source: &Source<'_>,
+        is_meant: impl Fn(&str) -> bool,
+    ) -> Result<(), Failure> {
+        for (key, name) in
+            source.settings.named_columns().into_iter().filter(|(key, _)| is_meant(key))
+        {
+            let find = |row: &Row| {
+                self.files[row.file].with_row(row.index, |columns, _| {
+                    let none = || {
+                        format!(
+                            "{}, and no other row has it, although {key} names it",
+                            missing(&columns, name)
+                        )
+                    };
+                    let find = if key == "ground_truth" { filled_column } else { column };
+                    find(&columns, name).map(drop).ok_or_else(none)
+                })
+            };
+            if self.all_rows().all(|row| find(row).is_err()) {
+                return find(&self.rows[0]);
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, row: Row, tokens_max: usize) {
@@ -199,4 +228,20 @@ impl Dataset {
             self.dropped.push(row);
         }
     }
+}
+
+/// Columns that other tools would act on. With records, no grader receives them.
+fn unused_columns(columns: &Columns) -> Vec<Remark> {
+    let is_weighted = filled_column(columns, "weight").is_some_and(|it| it.as_f64() != Some(1.0));
+    let split = filled_column(columns, "split").and_then(|it| it.as_str());
+    let is_held_out =
+        split.is_some_and(|it| crate::splits::has_split(it.as_ref()) && !it.contains("train"));
+    let remarks = [
+        (is_weighted, "have a column `weight`, which is not used: all rows count alike"),
+        (
+            is_held_out,
+            "have a column `split` that is not `train`, which is not used: a file is read whole",
+        ),
+    ];
+    remarks.into_iter().filter_map(|(holds, remark)| holds.then_some(remark)).collect()
 }

@@ -146,6 +146,7 @@ fn wanted(args: &MathEnvArgs) -> Wanted<'_> {
         prompt: &args.question_key,
         answer: &args.answer_key,
         optional: ["tag", "id", "prompt"],
+        other_prompts: &[],
     }
 }
 

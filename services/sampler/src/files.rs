@@ -4,28 +4,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use reroll_config::Config;
+use reroll_config::{Config, DataArgs};
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Split};
 use serde_json::Value;
+use walkdir::WalkDir;
 
 use crate::formats::{FILE_GIB_MAX, Format, conversion};
-use crate::splits;
+use crate::splits::{self, Part, has_split};
 
 /// What the `datasets` library writes next to its data.
-const METADATA_FILES: [&str; 2] = ["dataset_info.json", "dataset_infos.json"];
+const METADATA_FILES: [&str; 4] =
+    ["dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json"];
+/// As in `SUBSET/data/SPLIT/FILE`.
+const DEPTH_MAX: usize = 4;
 
 /// The training files, in the order in which they are read.
 pub fn train_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
-    expand(&config.actor_train.data_args.file_name, "actor_train.data_args.file_name", Split::Train)
+    let args = &config.actor_train.data_args;
+    expand(&args.file_name, "actor_train.data_args.file_name", part(args, Split::Train))
 }
 
 /// The validation files, in the order in which they are read.
 pub fn validation_files(config: &Config) -> Result<Vec<FileSource>, Failure> {
-    expand(
-        &config.validation.data_args.file_name,
-        "validation.data_args.file_name",
-        Split::Validation,
-    )
+    let args = config.val_data_args();
+    expand(&args.file_name, "validation.data_args.file_name", part(&args, Split::Validation))
+}
+
+fn part(args: &DataArgs, usage: Split) -> Part<'_> {
+    Part { usage, named: args.split.as_deref(), subset: args.subset.as_deref() }
 }
 
 /// The first data file or folder of the config that is not on this machine.
@@ -50,54 +56,28 @@ pub fn problem_files(
             continue;
         }
         let (key, name) = (format!("custom_envs.{tag}.env_config.dataset_name"), args.dataset_name);
-        if !Path::new(&name).exists() {
-            return Err(Failure::invalid(format!(
-                "{key}: there is no file or folder `{name}`; fetch a data set of the hub first, \
-                 with `hf download --repo-type dataset NAME --local-dir FOLDER`"
-            )));
-        }
-        let paths = split_paths(name, &args.split)
-            .map_err(|cause| Failure::invalid(format!("{key}: {cause}")))?;
-        let split = if args.split == "train" { Split::Train } else { Split::Validation };
-        found.insert(tag.clone(), expand(&paths, &key, split)?);
+        let usage = if args.split == "train" { Split::Train } else { Split::Validation };
+        // The split has a default here, which must not rule out a folder whose files name none.
+        let named = Part { usage, named: Some(&args.split), subset: None };
+        let has_no_splits =
+            folder_files(name.as_ref()).is_ok_and(|it| !it.iter().any(|it| has_split(it)));
+        let names = std::slice::from_ref(&name);
+        let files = expand(names, &key, named).or_else(|failure| match has_no_splits {
+            true => expand(names, &key, Part { named: None, ..named }),
+            false => Err(failure),
+        });
+        found.insert(tag.clone(), files?);
     }
     Ok(found)
 }
 
-/// Where the hub's layouts keep a split: `train/`, `train.jsonl` or `data/train-00000.parquet`.
-fn split_paths(name: String, split: &str) -> Result<Vec<String>, String> {
-    const USUAL: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
-    let folders = [PathBuf::from(&name), Path::new(&name).join("data")];
-    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
-    let entries = BTreeSet::from_iter(entries);
-    let of = |split: &str| {
-        let is_split = |path: &&PathBuf| file_name(path).split(['-', '.']).next() == Some(split);
-        Vec::from_iter(entries.iter().filter(is_split).map(|it| it.display().to_string()))
-    };
-    let others = Vec::from_iter(USUAL.into_iter().filter(|other| !of(other).is_empty()));
-    match of(split) {
-        paths if !paths.is_empty() => Ok(paths),
-        _ if others.is_empty() => Ok(vec![name]),
-        _ => Err(format!("`{name}` has no split `{split}`, but {}", others.join(", "))),
-    }
-}
-
 /// The user's own chat templates, by the names that the config gives them.
 pub fn template_files(config: &Config) -> Result<BTreeMap<String, FileSource>, Failure> {
-    let files = template_names(config).into_iter().filter(|name| name.ends_with(".jinja"));
+    let files = config.templates().into_iter().filter(|name| name.ends_with(".jinja"));
     let pinned = |name: &str| {
         pin(Path::new(name)).map_err(|cause| Failure::invalid(format!("chat template: {cause}")))
     };
     files.map(|name| Ok((name.to_owned(), pinned(name)?))).collect()
-}
-
-/// The template for rows whose tag has none of its own.
-pub(crate) fn default_template(config: &Config) -> &str {
-    config.global_template.as_ref().unwrap_or(&config.actor_train.data_args.template)
-}
-
-pub(crate) fn template_names(config: &Config) -> BTreeSet<&str> {
-    config.tag_to_template.values().map(String::as_str).chain([default_template(config)]).collect()
 }
 
 /// Names the files of a data folder that are not read, since their names give them to another split.
@@ -112,9 +92,9 @@ pub(crate) fn split_notices(config: &Config, inputs: &Inputs) -> Vec<String> {
         for name in names {
             let folder = std::path::absolute(name).unwrap_or_default();
             let mut unread = folder_files(&folder).unwrap_or_default();
-            unread.retain(|path| !read.contains(path));
+            unread.retain(|path| !read.contains(&folder.join(path)));
             notices.extend(unread.first().map(|first| {
-                let (count, first) = (unread.len(), file_name(first));
+                let (count, first) = (unread.len(), first.display());
                 format!(
                     "{what} leaves out {count} file(s) of another split in {name}, such as {first}"
                 )
@@ -124,13 +104,18 @@ pub(crate) fn split_notices(config: &Config, inputs: &Inputs) -> Vec<String> {
     notices
 }
 
-fn expand(names: &[String], key: &str, split: Split) -> Result<Vec<FileSource>, Failure> {
+fn expand(names: &[String], key: &str, part: Part<'_>) -> Result<Vec<FileSource>, Failure> {
     let refuse = |cause: String| Failure::invalid(format!("{key}: {cause}"));
     let mut files = Vec::new();
     for name in names {
         for path in matching(name).map_err(refuse)? {
-            let paths =
-                if path.is_dir() { split_files(&path, split).map_err(refuse)? } else { vec![path] };
+            let paths = if path.is_dir() {
+                split_files(&path, folder_files(&path).map_err(refuse)?, part).map_err(refuse)?
+            } else if is_on_hub(name) {
+                hub_files(name, part).map_err(|it| Failure::new(it.kind, format!("{key}: {it}")))?
+            } else {
+                vec![path]
+            };
             for path in paths {
                 if path.exists() {
                     Format::of(&path).map_err(refuse)?;
@@ -140,6 +125,30 @@ fn expand(names: &[String], key: &str, split: Split) -> Result<Vec<FileSource>, 
         }
     }
     Ok(with_distinct_names(files))
+}
+
+/// `OWNER/NAME`, unless it looks like a mistyped path, which is no business of the hub's.
+fn is_on_hub(name: &str) -> bool {
+    let is_path = |owner: &str| Path::new(owner).exists() || is_data(name.as_ref());
+    reroll_text::is_hub_name(name) && name.split_once('/').is_some_and(|(owner, _)| !is_path(owner))
+}
+
+/// Downloads only the files of `part`.
+fn hub_files(name: &str, part: Part<'_>) -> Result<Vec<PathBuf>, Failure> {
+    let hub = reroll_text::Hub::from_env()?;
+    let dataset = hub.dataset(name)?;
+    let all = match &dataset.files {
+        Some(listed) => Ok(data_files(listed.iter().map(PathBuf::from).collect(), true)),
+        None => folder_files(&dataset.folder),
+    };
+    let chosen =
+        all.and_then(|all| split_files(name.as_ref(), all, part)).map_err(Failure::invalid)?;
+    let fetch = |path: PathBuf| {
+        let file = path.strip_prefix(name).unwrap_or(&path);
+        dataset.fetch(&file.to_string_lossy())?;
+        Ok(dataset.folder.join(file))
+    };
+    chosen.into_iter().map(fetch).collect()
 }
 
 /// What a shell would make of a name with wildcards, unless a file has that very name.
@@ -170,61 +179,63 @@ fn with_distinct_names(files: Vec<FileSource>) -> Vec<FileSource> {
     files.into_iter().map(rename).collect()
 }
 
-fn split_files(folder: &Path, split: Split) -> Result<Vec<PathBuf>, String> {
-    match splits::select(folder_files(folder)?, split) {
-        (own, others) if own.is_empty() => Err(format!(
-            "by their names, all files in {} belong to another split; to use one all the same, name it: {}",
-            folder.display(),
-            others[0].display()
-        )),
-        (own, _) => Ok(own),
+fn split_files(folder: &Path, all: Vec<PathBuf>, part: Part<'_>) -> Result<Vec<PathBuf>, String> {
+    if all.is_empty() {
+        return Err(format!("no data file lies in {}", folder.display()));
     }
+    let chosen =
+        splits::select(all, part).map_err(|cause| format!("{}: {cause}", folder.display()))?;
+    Ok(chosen.into_iter().map(|path| folder.join(path)).collect())
 }
 
+/// The data files of a folder, by their paths from it.
 fn folder_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
-    if let Some(shards) = saved_dataset(folder)? {
+    if let Some(shards) = saved_dataset(folder) {
         return Ok(shards);
     }
-    let entries =
-        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> =
-        entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+    let within = |depth| {
+        let walk =
+            WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(depth).into_iter();
+        let mut paths = Vec::new();
+        for entry in walk.filter_entry(|it| !it.file_name().to_string_lossy().starts_with('.')) {
+            let entry =
+                entry.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+            paths.extend(entry.path().strip_prefix(folder).map(Path::to_owned));
+        }
+        Ok(data_files(paths, false))
+    };
+    within(1).and_then(|direct| if direct.is_empty() { within(DEPTH_MAX) } else { Ok(direct) })
+}
+
+/// Passing over a format that is not read would silently train on part of the data.
+fn is_data(path: &Path) -> bool {
+    Format::of(path).is_ok() || conversion(path).is_some()
+}
+
+/// A repository often has more beside its splits, such as results.
+fn data_files(mut paths: Vec<PathBuf>, is_repository: bool) -> Vec<PathBuf> {
     paths.retain(|path| {
         let name = file_name(path);
-        // Passing over a format that is not read would silently train on part of the data.
-        let is_data = Format::of(path).is_ok() || conversion(path).is_some();
-        is_data && !name.starts_with('.') && !METADATA_FILES.contains(&&*name)
+        let is_cache = name.starts_with("cache-") && name.ends_with(".arrow");
+        is_data(path) && !METADATA_FILES.contains(&&*name) && !is_cache
     });
     // Next to other data, a text file is a licence or a note.
     let is_text = |path: &PathBuf| Format::of(path) == Ok(Format::Text);
     if !paths.iter().all(is_text) {
         paths.retain(|path| !is_text(path));
     }
-    if paths.is_empty() {
-        return Err(format!("no data file lies directly in the folder {}", folder.display()));
+    if is_repository && paths.iter().any(|path| has_split(path)) {
+        paths.retain(|path| has_split(path) || path.components().count() > 1);
     }
     paths.sort();
-    Ok(paths)
+    paths
 }
 
 /// The shards of a folder that `save_to_disk` wrote. Its other Arrow files are caches.
-fn saved_dataset(folder: &Path) -> Result<Option<Vec<PathBuf>>, String> {
-    let metadata = |name: &str| -> Value {
-        let bytes = fs::read(folder.join(name)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
-    };
-    if let Some(splits) = metadata("dataset_dict.json")["splits"].as_array() {
-        let splits: Vec<_> = splits.iter().filter_map(Value::as_str).collect();
-        return Err(format!(
-            "{} holds a data set's splits; name one of the folders in it: {}",
-            folder.display(),
-            splits.join(", ")
-        ));
-    }
-    let state = metadata("state.json");
-    let shard = |entry: &Value| Some(folder.join(entry["filename"].as_str()?));
-    let shards = state["_data_files"].as_array().filter(|shards| !shards.is_empty());
-    Ok(shards.and_then(|shards| shards.iter().map(shard).collect()))
+fn saved_dataset(folder: &Path) -> Option<Vec<PathBuf>> {
+    let state: Value = serde_json::from_slice(&fs::read(folder.join("state.json")).ok()?).ok()?;
+    let shards = state["_data_files"].as_array().filter(|shards| !shards.is_empty())?;
+    shards.iter().map(|entry| Some(entry["filename"].as_str()?.into())).collect()
 }
 
 fn file_name(path: &Path) -> String {

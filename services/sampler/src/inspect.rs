@@ -37,6 +37,7 @@ pub fn inspect(
     };
     let train = Dataset::load(&source, &check_training)?;
     train.check_as_typed(&source)?;
+    train.check_named_columns(&source, |_| true)?;
     let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
     if let Some(id) = config.exclude_rows.iter().find(|id| !ids.contains(id)) {
         let example = &train.rows[0].id;
@@ -70,6 +71,8 @@ pub fn inspect(
         let source = Source::new(config, inputs, Split::Validation, now_ms);
         let validation = Dataset::load(&source, check)?;
         validation.check_as_typed(&source)?;
+        let is_own = |key: &str| !config.get(&format!("validation.data_args.{key}")).is_null();
+        validation.check_named_columns(&source, |key| key == "ground_truth" || is_own(key))?;
         notices.extend(row_notices(&source, &validation));
     }
     Ok(notices)
@@ -134,7 +137,7 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     }
     let mut unfit = BTreeMap::<_, Vec<_>>::new();
     for row in empty {
-        let why = row.remark.filter(|_| dataset.recipe.has_records());
+        let why = row.remarks.first().copied().filter(|_| dataset.recipe.has_records());
         unfit.entry(why.unwrap_or("with an empty prompt")).or_default().push(&row.id);
     }
     notices.extend(unfit.iter().map(|(why, ids)| {
@@ -142,7 +145,7 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     }));
     let mut remarked = BTreeMap::<_, Vec<_>>::new();
     for row in &dataset.rows {
-        if let Some(remark) = row.remark {
+        for remark in &row.remarks {
             remarked.entry(remark).or_default().push(row);
         }
     }

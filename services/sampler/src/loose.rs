@@ -25,8 +25,12 @@ pub fn read_responses(
         Some(_) => Format::of(path).map_err(Failure::invalid)?,
         None => Format::Json,
     };
-    let wanted =
-        Wanted { prompt: RESPONSE, answer: GROUND_TRUTH, optional: ["tag", "id", "prompt"] };
+    let wanted = Wanted {
+        prompt: RESPONSE,
+        answer: GROUND_TRUTH,
+        optional: ["tag", "id", "prompt"],
+        other_prompts: &[],
+    };
     let file = DataFile::parse(
         &FileSource::new(path.to_owned(), Digest::default()),
         format,
@@ -65,10 +69,11 @@ fn prompt(
     default_id: String,
     worker: RewardWorker,
 ) -> Result<Prompt, String> {
+    let truth = crate::recipe::or_verls(&columns, GROUND_TRUTH);
     let text_of = |name| reference_text(&columns, name).unwrap_or_default();
     let ground_truth = match worker.needs_ground_truth() {
-        true => scalar(&columns, GROUND_TRUTH)?.ok_or_else(|| missing(&columns, GROUND_TRUTH))?,
-        false => text_of(GROUND_TRUTH),
+        true => scalar(&columns, truth)?.ok_or_else(|| missing(&columns, GROUND_TRUTH))?,
+        false => text_of(truth),
     };
     let row_id = ["row_id", "id"].iter().find_map(|name| reference_text(&columns, name));
     let text = columns.get("prompt").and_then(Value::as_str).unwrap_or_default().to_owned();

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use reroll_config::{Config, DataArgs, RECORDS_DOMAIN, RewardWorker};
-use reroll_protocol::{Failure, Inputs, Prompt};
-use reroll_text::{ChatTemplate, Tokenizer};
+use reroll_protocol::{Chat, Failure, Inputs, Message, Prompt, column};
+use reroll_text::{PolicyText, Remark};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::columns::{listed, messages, missing, present, reference_text, scalar};
-use crate::files::{default_template, template_names};
+use crate::columns::{listed, messages, missing, reference_text, scalar};
 use crate::formats::{Answers, Columns, Wanted};
 use crate::records::{Encoder, Layout, Record};
-use crate::rows::read_text;
 
+/// Where verl's files have what is otherwise in `ground_truth` and in `tag`.
+const VERL_COLUMNS: [(&str, &str); 2] =
+    [("ground_truth", "reward_model.ground_truth"), ("tag", "data_source")];
 const DOMAIN_COLUMN: &str = "domain";
 /// GSM8K's worked solutions end in this and the answer.
 const GSM8K_MARKER: &str = "####";
@@ -28,8 +29,6 @@ pub(crate) struct Settings {
     ground_truth_after: Option<String>,
     tag: String,
     id: String,
-    /// Empty when no row can be a chat.
-    template_names: Vec<String>,
     default_template: String,
     template_of_tag: BTreeMap<String, String>,
     domain_of_tag: BTreeMap<String, String>,
@@ -45,12 +44,8 @@ impl Settings {
             domain_of_tag
                 .extend(reward.tag_included.iter().map(|tag| (tag.clone(), domain.clone())));
         }
-        let records = Layout::new(config, columns);
-        let has_chats =
-            records.is_some() || columns.messages.is_some() || columns.question.is_some();
-        let needed = template_names(config).into_iter().filter(|_| has_chats);
         Self {
-            records,
+            records: Layout::new(config, columns),
             messages: columns.messages.clone(),
             question: columns.question.clone(),
             prompt: columns.prompt.clone(),
@@ -58,8 +53,7 @@ impl Settings {
             ground_truth_after: columns.ground_truth_after.clone(),
             tag: columns.tag.clone(),
             id: columns.id.clone(),
-            template_names: needed.map(str::to_owned).collect(),
-            default_template: default_template(config).to_owned(),
+            default_template: config.default_template().to_owned(),
             template_of_tag: config.tag_to_template.clone().into_iter().collect(),
             domain_of_tag,
             workers: config
@@ -82,7 +76,18 @@ impl Settings {
             prompt: self.prompt_column().unwrap_or_default(),
             answer: &self.ground_truth,
             optional: [&self.tag, &self.id, DOMAIN_COLUMN],
+            other_prompts: &[],
         }
+    }
+
+    /// The optional columns that a key names, each after its key. A default is no such name.
+    pub fn named_columns(&self) -> Vec<(&'static str, &str)> {
+        let with_default =
+            [("ground_truth", &self.ground_truth), ("tag", &self.tag), ("id", &self.id)];
+        let is_read = |key: &str| self.records.is_none() || key == "id";
+        let own = with_default.into_iter().filter(|(key, name)| key != name && is_read(key));
+        let of_records = self.records.iter().flat_map(Layout::named_columns);
+        own.map(|(key, name)| (key, name.as_str())).chain(of_records).collect()
     }
 
     /// How an answer is compared, if it is.
@@ -96,7 +101,7 @@ impl Settings {
             let id = scalar(columns, &self.id)?.unwrap_or(default_id);
             return Ok(Label { id, tag: String::new(), domain: RECORDS_DOMAIN.to_owned() });
         }
-        let tag = scalar(columns, &self.tag)?.unwrap_or_default();
+        let tag = scalar(columns, or_verls(columns, &self.tag))?.unwrap_or_default();
         let domain = self.domain(columns, &tag)?;
         Ok(Label { id: scalar(columns, &self.id)?.unwrap_or(default_id), tag, domain })
     }
@@ -121,7 +126,7 @@ impl Settings {
 
     /// The answer's column, from the marker on.
     fn answer(&self, columns: &Columns) -> Result<Option<String>, String> {
-        let name = &self.ground_truth;
+        let name = or_verls(columns, &self.ground_truth);
         let Some(text) = scalar(columns, name)? else { return Ok(None) };
         let Some(marker) = &self.ground_truth_after else {
             let last_line = text.rsplit_once('\n').map(|(_, last)| last);
@@ -141,7 +146,7 @@ impl Settings {
     }
 
     fn ground_truth(&self, columns: &Columns, domain: &str) -> Result<String, String> {
-        let (name, worker) = (&self.ground_truth, self.workers[domain]);
+        let (name, worker) = (or_verls(columns, &self.ground_truth), self.workers[domain]);
         if worker.needs_ground_truth() {
             return self.answer(columns)?.ok_or_else(|| missing(columns, name));
         }
@@ -152,7 +157,7 @@ impl Settings {
 
     /// The text of a `question` or `prompt` column, without the answer if it holds that too.
     fn plain_text<'a>(&self, columns: &'a Columns, name: &str) -> Result<&'a str, String> {
-        let text = match columns.get(name) {
+        let text = match column(columns, name) {
             Some(Value::String(text)) => text,
             Some(Value::Null) => "",
             Some(_) => {
@@ -168,6 +173,14 @@ impl Settings {
     }
 }
 
+/// A column with its default name may lie where verl has it.
+pub(crate) fn or_verls<'a>(columns: &Columns, name: &'a str) -> &'a str {
+    let has = |name| column(columns, name).is_some();
+    let verls =
+        VERL_COLUMNS.into_iter().find(|(usual, verls)| *usual == name && !has(name) && has(verls));
+    verls.map_or(name, |(_, verls)| verls)
+}
+
 struct Label {
     id: String,
     tag: String,
@@ -176,37 +189,30 @@ struct Label {
 
 pub(crate) struct Recipe {
     settings: Settings,
-    tokenizer: Tokenizer,
-    templates: BTreeMap<String, ChatTemplate>,
+    text: PolicyText,
 }
 
 impl Recipe {
     pub fn new(
         settings: Settings,
-        inputs: &Inputs,
+        (config, inputs): (&Config, &Inputs),
         now_ms: u64,
         counted_tokens: usize,
     ) -> Result<Self, Failure> {
-        let tokenizer = Tokenizer::load_verified(&inputs.model)?.giving_up_after(counted_tokens);
-        let mut templates = BTreeMap::new();
-        for name in &settings.template_names {
-            let template = match inputs.templates.get(name) {
-                Some(file) => ChatTemplate::from_jinja(&read_text(file)?, &tokenizer, now_ms)
-                    .map_err(|error| {
-                        Failure::invalid(format!("{}: {error}", file.path.display()))
-                    })?,
-                None => ChatTemplate::named(name, &tokenizer, now_ms)?,
-            };
-            templates.insert(name.clone(), template);
+        let mut text = PolicyText::load(config, inputs, now_ms)?;
+        text.tokenizer = text.tokenizer.giving_up_after(counted_tokens);
+        // With other columns, it takes a row to show whether a template is needed.
+        if settings.messages.is_some() || settings.question.is_some() {
+            config.templates().into_iter().try_for_each(|name| text.template(name).map(drop))?;
         }
-        Ok(Self { settings, tokenizer, templates })
+        Ok(Self { settings, text })
     }
 
-    /// An offline run's row with its responses, from what [`Recipe::prompt`] gave.
+    /// A record's row with its responses, from what [`Recipe::prompt`] gave.
     pub fn record(&self, prompt: Prompt) -> Result<Record, String> {
         let layout = self.settings.records.as_ref().ok_or("the run has no records")?;
-        let template = &self.templates[&self.settings.default_template];
-        Encoder { layout, template, tokenizer: &self.tokenizer }.encode(prompt)
+        Encoder { layout, text: &self.text, template: &self.settings.default_template }
+            .encode(prompt)
     }
 
     pub fn has_records(&self) -> bool {
@@ -214,46 +220,52 @@ impl Recipe {
     }
 
     /// The prompt's `index` is left at 0. That of a record has no text yet.
-    pub fn prompt(&self, columns: Columns, default_id: String) -> Result<Prompt, String> {
+    pub fn prompt(
+        &self,
+        columns: Columns,
+        default_id: String,
+    ) -> Result<(Prompt, Vec<Remark>), String> {
         let Label { id: row_id, tag, domain } = self.settings.label(&columns, default_id)?;
         if self.has_records() {
-            return Ok(Prompt { row_id, domain, columns, ..Prompt::default() });
+            return Ok((Prompt { row_id, domain, columns, ..Prompt::default() }, Vec::new()));
         }
-        let text = self.text(&columns, &tag)?;
+        let (text, ids, remarks) = self.text(&columns, &tag)?;
         let ground_truth = self.settings.ground_truth(&columns, &domain)?;
-        // A begin token must not carry an empty prompt past the length filter.
-        let ids = match text.is_empty() {
-            true => Vec::new(),
-            false => self.tokenizer.encode_prompt(&text).map_err(|error| error.to_string())?,
-        };
-        Ok(Prompt {
-            index: 0,
-            row_id,
-            domain,
-            tag,
-            text,
-            ids,
-            ground_truth,
-            columns,
-            stored_columns: None,
-        })
+        Ok((
+            Prompt { row_id, domain, tag, text, ids, ground_truth, columns, ..Prompt::default() },
+            remarks,
+        ))
     }
 
-    fn text(&self, columns: &Columns, tag: &str) -> Result<String, String> {
-        let settings = &self.settings;
+    /// An empty prompt gets no tokens, so that the length filter drops it.
+    fn text(
+        &self,
+        columns: &Columns,
+        tag: &str,
+    ) -> Result<(String, Vec<u32>, Vec<Remark>), String> {
+        let (settings, tokenizer) = (&self.settings, &self.text.tokenizer);
         let name = settings.prompt_column().ok_or("data_args names no column for the prompt")?;
-        let chat = if settings.messages.is_some() {
-            messages(present(columns, name).ok_or_else(|| missing(columns, name))?)
+        let in_column = |cause: &dyn std::fmt::Display| format!("column `{name}`: {cause}");
+        let is_list =
+            settings.prompt.is_some() && column(columns, name).is_some_and(Value::is_array);
+        let messages = if settings.messages.is_some() || is_list {
+            messages(columns, name)?
         } else {
             match settings.plain_text(columns, name)? {
-                text if text.trim().is_empty() => return Ok(String::new()),
-                text if settings.question.is_none() => return Ok(text.to_owned()),
-                text => Ok(vec![json!({"role": "user", "content": text})]),
+                text if text.trim().is_empty() => return Ok(Default::default()),
+                text if settings.question.is_some() => vec![Message::new("user", text)],
+                text => {
+                    let ids = tokenizer.encode_prompt(text).map_err(|error| in_column(&error))?;
+                    return Ok((text.to_owned(), ids, Vec::new()));
+                }
             }
         };
-        let template = &self.templates
-            [settings.template_of_tag.get(tag).unwrap_or(&settings.default_template)];
-        chat.and_then(|chat| template.render_prompt(&chat).map_err(|error| error.to_string()))
-            .map_err(|cause| format!("column `{name}`: {cause}"))
+        let template = settings.template_of_tag.get(tag).unwrap_or(&settings.default_template);
+        let template = self.text.template(template).map_err(|failure| failure.message)?;
+        let (text, remarks) = template
+            .prompt(&Chat::of_row(messages, columns)?)
+            .map_err(|error| in_column(&error))?;
+        let ids = tokenizer.encode(&text).map_err(|error| in_column(&error))?;
+        Ok((text, ids, remarks))
     }
 }

@@ -4,17 +4,12 @@ use std::path::{Path, PathBuf};
 
 use reroll_protocol::{Failure, FileSource};
 
-use crate::formats::{Answers, Columns, Fault, Format, RowLocation, Table, Wanted, decode};
+use crate::formats::{Answers, Columns, Fault, Format, RowLocation, Table, Wanted};
 
 pub(crate) struct DataFile {
     path: PathBuf,
     name: String,
     table: Box<dyn Table>,
-}
-
-/// The logged text of a file.
-pub(crate) fn read_text(source: &FileSource) -> Result<String, Failure> {
-    decode(source.read()?).map_err(|fault| refuse(&source.path, fault))
 }
 
 impl DataFile {

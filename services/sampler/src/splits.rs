@@ -1,5 +1,6 @@
-//! Which of a folder's files are for training and which are held out, as their names tell.
+//! Which files of a data set belong to a split, as their paths tell.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use reroll_protocol::Split;
@@ -9,40 +10,144 @@ const TRAIN: [&str; 2] = ["train", "training"];
 const VALIDATION: [&str; 4] = ["validation", "valid", "val", "dev"];
 const TEST: [&str; 4] = ["test", "testing", "eval", "evaluation"];
 
-fn is_named(path: &Path, split: &[&str]) -> bool {
-    let name = path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.split(|c: char| !c.is_alphabetic()).any(|word| split.contains(&word))
+/// The part of a data set that is wanted.
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    /// What it is used for, which picks the split unless that is `named`.
+    pub usage: Split,
+    pub named: Option<&'a str>,
+    pub subset: Option<&'a str>,
 }
 
-/// Divides a folder's files into those that `split` reads, and the others. Validation takes the
-/// test files only if there are none of its own.
-pub(crate) fn select(paths: Vec<PathBuf>, split: Split) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let is_train = |path: &PathBuf| is_named(path, &TRAIN);
-    let is_of = |path: &PathBuf, words: &[&str]| is_named(path, words) && !is_train(path);
+fn has_word(path: &Path, words: &[&str]) -> bool {
+    let name = path.with_extension("").to_string_lossy().to_lowercase();
+    name.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+}
+
+/// Whether anything in the path names a split.
+pub(crate) fn has_split(path: &Path) -> bool {
+    has_word(path, &[&TRAIN[..], &VALIDATION, &TEST].concat())
+}
+
+/// The `train_sft` of `train_sft-00000-of-00003.parquet`, which is how the hub names shards.
+fn shard_split(path: &Path) -> Option<&str> {
+    let (split, _) = path.file_name()?.to_str()?.split_once("-of-")?.0.rsplit_once('-')?;
+    Some(split)
+}
+
+fn folders(path: &Path) -> impl Iterator<Item = &str> {
+    path.parent().into_iter().flatten().filter_map(|name| name.to_str())
+}
+
+/// The folders that a file lies in, without those that only name its split.
+fn subset(path: &Path) -> String {
+    let own = folders(path)
+        .filter(|name| !["data", "default"].contains(name) && !has_split(name.as_ref()));
+    Vec::from_iter(own).join("/")
+}
+
+/// Those of a data set's `paths`, which start at its folder, that make up `part`.
+pub(crate) fn select(mut paths: Vec<PathBuf>, part: Part<'_>) -> Result<Vec<PathBuf>, String> {
+    let listed = |names: BTreeSet<String>| format!("{:.300}", Vec::from_iter(names).join(", "));
+    let subsets = BTreeSet::from_iter(paths.iter().map(|path| subset(path)));
+    match part.subset {
+        Some(name) => {
+            paths.retain(|path| subset(path) == name || folders(path).any(|it| it == name))
+        }
+        None if subsets.len() > 1 && !subsets.contains("") => {
+            return Err(format!(
+                "it has several subsets, so set `subset` to one of: {}",
+                listed(subsets)
+            ));
+        }
+        None => paths.retain(|path| subsets.len() == 1 || subset(path).is_empty()),
+    }
+    if paths.is_empty() {
+        return Err(format!(
+            "it has no subset `{}`, but: {}",
+            part.subset.unwrap_or_default(),
+            listed(subsets)
+        ));
+    }
+
+    let is_train = |path: &Path| has_word(path, &TRAIN);
+    let is_of = |path: &Path, words: &[&str]| has_word(path, words) && !is_train(path);
     let held_out =
         [VALIDATION, TEST].into_iter().find(|it| paths.iter().any(|path| is_of(path, it)));
-    paths.into_iter().partition(|path| match (split, held_out) {
-        (Split::Train, _) => !is_of(path, &VALIDATION) && !is_of(path, &TEST),
-        (Split::Validation, Some(words)) => is_of(path, &words),
-        (Split::Validation, None) => !is_train(path),
-    })
+    let is_wanted = |path: &&PathBuf| match (part.named, part.usage, held_out) {
+        (Some(name), ..) => match shard_split(path) {
+            Some(split) if split == name => true,
+            Some(split) if has_split(split.as_ref()) => false,
+            _ => {
+                path.file_stem() == Some(name.as_ref())
+                    || folders(path).any(|it| it == name)
+                    || has_word(path, &[name])
+            }
+        },
+        (None, Split::Train, _) => !is_of(path, &VALIDATION) && !is_of(path, &TEST),
+        // The test files serve only if there are no others for validation.
+        (None, Split::Validation, Some(words)) => is_of(path, &words),
+        (None, Split::Validation, None) => !is_train(path),
+    };
+    let own = Vec::from_iter(paths.iter().filter(is_wanted).cloned());
+    let splits =
+        own.iter().filter_map(|path| shard_split(path)).filter(|it| has_split(it.as_ref()));
+    let (splits, first) = (BTreeSet::from_iter(splits.map(str::to_owned)), paths[0].display());
+    match part.named {
+        Some(name) if own.is_empty() => {
+            let stem = |path: &PathBuf| path.with_extension("").display().to_string();
+            let names =
+                paths.iter().map(|it| shard_split(it).map_or_else(|| stem(it), str::to_owned));
+            Err(format!("it has no split `{name}`, but {}", listed(names.collect())))
+        }
+        None if own.is_empty() => Err(format!(
+            "by their names, all its files belong to another split; to use one all the same, set `split` or name the file: {first}"
+        )),
+        None if splits.len() > 1 => Err(format!("set `split` to one of: {}", listed(splits))),
+        _ => Ok(own),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn chosen(files: &str, usage: Split, named: Option<&str>, subset: Option<&str>) -> String {
+        let found =
+            select(files.split(' ').map(PathBuf::from).collect(), Part { usage, named, subset });
+        let names = |paths: Vec<PathBuf>| {
+            Vec::from_iter(paths.iter().map(|it| it.display().to_string())).join(" ")
+        };
+        found.map_or_else(|cause| cause, names)
+    }
+
     #[test]
-    fn no_file_is_both_trained_on_and_held_out_by_its_name() {
-        for (files, trained, validated) in [
-            ("train.jsonl test.jsonl", "train.jsonl", "test.jsonl"),
+    fn a_split_is_known_by_the_words_in_its_paths() {
+        for (files, train, validation) in [
             ("a.csv gsm8k_Test2.csv dev-00000-of-00001.csv", "a.csv", "dev-00000-of-00001.csv"),
             ("contest.csv interval.csv", "contest.csv interval.csv", "contest.csv interval.csv"),
             ("train_test_cases.csv extra.csv", "train_test_cases.csv extra.csv", "extra.csv"),
+            ("latest.csv Test_2.csv train-eval.csv", "latest.csv train-eval.csv", "Test_2.csv"),
+            ("dev.json test.json train.json", "train.json", "dev.json"),
+            ("test/0.parquet train/0.parquet", "train/0.parquet", "test/0.parquet"),
+            ("data/test.csv data/train.csv extra/train.csv", "data/train.csv", "data/test.csv"),
         ] {
-            let paths = |names: &str| Vec::from_iter(names.split(' ').map(PathBuf::from));
-            assert_eq!(select(paths(files), Split::Train).0, paths(trained));
-            assert_eq!(select(paths(files), Split::Validation).0, paths(validated));
+            assert_eq!(chosen(files, Split::Train, None, None), train);
+            assert_eq!(chosen(files, Split::Validation, None, None), validation);
         }
+        assert!(chosen("test.jsonl", Split::Train, None, None).contains("another split"));
+        assert!(chosen("train.jsonl", Split::Validation, None, None).contains("another split"));
+    }
+
+    #[test]
+    fn a_choice_between_splits_or_subsets_is_left_to_the_user() {
+        let files = "data/train_gen-00000-of-00001.parquet data/train_sft-00000-of-00001.parquet";
+        assert!(chosen(files, Split::Train, None, None).ends_with("one of: train_gen, train_sft"));
+        assert!(chosen(files, Split::Train, Some("train_sft"), None).starts_with("data/train_sft"));
+        assert!(chosen(files, Split::Train, Some("train"), None).contains("no split `train`"));
+        let files = "main/test.csv main/train.csv socratic/train.csv";
+        assert!(chosen(files, Split::Train, None, None).ends_with("one of: main, socratic"));
+        assert_eq!(chosen(files, Split::Train, Some("test"), Some("main")), "main/test.csv");
+        assert!(chosen(files, Split::Train, None, Some("man")).contains("no subset `man`"));
     }
 }

@@ -32,7 +32,7 @@ fn split(config: &Config, rows: &[Row]) -> Vec<Range<usize>> {
             let is_first = index == 0;
             tokens += row.response.len() + if is_first { prompt } else { 0 };
             match runs.last_mut() {
-                Some(run) if index % together != 0 => run.end += 1,
+                Some(run) if !usize::is_multiple_of(next, together) => run.end += 1,
                 Some(run) if tokens <= budget && !(is_first && starts_afresh) => run.end += 1,
                 _ => {
                     runs.push(next..next + 1);

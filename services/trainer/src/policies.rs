@@ -72,9 +72,12 @@ impl HeldPolicy {
                     folder.path(),
                 )?;
             }
-            Model::BuiltIn(role) => {
-                reroll_model::export(&role.weights()?, &source.folder, folder.path())?
-            }
+            Model::BuiltIn(role) => reroll_model::export(
+                reroll_model::Trained::Weights(&role.weights()?),
+                &source.folder,
+                folder.path(),
+                Some(reroll_model::Dtype::F32),
+            )?,
         }
         Ok(self.folder.insert(folder).clone())
     }

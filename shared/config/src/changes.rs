@@ -31,7 +31,7 @@ pub const FOLDER_KEYS: [&str; 5] = [
     "rollout_dump_dir",
 ];
 /// Keys that only say where a run's files are, so that a new value is not a change.
-const WHEREABOUTS: [&str; 2] = ["output_dir", "resume_from_checkpoint"];
+const WHEREABOUTS: [&str; 3] = ["output_dir", "resume_from_checkpoint", "auto_resume"];
 
 impl Config {
     pub(crate) fn to_json(&self) -> Value {

@@ -42,7 +42,7 @@ const TEACHERS_FIXED: &str = "a run keeps its teachers; fork it to use others";
 const FIXED_WHILE_LIVE: [(&[&str], &str); 9] = [
     (&["teacher_pretrain", "is_pure_opd", "use_opd"], TEACHERS_FIXED),
     (
-        &["output_dir", "resume_from_checkpoint"],
+        &["output_dir", "resume_from_checkpoint", "auto_resume"],
         "it says where the run is; fork it to move on elsewhere",
     ),
     (
@@ -53,6 +53,9 @@ const FIXED_WHILE_LIVE: [(&[&str], &str); 9] = [
         &[
             "actor_train.data_args.file_name",
             "actor_train.data_args.template",
+            "actor_train.data_args.split",
+            "actor_train.data_args.subset",
+            "chat_template_kwargs",
             "actor_train.data_args.messages",
             "actor_train.data_args.question",
             "actor_train.data_args.prompt",

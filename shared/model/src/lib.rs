@@ -40,9 +40,10 @@ pub use role::{ActiveRole, Generator, Role};
 pub use rows::{Choices, Likeliest, Row, TokenValues};
 pub use training::{AdamW, AdamWSettings, Gradients, Update};
 pub use weights::Weights;
-pub use weights::critic::check_critic;
-pub use weights::export::{describe_model, export, export_adapter, export_folder};
+pub use weights::critic::{check_critic, check_reward_model};
+pub use weights::export::{Dtype, Trained, describe_model, export, export_adapter, export_folder};
 pub use weights::files::Durability;
+pub use weights::merge::merge_adapter;
 pub use weights::policy::{PolicyShape, initial_policy};
 pub use weights::store::WeightStore;
 

@@ -1,7 +1,9 @@
 //! The large values that events name by digest. Sequences are ragged and hold no padding.
 
+use crate::{Asked, Chat, Columns, Message, filled_column};
 use crate::{Blobs, Digest, Episode, Failure, PolicyVersion, encode, get_blob};
 use crate::{Reason, Response, Verdict};
+use reroll_config::RecordColumns;
 use reroll_config::{Config, DataArgs};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,7 +29,7 @@ pub struct Prompt {
     pub ids: Vec<u32>,
     pub ground_truth: String,
     /// Every column of the row. Empty while they are in `stored_columns`.
-    pub columns: serde_json::Map<String, Value>,
+    pub columns: Columns,
     /// The blob that holds large columns once, however often their row is drawn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_columns: Option<Digest>,
@@ -55,28 +57,35 @@ impl Prompt {
         Ok(())
     }
 
-    /// What the row asks, without the template around it where that can be told.
-    pub fn question(&self, config: &Config) -> String {
-        let in_columns = |columns: &DataArgs| {
-            let asked = || self.columns.get(columns.question.as_ref()?)?.as_str().map(String::from);
-            asked().or_else(|| self.last_user_message(columns.messages.as_ref()?))
+    /// What the row asks, before any template. Its columns have to be loaded.
+    pub fn asked(&self, config: &Config) -> Asked {
+        let filled = |name: &Option<String>| filled_column(&self.columns, name.as_ref()?);
+        let as_user = |value: &Value| Some(vec![Message::new("user", value.as_str()?)]);
+        let named = |it: &DataArgs| {
+            let chat = filled(&it.messages).or(filled(&it.prompt).filter(|it| it.is_array()));
+            filled(&it.question).and_then(as_user).or_else(|| Message::list(chat?).ok())
         };
-        let plan = config.plan();
-        let of_record = plan.records().and_then(|(it, _)| self.columns.get(&it.prompt)?.as_str());
-        (of_record.map(String::from))
-            .or_else(|| in_columns(&config.val_data_args()))
-            .or_else(|| in_columns(&config.actor_train.data_args))
-            .or_else(|| self.last_user_message("messages").filter(|_| self.text.is_empty()))
-            .unwrap_or_else(|| self.text.clone())
+        let of_record =
+            |it: &RecordColumns| filled_column(&self.columns, &it.prompt).and_then(as_user);
+        // `reroll score` has no config that names the columns.
+        let usual = || {
+            let chats =
+                ["messages", "prompt"].into_iter().filter_map(|name| self.columns.get(name));
+            chats.filter(|_| self.ids.is_empty()).find_map(|chat| Message::list(chat).ok())
+        };
+        let messages = (config.plan().records().and_then(|(columns, _)| of_record(columns)))
+            .or_else(|| named(&config.val_data_args()))
+            .or_else(|| named(&config.actor_train.data_args))
+            .or_else(usual);
+        let chat = messages.and_then(|messages| Chat::of_row(messages, &self.columns).ok());
+        chat.map_or_else(|| Asked::Text(self.text.clone()), Asked::Chat)
     }
 
-    fn last_user_message(&self, column: &str) -> Option<String> {
-        let messages = match self.columns.get(column)? {
-            Value::String(json) => serde_json::from_str(json).ok()?,
-            list => list.clone(),
-        };
-        let last = messages.as_array()?.iter().rfind(|message| message["role"] == "user")?;
-        last["content"].as_str().map(String::from)
+    /// The last of the user's messages, or else the whole prompt.
+    pub fn question(&self, config: &Config) -> String {
+        let Asked::Chat(chat) = self.asked(config) else { return self.text.clone() };
+        let last = chat.messages.iter().rfind(|message| message.role() == "user");
+        last.map_or_else(|| self.text.clone(), Message::text)
     }
 }
 

@@ -140,7 +140,7 @@ fn route_replies(output: ChildStdout, shared: &Mutex<Shared>) -> String {
     loop {
         let (mut line, limit) = (Vec::new(), REPLY_MIB_MAX << 20);
         match output.by_ref().take(limit).read_until(b'\n', &mut line) {
-            Ok(0) | Err(_) => return "the program ended without an answer".into(),
+            Ok(0) | Err(_) => return "it ended without an answer".into(),
             Ok(read) if read as u64 == limit => {
                 return format!("a reply is past the limit of {REPLY_MIB_MAX} MiB");
             }

@@ -1,8 +1,8 @@
 //! An episode's tokens. What the model sampled stays as it is, and only the words between its
 //! turns are tokenized.
 
-use reroll_protocol::Words;
-use serde_json::{Value, json};
+use reroll_protocol::{Message, Words};
+use serde_json::Value;
 
 use crate::{ChatTemplate, Error, Result, Tokenizer};
 
@@ -63,16 +63,19 @@ impl Dialogue {
         self.ids.truncate(self.turn_starts.get(turn).copied().unwrap_or(self.ids.len()));
         self.turn_starts.truncate(turn);
         let render = |content: &str| {
-            let chat =
-                [message("user", "."), message("assistant", RESPONSE), message(role, content)];
-            let text = template.render_turn(&chat, &[])?;
+            let chat = [
+                Message::new("user", "."),
+                Message::new("assistant", RESPONSE),
+                Message::new(role, content),
+            ];
+            let text = template.render_prompt(&chat, &[])?;
             let left_out = || Error::Input("the chat template leaves out earlier responses".into());
             Ok(text.split_once(RESPONSE).ok_or_else(left_out)?.1.to_owned())
         };
         if render("a")? == render("b")? {
             return Err(Error::Input(format!("the chat template leaves out `{role}` messages")));
         }
-        let mut ids = tokenizer.encode_framed(content, render, false)?;
+        let mut ids = tokenizer.encode_framed(content, render)?;
         let has_ended = self.ids.last().filter(|last| tokenizer.eos_ids().contains(last));
         ids.drain(..usize::from(has_ended.is_some() && has_ended == ids.first()));
         Ok(ids)
@@ -87,9 +90,9 @@ fn opening(
     tokenizer: &mut Tokenizer,
 ) -> Result<Vec<u32>> {
     let render = |user: &str, tools: &[Value]| {
-        let system = system.map(|content| message("system", content));
-        let chat = Vec::from_iter(system.into_iter().chain([message("user", user)]));
-        template.render_turn(&chat, tools)
+        let system = system.map(|content| Message::new("system", content));
+        let chat = Vec::from_iter(system.into_iter().chain([Message::new("user", user)]));
+        template.render_prompt(&chat, tools)
     };
     if !tools.is_empty() && render(".", tools)? == render(".", &[])? {
         return Err(Error::Input(
@@ -98,16 +101,13 @@ fn opening(
                 .into(),
         ));
     }
-    tokenizer.encode_framed(user, |user| render(user, tools), true)
-}
-
-fn message(role: &str, content: &str) -> Value {
-    json!({"role": role, "content": content})
+    tokenizer.encode_framed(user, |user| render(user, tools))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
 
     fn tiny() -> (Tokenizer, ChatTemplate) {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-chat");
@@ -152,7 +152,13 @@ mod tests {
         assert!(refusal.to_string().contains("does not show them"));
 
         let source = "{{ tools | tojson }} {{ enable_thinking }} {{ messages[0].content }}";
-        let seeing = ChatTemplate::from_jinja(source, &tokenizer, 0).unwrap();
+        tokenizer.own_templates.insert("default".into(), source.into());
+        let agentic = reroll_config::Config {
+            pipeline: reroll_config::Pipeline::Agentic,
+            ..Default::default()
+        };
+        let seeing =
+            ChatTemplate::of_run("native", (&agentic, &Default::default()), &tokenizer, 0).unwrap();
         let ids = Dialogue::default().say(0, &words, &seeing, &mut tokenizer).unwrap();
         let text = tokenizer.decode(&ids).unwrap().to_lowercase();
         assert_eq!(text, r#"[{"name": "add"}] false go"#);

@@ -8,20 +8,33 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-/// What transformers reads beside the config and the weights.
-pub const COMPANION_FILES: [&str; 10] = [
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "generation_config.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "vocab.json",
-];
+/// Whether transformers reads a file of this name beside the config and the weights: for the
+/// tokenizer, a processor or generation.
+pub fn is_companion_file(name: &str) -> bool {
+    const OF_TOKENIZERS: [&str; 8] = [
+        "added_tokens.json",
+        "merges.txt",
+        "sentencepiece.bpe.model",
+        "spiece.model",
+        "tekken.json",
+        "tokenizer.model",
+        "vocab.json",
+        "vocab.txt",
+    ];
+    [&OF_TOKENIZERS[..], &OPTIONAL, &PROCESSOR_FILES, &[TOKENIZER]].concat().contains(&name)
+        || name.ends_with("processor_config.json")
+        || name.ends_with(".tiktoken")
+}
 
+pub const ADAPTER_CONFIG: &str = "adapter_config.json";
+pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+/// Only a model that also takes images or sound has these.
+pub(crate) const PROCESSOR_FILES: [&str; 4] = [
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+];
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
@@ -36,6 +49,11 @@ pub(crate) const OPTIONAL: [&str; 4] =
 /// The model's `max_position_embeddings`, if it states one.
 pub fn context_length(folder: &Path) -> Result<Option<u64>> {
     Ok(read_json(&folder.join(CONFIG))?["max_position_embeddings"].as_u64())
+}
+
+/// The `pad_token_id` of the model's config.
+pub fn padding_id(folder: &Path) -> Result<Option<u32>> {
+    Ok(read_json(&folder.join(CONFIG))?["pad_token_id"].as_u64().and_then(|id| id.try_into().ok()))
 }
 
 /// The rows of the model's output head.

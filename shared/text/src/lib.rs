@@ -3,19 +3,24 @@
 
 mod dialogue;
 mod error;
+mod export;
 mod folder;
 mod hub;
+mod policy;
 mod resolve;
 mod template;
-mod tojson;
 mod tokenizer;
-mod transcript;
 
 pub use dialogue::Dialogue;
 pub use error::{Error, Result};
-pub use folder::{COMPANION_FILES, context_length, vocab_size};
-pub use hub::{Hub, is_at_hand, peek_model};
-pub use resolve::{model_source, resolve_model, resolve_model_with};
-pub use template::ChatTemplate;
+pub use export::export_text;
+pub use folder::{
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, context_length, is_companion_file, padding_id, vocab_size,
+};
+pub use hub::{Hub, HubDataset, is_at_hand, is_hub_name, peek_model};
+pub use policy::PolicyText;
+pub use resolve::{
+    Adapter, find_adapter, model_source, resolve_model, resolve_model_with, source_in,
+};
+pub use template::{ChatTemplate, Remark, Transcript};
 pub use tokenizer::Tokenizer;
-pub use transcript::{Exchange, exchanges};

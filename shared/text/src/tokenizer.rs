@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use tokenizers::{AddedToken, Encoding};
 
 use reroll_protocol::{Failure, ModelSource};
 use serde_json::Value;
@@ -12,9 +13,7 @@ use crate::folder::{
 };
 use crate::{Error, Result};
 
-/// The tokens that transformers offers to a chat template by name.
-const NAMED_TOKENS: [&str; 7] =
-    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+type Offsets = Vec<(usize, usize)>;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -24,8 +23,10 @@ pub struct Tokenizer {
     /// See [`Tokenizer::giving_up_after`].
     tokens_max: Option<usize>,
     pub(crate) folder: PathBuf,
-    pub(crate) named_tokens: BTreeMap<&'static str, String>,
-    pub(crate) own_template: Option<String>,
+    /// Such as `eos_token`, which transformers offers to a chat template by name.
+    pub(crate) named_tokens: BTreeMap<String, String>,
+    /// The model's chat templates by name. Most have only `default`.
+    pub(crate) own_templates: BTreeMap<String, String>,
 }
 
 impl Tokenizer {
@@ -45,15 +46,9 @@ impl Tokenizer {
 
         let settings = read_json(&folder.join(TOKENIZER_CONFIG))?;
         let older_settings = read_json(&folder.join(SPECIAL_TOKENS))?;
-        let named_tokens: BTreeMap<_, _> = NAMED_TOKENS
-            .into_iter()
-            .filter_map(|name| {
-                Some((
-                    name,
-                    token_text(&settings[name]).or_else(|| token_text(&older_settings[name]))?,
-                ))
-            })
-            .collect();
+        let named_tokens = named_tokens([&older_settings, &settings]);
+        add_listed_tokens(&mut inner, &settings, &named_tokens)
+            .map_err(|cause| Error::bad_file(&folder.join(TOKENIZER_CONFIG), cause))?;
 
         let mut eos_ids = listed_eos_ids(&folder.join(CONFIG))?;
         eos_ids.extend(listed_eos_ids(&folder.join(GENERATION_CONFIG))?);
@@ -61,8 +56,9 @@ impl Tokenizer {
         eos_ids.sort_unstable();
         eos_ids.dedup();
 
-        let own_template = read_text(&folder.join(CHAT_TEMPLATE))?
-            .or_else(|| default_template(&settings["chat_template"]));
+        let mut own_templates = listed_templates(&settings["chat_template"]);
+        own_templates
+            .extend(read_text(&folder.join(CHAT_TEMPLATE))?.map(|it| ("default".into(), it)));
         Ok(Self {
             inner,
             begin_ids,
@@ -70,7 +66,7 @@ impl Tokenizer {
             tokens_max: None,
             folder: folder.to_owned(),
             named_tokens,
-            own_template,
+            own_templates,
         })
     }
 
@@ -89,6 +85,24 @@ impl Tokenizer {
         Ok(Self::load(&model.folder)?)
     }
 
+    /// Makes `id` end a response too.
+    pub(crate) fn also_end_at(&mut self, id: u32) {
+        if let Err(at) = self.eos_ids.binary_search(&id) {
+            self.eos_ids.insert(at, id);
+        }
+    }
+
+    /// The token that is added to a text to end it.
+    pub(crate) fn end_token(&self) -> Option<u32> {
+        let named = self.named_tokens.get("eos_token").and_then(|it| self.inner.token_to_id(it));
+        named.or(self.eos_ids.first().copied())
+    }
+
+    /// The id of a token that was added to the vocabulary, as special tokens are.
+    pub(crate) fn added_token(&self, text: &str) -> Option<u32> {
+        self.inner.get_added_vocabulary().get_vocab().get(text).copied()
+    }
+
     /// Every id that ends a response, in ascending order.
     pub fn eos_ids(&self) -> &[u32] {
         &self.eos_ids
@@ -102,22 +116,32 @@ impl Tokenizer {
 
     /// The ids of `text`, with nothing added.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.encoding(text, |part| self.inner.encode_fast(part, false))?.get_ids().to_vec())
+    }
+
+    /// As [`Tokenizer::encode`], with the bytes of the text that each token begins and ends at.
+    pub(crate) fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Offsets)> {
+        let encoding = self.encoding(text, |part| self.inner.encode(part, false))?;
+        Ok((encoding.get_ids().to_vec(), encoding.get_offsets().to_vec()))
+    }
+
+    fn encoding(
+        &self,
+        text: &str,
+        encode: impl Fn(&str) -> tokenizers::Result<Encoding>,
+    ) -> Result<Encoding> {
         /// A cut may split a word into this many more tokens than the whole word has.
         const CUT_TOKENS: usize = 64;
         let enough = self.tokens_max.map_or(usize::MAX, |tokens| tokens.saturating_add(CUT_TOKENS));
         let mut bytes = enough.saturating_mul(4);
         loop {
-            let ids = self.encode_whole(&text[..text.floor_char_boundary(bytes)])?;
-            if bytes >= text.len() || ids.len() > enough {
-                return Ok(ids);
+            let part = &text[..text.floor_char_boundary(bytes)];
+            let encoding = encode(part).map_err(|error| self.failure(error))?;
+            if bytes >= text.len() || encoding.len() > enough {
+                return Ok(encoding);
             }
             bytes *= 2;
         }
-    }
-
-    fn encode_whole(&self, text: &str) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, false).map_err(|error| self.failure(error))?;
-        Ok(encoding.get_ids().to_vec())
     }
 
     /// As [`Tokenizer::encode`], but what spells a special token stays ordinary text.
@@ -128,15 +152,15 @@ impl Tokenizer {
         ids
     }
 
-    /// The ids of a prompt, plain or rendered from a chat. The tokenizer's begin token comes first
-    /// exactly once, whether or not the text spells it out; an end token is never added.
+    /// The ids of a prompt that has no template. The tokenizer's begin token comes first exactly
+    /// once, whether or not the text spells it out; an end token is never added.
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
         let ids = self.encode(text)?;
-        Ok(if ids.starts_with(&self.begin_ids) {
-            ids
-        } else {
-            [self.begin_ids.as_slice(), &ids].concat()
-        })
+        Ok([self.missing_begin(&ids), &ids].concat())
+    }
+
+    pub(crate) fn missing_begin(&self, ids: &[u32]) -> &[u32] {
+        if ids.starts_with(&self.begin_ids) { &[] } else { &self.begin_ids }
     }
 
     /// The ids of what `frame` makes of `content`. The frame's special tokens are tokens, and any
@@ -145,21 +169,18 @@ impl Tokenizer {
         &mut self,
         content: &str,
         frame: impl Fn(&str) -> Result<String>,
-        is_prompt: bool,
     ) -> Result<Vec<u32>> {
         const SLOT: &str = "\u{e000}content\u{e000}";
         let literal = self.encode_literally(content)?;
-        let opening =
-            |text: &str| if is_prompt { self.encode_prompt(text) } else { self.encode(text) };
         // Encoding in pieces can split words at the seams, so it is done only when it must be.
         if literal == self.encode(content)? {
-            return opening(&frame(content)?);
+            return self.encode(&frame(content)?);
         }
         let framed = frame(SLOT)?;
         let (before, after) = framed
             .split_once(SLOT)
             .ok_or_else(|| Error::Input("the chat template leaves out a message".into()))?;
-        Ok([opening(before)?, literal, self.encode(after)?].concat())
+        Ok([self.encode(before)?, literal, self.encode(after)?].concat())
     }
 
     /// The text of `ids`, special tokens included.
@@ -202,10 +223,60 @@ fn listed_eos_ids(path: &Path) -> Result<Vec<u32>> {
     ids.iter().map(parse).collect()
 }
 
-fn default_template(setting: &Value) -> Option<String> {
-    let template = match setting {
-        Value::Array(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
-        single => single,
-    };
-    template.as_str().map(str::to_owned)
+fn listed_templates(setting: &Value) -> BTreeMap<String, String> {
+    let entry =
+        |name: &Value, source: &Value| Some((name.as_str()?.into(), source.as_str()?.into()));
+    match setting {
+        Value::Array(named) => {
+            named.iter().filter_map(|it| entry(&it["name"], &it["template"])).collect()
+        }
+        single => BTreeMap::from_iter(entry(&"default".into(), single)),
+    }
+}
+
+/// The later file's settings win.
+fn named_tokens(files: [&Value; 2]) -> BTreeMap<String, String> {
+    let maps = files.into_iter().flat_map(|settings| [&settings["extra_special_tokens"], settings]);
+    let entries = maps.filter_map(Value::as_object).flatten();
+    let named = entries.filter(|(name, _)| name.ends_with("_token"));
+    named.filter_map(|(name, token)| Some((name.clone(), token_text(token)?))).collect()
+}
+
+/// Adds the tokens that only `tokenizer_config.json` lists, as transformers does when it loads them.
+fn add_listed_tokens(
+    tokenizer: &mut tokenizers::Tokenizer,
+    settings: &Value,
+    named: &BTreeMap<String, String>,
+) -> tokenizers::Result<()> {
+    let numbered = settings["added_tokens_decoder"].as_object().into_iter().flatten();
+    let numbered = BTreeMap::from_iter(
+        numbered.filter_map(|(id, token)| Some((id.parse::<u32>().ok()?, token.clone()))),
+    );
+    let lists =
+        ["additional_special_tokens", "extra_special_tokens"].map(|key| settings[key].as_array());
+    let special = named
+        .values()
+        .map(|it| it.as_str().into())
+        .chain(lists.into_iter().flatten().flatten().cloned());
+    let mut missing = Vec::<AddedToken>::new();
+    for token in numbered.into_values().chain(special) {
+        let Some(text) = token_text(&token) else { continue };
+        let is_known = tokenizer.get_added_vocabulary().get_vocab().contains_key(&text);
+        if !is_known && missing.iter().all(|it| it.content != text) {
+            let flag = |name: &str, usual| token[name].as_bool().unwrap_or(usual);
+            let is_special = flag("special", token.is_string());
+            let token = AddedToken::from(text, is_special)
+                .lstrip(flag("lstrip", false))
+                .rstrip(flag("rstrip", false));
+            missing.push(
+                token
+                    .single_word(flag("single_word", false))
+                    .normalized(flag("normalized", !is_special)),
+            );
+        }
+    }
+    if !missing.is_empty() {
+        tokenizer.add_tokens(missing)?;
+    }
+    Ok(())
 }

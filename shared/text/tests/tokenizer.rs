@@ -1,3 +1,4 @@
+use reroll_protocol::{Chat, Message};
 use std::path::{Path, PathBuf};
 
 use reroll_text::{ChatTemplate, Tokenizer, model_source, resolve_model};
@@ -31,13 +32,18 @@ fn with_template(template: Value) -> Tokenizer {
     Tokenizer::load(folder(&[("tokenizer_config.json", settings)]).path()).unwrap()
 }
 
+fn chat(messages: &[Value]) -> Chat {
+    Chat { messages: Message::list(&json!(messages)).unwrap(), ..Chat::default() }
+}
+
 fn user(content: &str) -> Value {
     json!({"role": "user", "content": content})
 }
 
 fn render(name: &str, tokenizer: &Tokenizer, messages: &[Value]) -> reroll_text::Result<String> {
     const LEAP_DAY_MS: u64 = 1_709_208_000_000;
-    ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?.render_prompt(messages)
+    ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?
+        .render_prompt(&Message::list(&json!(messages)).unwrap_or_default(), &[])
 }
 
 #[test]
@@ -195,12 +201,12 @@ fn parity_of_smollm2_prompts() {
     for case in cases {
         let ids = |key: &str| serde_json::from_value::<Vec<u32>>(case[key].clone()).unwrap();
         let mut messages = case["messages"].as_array().unwrap().clone();
-        let prompt = template.render_prompt(&messages).unwrap();
+        let prompt = template.prompt(&chat(&messages)).unwrap().0;
         assert_eq!(prompt, case["prompt_text"]);
         assert_eq!(tokenizer.encode_prompt(&prompt).unwrap(), ids("prompt_ids"));
 
         messages.push(json!({"role": "assistant", "content": case["response"]}));
-        let full = template.render_chat(&messages).unwrap();
+        let full = template.text(&chat(&messages)).unwrap();
         assert_eq!(full, case["full_text"]);
         assert_eq!(tokenizer.encode_prompt(&full).unwrap(), ids("full_ids"));
         assert_eq!(tokenizer.decode_response(&ids("response_ids")).unwrap(), case["response"]);

@@ -42,17 +42,25 @@ fn only_the_assistants_turns_of_a_chat_carry_a_loss() {
     let joint = "\n<|im_start|>user\nMore<|im_end|>\n<|im_start|>assistant\n";
     assert_eq!(decoded(&row["episode"]["turns"][1]["prompt_ids"]), joint);
 
-    // Like those that drop earlier reasoning, this template rewrites every turn but the last.
-    let run = with_rows(&["pipeline=sft"], &rows[..1], &[]);
-    let template = run.dir.path().join("forgetful.jinja");
-    let source = "{% for m in messages %}{{ m.role }}:{{ m.content if loop.last else '.' }}<|im_end|>\
-                  {% endfor %}{{ 'assistant:' if add_generation_prompt }}";
-    std::fs::write(&template, source.replace("loop.last", "loop.last or m.role == 'user'"))
-        .unwrap();
-    run.launch(&[&format!("global_template={}", template.display())]).wait().ok();
-    let episode = &run.command("rollouts", &[]).ok().lines()[0]["episode"];
-    assert_eq!(episode["is_stepwise"], true);
-    assert!(decoded(&episode["turns"][1]["prompt_ids"]).contains("assistant:.<|im_end|>user:More"));
+    // A template may cut the reasoning from past turns, but not a whole answer.
+    let thoughtful = chat.clone().map(|it| match it["role"] == "assistant" {
+        true => json!({"role": "assistant", "content": it["content"], "reasoning_content": "Hm."}),
+        false => it,
+    });
+    let launch = |past: &str| {
+        let run = with_rows(&["pipeline=sft"], &[json!({"messages": thoughtful[..4]})], &[]);
+        let template = run.dir.path().join("forgetful.jinja");
+        let source = "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content if loop.last }}\
+                      {{ m.content if loop.last or m.role == 'user' else PAST }}<|im_end|>\
+                      {% endfor %}{{ 'assistant:' if add_generation_prompt }}";
+        std::fs::write(&template, source.replace("PAST", past)).unwrap();
+        (run.launch(&[&format!("global_template={}", template.display())]).wait(), run)
+    };
+    launch("'.'").0.says(2, "leaves out message 2");
+    let (ended, run) = launch("m.content");
+    ended.says(0, "1 of 1 training rows have reasoning in an earlier turn");
+    let row = run.command("rollouts", &[]).ok().lines().remove(0);
+    assert_eq!(decoded(&row["response_ids"]), "One<|im_end|>Hm.Two<|im_end|>");
 }
 
 #[test]

@@ -3,13 +3,14 @@ use anyhow::Result;
 use reroll_config::Config;
 use reroll_coordinator::{Preflight, State, load_state};
 use reroll_journal::holds_run;
+use reroll_launch::model_folder::{Contents, Precision};
 use reroll_launch::{engine, model_folder, preflight::LocalFiles};
 use reroll_protocol::{Failure, RunFolder, Step, Task};
 use std::path::Path;
 
 pub struct Target<'a> {
     pub dir: &'a Path,
-    pub as_adapter: bool,
+    pub contents: Contents,
     /// Whether a model that is there may be replaced.
     pub force: bool,
 }
@@ -22,14 +23,14 @@ pub fn export(
 ) -> Result<()> {
     let (state, step) = load_state(folder)?.up_to(step)?;
     write((state, folder), step, target, files)?;
-    let what = if target.as_adapter { "adapter" } else { "weights" };
+    let what = if target.contents == Contents::Adapter { "adapter" } else { "weights" };
     Ok(print(&format!("wrote the {what} after {step} steps to {}", target.dir.display()))?)
 }
 
 fn write(
     (mut state, folder): (State, &RunFolder),
     step: Step,
-    &Target { dir, as_adapter, force }: &Target<'_>,
+    &Target { dir, contents, force }: &Target<'_>,
     files: &LocalFiles,
 ) -> Result<()> {
     // Only an outside engine runs anything that the log names.
@@ -50,7 +51,7 @@ fn write(
         let task = Task::Publish { lineage, loss: 0 };
         let assignment = state.assignment(task, state.config_version_at(step), folder);
         let written =
-            model_folder::write(dir, |draft| engine::export(&assignment, draft, as_adapter))?;
+            model_folder::write(dir, |draft| engine::export(&assignment, draft, contents))?;
         Ok(written != logged && step > Step(0))
     })?;
     if rebased {
@@ -94,13 +95,10 @@ pub fn with_runs_exported(mut config: Config, files: &LocalFiles) -> Result<Conf
             );
         }
         let dir = folder.0.join(format!("model-{:06}", step.0));
+        // Training goes on from the very weights that the other run ended on.
+        let contents = Contents::ModelIn(Precision::Float32);
         if !dir.join(model_folder::CONFIG_FILE).exists() {
-            write(
-                (state, &folder),
-                step,
-                &Target { dir: &dir, as_adapter: false, force: true },
-                files,
-            )?;
+            write((state, &folder), step, &Target { dir: &dir, contents, force: true }, files)?;
         }
         *name = dir.display().to_string();
     }

@@ -13,12 +13,14 @@ mod status;
 mod steer;
 mod view;
 
+use crate::args::Dtype;
 use crate::args::{Args, Command};
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
 use clap::CommandFactory;
 use reroll_config::{Changes, Config, FOLDER_KEYS, Loaded};
 use reroll_coordinator::{Command as Order, State, for_each_rollout};
+use reroll_launch::model_folder::{Contents, Precision};
 use reroll_launch::{preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, Step};
 use std::io::{self, BufWriter, Write};
@@ -79,8 +81,15 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             eval::eval(source, step.map(Step), &overrides.settings, json, files)
         }
         Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
-        Command::Export { run, step, adapter, force, dir } => {
-            let target = export::Target { dir: &dir, as_adapter: adapter, force };
+        Command::Export { run, step, adapter, dtype, force, dir } => {
+            let contents = match dtype {
+                None if adapter => Contents::Adapter,
+                None => Contents::Model,
+                Some(Dtype::Float32) => Contents::ModelIn(Precision::Float32),
+                Some(Dtype::Bfloat16) => Contents::ModelIn(Precision::Bfloat16),
+                Some(Dtype::Float16) => Contents::ModelIn(Precision::Float16),
+            };
+            let target = export::Target { dir: &dir, contents, force };
             export::export(&run.folder(), step.map(Step), &target, &files)
         }
         Command::View(args) => view::view(args),

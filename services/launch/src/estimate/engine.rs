@@ -34,7 +34,9 @@ impl Models {
         teachers: Vec<PathBuf>,
     ) -> Result<Self, String> {
         let read = |folder: &Path| Architecture::read(folder).map_err(|error| error.to_string());
-        let judge = |(folder, domain): (PathBuf, _)| Some((domain, read(&folder).ok()?));
+        let judge = |(folder, domain): (PathBuf, _)| {
+            Some((domain, read(&folder).or(Architecture::read_critic(&folder)).ok()?))
+        };
         Ok(Self {
             policy: read(policy)?,
             reference: read(reference.unwrap_or(policy))?,

@@ -1,12 +1,12 @@
 //! The JSON that the user's grader reads and writes. `docs/guides/own-reward.md` describes it.
 
 use crate::{Grading, Outcome};
-use reroll_protocol::{Reason, Response, Verdict};
+use reroll_protocol::{Asked, Reason, Response, Verdict};
 use serde_json::{Map, Value, json};
 
 /// Components are metrics, and each is stored with every verdict.
 const COMPONENTS_MAX: usize = 16;
-const COMPONENT_NAME_BYTES_MAX: usize = 32;
+const COMPONENT_NAME_BYTES_MAX: usize = 64;
 const SCORE: &str = "score";
 
 pub fn request(group: &Grading<'_>, response: &Response) -> Value {
@@ -23,6 +23,19 @@ pub fn group_request(group: &Grading<'_>) -> Value {
     request["responses"] = each(|response| json!(response.text));
     request["finish_reasons"] = each(|response| json!(response.finish));
     request["token_counts"] = each(|response| json!(response.ids.len()));
+    request
+}
+
+/// A group's request, with what else TRL gives its reward functions.
+pub fn trl_request(group: &Grading<'_>) -> Value {
+    let assignment = group.job.assignment;
+    let mut request = group_request(group);
+    if let Asked::Chat(chat) = group.prompt.asked(assignment.config()) {
+        request["prompt"] = json!(chat.messages);
+    }
+    request["completion_ids"] = group.responses.iter().map(|it| json!(it.ids)).collect();
+    request["global_step"] = json!(assignment.task.round().step);
+    request["max_steps"] = json!(assignment.config().max_steps);
     request
 }
 
@@ -55,20 +68,25 @@ pub fn result(mut reply: Value) -> Result<Value, String> {
 }
 
 pub fn outcome(group: &Grading<'_>, reply: Value) -> Outcome {
-    verdict(group, result(reply)?)
+    verdict(group, result(reply)?, false)
 }
 
-pub fn group_outcomes(group: &Grading<'_>, reply: Value) -> Result<Vec<Outcome>, String> {
+pub fn group_outcomes(
+    group: &Grading<'_>,
+    reply: Value,
+    may_abstain: bool,
+) -> Result<Vec<Outcome>, String> {
     let wanted = group.responses.len();
     match result(reply)? {
         Value::Array(results) if results.len() == wanted => {
-            Ok(results.into_iter().map(|result| verdict(group, result)).collect())
+            Ok(results.into_iter().map(|result| verdict(group, result, may_abstain)).collect())
         }
         other => Err(format!("it gave {:.200}, not a list of {wanted} results", other.to_string())),
     }
 }
 
-fn verdict(group: &Grading<'_>, result: Value) -> Outcome {
+/// With `may_abstain`, a component that is null does not apply to this response.
+fn verdict(group: &Grading<'_>, result: Value, may_abstain: bool) -> Outcome {
     let mut fields = match result {
         Value::Object(fields) => fields,
         score => Map::from_iter([(SCORE.to_owned(), score)]),
@@ -79,8 +97,10 @@ fn verdict(group: &Grading<'_>, result: Value) -> Outcome {
     if let Some(name) = weights.keys().find(|name| !fields.contains_key(*name)) {
         return Err(format!("its result lacks `{name}`, which component_weights names"));
     }
+    fields.retain(|_, value| !(may_abstain && value.is_null()));
     if fields.is_empty() {
-        return Err("it gave no score".to_owned());
+        return Err(if may_abstain { "every function returned None" } else { "it gave no score" }
+            .to_owned());
     }
 
     // Graders written for verl return what they want watched beside their `score`.

@@ -59,7 +59,7 @@ impl Grader for Server {
 
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         if group.settings.whole_group {
-            let read = |reply| contract::group_outcomes(group, reply);
+            let read = |reply| contract::group_outcomes(group, reply, false);
             let outcomes = self.0.post(group.job, &contract::group_request(group), read);
             group.job.check_cancelled()?;
             return Ok(outcomes.unwrap_or_else(|cause| group.fail_all(cause)));
@@ -75,6 +75,8 @@ impl Grader for Server {
 #[derive(Default, Deserialize)]
 struct Signature {
     whole_group: bool,
+    /// It was written for TRL, where None means that a function does not apply to a response.
+    is_trls: bool,
     /// The parameters without a default.
     required: Vec<String>,
 }
@@ -100,7 +102,8 @@ impl Program {
         let mut words = settings.grader_command.clone();
         if is_python {
             words.extend(words.is_empty().then(|| "python3".into()));
-            words.extend(["-B", "-c", PYTHON_HOST, &settings.grader_function].map(String::from));
+            let functions = settings.grader_function.join(",");
+            words.extend(["-B", "-c", PYTHON_HOST, &functions].map(String::from));
         }
         words.extend(file);
         grading
@@ -108,7 +111,7 @@ impl Program {
             .command(&words)
             .map_err(|cause| grading.invalid("grader_command", cause))?;
 
-        let signature = Signature { whole_group: settings.whole_group, required: Vec::new() };
+        let signature = Signature { whole_group: settings.whole_group, ..Signature::default() };
         let mut program = Self { words, is_python, signature, child: None, _folder: folder };
         let started = program.start(grading);
         grading.job.check_cancelled()?;
@@ -124,7 +127,11 @@ impl Program {
         let command = grading.variables().command(&self.words).map_err(Unanswered::Ended)?;
         let child = Process::spawn(command)?;
         if self.is_python {
-            let hello = child.call(Value::Null, PYTHON_START_TIMEOUT, &|| is_cancelled(grading))?;
+            let hello = child.call(
+                serde_json::json!({"config": contract::config(grading).ok()}),
+                PYTHON_START_TIMEOUT,
+                &|| is_cancelled(grading),
+            )?;
             let signature = contract::result(hello).map_err(Unanswered::Ended)?;
             self.signature = serde_json::from_value(signature).unwrap_or_default();
         }
@@ -182,8 +189,11 @@ impl Grader for Program {
 
     fn grade(&mut self, group: &Grading<'_>) -> Result<Vec<Outcome>, Failure> {
         let outcomes = if self.signature.whole_group {
-            let read = |reply| contract::group_outcomes(group, reply);
-            let outcomes = self.ask(group, &contract::group_request(group), read);
+            let is_trls = self.signature.is_trls;
+            let read = |reply| contract::group_outcomes(group, reply, is_trls);
+            let request =
+                if is_trls { contract::trl_request(group) } else { contract::group_request(group) };
+            let outcomes = self.ask(group, &request, read);
             outcomes.unwrap_or_else(|cause| group.fail_all(cause))
         } else {
             let requests = group.responses.iter().map(|one| contract::request(group, one));

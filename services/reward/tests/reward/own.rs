@@ -95,7 +95,7 @@ fn a_fault_is_an_error_and_the_next_response_is_graded() {
         ("{'a b': 1}", "cannot name a component"),
         ("{f'c{n}': 0 for n in range(17)}", "more than 16"),
         ("dict(score=1, reason='grader_error')", "its reason is"),
-        ("'x' * 2**21", "not a JSON object"),
+        ("'x' * 2**24", "limit of 16 MiB"),
         ("sys.exit(0)", "SystemExit"),
         ("os._exit(0)", "ended without an answer"),
         ("time.sleep(600)", "no answer in 3 s"),

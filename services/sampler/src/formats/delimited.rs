@@ -91,14 +91,22 @@ impl Header {
             );
         }
         let lacks = |header: &Self, name: &str| header.names.iter().all(|found| found != name);
+        let lacks_prompt = |it: &Self| {
+            lacks(it, wanted.prompt) && wanted.other_prompts.iter().all(|name| lacks(it, name))
+        };
         let best =
             candidates.into_iter().filter(|header| !header.names.is_empty()).min_by_key(|header| {
-                (lacks(header, wanted.prompt), lacks(header, wanted.answer), header.names.len() < 2)
+                (
+                    lacks(header, wanted.prompt),
+                    lacks_prompt(header),
+                    lacks(header, wanted.answer),
+                    header.names.len() < 2,
+                )
             });
         let header =
             best.ok_or_else(|| format!("its first {HEADER_LINES} lines hold no header"))?;
         let place = RowLocation::Line(header.line);
-        if lacks(&header, wanted.prompt) {
+        if lacks_prompt(&header) {
             return Err(place.fault(format!(
                 "column `{}` is missing: no header in the first {HEADER_LINES} lines names it (this line has: {:.300})",
                 wanted.prompt,
@@ -119,7 +127,8 @@ impl Header {
         let is_padded = !cells.iter().eq(&names);
         while names.pop_if(|name| name.is_empty()).is_some() {}
         let written = names.clone();
-        for name in [wanted.prompt, wanted.answer].into_iter().chain(wanted.optional) {
+        let known = [wanted.prompt, wanted.answer].into_iter().chain(wanted.optional);
+        for name in known.chain(wanted.other_prompts.iter().copied()) {
             if names.iter().all(|found| found != name) {
                 // If two are alike, they are refused as one name used twice.
                 let alike = names.iter_mut().filter(|found| loosely(found) == loosely(name));

@@ -11,14 +11,13 @@ mod text;
 use std::path::Path;
 
 use reroll_config::RewardWorker;
-use serde_json::{Map, Value};
 
 /// A file is held in memory whole. The limit holds on disk and after decompression.
 pub(crate) const FILE_GIB_MAX: u64 = 4;
 const FILE_ROWS_MAX: usize = 10_000_000;
 const ROW_MIB_MAX: usize = 16;
 
-pub(crate) type Columns = Map<String, Value>;
+pub(crate) use reroll_protocol::Columns;
 
 pub(crate) trait Table: Send + Sync {
     fn row_count(&self) -> usize;
@@ -82,6 +81,8 @@ pub(crate) struct Wanted<'a> {
     pub prompt: &'a str,
     pub answer: &'a str,
     pub optional: [&'a str; 3],
+    /// Any of these can take the place of `prompt`.
+    pub other_prompts: &'a [&'a str],
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,16 +1,23 @@
-//! The ways in which a row may hold a chat, or a pair of them.
+//! The ways in which a row may hold a record: ROLL's keys, and the layouts of TRL, OpenAI, ShareGPT
+//! and Alpaca. A row that has the columns that the keys name is read by those.
 
 use reroll_config::{Config, DataArgs, Plan, RecordColumns};
+use reroll_protocol::{Chat, Message, column, decoded};
+use reroll_text::Remark;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::columns::{messages, missing, present};
 use crate::formats::{Columns, Wanted};
 
-const CHAT_COLUMN: &str = "messages";
+const CHAT_COLUMNS: [&str; 3] = ["messages", "conversations", "conversation"];
 const PROMPT_COLUMN: &str = "prompt";
+/// Where a pair's prompt may be, besides those.
+const PAIR_PROMPT_COLUMNS: [&str; 3] = [PROMPT_COLUMN, "input.messages", "question"];
+const OPENAI_SIDES: [&str; 2] = ["preferred_output", "non_preferred_output"];
+const EMPTY_PROMPT: Remark = "with an empty prompt";
 
-/// All that an offline run's records depend on.
+/// All that a run's records depend on.
 #[derive(Clone, Serialize)]
 pub(crate) struct Layout {
     columns: RecordColumns,
@@ -18,14 +25,25 @@ pub(crate) struct Layout {
     pub rejected: Option<String>,
     /// Present in distillation: whether the prompt's tokens carry a loss too.
     pub distils_prompt: Option<bool>,
+    /// Text gets no template.
+    is_raw: bool,
     pub tokens_max: usize,
 }
 
+pub(crate) enum Example {
+    Chat(Chat),
+    /// Without a template.
+    Text {
+        prompt: String,
+        completion: String,
+    },
+}
+
 pub(crate) enum Content {
-    /// One chat, or the chosen and the rejected one.
-    Chats(Vec<Vec<Value>>),
+    /// One, or the chosen and the rejected one.
+    Examples(Vec<Example>),
     /// Completes "dropped 3 of 100 rows …".
-    Unfit(&'static str),
+    Unfit(Remark),
 }
 
 impl Layout {
@@ -38,17 +56,50 @@ impl Layout {
             Plan::Rlvr(..) | Plan::Agentic(..) => return None,
         };
         let columns = RecordColumns { chat: data.messages.clone(), ..columns };
-        Some(Self { columns, rejected, distils_prompt, tokens_max: config.sequence_length() })
+        let (is_raw, tokens_max) = (config.default_template() == "empty", config.sequence_length());
+        Some(Self { columns, rejected, distils_prompt, is_raw, tokens_max })
     }
 
     pub fn wanted<'a>(&'a self, id: &'a str) -> Wanted<'a> {
         let RecordColumns { chat, system, prompt, query, response } = &self.columns;
         if let Some(answer) = &self.rejected {
-            return Wanted { prompt: response, answer, optional: [prompt, PROMPT_COLUMN, id] };
+            return Wanted {
+                prompt: response,
+                answer,
+                optional: [prompt, PROMPT_COLUMN, id],
+                other_prompts: &[],
+            };
         }
-        let [system, query] = [system, query].map(|it| it.as_deref().unwrap_or(id));
-        let prompt = chat.as_ref().unwrap_or(prompt);
-        Wanted { prompt, answer: response, optional: [system, query, id] }
+        let optional =
+            [system.as_deref().unwrap_or("system"), query.as_deref().unwrap_or("input"), id];
+        let other_prompts = match chat {
+            None => &[PROMPT_COLUMN, "completion", "messages", "conversations", "text"][..],
+            Some(_) => &[],
+        };
+        Wanted {
+            prompt: chat.as_ref().unwrap_or(prompt),
+            answer: response,
+            optional,
+            other_prompts,
+        }
+    }
+
+    /// The optional columns that a key names, each after its key.
+    pub fn named_columns(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        const DEFAULTS: [&str; 6] =
+            ["instruction", "question", "output", "answer", "chosen", "rejected"];
+        let RecordColumns { chat, system, query, prompt, response } = &self.columns;
+        let named = [
+            ("system_key", system.as_ref()),
+            ("query_key", query.as_ref()),
+            ("the prompt's key", Some(prompt)),
+            ("the response's key", Some(response)),
+            ("rejected_key", self.rejected.as_ref()),
+        ];
+        let is_named = move |name: &&String| chat.is_none() && !DEFAULTS.contains(&name.as_str());
+        named
+            .into_iter()
+            .filter_map(move |(key, name)| Some((key, name.filter(is_named)?.as_str())))
     }
 
     pub fn read(&self, columns: &Columns) -> Result<Content, String> {
@@ -60,62 +111,147 @@ impl Layout {
     }
 
     fn single(&self, columns: &Columns) -> Result<Content, String> {
-        let is_evident = self.distils_prompt.is_none()
-            && !columns.contains_key(&self.columns.prompt)
-            && columns.contains_key(CHAT_COLUMN);
-        if let Some(name) = self.columns.chat.as_deref().or(is_evident.then_some(CHAT_COLUMN)) {
-            let chat = messages(present(columns, name).ok_or_else(|| missing(columns, name))?);
-            return Ok(Content::Chats(vec![
-                chat.map_err(|cause| format!("column `{name}`: {cause}"))?,
-            ]));
-        }
-        let optional = |name: &Option<String>| {
-            let name = name.as_ref().filter(|name| present(columns, name).is_some());
-            name.map(|name| text(columns, name)).transpose()
+        let RecordColumns { chat, prompt, response, .. } = &self.columns;
+        let has = |name: &str| column(columns, name).is_some();
+        let is_keyed = has(prompt) && has(response);
+        let evident =
+            CHAT_COLUMNS.into_iter().find(|name| !is_keyed && present(columns, name).is_some());
+        let example = if let Some(name) = chat.as_deref().or(evident) {
+            self.chat(columns, messages(columns, name)?)?
+        } else if !is_keyed && has(PROMPT_COLUMN) && has("completion") {
+            // TRL and OpenAI give such text no template.
+            let Some(example) = self.answered(columns, PROMPT_COLUMN, "completion", true)? else {
+                return Ok(Content::Unfit(EMPTY_PROMPT));
+            };
+            example
+        } else if !has(prompt) && !has(response) && has("text") {
+            Example::Text { prompt: String::new(), completion: text(columns, "text")? }
+        } else {
+            let Some(example) = self.answered(columns, prompt, response, self.is_raw)? else {
+                return Ok(Content::Unfit(EMPTY_PROMPT));
+            };
+            example
         };
-        let (prompt, response) =
-            (text(columns, &self.columns.prompt)?, text(columns, &self.columns.response)?);
-        let user = match optional(&self.columns.query)? {
-            Some(query) => format!("{prompt}\n{query}"),
-            None => prompt,
-        };
-        if user.trim().is_empty() {
-            return Ok(Content::Unfit("with an empty prompt"));
-        }
-        let system = optional(&self.columns.system)?.map(|text| message("system", text));
-        let turns = [message("user", user), message("assistant", response)];
-        Ok(Content::Chats(vec![system.into_iter().chain(turns).collect()]))
+        Ok(Content::Examples(vec![example]))
     }
 
-    fn pair(&self, columns: &Columns, worse: &String) -> Result<Content, String> {
-        let name = [&self.columns.prompt, PROMPT_COLUMN]
-            .into_iter()
-            .find(|name| columns.contains_key(*name));
-        let mut sides = Vec::new();
-        for side in [&self.columns.response, worse] {
-            let mut chat = turns(columns, side, "assistant")?;
-            // A side may hold the whole chat, whether or not the row repeats its prompt.
-            if chat[0]["role"] == "assistant" {
-                let name = name.ok_or_else(|| missing(columns, &self.columns.prompt))?;
-                if present(columns, name).is_none() {
-                    return Ok(Content::Unfit("with an empty prompt"));
-                }
-                chat = [turns(columns, name, "user")?, chat].concat();
-            }
-            if chat.last().is_some_and(|last| last["role"] != "assistant") {
-                return Err(format!("column `{side}` has to end with the assistant's message"));
-            }
-            sides.push(chat);
+    /// A prompt and its response, each text or messages. None if the prompt is empty.
+    fn answered(
+        &self,
+        columns: &Columns,
+        prompt: &str,
+        response: &str,
+        is_raw: bool,
+    ) -> Result<Option<Example>, String> {
+        let (mut asked, answer) = (cell(columns, prompt)?, cell(columns, response)?);
+        // Alpaca's layout has more of the question in `input`.
+        let query = self.columns.query.as_deref().or((prompt == "instruction").then_some("input"));
+        if let (Cell::Text(asked), Some(query)) =
+            (&mut asked, query.filter(|it| present(columns, it).is_some()))
+        {
+            *asked = format!("{asked}\n{}", text(columns, query)?);
         }
-        let [chosen, rejected] = [0, 1].map(|side| &sides[side][..sides[side].len() - 1]);
-        if chosen != rejected {
-            let (chosen, rejected) = (&self.columns.response, worse);
+        Ok(Some(match (asked, answer) {
+            (Cell::Text(asked), _) if asked.trim().is_empty() => return Ok(None),
+            (Cell::Text(prompt), Cell::Text(completion)) if is_raw => {
+                Example::Text { prompt, completion }
+            }
+            (asked, answer) => {
+                let mut chat = [history(columns)?, asked.into_messages("user")].concat();
+                chat.iter_mut().for_each(|message| message.is_taught = false);
+                chat.extend(answer.into_messages("assistant"));
+                self.chat(columns, chat)?
+            }
+        }))
+    }
+
+    fn chat(&self, columns: &Columns, mut messages: Vec<Message>) -> Result<Example, String> {
+        let name = self.columns.system.as_deref().unwrap_or("system");
+        let has_own =
+            messages.first().is_some_and(|it| ["system", "developer"].contains(&it.role()));
+        if !has_own && present(columns, name).is_some() {
+            messages.insert(0, Message::new("system", text(columns, name)?));
+        }
+        Chat::of_row(messages, columns).map(Example::Chat)
+    }
+
+    fn pair(&self, columns: &Columns, worse: &str) -> Result<Content, String> {
+        let has = |name: &&str| column(columns, name).is_some();
+        let keyed = [self.columns.response.as_str(), worse];
+        let names = if !keyed.iter().any(has) && OPENAI_SIDES.iter().all(has) {
+            OPENAI_SIDES
+        } else {
+            keyed
+        };
+        let others = PAIR_PROMPT_COLUMNS.into_iter().chain(CHAT_COLUMNS);
+        let prompt = [self.columns.prompt.as_str()].into_iter().chain(others).find(has);
+        let sides = [cell(columns, names[0])?, cell(columns, names[1])?];
+        if let ([Cell::Text(chosen), Cell::Text(rejected)], None, true) =
+            (&sides, prompt, self.is_raw)
+        {
+            return Ok(with_implicit_prompt([chosen, rejected]));
+        }
+        let mut examples = Vec::new();
+        for (name, side) in names.into_iter().zip(sides) {
+            examples.push(match side {
+                // A side may hold the whole chat, whether or not the row repeats its prompt.
+                Cell::Messages(whole) if !whole[0].is_assistants() => self.chat(columns, whole)?,
+                _ => {
+                    let prompt = prompt.ok_or_else(|| missing(columns, &self.columns.prompt))?;
+                    let Some(example) = self.answered(columns, prompt, name, self.is_raw)? else {
+                        return Ok(Content::Unfit(EMPTY_PROMPT));
+                    };
+                    example
+                }
+            });
+        }
+        if let [Example::Chat(chosen), Example::Chat(rejected)] = &mut examples[..] {
+            compare_only_endings([chosen, rejected], names)?;
+        }
+        Ok(Content::Examples(examples))
+    }
+}
+
+/// Takes the loss off the messages that both sides begin with.
+fn compare_only_endings(sides: [&mut Chat; 2], names: [&str; 2]) -> Result<(), String> {
+    let [chosen, rejected] = sides.each_ref().map(|side| &side.messages[..side.messages.len() - 1]);
+    let shared = chosen.iter().zip(rejected).take_while(|(a, b)| a.fields == b.fields).count();
+    for (side, name) in sides.into_iter().zip(names) {
+        if !side.messages.last().is_some_and(Message::is_assistants) {
+            return Err(format!("column `{name}` has to end with the assistant's message"));
+        }
+        if !side.messages[shared].is_assistants() {
+            let [chosen, rejected] = names;
             return Err(format!(
-                "columns `{chosen}` and `{rejected}` may differ only in their last message"
+                "columns `{chosen}` and `{rejected}` may differ only from a message of the assistant's on"
             ));
         }
-        Ok(Content::Chats(sides))
+        side.messages[..shared].iter_mut().for_each(|message| message.is_taught = false);
     }
+    Ok(())
+}
+
+/// Two whole texts, whose prompt is the words that both begin with.
+fn with_implicit_prompt(sides: [&String; 2]) -> Content {
+    let same = sides[0].char_indices().zip(sides[1].chars()).take_while(|((_, a), b)| a == b);
+    let Some(((length, _), _)) = same.filter(|(_, it)| it.is_whitespace()).last() else {
+        return Content::Unfit(EMPTY_PROMPT);
+    };
+    let side = |text: &String| Example::Text {
+        prompt: text[..length].into(),
+        completion: text[length..].into(),
+    };
+    Content::Examples(sides.map(side).into())
+}
+
+/// Alpaca's earlier exchanges, as pairs of texts.
+fn history(columns: &Columns) -> Result<Vec<Message>, String> {
+    let pairs = present(columns, "history").map(decoded).unwrap_or(Value::Array(Vec::new()));
+    let pairs: Vec<[String; 2]> = serde_json::from_value(pairs)
+        .map_err(|_| "column `history` has to be a list of [question, answer] pairs")?;
+    let exchange =
+        |[asked, said]: [String; 2]| [Message::new("user", asked), Message::new("assistant", said)];
+    Ok(pairs.into_iter().flat_map(exchange).collect())
 }
 
 fn unfit_for_distilling(columns: &Columns) -> Option<Content> {
@@ -128,30 +264,42 @@ fn unfit_for_distilling(columns: &Columns) -> Option<Content> {
     has_gap.then_some(Content::Unfit("with an empty message in `conversation`"))
 }
 
-fn message(role: &str, content: String) -> Value {
-    json!({"role": role, "content": content})
+enum Cell {
+    Text(String),
+    Messages(Vec<Message>),
+}
+
+impl Cell {
+    /// Text is one message, of this `role`.
+    fn into_messages(self, role: &str) -> Vec<Message> {
+        match self {
+            Self::Text(text) => vec![Message::new(role, text)],
+            Self::Messages(messages) => messages,
+        }
+    }
+}
+
+fn cell(columns: &Columns, name: &str) -> Result<Cell, String> {
+    match column(columns, name) {
+        Some(Value::Array(_) | Value::Object(_)) => messages(columns, name).map(Cell::Messages),
+        // A table holds a chat as JSON, and other JSON is a text like any.
+        Some(Value::String(json))
+            if json.starts_with('[')
+                && let Ok(chat) = messages(columns, name) =>
+        {
+            Ok(Cell::Messages(chat))
+        }
+        _ => text(columns, name).map(Cell::Text),
+    }
 }
 
 /// Untrimmed, since all of a response is learnt.
 fn text(columns: &Columns, name: &str) -> Result<String, String> {
-    match columns.get(name) {
+    match column(columns, name) {
         Some(Value::String(text)) => Ok(text.clone()),
         Some(Value::Number(number)) => Ok(number.to_string()),
         Some(Value::Null) => Ok(String::new()),
         Some(_) => Err(format!("column `{name}` has to be a string")),
         None => Err(missing(columns, name)),
-    }
-}
-
-/// The column's messages. Plain text is one, of this `role`.
-fn turns(columns: &Columns, name: &str, role: &str) -> Result<Vec<Value>, String> {
-    match columns.get(name) {
-        Some(list @ Value::Array(_)) => {
-            messages(list).map_err(|cause| format!("column `{name}`: {cause}"))
-        }
-        // A table holds a chat as JSON, and other JSON is a text like any.
-        other => other
-            .and_then(|it| messages(it).ok())
-            .map_or_else(|| Ok(vec![message(role, text(columns, name)?)]), Ok),
     }
 }

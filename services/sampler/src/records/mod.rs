@@ -1,25 +1,25 @@
-//! An offline run's rows as groups, whose responses are the data's.
+//! The rows of SFT, DPO and distillation as groups, whose responses are the data's.
 
 mod layouts;
 
 use reroll_protocol::{Episode, EpisodeEnd, Finish, Group, PolicyVersion, Prompt, Response, Turn};
-use reroll_text::{ChatTemplate, Exchange, Tokenizer, exchanges};
-use serde_json::Value;
+use reroll_text::{PolicyText, Remark, Transcript};
 
-use layouts::Content;
 pub(crate) use layouts::Layout;
+use layouts::{Content, Example};
 
 pub(crate) struct Record {
     pub group: Group,
-    /// Of its longest row. 0 if it has none, and then the remark says why.
+    /// The length of its longest row. 0 if it has none, and then the first remark says why.
     pub tokens: usize,
-    pub remark: Option<&'static str>,
+    pub remarks: Vec<Remark>,
 }
 
 pub(crate) struct Encoder<'a> {
     pub layout: &'a Layout,
-    pub template: &'a ChatTemplate,
-    pub tokenizer: &'a Tokenizer,
+    pub text: &'a PolicyText,
+    /// The chat template's name.
+    pub template: &'a str,
 }
 
 impl Encoder<'_> {
@@ -27,97 +27,117 @@ impl Encoder<'_> {
     pub fn encode(&self, prompt: Prompt) -> Result<Record, String> {
         let content = self.layout.read(&prompt.columns)?;
         let (responses, episodes) = Default::default();
-        let mut group = Group { prompt, policy: PolicyVersion(0), responses, episodes };
-        let mut remark = match content {
-            Content::Unfit(why) => Some(why),
-            Content::Chats(chats) => {
-                chats
-                    .iter()
-                    .try_for_each(|chat| self.add(&mut group, chat))
-                    .map_err(|error| error.to_string())?;
-                (group.responses.len() < chats.len()).then_some("without a response")
+        let group = Group { prompt, policy: PolicyVersion(0), responses, episodes };
+        let unfit = |group, tokens, why| Ok(Record { group, tokens, remarks: vec![why] });
+        let mut rows = match content {
+            Content::Unfit(why) => return unfit(group, 0, why),
+            Content::Examples(all) => {
+                all.into_iter().map(|it| self.tokenize(it)).collect::<Result<Vec<_>, _>>()?
             }
         };
-        if remark.is_some() {
-            return Ok(Record { group, tokens: 0, remark });
+        if rows.iter().any(|row| row.spans.is_empty()) {
+            // The tokenizer gives up on a very long text, perhaps before the response.
+            let length = rows.iter().map(|row| row.ids.len()).max().unwrap_or(0);
+            return unfit(
+                group,
+                if length > self.layout.tokens_max { length } else { 0 },
+                "without a response",
+            );
         }
-        if self.layout.distils_prompt.is_some() {
-            remark = self.fit(&mut group);
-        }
-        let tokens = group.sequences().iter().map(|row| row.ids.len()).max().unwrap_or(0);
-        Ok(Record { group, tokens, remark })
+        let finish = self
+            .layout
+            .distils_prompt
+            .map_or(Finish::EndToken, |whole| self.fit(&mut rows[0], whole));
+        let mut remarks = Vec::from_iter(rows.iter().flat_map(|row| row.remarks.iter().copied()));
+        remarks.sort_unstable();
+        remarks.dedup();
+        let tokens = rows.iter().flat_map(|row| &row.spans).map(|span| span.end).max().unwrap_or(0);
+        let group = self.fill(group, &rows, finish).map_err(|error| error.to_string())?;
+        Ok(Record { group, tokens, remarks })
     }
 
-    fn add(&self, group: &mut Group, chat: &[Value]) -> reroll_text::Result<()> {
-        let is_pair = self.layout.rejected.is_some();
-        let is_taught = |&at: &usize| {
-            let is_empty = content(&chat[at]).trim().is_empty() && chat[at]["tool_calls"].is_null();
-            // Saying nothing is a response that can be rejected.
-            if is_pair {
-                at + 1 == chat.len()
-            } else {
-                chat[at]["role"] == "assistant" && !is_empty
+    fn tokenize(&self, example: Example) -> Result<Transcript, String> {
+        // Saying nothing is a response that can be rejected, but not one to imitate.
+        let (tokenizer, keeps_empty) = (&self.text.tokenizer, self.layout.rejected.is_some());
+        let transcript = match example {
+            Example::Text { completion, .. } if completion.trim().is_empty() && !keeps_empty => {
+                Ok(Transcript::default())
+            }
+            Example::Text { prompt, completion } => {
+                Transcript::of_text(&prompt, &completion, tokenizer)
+            }
+            Example::Chat(mut chat) => {
+                chat.messages
+                    .iter_mut()
+                    .for_each(|it| it.is_taught &= keeps_empty || !it.is_empty());
+                let template =
+                    self.text.template(self.template).map_err(|failure| failure.message)?;
+                template.transcript(&chat, tokenizer)
             }
         };
-        let positions = Vec::from_iter((1..chat.len()).filter(is_taught));
-        let turns = exchanges(chat, positions.iter().copied(), self.template, self.tokenizer)?;
-        let (Some(first), Some(&last)) = (turns.first(), positions.last()) else { return Ok(()) };
-        if first.prompt_ids.is_empty() {
-            return Ok(());
-        }
-        (group.prompt.text, group.prompt.ids) = (first.prompt.clone(), first.prompt_ids.clone());
-        group.responses.push(Response {
-            ids: turns.iter().flat_map(|turn| &turn.response_ids).copied().collect(),
-            log_probs: Vec::new(),
-            text: content(&chat[last]).to_owned(),
-            finish: Finish::EndToken,
-        });
-        if turns.len() > 1 {
-            group.prompt.ids.clear();
-            group.episodes.push(episode(chat, &positions, turns));
-        }
-        Ok(())
+        transcript.map_err(|error| error.to_string())
     }
 
-    /// Cuts a record that is too long on the right, if that leaves a label.
-    fn fit(&self, group: &mut Group) -> Option<&'static str> {
-        let (prompt, response) = (&mut group.prompt.ids, &mut group.responses[0]);
-        if self.layout.distils_prompt == Some(true) {
-            response.ids.splice(..0, prompt.drain(1..));
+    /// Gives a row for distillation its one span, and cuts it on the right if that leaves a label.
+    fn fit(&self, row: &mut Transcript, distils_prompt: bool) -> Finish {
+        if row.spans.drain(..row.spans.len() - 1).len() > 0 && !distils_prompt {
+            row.remarks
+                .push("have several turns of the assistant's, of which only the last is distilled");
         }
-        let room = self.layout.tokens_max.saturating_sub(prompt.len());
-        (1..response.ids.len()).contains(&room).then(|| {
-            response.ids.truncate(room);
-            response.finish = Finish::Length;
-            "are cut at sequence_length"
-        })
+        let (span, most) = (&mut row.spans[0], self.layout.tokens_max);
+        if distils_prompt {
+            span.start = 1;
+        }
+        if !(span.start + 1..span.end).contains(&most) {
+            return Finish::EndToken;
+        }
+        span.end = most;
+        row.remarks.push("are cut at sequence_length");
+        Finish::Length
     }
-}
 
-fn content(message: &Value) -> &str {
-    message["content"].as_str().unwrap_or_default()
-}
-
-/// One row, unless the template rewrites earlier turns; each turn is then a row of its own.
-fn episode(chat: &[Value], positions: &[usize], exchanges: Vec<Exchange>) -> Episode {
-    let is_stepwise = exchanges[1..].iter().any(|turn| turn.joint_ids.is_none());
-    let turn = |(exchange, &at): (Exchange, &usize)| Turn {
-        observation: content(&chat[at - 1]).to_owned(),
-        prompt_ids: exchange.joint_ids.filter(|_| !is_stepwise).unwrap_or(exchange.prompt_ids),
-        tokens: exchange.response_ids.len(),
-        response: content(&chat[at]).to_owned(),
-        finish: Finish::EndToken,
-        action: None,
-        reward: 0.0,
-    };
-    let turns = exchanges.into_iter().zip(positions).map(turn).collect();
-    let (final_observation, metrics) = Default::default();
-    Episode {
-        member: 0,
-        is_stepwise,
-        turns,
-        final_observation,
-        end: EpisodeEnd::Terminated,
-        metrics,
+    /// Rows that are one response to the same prompt are stored so. Others are stored as episodes,
+    /// with a turn for each span.
+    fn fill(
+        &self,
+        mut group: Group,
+        rows: &[Transcript],
+        finish: Finish,
+    ) -> reroll_text::Result<Group> {
+        let tokenizer = &self.text.tokenizer;
+        let prompt = &rows[0].ids[..rows[0].spans[0].start];
+        let is_plain =
+            rows.iter().all(|row| row.spans.len() == 1 && row.ids[..row.spans[0].start] == *prompt);
+        group.prompt.text = tokenizer.decode(prompt)?;
+        group.prompt.ids = if is_plain { prompt.to_vec() } else { Vec::new() };
+        for row in rows {
+            let (mut turns, mut end) = (Vec::new(), 0);
+            for span in &row.spans {
+                let prompt_ids = row.ids[end..span.start].to_vec();
+                let (observation, response) = (
+                    tokenizer.decode(&prompt_ids)?,
+                    tokenizer.decode_response(&row.ids[span.clone()])?,
+                );
+                turns.push(Turn {
+                    observation,
+                    prompt_ids,
+                    tokens: span.len(),
+                    response,
+                    finish,
+                    action: None,
+                    reward: 0.0,
+                });
+                end = span.end;
+            }
+            let ids = row.spans.iter().flat_map(|span| &row.ids[span.clone()]).copied().collect();
+            let text = turns.last().map(|turn| turn.response.clone()).unwrap_or_default();
+            group.responses.push(Response { ids, log_probs: Vec::new(), text, finish });
+            let (final_observation, metrics) = Default::default();
+            let (member, end) = (group.episodes.len() as u32, EpisodeEnd::Terminated);
+            let episode =
+                Episode { member, is_stepwise: false, turns, final_observation, end, metrics };
+            group.episodes.extend((!is_plain).then_some(episode));
+        }
+        Ok(group)
     }
 }

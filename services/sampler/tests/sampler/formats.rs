@@ -78,5 +78,5 @@ fn what_only_looks_like_data_is_named() {
 
     let folder = Fixture::with_file("dataset_dict.json", r#"{"splits": ["train", "test"]}"#);
     Fixture::with_path(folder.folder.path().display().to_string())
-        .assert_refused("name one of the folders in it: train, test");
+        .assert_refused("no data file lies in");
 }

@@ -84,7 +84,12 @@ fn sft_records() {
         let (whole, target) = (&group.sequences()[0].ids, &group.responses[0].ids);
         if case["note"] == "S3" {
             assert_eq!(tokenizer().decode(whole).unwrap(), case["outputs"]["text"]);
-            assert_eq!(*target, [tokenizer().encode(response).unwrap(), vec![END]].concat());
+            // The response's newline and the header's are one token, as in transformers, and it is taught.
+            assert_eq!(*whole, ids(&case["outputs"]["input_ids"]));
+            assert_eq!(
+                tokenizer().decode(target).unwrap(),
+                format!("\n{response}<|im_end|>\n").trim_end()
+            );
         } else {
             assert_eq!((whole, target), (&ids(&case["outputs"]["input_ids"]), &labelled(&case)));
         }

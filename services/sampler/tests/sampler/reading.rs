@@ -92,7 +92,7 @@ fn a_bad_row_is_refused_with_its_line_and_column() {
     for (column, value, cause) in [
         ("messages", json!("What is 1 + 1?"), ": the string is not a list of messages"),
         ("messages", json!([]), ": it has to be a list"),
-        ("messages", json!([{"role": "human", "content": "1"}]), ": message 1 needs a `role`"),
+        ("messages", json!([{"role": "customer", "content": "1"}]), ": message 1 needs a `role`"),
         ("messages", json!([{"role": "user"}]), ": message 1 needs a string"),
         ("messages", Value::Null, " is empty"),
         ("ground_truth", json!("unusable"), " cannot be graded"),

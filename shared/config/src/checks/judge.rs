@@ -44,8 +44,8 @@ pub(super) fn broken_judge_rules(config: &Config, tree: &Node, known: &[Problem]
 
 fn judge_flaws(config: &Config, domain: &str) -> Vec<Flaw> {
     let is_judge = |reward: &&Reward| reward.worker_cls == RewardWorker::Judge;
-    let Some(reward) = config.rewards.get(domain).filter(is_judge) else { return Vec::new() };
-    let own = prompt_flaw(reward).into_iter().chain(api_flaws(reward));
+    let judge = config.rewards.get(domain).filter(is_judge);
+    let own = judge.into_iter().flat_map(|it| prompt_flaw(it).into_iter().chain(api_flaws(it)));
     let own = own.map(|(name, message, hint)| (format!("rewards.{domain}.{name}"), message, hint));
     let local = config.local_judge(domain).map(|(parent, model)| model_flaws(&parent, model));
     own.chain(local.unwrap_or_default()).collect()
@@ -137,6 +137,9 @@ pub(crate) fn idle_judge_keys(config: &Config, tree: &Node) -> Vec<Use> {
             note(&parent, values, in_force, &names.concat(), why)
         };
         match reward.judge_kind() {
+            _ if config.has_reward_model(domain) => {
+                note(&unset, &[ASKING, API, LENGTH], "only a judge reads them")
+            }
             _ if reward.worker_cls != RewardWorker::Judge => {
                 note(&unset, &[ASKING, API, LOCAL, LENGTH], "only a judge reads them")
             }

@@ -271,6 +271,8 @@ groups:
 
   - unbuilt: per-token dumps (see `rollout_dump_dir`)
     keys: {save_logging_board_dir: text}
+  - notice: dumps go into a folder named by the run's id (see `rollout_dump_dir`)
+    keys: {dump_run_name: text}
   - unbuilt: rollout mocks (`reroll replay` reuses logged rollouts)
     keys: {rollout_mock.enable: bool}
     neutral: {rollout_mock.enable: false}
@@ -378,6 +380,7 @@ groups:
   - notice: &tuning they tune the speed, memory or output of ROLL's own runtime
     keys:
       is_offload_states: bool
+      offload_backend: text
       is_offload_optimizer_states_in_train_step: bool
       logits_transfer_backend: [ipc+nccl, nccl-only, ray]
       generate_opt_level: int

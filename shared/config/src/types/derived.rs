@@ -244,7 +244,10 @@ impl Config {
     /// its own.
     pub fn val_data_args(&self) -> DataArgs {
         let own = self.validation.data_args.clone();
-        let mut args = DataArgs { file_name: own.file_name, ..self.actor_train.data_args.clone() };
+        let train = self.actor_train.data_args.clone();
+        let subset =
+            own.subset.or(train.subset.clone().filter(|_| own.file_name == train.file_name));
+        let mut args = DataArgs { file_name: own.file_name, split: own.split, subset, ..train };
         if own.messages.is_some() || own.question.is_some() || own.prompt.is_some() {
             (args.messages, args.question, args.prompt) = (own.messages, own.question, own.prompt);
         }

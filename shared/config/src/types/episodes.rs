@@ -129,12 +129,6 @@ impl Config {
         }))
     }
 
-    /// The name of the chat template for a tag.
-    pub fn template_of(&self, tag: &str) -> &str {
-        let named = self.tag_to_template.get(tag).or(self.global_template.as_ref());
-        named.unwrap_or(&self.actor_train.data_args.template)
-    }
-
     /// Whether each turn is a row of its own, which the estimator decides.
     pub fn trains_on_turns(&self) -> bool {
         self.source() == Source::Episodes && self.advantages.adv_estimator.needs().row_per_turn

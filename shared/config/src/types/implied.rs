@@ -3,6 +3,21 @@
 use super::*;
 
 impl Config {
+    /// The name of the chat template for a tag.
+    pub fn template_of(&self, tag: &str) -> &str {
+        self.tag_to_template.get(tag).map_or(self.default_template(), String::as_str)
+    }
+
+    /// The name of the chat template for rows whose tag has none of its own.
+    pub fn default_template(&self) -> &str {
+        self.global_template.as_ref().unwrap_or(&self.actor_train.data_args.template)
+    }
+
+    /// The names of all chat templates that rows may be rendered with.
+    pub fn templates(&self) -> std::collections::BTreeSet<&str> {
+        self.tag_to_template.values().map(String::as_str).chain([self.default_template()]).collect()
+    }
+
     /// Whether teachers score the policy's own samples.
     fn distils_on_policy(&self) -> bool {
         self.is_pure_opd || self.use_opd
@@ -46,6 +61,11 @@ impl Config {
             (self.loss.use_kl_loss, self.advantages.add_token_level_kl) = (false, false);
         }
         self
+    }
+
+    /// Whether the domain's local model rates a chat, instead of answering a question about it.
+    pub fn has_reward_model(&self, domain: &str) -> bool {
+        self.rewards.get(domain).is_some_and(|it| it.worker_cls == RewardWorker::RewardModel)
     }
 
     /// The settings of the domain's local judge, after the dotted key of the map that holds them.

@@ -83,8 +83,10 @@ settings! {
         /// For `python`: the file that defines the grader. For `command`: a script, whose path
         /// becomes the last argument. The run stores its content.
         pub grader_file: Option<String>,
-        /// For `python`: the function in `grader_file`.
-        pub grader_function: String = "grade".into(),
+        /// For `python`: the function in `grader_file`, or a list of functions written for TRL. If the
+        /// file has no `grade`, it is verl's `compute_score`.
+        #[serde(deserialize_with = "one_or_more")]
+        pub grader_function: Vec<String> = vec!["grade".into()],
         /// For `command`: the program and its arguments. For `python`: the interpreter; unset, it
         /// is `python3`.
         pub grader_command: Vec<String>,
@@ -121,6 +123,8 @@ choice! {
         Code,
         /// Asks a language model.
         Judge,
+        /// Runs a reward model, a `…ForSequenceClassification` with one output, that `model_args` names.
+        RewardModel,
         /// Checks that instructions were followed.
         Ifeval,
         /// Compares a chosen letter, with rewards for format and length.
@@ -146,7 +150,8 @@ impl RewardWorker {
 
     /// Whether a row is useless without a ground truth.
     pub fn needs_ground_truth(self) -> bool {
-        !self.is_own() && !matches!(self, Self::Code | Self::Ifeval | Self::Judge)
+        !self.is_own()
+            && !matches!(self, Self::Code | Self::Ifeval | Self::Judge | Self::RewardModel)
     }
 }
 
@@ -213,11 +218,25 @@ impl Reward {
 
     /// `None` unless this reward is a judge.
     pub(crate) fn judge_kind(&self) -> Option<JudgeKind> {
-        self.judge_model_type.filter(|_| self.worker_cls == RewardWorker::Judge)
+        match self.worker_cls {
+            RewardWorker::Judge => self.judge_model_type,
+            // It runs where such a judge does, and is named by the same keys.
+            RewardWorker::RewardModel => Some(JudgeKind::Inference),
+            _ => None,
+        }
     }
 
     /// Whether the rollout service grades this domain, in place of a reward worker.
     pub fn has_local_judge(&self) -> bool {
         self.judge_kind().is_some_and(|kind| kind != JudgeKind::Api)
+    }
+}
+
+/// Logs of format 1 hold a single name.
+fn one_or_more<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    use serde::{Deserialize, de::Error};
+    match serde_json::Value::deserialize(input)? {
+        serde_json::Value::String(one) => Ok(vec![one]),
+        more => serde_json::from_value(more).map_err(D::Error::custom),
     }
 }

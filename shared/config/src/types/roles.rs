@@ -252,8 +252,14 @@ settings! {
 settings! {
     /// The training data and its columns.
     pub struct DataArgs {
-        /// A file or folder, or a list of them, relative to the working directory.
+        /// Files and folders, relative to the working directory, or data sets on the hub as `OWNER/NAME`.
         pub file_name: Vec<String>,
+        /// Which split of a folder or a hub data set is read, such as `train_sft`. Unset: `train`.
+        #[schemars(length(min = 1))]
+        pub split: Option<String>,
+        /// Which of a data set's subsets is read, by the name of its folder.
+        #[schemars(length(min = 1))]
+        pub subset: Option<String>,
         /// The chat template that renders `messages` or `question`.
         #[schemars(length(min = 1))]
         pub template: String = "native".into(),
@@ -263,7 +269,8 @@ settings! {
         /// The column that holds plain text, which the template renders as one user message.
         #[schemars(length(min = 1))]
         pub question: Option<String>,
-        /// The column that holds a raw prompt, which gets no template.
+        /// The column that holds a raw prompt, which gets no template. As in TRL and verl, a list of
+        /// messages there is a chat.
         #[schemars(length(min = 1))]
         pub prompt: Option<String>,
         /// The column that holds the right answer.
@@ -290,6 +297,13 @@ settings! {
     pub struct ValidationDataArgs {
         /// A file or folder, or a list of them. Without any there is no validation.
         pub file_name: Vec<String>,
+        /// Which split of a folder or a hub data set is read, such as `train_sft`. Unset: `validation`, or else `test`.
+        #[schemars(length(min = 1))]
+        pub split: Option<String>,
+        /// Which of a data set's subsets is read, by the name of its folder. Unset: as in training,
+        /// if `file_name` is the same.
+        #[schemars(length(min = 1))]
+        pub subset: Option<String>,
         /// The column that holds a conversation. Without this, `question` or `prompt`: as in
         /// training.
         #[schemars(length(min = 1))]
@@ -297,7 +311,8 @@ settings! {
         /// The column that holds plain text, which the template renders as one user message.
         #[schemars(length(min = 1))]
         pub question: Option<String>,
-        /// The column that holds a raw prompt, which gets no template.
+        /// The column that holds a raw prompt, which gets no template. As in TRL and verl, a list of
+        /// messages there is a chat.
         #[schemars(length(min = 1))]
         pub prompt: Option<String>,
         /// The column that holds the right answer. Unset: as in training.

@@ -49,6 +49,8 @@ settings! {
         /// A checkpoint to start from, or `true` for the latest. A run that `output_dir` already
         /// holds is resumed whatever this says.
         pub resume_from_checkpoint: ResumeFrom,
+        /// The same as `resume_from_checkpoint: true`, unless that key names a path.
+        pub auto_resume: bool,
         /// A second home for checkpoints.
         pub checkpoint_config: CheckpointConfig,
 
@@ -82,6 +84,8 @@ settings! {
         pub global_template: Option<String>,
         /// The chat template for rows with a given tag. It wins over `global_template`.
         pub tag_to_template: IndexMap<String, String>,
+        /// Variables for the chat template, such as `enable_thinking`. A row's own column of this name wins.
+        pub chat_template_kwargs: IndexMap<String, serde_json::Value>,
         /// Ids of training rows that are never sampled.
         pub exclude_rows: Vec<String>,
         /// With a query filter: how often a step may draw prompts. If the batch is still not full

@@ -83,7 +83,9 @@ impl TaskThreads {
     /// Uses `threads`, or only one for a model so small that they would mostly wait for each other.
     pub fn for_model(model: &ModelSource, threads: usize) -> Result<Self, Failure> {
         const PARALLEL_PARAMETERS_MIN: usize = 1 << 20;
-        let parameters = Architecture::read_source(model)?.parameter_count();
+        // A reward model has the head of a critic.
+        let as_critic = |failure| Architecture::read_critic(&model.folder).map_err(|_| failure);
+        let parameters = Architecture::read_source(model).or_else(as_critic)?.parameter_count();
         set_threads(if parameters < PARALLEL_PARAMETERS_MIN { 1 } else { threads });
         Ok(Self(()))
     }

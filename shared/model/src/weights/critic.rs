@@ -67,6 +67,18 @@ pub fn check_critic(critic: &Path, policy: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a model that cannot give a chat one number. It reads no weights.
+pub fn check_reward_model(folder: &Path) -> Result<()> {
+    Architecture::read_critic(folder)?;
+    let lacking = || {
+        Error::invalid(
+            folder,
+            "a reward model is a …ForSequenceClassification, and this one has no `score` head",
+        )
+    };
+    stored_head(folder, &TensorFiles::open_model(folder)?)?.map(drop).ok_or_else(lacking)
+}
+
 /// The name of the value head among the weights, if they have one.
 fn stored_head(folder: &Path, files: &TensorFiles) -> Result<Option<&'static str>> {
     let shape = |head| Some((head, files.shape(&format!("{head}.weight"))?));
@@ -75,7 +87,9 @@ fn stored_head(folder: &Path, files: &TensorFiles) -> Result<Option<&'static str
         Some((head, [1, _])) => Ok(Some(head)),
         Some((head, shape)) => Err(Error::invalid(
             folder,
-            format!("a critic's head has one output, but {head}.weight has shape {shape:?}"),
+            format!(
+                "the head of a critic or a reward model has one output, but {head}.weight has shape {shape:?}"
+            ),
         )),
         None => separate.find(|path| path.exists()).map_or(Ok(None), |path| {
             Err(Error::Unsupported { path, feature: "a value head in a file of its own".into() })

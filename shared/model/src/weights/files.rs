@@ -1,7 +1,7 @@
 //! Reading and writing safetensors files.
 
 use crate::description::read_json;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
 pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
+pub(crate) const HEAD: &str = "lm_head.weight";
+pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 /// The limit that the format itself sets.
 const HEADER_BYTES_MAX: u64 = 100_000_000;
 
@@ -32,14 +34,23 @@ pub enum Durability {
 
 /// Writes `parts` so that `path` appears whole or not at all.
 pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]], durability: Durability) -> Result<()> {
+    fill_by_rename(path, durability, |file| {
+        parts.iter().try_for_each(|part| file.write_all(part)).map_err(Error::write(path))
+    })
+}
+
+fn fill_by_rename(
+    path: &Path,
+    durability: Durability,
+    fill: impl FnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
     let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".tmp").permissions(Permissions::from_mode(0o666));
+    let temporary = fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder));
+    let mut temporary = temporary.map_err(Error::write(path))?;
+    fill(temporary.as_file_mut())?;
     let write = || -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let mut temporary = tempfile::Builder::new()
-            .prefix(".tmp")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        parts.iter().try_for_each(|part| temporary.as_file_mut().write_all(part))?;
         if durability == Durability::Synced {
             temporary.as_file().sync_all()?;
         }
@@ -55,7 +66,6 @@ pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]], durability: Durabili
 }
 
 /// Saves arrays that follow `layout` in one file. Each comes with a prefix for its tensors' names.
-/// The header takes a single `note`, since several would come out in a random order.
 pub(crate) fn write_tensors(
     path: &Path,
     layout: &Layout,
@@ -71,15 +81,76 @@ pub(crate) fn write_tensors(
             (format!("{prefix}{name}"), info)
         })
     });
-    let notes = HashMap::from([(note.0.to_owned(), note.1.to_owned())]);
-    let metadata =
-        Metadata::new(Some(notes), tensors.collect()).map_err(|e| Error::invalid(path, e))?;
-    let mut header = serde_json::to_vec(&metadata).map_err(|e| Error::invalid(path, e))?;
-    header.resize(header.len().next_multiple_of(8), b' ');
-    let length = (header.len() as u64).to_le_bytes();
-    let mut parts = vec![&length[..], &header];
+    let header = header(path, tensors.collect(), note)?;
+    let mut parts = vec![&header[..]];
     parts.extend(arrays.iter().map(|(_, values)| bytemuck::cast_slice::<f32, u8>(values)));
     write_by_rename(path, &parts, durability)
+}
+
+/// All that comes before the tensors. It takes a single `note`, since several would come out in a
+/// random order.
+fn header(path: &Path, tensors: Vec<(String, TensorInfo)>, note: (&str, &str)) -> Result<Vec<u8>> {
+    let notes = HashMap::from([(note.0.to_owned(), note.1.to_owned())]);
+    let metadata = Metadata::new(Some(notes), tensors).map_err(|e| Error::invalid(path, e))?;
+    let mut header = serde_json::to_vec(&metadata).map_err(|e| Error::invalid(path, e))?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    Ok([&(header.len() as u64).to_le_bytes()[..], &header].concat())
+}
+
+/// A tensor that is about to be written. Its values are made only then, so that a model of any size
+/// can be written from a little memory.
+pub(crate) struct Planned<'a> {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub bytes: Box<dyn Fn() -> Result<Vec<u8>> + 'a>,
+}
+
+impl<'a> Planned<'a> {
+    /// `dtype` has to be one for which [`is_float`] holds.
+    pub fn of_values(
+        name: &str,
+        dtype: Dtype,
+        shape: &[usize],
+        values: impl Fn() -> Result<Vec<f32>> + 'a,
+    ) -> Self {
+        let bytes = move || {
+            let values = values()?;
+            Ok(match dtype {
+                Dtype::BF16 => {
+                    values.iter().flat_map(|it| half::bf16::from_f32(*it).to_le_bytes()).collect()
+                }
+                Dtype::F16 => {
+                    values.iter().flat_map(|it| half::f16::from_f32(*it).to_le_bytes()).collect()
+                }
+                _ => bytemuck::cast_slice(&values).to_vec(),
+            })
+        };
+        Self { name: name.to_owned(), dtype, shape: shape.to_vec(), bytes: Box::new(bytes) }
+    }
+}
+
+pub(crate) fn is_float(dtype: Dtype) -> bool {
+    matches!(dtype, Dtype::F32 | Dtype::BF16 | Dtype::F16)
+}
+
+pub(crate) fn write_planned(path: &Path, mut tensors: Vec<Planned<'_>>) -> Result<()> {
+    // The widest types go first, so that every tensor is aligned.
+    tensors.sort_by_key(|it| (std::cmp::Reverse(it.dtype.bitsize()), it.name.clone()));
+    let mut end = 0;
+    let place = |Planned { name, dtype, shape, .. }: &Planned<'_>| {
+        let start = end;
+        end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
+        (
+            name.clone(),
+            TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets: (start, end) },
+        )
+    };
+    let header = header(path, tensors.iter().map(place).collect(), ("format", "pt"))?;
+    fill_by_rename(path, Durability::Synced, |file| {
+        file.write_all(&header).map_err(Error::write(path))?;
+        tensors.iter().try_for_each(|it| file.write_all(&(it.bytes)()?).map_err(Error::write(path)))
+    })
 }
 
 /// Open safetensors files whose tensors are read one at a time, so no file is held in memory.
@@ -138,6 +209,68 @@ impl TensorFiles {
     /// The shape of the tensor of this name, if there is one.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         self.shards.iter().find_map(|shard| Some(&shard.metadata.info(name)?.shape[..]))
+    }
+
+    /// Every tensor's name, type and shape.
+    pub fn all(&self) -> BTreeMap<String, &TensorInfo> {
+        self.shards.iter().flat_map(|shard| shard.metadata.tensors()).collect()
+    }
+
+    pub fn values(&self, name: &str) -> Result<Vec<f32>> {
+        let (shard, info) = self.find(name, self.shape(name).unwrap_or_default())?;
+        let mut values = vec![0.0; info.shape.iter().product()];
+        shard.read(name, info, &mut values).map(|()| values)
+    }
+
+    /// The tensor as it is, or with its floats in another `dtype`.
+    pub fn copy_of(&self, name: &str, dtype: Option<Dtype>) -> Result<Planned<'_>> {
+        let (shard, info) = self.find(name, self.shape(name).unwrap_or_default())?;
+        let own_name = name.to_owned();
+        if let Some(dtype) = dtype.filter(|it| *it != info.dtype && is_float(info.dtype)) {
+            return Ok(Planned::of_values(name, dtype, &info.shape, move || {
+                self.values(&own_name)
+            }));
+        }
+        let bytes = move || {
+            let (start, end) = info.data_offsets;
+            let mut bytes = vec![0; end - start];
+            let read = shard.file.read_exact_at(&mut bytes, shard.data_start + start as u64);
+            read.map(|()| bytes).map_err(Error::read(&shard.path))
+        };
+        Ok(Planned {
+            name: own_name,
+            dtype: info.dtype,
+            shape: info.shape.clone(),
+            bytes: Box::new(bytes),
+        })
+    }
+
+    /// Whether the files hold an output head that is not a copy of the embedding. transformers then
+    /// uses that head, even if the config says that the two are tied.
+    pub fn has_own_head(&self) -> Result<bool> {
+        const CHUNK_BYTES: usize = 1 << 20;
+        let Some(shape) = self.shape(HEAD).filter(|_| self.shape(EMBEDDING).is_some()) else {
+            return Ok(false);
+        };
+        let places = [self.find(HEAD, shape)?, self.find(EMBEDDING, shape)?];
+        if places[0].1.dtype != places[1].1.dtype {
+            return Ok(self.values(HEAD)? != self.values(EMBEDDING)?);
+        }
+        let length = places[0].1.data_offsets.1 - places[0].1.data_offsets.0;
+        for at in (0..length).step_by(CHUNK_BYTES) {
+            let [head, embedding] = places.map(|(shard, info)| {
+                let mut chunk = vec![0; CHUNK_BYTES.min(length - at)];
+                let read = shard.file.read_exact_at(
+                    &mut chunk,
+                    shard.data_start + (info.data_offsets.0 + at) as u64,
+                );
+                read.map(|()| chunk).map_err(Error::read(&shard.path))
+            });
+            if head? != embedding? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn note(&self, key: &str) -> Option<&str> {

@@ -4,9 +4,11 @@ pub(crate) mod adapter;
 pub(crate) mod critic;
 pub(crate) mod export;
 pub(crate) mod files;
+pub(crate) mod merge;
 pub(crate) mod policy;
 pub(crate) mod store;
 
+use crate::description::architecture::Output;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -136,7 +138,10 @@ impl Weights {
         self.layout().tensors(self.values())
     }
 
-    fn from_files(files: &TensorFiles, architecture: Architecture) -> Result<Self> {
+    fn from_files(files: &TensorFiles, mut architecture: Architecture) -> Result<Self> {
+        if architecture.output == Output::TiedLogits && files.has_own_head()? {
+            architecture.output = Output::Logits;
+        }
         let layout = Layout::new(&architecture);
         let values = files.read(&layout, "")?;
         Ok(Self::new(architecture, Arc::new(layout), values))

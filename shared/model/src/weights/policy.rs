@@ -34,9 +34,7 @@ impl PolicyShape {
     pub fn load_folder(&self, folder: &Path) -> Result<Weights> {
         match self {
             Self::Whole(_) => Weights::read(folder),
-            Self::Adapter(alike) => {
-                alike.load_alike(&folder.join(crate::weights::export::ADAPTER_FILE))
-            }
+            Self::Adapter(alike) => alike.load_alike(&folder.join(reroll_text::ADAPTER_WEIGHTS)),
         }
     }
 }

@@ -152,7 +152,7 @@ fn a_head_is_read_from_each_librarys_layout() {
     }
     let two_labels = with_head("qwen3", &Saved { outputs: 2, ..TOKEN_CLASSIFIER });
     let refusal = Weights::read_critic(two_labels.path()).unwrap_err().to_string();
-    assert!(refusal.contains("a critic's head has one output"), "{refusal}");
+    assert!(refusal.contains("a critic or a reward model has one output"), "{refusal}");
     assert!(Weights::read(two_labels.path()).is_err(), "a classifier is no policy");
 }
 

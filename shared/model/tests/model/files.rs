@@ -157,7 +157,13 @@ fn an_export_is_the_same_model_in_f32() {
     let (source, folder) = (copy_of(&fixtures().join(TINY[4])), tempfile::tempdir().unwrap());
     fs::write(source.path().join("chat_template.jinja"), "{{ messages }}").unwrap();
     let (weights, folder) = (Weights::read(source.path()).unwrap(), folder.path().join("new"));
-    export(&weights, source.path(), &folder).unwrap();
+    export(
+        reroll_model::Trained::Weights(&weights),
+        source.path(),
+        &folder,
+        Some(reroll_model::Dtype::F32),
+    )
+    .unwrap();
     assert_eq!(Weights::read(&folder).unwrap().digest(), weights.digest());
     let config: Value =
         serde_json::from_slice(&fs::read(folder.join("config.json")).unwrap()).unwrap();

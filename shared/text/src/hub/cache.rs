@@ -29,15 +29,20 @@ pub(super) struct Snapshot<'a> {
 }
 
 impl RepoCache {
-    pub fn new(cache: &Path, name: &str) -> Result<Self> {
+    pub fn new(cache: &Path, kind: super::Kind, name: &str) -> Result<Self> {
         let cache = std::path::absolute(cache).map_err(|error| Error::bad_file(cache, error))?;
-        let entry = format!("models--{}", name.replace('/', "--"));
+        let entry = format!("{}--{}", kind.folder(), name.replace('/', "--"));
         Ok(Self { root: cache.join(&entry), locks: cache.join(".locks").join(entry) })
     }
 
     pub fn main(&self) -> Option<Snapshot<'_>> {
         let commit = fs::read_to_string(self.root.join("refs/main")).ok()?;
         is_plain_name(commit.trim()).then(|| self.snapshot(commit.trim()))
+    }
+
+    /// Where the names of a commit's files are kept, so that a cached data set needs no network.
+    pub fn listing(&self, commit: &str) -> PathBuf {
+        self.root.join(".reroll").join(format!("{commit}.json"))
     }
 
     pub fn set_main(&self, snapshot: &Snapshot) -> Result<()> {
@@ -97,8 +102,8 @@ impl Snapshot<'_> {
     pub fn link(&self, file: &str, etag: &str) -> Result<()> {
         create(&self.folder.join(file), |path| {
             let staging = tempfile::tempdir_in(&self.repo.root)?;
-            let link = staging.path().join(file);
-            symlink(format!("../../blobs/{etag}"), &link)?;
+            let (link, depth) = (staging.path().join("link"), file.split('/').count() + 1);
+            symlink(format!("{}blobs/{etag}", "../".repeat(depth)), &link)?;
             fs::rename(link, path)
         })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use reroll_http::blocking::{self, ClientBuilder, RequestBuilder, Response};
 use reroll_http::{Url, cause};
 
-use super::Hub;
+use super::{Hub, Kind};
 use crate::folder::is_plain_name;
 use crate::{Error, Result};
 
@@ -16,6 +16,7 @@ const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client<'a> {
     hub: &'a Hub,
+    kind: Kind,
     name: &'a str,
 }
 
@@ -28,8 +29,8 @@ pub(super) struct RemoteFile {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(hub: &'a Hub, name: &'a str) -> Self {
-        Self { hub, name }
+    pub fn new(hub: &'a Hub, kind: Kind, name: &'a str) -> Self {
+        Self { hub, kind, name }
     }
 
     /// Follows redirects until a response `is_enough`. The token goes to the hub alone.
@@ -69,18 +70,29 @@ impl<'a> Client<'a> {
 
     /// What the hub knows of a file, or `None` if the revision has no such file.
     pub fn describe(&self, revision: &str, file: &str) -> Result<Option<RemoteFile>> {
+        let kind = if self.kind == Kind::Dataset { "datasets/" } else { "" };
+        let file = file.replace('%', "%25").replace('#', "%23").replace('?', "%3F");
+        let url = self.url(&format!("{kind}{}/resolve/{revision}/{file}", self.name))?;
+        with_retries(|| self.describe_once(url.clone()))
+    }
+
+    /// The hub's description of the repository at its latest commit.
+    pub fn info(&self) -> Result<serde_json::Value> {
+        let url = self.url(&format!("api/{}/{}", self.kind.folder(), self.name))?;
+        with_retries(|| {
+            let response = self.send(url.clone(), |client, url| client.get(url), |_| false)?;
+            response.json().map_err(|error| self.unreachable(cause(&error)))
+        })
+    }
+
+    fn url(&self, path: &str) -> Result<String> {
         if origin(&self.hub.endpoint).is_none() {
             return Err(Error::Input(format!(
                 "HF_ENDPOINT `{}` is not an http or https URL",
                 self.hub.endpoint
             )));
         }
-        let url = format!(
-            "{}/{}/resolve/{revision}/{file}",
-            self.hub.endpoint.trim_end_matches('/'),
-            self.name
-        );
-        with_retries(|| self.describe_once(url.clone()))
+        Ok(format!("{}/{path}", self.hub.endpoint.trim_end_matches('/')))
     }
 
     fn describe_once(&self, url: String) -> Result<Option<RemoteFile>> {
@@ -129,33 +141,33 @@ impl<'a> Client<'a> {
     }
 
     fn refusal(&self, response: &Response) -> Error {
-        let Self { hub: Hub { endpoint, token, .. }, name, .. } = self;
+        let Self { hub: Hub { endpoint, token, .. }, name, kind } = self;
         let bad_token = header(response, "x-error-message")
             .is_some_and(|text| text.starts_with("Invalid credentials"));
         match (response.status().as_u16(), header(response, "x-error-code")) {
             (_, Some("GatedRepo")) => Error::Input(format!(
-                "the model `{name}` is gated: ask for access at {endpoint}/{name} and set HF_TOKEN to that account's token"
+                "the {kind} `{name}` is gated: ask for access at {endpoint} and set HF_TOKEN to that account's token"
             )),
             (401, _) if bad_token && token.is_some() => Error::Input(format!(
                 "{endpoint} rejects the token from HF_TOKEN or the token file"
             )),
-            (401 | 403 | 404, _) => self.unknown_model(),
+            (401 | 403 | 404, _) => self.unknown(),
             _ => self.unreachable(format!("it answers {}", response.status())),
         }
     }
 
     /// The hub does not tell a wrong name from a private model.
-    pub fn unknown_model(&self) -> Error {
+    pub fn unknown(&self) -> Error {
+        let Self { hub: Hub { endpoint, .. }, kind, name } = self;
         Error::Input(format!(
-            "the model `{}` is neither a folder nor a model on {}; check the name, or set HF_TOKEN if it is private",
-            self.name, self.hub.endpoint
+            "the {kind} `{name}` is neither a folder nor a {kind} on {endpoint}; check the name, or set HF_TOKEN if it is private"
         ))
     }
 
     pub fn unreachable(&self, cause: impl Display) -> Error {
         Error::Unavailable(format!(
-            "cannot download the model `{}` from {}: {cause}",
-            self.name, self.hub.endpoint
+            "cannot download the {} `{}` from {}: {cause}",
+            self.kind, self.name, self.hub.endpoint
         ))
     }
 }

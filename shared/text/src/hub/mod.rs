@@ -1,4 +1,4 @@
-//! Models by name from huggingface.co, through the cache that Python's `huggingface_hub` uses.
+//! Models and data sets by name from huggingface.co, through the cache that Python's `huggingface_hub` uses.
 //!
 //! The hf-hub crate (1.0) would add 52 crates to the build. By its source, it also neither resumes a
 //! plain download nor checks its checksum, and puts no time limit on the request that precedes it.
@@ -6,9 +6,11 @@
 
 mod cache;
 mod client;
+mod dataset;
 mod download;
 mod peek;
 
+use crate::folder::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROCESSOR_FILES};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,9 +20,25 @@ use crate::folder::{
 use crate::{Error, Result};
 use cache::{RepoCache, Snapshot};
 use client::Client;
+pub use dataset::HubDataset;
 pub use peek::{is_at_hand, peek_model};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, thiserror::Error, Debug)]
+enum Kind {
+    #[error("model")]
+    Model,
+    #[error("data set")]
+    Dataset,
+}
+
+impl Kind {
+    /// Its name in the cache and in the hub's API.
+    fn folder(self) -> &'static str {
+        if self == Self::Model { "models" } else { "datasets" }
+    }
+}
 
 /// Where models come from and where they are kept. It has no `Debug`, since it holds a token.
 #[derive(Clone)]
@@ -35,7 +53,7 @@ pub struct Hub {
 
 impl Hub {
     /// Reads the variables that `huggingface_hub` reads.
-    pub(crate) fn from_env() -> Result<Self> {
+    pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| std::env::var(name).ok())
     }
 
@@ -88,8 +106,8 @@ impl Hub {
         if !is_hub_name(name) {
             return Err(Error::Input(format!("the model folder `{name}` does not exist")));
         }
-        let repo = RepoCache::new(&self.cache, name)?;
-        let client = Client::new(self, name);
+        let repo = RepoCache::new(&self.cache, Kind::Model, name)?;
+        let client = Client::new(self, Kind::Model, name);
         let vet = |snapshot: &Snapshot| check(&snapshot.folder).map_err(Error::Input);
 
         if let Some(snapshot) = repo.main().filter(Snapshot::has_required_files) {
@@ -109,17 +127,48 @@ impl Hub {
             )));
         }
 
-        let snapshot = fetch_config(&client, &repo)?.ok_or_else(|| client.unknown_model())?;
+        let snapshot = fetch_config(&client, &repo)?.ok_or_else(|| client.unknown())?;
         vet(&snapshot)?;
         fetch_rest(&client, &snapshot, name)?;
         // Last, so that `main` never moves from a whole snapshot to a partial one.
         repo.set_main(&snapshot)?;
         Ok(snapshot.folder)
     }
+
+    /// The snapshot folder of `name`, if that repository holds a PEFT adapter. Of a model that is
+    /// cached, only the cache is asked.
+    pub(crate) fn adapter(&self, name: &str) -> Result<Option<PathBuf>> {
+        if !is_hub_name(name) {
+            return Ok(None);
+        }
+        let repo = RepoCache::new(&self.cache, Kind::Model, name)?;
+        let is_whole = |it: &Snapshot| {
+            it.has(ADAPTER_WEIGHTS) || it.has_required_files() && !it.has(ADAPTER_CONFIG)
+        };
+        if let Some(snapshot) = repo.main().filter(|it| self.offline || is_whole(it)) {
+            return Ok(Some(snapshot.folder));
+        }
+        let client = Client::new(self, Kind::Model, name);
+        let remote =
+            (!self.offline).then(|| client.describe("main", ADAPTER_CONFIG)).transpose()?;
+        let Some(remote) = remote.flatten() else { return Ok(None) };
+        let snapshot = repo.snapshot(&remote.commit);
+        if fetch(&client, &snapshot, CONFIG)?
+            && [WEIGHTS, WEIGHTS_INDEX]
+                .iter()
+                .any(|it| matches!(fetch(&client, &snapshot, it), Ok(true)))
+        {
+            fetch_rest(&client, &snapshot, name)?;
+        }
+        for file in OPTIONAL.into_iter().chain([TOKENIZER, ADAPTER_CONFIG, ADAPTER_WEIGHTS]) {
+            fetch(&client, &snapshot, file)?;
+        }
+        repo.set_main(&snapshot).map(|()| Some(snapshot.folder))
+    }
 }
 
 /// `NAME` or `OWNER/NAME`.
-fn is_hub_name(name: &str) -> bool {
+pub fn is_hub_name(name: &str) -> bool {
     name.split('/').count() <= 2 && name.split('/').all(is_plain_name)
 }
 
@@ -150,7 +199,10 @@ fn fetch_rest(client: &Client, snapshot: &Snapshot, name: &str) -> Result<()> {
 }
 
 fn fetch_optional_files(client: &Client, snapshot: &Snapshot) -> Result<()> {
-    OPTIONAL.iter().try_for_each(|file| fetch(client, snapshot, file).map(drop))
+    let config = folder::read_json(&snapshot.folder.join(CONFIG))?;
+    let has_processor = ["vision_config", "audio_config"].iter().any(|it| config.get(it).is_some());
+    let of_processor = PROCESSOR_FILES.iter().filter(|_| has_processor);
+    OPTIONAL.iter().chain(of_processor).try_for_each(|file| fetch(client, snapshot, file).map(drop))
 }
 
 /// Brings `file` into the snapshot; false if the model has no such file.

@@ -36,6 +36,11 @@ pub(crate) fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     Ok(if ensure_ascii { escape_non_ascii(&text) } else { text })
 }
 
+/// As `json.dumps` writes it by default, but for non-ASCII characters, which stay.
+pub(crate) fn dumps(json: &Json) -> String {
+    Style { indent: None, item_separator: ", ".into(), key_separator: ": ".into() }.write(json, 0)
+}
+
 impl Style {
     fn write(&self, json: &Json, depth: usize) -> String {
         let member = |(key, value): (&String, &Json)| {

@@ -1,0 +1,43 @@
+//! The tokenizer and the templates of a run's policy.
+
+use std::collections::BTreeMap;
+
+use reroll_config::Config;
+use reroll_protocol::{Digest, Failure, Inputs, encode};
+
+use crate::{ChatTemplate, Tokenizer};
+
+pub struct PolicyText {
+    /// It also ends a response where a template ends the assistant's turn. A base model's settings
+    /// often name only the token that ends a document.
+    pub tokenizer: Tokenizer,
+    templates: BTreeMap<String, Result<ChatTemplate, Failure>>,
+}
+
+impl PolicyText {
+    /// `now_ms` is the only time that the templates can see.
+    pub fn load(config: &Config, inputs: &Inputs, now_ms: u64) -> Result<Self, Failure> {
+        let mut tokenizer = Tokenizer::load_verified(&inputs.model)?;
+        let load = |name: &str| {
+            (name.to_owned(), ChatTemplate::of_run(name, (config, inputs), &tokenizer, now_ms))
+        };
+        let templates = BTreeMap::from_iter(config.templates().into_iter().map(load));
+        for template in templates.values().flatten() {
+            template.closing_token(&tokenizer).into_iter().for_each(|id| tokenizer.also_end_at(id));
+        }
+        Ok(Self { tokenizer, templates })
+    }
+
+    /// Changes whenever [`PolicyText::load`] would give something else.
+    pub fn key(config: &Config, inputs: &Inputs) -> Digest {
+        let files = Vec::from_iter(inputs.templates.iter().map(|(name, file)| (name, file.digest)));
+        let variables = (&config.chat_template_kwargs, config.pipeline);
+        Digest::of(&encode(&(inputs.model.digest(), config.templates(), files, variables)))
+    }
+
+    /// One of the config's `templates`. A model may lack it for as long as no row is a chat.
+    pub fn template(&self, name: &str) -> Result<&ChatTemplate, Failure> {
+        let unused = || Failure::fatal(format!("the run does not use the chat template `{name}`"));
+        self.templates.get(name).ok_or_else(unused)?.as_ref().map_err(Failure::clone)
+    }
+}
