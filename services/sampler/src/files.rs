@@ -200,7 +200,11 @@ fn folder_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
         for entry in walk.filter_entry(|it| !it.file_name().to_string_lossy().starts_with('.')) {
             let entry =
                 entry.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-            paths.extend(entry.path().strip_prefix(folder).map(Path::to_owned));
+            // Saving a data set again leaves the shards that it no longer has.
+            let shards = entry.path().parent().and_then(saved_dataset);
+            if shards.is_none_or(|all| all.iter().any(|it| it == entry.file_name())) {
+                paths.extend(entry.path().strip_prefix(folder).map(Path::to_owned));
+            }
         }
         Ok(data_files(paths, false))
     };

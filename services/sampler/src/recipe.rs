@@ -225,6 +225,7 @@ impl Recipe {
         columns: Columns,
         default_id: String,
     ) -> Result<(Prompt, Vec<Remark>), String> {
+        reroll_protocol::check_text_only(&columns)?;
         let Label { id: row_id, tag, domain } = self.settings.label(&columns, default_id)?;
         if self.has_records() {
             return Ok((Prompt { row_id, domain, columns, ..Prompt::default() }, Vec::new()));

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use reroll_protocol::Split;
 
-/// The words that the `datasets` library knows each split by.
+/// The words that name each split.
 const TRAIN: [&str; 2] = ["train", "training"];
 const VALIDATION: [&str; 4] = ["validation", "valid", "val", "dev"];
-const TEST: [&str; 4] = ["test", "testing", "eval", "evaluation"];
+const TEST: [&str; 6] = ["test", "testing", "eval", "evaluation", "holdout", "heldout"];
 
 /// The part of a data set that is wanted.
 #[derive(Clone, Copy)]
@@ -21,7 +21,9 @@ pub(crate) struct Part<'a> {
 
 fn has_word(path: &Path, words: &[&str]) -> bool {
     let name = path.with_extension("").to_string_lossy().to_lowercase();
-    name.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+    // As in `testset` and `testmini`.
+    let stems = name.split(|c: char| !c.is_alphabetic()).map(|it| it.trim_end_matches("set"));
+    stems.map(|it| it.trim_end_matches("mini")).any(|word| words.contains(&word))
 }
 
 /// Whether anything in the path names a split.
@@ -33,6 +35,11 @@ pub(crate) fn has_split(path: &Path) -> bool {
 fn shard_split(path: &Path) -> Option<&str> {
     let (split, _) = path.file_name()?.to_str()?.split_once("-of-")?.0.rsplit_once('-')?;
     Some(split)
+}
+
+/// The split that a shard's name or its folder gives a file to.
+fn stated_split(path: &Path) -> Option<&str> {
+    shard_split(path).into_iter().chain(folders(path)).find(|name| has_split(name.as_ref()))
 }
 
 fn folders(path: &Path) -> impl Iterator<Item = &str> {
@@ -73,25 +80,23 @@ pub(crate) fn select(mut paths: Vec<PathBuf>, part: Part<'_>) -> Result<Vec<Path
     let is_train = |path: &Path| has_word(path, &TRAIN);
     let is_of = |path: &Path, words: &[&str]| has_word(path, words) && !is_train(path);
     let held_out =
-        [VALIDATION, TEST].into_iter().find(|it| paths.iter().any(|path| is_of(path, it)));
+        [&VALIDATION[..], &TEST].into_iter().find(|it| paths.iter().any(|path| is_of(path, it)));
+    let is_named = |path: &Path, name: &str| {
+        shard_split(path) == Some(name)
+            || path.file_stem() == Some(name.as_ref())
+            || folders(path).any(|it| it == name)
+    };
+    let has_exact_name = part.named.is_some_and(|name| paths.iter().any(|it| is_named(it, name)));
     let is_wanted = |path: &&PathBuf| match (part.named, part.usage, held_out) {
-        (Some(name), ..) => match shard_split(path) {
-            Some(split) if split == name => true,
-            Some(split) if has_split(split.as_ref()) => false,
-            _ => {
-                path.file_stem() == Some(name.as_ref())
-                    || folders(path).any(|it| it == name)
-                    || has_word(path, &[name])
-            }
-        },
+        (Some(name), ..) if has_exact_name => is_named(path, name),
+        (Some(name), ..) => stated_split(path).is_none() && has_word(path, &[name]),
         (None, Split::Train, _) => !is_of(path, &VALIDATION) && !is_of(path, &TEST),
         // The test files serve only if there are no others for validation.
-        (None, Split::Validation, Some(words)) => is_of(path, &words),
+        (None, Split::Validation, Some(words)) => is_of(path, words),
         (None, Split::Validation, None) => !is_train(path),
     };
     let own = Vec::from_iter(paths.iter().filter(is_wanted).cloned());
-    let splits =
-        own.iter().filter_map(|path| shard_split(path)).filter(|it| has_split(it.as_ref()));
+    let splits = own.iter().filter_map(|path| stated_split(path));
     let (splits, first) = (BTreeSet::from_iter(splits.map(str::to_owned)), paths[0].display());
     match part.named {
         Some(name) if own.is_empty() => {
@@ -128,6 +133,7 @@ mod tests {
             ("contest.csv interval.csv", "contest.csv interval.csv", "contest.csv interval.csv"),
             ("train_test_cases.csv extra.csv", "train_test_cases.csv extra.csv", "extra.csv"),
             ("latest.csv Test_2.csv train-eval.csv", "latest.csv train-eval.csv", "Test_2.csv"),
+            ("holdout.csv testmini.csv train.csv", "train.csv", "holdout.csv testmini.csv"),
             ("dev.json test.json train.json", "train.json", "dev.json"),
             ("test/0.parquet train/0.parquet", "train/0.parquet", "test/0.parquet"),
             ("data/test.csv data/train.csv extra/train.csv", "data/train.csv", "data/test.csv"),
@@ -145,6 +151,10 @@ mod tests {
         assert!(chosen(files, Split::Train, None, None).ends_with("one of: train_gen, train_sft"));
         assert!(chosen(files, Split::Train, Some("train_sft"), None).starts_with("data/train_sft"));
         assert!(chosen(files, Split::Train, Some("train"), None).contains("no split `train`"));
+        let files = "train_gen/data-00000-of-00001.arrow train_sft/data-00000-of-00001.arrow";
+        assert!(chosen(files, Split::Train, None, None).ends_with("one of: train_gen, train_sft"));
+        let files = "train.csv train_socratic.csv";
+        assert_eq!(chosen(files, Split::Train, Some("train"), None), "train.csv");
         let files = "main/test.csv main/train.csv socratic/train.csv";
         assert!(chosen(files, Split::Train, None, None).ends_with("one of: main, socratic"));
         assert_eq!(chosen(files, Split::Train, Some("test"), Some("main")), "main/test.csv");

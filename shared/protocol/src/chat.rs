@@ -52,9 +52,7 @@ impl Chat {
         let filled = |name: &&'static str| {
             Some((*name, filled_column(columns, name).filter(|it| **it != json!([]))?))
         };
-        if let Some((name, _)) = MEDIA_COLUMNS.iter().find_map(filled) {
-            return Err(format!("column `{name}`: only text can be trained on"));
-        }
+        check_text_only(columns)?;
         let mut chat = Self { messages, ..Self::default() };
         if let Some((name, tools)) = ["tools", "functions", "input.tools"].iter().find_map(filled) {
             let tools = objects(tools).map_err(|cause| format!("column `{name}` {cause}"))?;
@@ -67,6 +65,10 @@ impl Chat {
                 return Err(format!("column `{name}` has to be an object"));
             };
             chat.variables = variables.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        }
+        // verl's files have this one as a column of its own.
+        if let Some((name, is_on @ Value::Bool(_))) = filled(&"enable_thinking") {
+            chat.variables.entry(name).or_insert(is_on.clone());
         }
         Ok(chat)
     }
@@ -196,6 +198,13 @@ impl Message {
     pub fn is_empty(&self) -> bool {
         self.text().trim().is_empty() && self.calls().is_empty() && self.reasoning().is_none()
     }
+}
+
+/// Refuses a row with images, video or sound.
+pub fn check_text_only(columns: &Columns) -> Result<(), String> {
+    let is_filled = |name: &&str| filled_column(columns, name).is_some_and(|it| *it != json!([]));
+    let found = MEDIA_COLUMNS.into_iter().find(is_filled);
+    found.map_or(Ok(()), |name| Err(format!("column `{name}`: only text can be trained on")))
 }
 
 fn role_named(name: &str) -> Option<&'static str> {

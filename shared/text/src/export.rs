@@ -13,8 +13,15 @@ use crate::folder::{
 use crate::{Error, PolicyText, Result};
 
 /// Settings with which `generate` changes the logits, and which no run samples with.
-const UNTRAINED_SETTINGS: [&str; 4] =
-    ["no_repeat_ngram_size", "bad_words_ids", "suppress_tokens", "min_new_tokens"];
+const UNTRAINED_SETTINGS: [&str; 7] = [
+    "no_repeat_ngram_size",
+    "bad_words_ids",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "sequence_bias",
+    "min_length",
+    "min_new_tokens",
+];
 
 /// Gives `folder` the run's tokenizer, the template that it trained with, and its end tokens.
 pub fn export_text(
@@ -24,8 +31,10 @@ pub fn export_text(
 ) -> std::result::Result<(), Failure> {
     let (text, source) = (PolicyText::load(config, inputs, 0)?, &inputs.model.folder);
     let write = |name: &str, content: &[u8]| {
-        fs::write(folder.join(name), content)
-            .map_err(|error| Error::disk(&folder.join(name), error))
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| fs::write(&path, content))
+            .map_err(|error| Error::disk(&path, error))
     };
     for name in OPTIONAL.into_iter().chain([TOKENIZER]).filter(|it| !folder.join(it).exists()) {
         fs::read(source.join(name)).map_or(Ok(()), |bytes| write(name, &bytes))?;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use tokenizers::{AddedToken, Encoding};
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::{AddedToken, Encoding, NormalizerWrapper};
 
 use reroll_protocol::{Failure, ModelSource};
 use serde_json::Value;
 
 use crate::folder::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, OPTIONAL, SPECIAL_TOKENS, TOKENIZER,
-    TOKENIZER_CONFIG, read_json, read_text,
+    TOKENIZER_CONFIG, TOOL_TEMPLATE, read_json, read_text,
 };
 use crate::{Error, Result};
 
@@ -40,11 +41,15 @@ impl Tokenizer {
         // These are left over from whichever call came last before the file was saved.
         inner.with_padding(None).with_truncation(None).map_err(bad)?;
 
+        let settings = read_json(&folder.join(TOKENIZER_CONFIG))?;
+        if read_json(&folder.join(CONFIG))?["model_type"] == "llama" {
+            mark_spaces_as_llama(&mut inner, &settings).map_err(bad)?;
+        }
+
         let probe = inner.encode("0", true).map_err(bad)?;
         let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
         let begin_ids = added.take_while(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
 
-        let settings = read_json(&folder.join(TOKENIZER_CONFIG))?;
         let older_settings = read_json(&folder.join(SPECIAL_TOKENS))?;
         let named_tokens = named_tokens([&older_settings, &settings]);
         add_listed_tokens(&mut inner, &settings, &named_tokens)
@@ -57,8 +62,9 @@ impl Tokenizer {
         eos_ids.dedup();
 
         let mut own_templates = listed_templates(&settings["chat_template"]);
-        own_templates
-            .extend(read_text(&folder.join(CHAT_TEMPLATE))?.map(|it| ("default".into(), it)));
+        for (name, file) in [("default", CHAT_TEMPLATE), ("tool_use", TOOL_TEMPLATE)] {
+            own_templates.extend(read_text(&folder.join(file))?.map(|it| (name.into(), it)));
+        }
         Ok(Self {
             inner,
             begin_ids,
@@ -73,9 +79,10 @@ impl Tokenizer {
     /// Loads a run's tokenizer, refusing files that have changed since the run started.
     pub fn load_verified(model: &ModelSource) -> std::result::Result<Self, Failure> {
         model.verify(|name| !name.ends_with(".safetensors"))?;
+        // Logs of format 1 do not list the template for tools.
         let unlogged =
             |name: &&str| !model.files.contains_key(*name) && model.folder.join(name).exists();
-        if let Some(name) = OPTIONAL.into_iter().find(unlogged) {
+        if let Some(name) = OPTIONAL.into_iter().filter(|it| *it != TOOL_TEMPLATE).find(unlogged) {
             let path = model.folder.join(name);
             return Err(Failure::invalid(format!(
                 "{} has appeared since the run started",
@@ -200,6 +207,26 @@ impl Tokenizer {
     fn failure(&self, error: tokenizers::Error) -> Error {
         Error::bad_file(&self.folder.join(TOKENIZER), error)
     }
+}
+
+/// For its class `LlamaTokenizer`, transformers ignores how `tokenizer.json` marks spaces. Older files
+/// mark one after every special token, and transformers does so only with `legacy`.
+fn mark_spaces_as_llama(
+    tokenizer: &mut tokenizers::Tokenizer,
+    settings: &Value,
+) -> tokenizers::Result<()> {
+    const SPACE: char = '▁';
+    let class = settings["tokenizer_class"].as_str().unwrap_or_default();
+    if class.starts_with("LlamaTokenizer") && tokenizer.token_to_id(&SPACE.to_string()).is_some() {
+        let scheme = match (settings["add_prefix_space"] == false, settings["legacy"] == true) {
+            (true, _) => PrependScheme::Never,
+            (false, true) => PrependScheme::Always,
+            (false, false) => PrependScheme::First,
+        };
+        tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
+        tokenizer.with_pre_tokenizer(Some(Metaspace::new(SPACE, scheme, false)));
+    }
+    Ok(())
 }
 
 /// A token is saved either as its text or as an object that holds it.

@@ -5,6 +5,7 @@ import http.server
 import json
 import threading
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 from support import ASK, ENV, dpo, fresh, jsonl, rlvr, saved, say, sft, tiny
@@ -174,12 +175,37 @@ def refusals():
         ({"messages": [QUESTION, {**ANSWER, "weight": 0.5}]}, "`weight` 0.5"),
         ({"messages": [{**QUESTION, "train": True}, ANSWER]}, "`train`"),
         ({"messages": [QUESTION, ANSWER], "tools": "add"}, "`tools`"),
+        (
+            {"prompt": [QUESTION, say("assistant", "It is")], "completion": [ANSWER]},
+            "second answer",
+        ),
+        ({"system": "Be brief.", "prompt": "a =", "completion": " 1"}, "`system` needs"),
+        ({"prompt": "a =", "completion": " 1", "image": "a.png"}, "`image`"),
         ({"messages": [QUESTION, ANSWER] * 1001}, "limit of 2000"),
     ):
         said = sft(row, status=2).said
         assert cause in said and ".jsonl:1" in said, said
     said = sft({"messages": [QUESTION, {**ANSWER, "reasoning_content": "add"}], "weight": 2}).said
     assert "reasoning" in said and "`weight`" in said, said
+
+
+def nothing_is_added_or_lost():
+    sides = {"chosen": [QUESTION, ANSWER], "rejected": [QUESTION, say("assistant", "13")]}
+    assert "Be brief." in dpo({"prompt": [SYSTEM], **sides}).rollouts[0]["prompt"]
+    written = json.dumps([QUESTION, ANSWER])
+    assert (
+        sft({"instruction": "Write a chat", "output": written}).rollouts[0]["response"] == written
+    )
+    labelled = [{"prompt": "a", "completion": it, "label": it == "good"} for it in ("bad", "good")]
+    run = sft(saved(jsonl(labelled * 2), ".jsonl"))
+    assert {it["response"] for it in run.rollouts} == {"good"} and "`label`" in run.said
+    assert sft(saved("PROMPT,COMPLETION\na,b\na,b\n", ".csv")).rollouts[0]["response"] == "b"
+
+    folder = fresh()
+    for text, shards in (("old", 2), ("new", 1)):
+        rows = datasets.Dataset.from_list([{"instruction": "a", "output": text}] * 2)
+        datasets.DatasetDict(train=rows).save_to_disk(str(folder), num_shards={"train": shards})
+    assert {it["response"] for it in sft(folder, {"max_steps": 2}).rollouts} == {"new"}
 
 
 def hub():
@@ -237,5 +263,5 @@ def hub():
     assert len(asked) == count
 
 
-for check in (chats, tool_calls, pairs, prompts, refusals, hub):
+for check in (chats, tool_calls, pairs, prompts, refusals, nothing_is_added_or_lost, hub):
     check()

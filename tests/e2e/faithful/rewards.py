@@ -55,7 +55,6 @@ def trls():
     ]
     listed = ",".join(f"{name}:{weight}" for name, weight in weights.items())
     keys = [
-        
         f"grader_function=[{','.join(weights)}]",
         f"component_weights={{{listed}}}",
     ]
@@ -111,6 +110,21 @@ def in_a_run():
         assert (it["score"], it["components"]) == (direct["score"], {"acc": direct["acc"]}), it
 
 
+def odd_names_and_results():
+    def scores(source, function, row):
+        keys = {"worker_cls": "python", "grader_file": str(saved(source, ".py"))}
+        keys["grader_function"] = function
+        run = rlvr(row, {f"rewards.own.{key}": value for key, value in keys.items()})
+        return {it["score"] for it in run.rollouts}
+
+    two = "score = lambda completions, response: [1, 1]\nform = lambda completions: [0.5, 0.5]"
+    assert scores(two, ["score", "form"], {"prompt": QUESTION, "response": "12"}) == {1.5}
+    odd = (
+        "f = lambda solution_str, extra_info: {'score': extra_info['x'] or 2, 'a/b': 1, 'c': 1e999}"
+    )
+    assert scores(odd, "f", {"prompt": QUESTION}) == {2}
+
+
 def a_reward_model():
     torch.manual_seed(0)
     model = AutoModelForSequenceClassification.from_pretrained(
@@ -139,5 +153,5 @@ def a_reward_model():
     assert "no `score` head" in rlvr({"prompt": ASK}, keys, status=2).said
 
 
-for check in (trls, in_a_run, a_reward_model):
+for check in (trls, in_a_run, odd_names_and_results, a_reward_model):
     check()

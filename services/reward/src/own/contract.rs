@@ -74,43 +74,46 @@ pub fn outcome(group: &Grading<'_>, reply: Value) -> Outcome {
 pub fn group_outcomes(
     group: &Grading<'_>,
     reply: Value,
-    may_abstain: bool,
+    is_trls: bool,
 ) -> Result<Vec<Outcome>, String> {
     let wanted = group.responses.len();
     match result(reply)? {
         Value::Array(results) if results.len() == wanted => {
-            Ok(results.into_iter().map(|result| verdict(group, result, may_abstain)).collect())
+            Ok(results.into_iter().map(|result| verdict(group, result, is_trls)).collect())
         }
         other => Err(format!("it gave {:.200}, not a list of {wanted} results", other.to_string())),
     }
 }
 
-/// With `may_abstain`, a component that is null does not apply to this response.
-fn verdict(group: &Grading<'_>, result: Value, may_abstain: bool) -> Outcome {
+/// The result of TRL's functions has a component for each, whatever it is named. One that is null
+/// does not apply to this response.
+fn verdict(group: &Grading<'_>, result: Value, is_trls: bool) -> Outcome {
     let mut fields = match result {
         Value::Object(fields) => fields,
         score => Map::from_iter([(SCORE.to_owned(), score)]),
     };
-    let reason =
-        fields.remove("reason").filter(|reason| !reason.is_null()).map(reason).transpose()?;
+    let stated = if is_trls { None } else { fields.remove("reason") };
+    let reason = stated.filter(|reason| !reason.is_null()).map(reason).transpose()?;
     let weights = &group.settings.component_weights;
     if let Some(name) = weights.keys().find(|name| !fields.contains_key(*name)) {
         return Err(format!("its result lacks `{name}`, which component_weights names"));
     }
-    fields.retain(|_, value| !(may_abstain && value.is_null()));
+    fields.retain(|_, value| !(is_trls && value.is_null()));
     if fields.is_empty() {
-        return Err(if may_abstain { "every function returned None" } else { "it gave no score" }
-            .to_owned());
+        return Err(
+            if is_trls { "every function returned None" } else { "it gave no score" }.to_owned()
+        );
     }
 
     // Graders written for verl return what they want watched beside their `score`.
-    let is_watched = fields.contains_key(SCORE) && !group.job.assignment.inputs().sums_components;
+    let has_score = fields.contains_key(SCORE) && !is_trls;
+    let is_watched = has_score && !group.job.assignment.inputs().sums_components;
     let (mut verdict, mut reward) = (Verdict::GRADER_ERROR, 0.0);
     for (name, value) in fields {
         let value = number(&name, &value)?;
         let usual = if is_watched && name != SCORE { 0.0 } else { 1.0 };
         reward += weights.get(&name).unwrap_or(&usual) * value;
-        if name == SCORE {
+        if has_score && name == SCORE {
             verdict.score = Some(value);
         } else {
             verdict.components.insert(component_name(name)?, value);

@@ -2,10 +2,13 @@
 
 import inspect
 import json
+import math
 import os
+import re
 import sys
 import traceback
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +18,7 @@ Json = dict[str, Any]
 TRL_FIELDS = ("prompts", "completions", "completion_ids")
 TRL_HELPERS = ("trainer_state", "log_extra", "log_metric")
 VERL_FIELDS = ("data_source", "solution_str", "ground_truth", "extra_info")
+COMPONENTS_MAX = 16
 
 
 class Function:
@@ -30,7 +34,9 @@ class Function:
             raise TypeError(f"the parameter `{by_position[0]}` cannot be passed by name")
         gathering = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         self.required = [it.name for it in required if it.kind not in gathering]
+        # A function for TRL may take a column named `response`, but never as its first parameter.
         is_ours = "response" in self.parameters or "responses" in self.parameters
+        is_ours &= next(iter(self.parameters), None) not in TRL_FIELDS
         self.is_trls = not is_ours and any(name in self.parameters for name in TRL_FIELDS)
         self.is_verls = not is_ours and "solution_str" in self.parameters
 
@@ -124,14 +130,19 @@ class Grader:
                 "data_source": row.get("data_source", request["domain"]),
                 "solution_str": request["response"],
                 "ground_truth": request["ground_truth"] if truth is None else truth,
-                "extra_info": row.get("extra_info") or {},
+                # Null entries of a Parquet file are not stored, and verl gives None for them.
+                "extra_info": defaultdict(lambda: None, row.get("extra_info") or {}),
             }
         )
         if not isinstance(result, dict):
             return result
         # The other entries are only watched, and may be text, such as the answer that was found.
-        watched = {name: value for name, value in result.items() if is_number(value)}
-        return {**watched, "score": result["score"]}
+        watched = [
+            (re.sub(r"[^\w-]", "_", str(name), flags=re.ASCII)[:64], value)
+            for name, value in result.items()
+            if is_number(value) and math.isfinite(value) and name not in ("score", "reason")
+        ]
+        return {**dict(watched[:COMPONENTS_MAX]), "score": result["score"]}
 
 
 def keywords(config: "list[Any] | None") -> Json:

@@ -5,7 +5,7 @@ use reroll_config::{Config, DataArgs, Plan, RecordColumns};
 use reroll_protocol::{Chat, Message, column, decoded};
 use reroll_text::Remark;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::columns::{messages, missing, present};
 use crate::formats::{Columns, Wanted};
@@ -106,6 +106,10 @@ impl Layout {
         if let Some(rejected) = &self.rejected {
             return self.pair(columns, rejected);
         }
+        // Unpaired preference data marks the responses that must not be imitated.
+        if ["label", "kto_tag"].iter().any(|it| column(columns, it) == Some(&false.into())) {
+            return Ok(Content::Unfit("whose `label` or `kto_tag` is false"));
+        }
         let unfit = self.distils_prompt.and_then(|_| unfit_for_distilling(columns));
         unfit.map_or_else(|| self.single(columns), Ok)
     }
@@ -143,7 +147,14 @@ impl Layout {
         response: &str,
         is_raw: bool,
     ) -> Result<Option<Example>, String> {
-        let (mut asked, answer) = (cell(columns, prompt)?, cell(columns, response)?);
+        let (mut asked, mut answer) = (cell(columns, prompt)?, cell(columns, response)?);
+        // The answer to a plain question may well be a whole chat, written as JSON.
+        if let (Cell::Text(_), Cell::Messages(chat), Some(Value::String(json))) =
+            (&asked, &answer, column(columns, response))
+            && !chat[0].is_assistants()
+        {
+            answer = Cell::Text(json.clone());
+        }
         // Alpaca's layout has more of the question in `input`.
         let query = self.columns.query.as_deref().or((prompt == "instruction").then_some("input"));
         if let (Cell::Text(asked), Some(query)) =
@@ -154,12 +165,25 @@ impl Layout {
         Ok(Some(match (asked, answer) {
             (Cell::Text(asked), _) if asked.trim().is_empty() => return Ok(None),
             (Cell::Text(prompt), Cell::Text(completion)) if is_raw => {
+                let system = self.columns.system.as_deref().unwrap_or("system");
+                let is_filled = |it: &&str| present(columns, it).is_some_and(|it| *it != json!([]));
+                if let Some(name) = [system, "tools", "history"].into_iter().find(is_filled) {
+                    return Err(format!(
+                        "column `{name}` needs a chat template, and this row is text that gets none; write its prompt as messages"
+                    ));
+                }
                 Example::Text { prompt, completion }
             }
             (asked, answer) => {
                 let mut chat = [history(columns)?, asked.into_messages("user")].concat();
                 chat.iter_mut().for_each(|message| message.is_taught = false);
-                chat.extend(answer.into_messages("assistant"));
+                let answer = answer.into_messages("assistant");
+                if chat.last().is_some_and(Message::is_assistants) && answer[0].is_assistants() {
+                    return Err(format!(
+                        "column `{prompt}` ends in a message of the assistant's, which `{response}` would follow as a second answer; move that beginning into `{response}`"
+                    ));
+                }
+                chat.extend(answer);
                 self.chat(columns, chat)?
             }
         }))
@@ -195,7 +219,9 @@ impl Layout {
         for (name, side) in names.into_iter().zip(sides) {
             examples.push(match side {
                 // A side may hold the whole chat, whether or not the row repeats its prompt.
-                Cell::Messages(whole) if !whole[0].is_assistants() => self.chat(columns, whole)?,
+                Cell::Messages(whole) if !whole[0].is_assistants() => {
+                    self.chat(columns, after_prompt(columns, prompt, whole))?
+                }
                 _ => {
                     let prompt = prompt.ok_or_else(|| missing(columns, &self.columns.prompt))?;
                     let Some(example) = self.answered(columns, prompt, name, self.is_raw)? else {
@@ -210,6 +236,14 @@ impl Layout {
         }
         Ok(Content::Examples(examples))
     }
+}
+
+/// As in TRL, the messages of a pair's `prompt` go before a `side` that does not repeat them.
+fn after_prompt(columns: &Columns, prompt: Option<&str>, side: Vec<Message>) -> Vec<Message> {
+    let own = prompt.filter(|name| !CHAT_COLUMNS.contains(name));
+    let mut earlier = own.and_then(|name| messages(columns, name).ok()).unwrap_or_default();
+    earlier.retain(|message| side.iter().all(|it| it.text() != message.text()));
+    [earlier, side].concat()
 }
 
 /// Takes the loss off the messages that both sides begin with.

@@ -22,8 +22,14 @@ const WORKER_CLASSES: [(&str, &str); 10] = [
 
 /// The names of the keys for which [`respell`] accepts values of another type.
 #[cfg(test)]
-pub(crate) const RESPELT: [&str; 5] =
-    ["file_name", "exclude_rows", "tag_included", "worker_cls", "device_mapping"];
+pub(crate) const RESPELT: [&str; 6] = [
+    "file_name",
+    "exclude_rows",
+    "tag_included",
+    "grader_function",
+    "worker_cls",
+    "device_mapping",
+];
 
 /// The value of `key` as its type spells it, if that differs from how it is written.
 pub(super) fn respell(key: &str, node: &Node) -> Result<Option<Data>, Problem> {
@@ -34,7 +40,7 @@ pub(super) fn respell(key: &str, node: &Node) -> Result<Option<Data>, Problem> {
         _ => node.clone(),
     };
     Ok(match (name, &node.data) {
-        ("file_name", Data::Text(_)) => Some(Data::List(vec![node.clone()])),
+        ("file_name" | "grader_function", Data::Text(_)) => Some(Data::List(vec![node.clone()])),
         ("exclude_rows" | "tag_included", Data::List(items)) => {
             Some(Data::List(items.iter().map(as_text).collect()))
         }

@@ -45,6 +45,7 @@ pub fn merge_adapter(adapter: &Path, base: &Path, folder: &Path) -> Result<()> {
         "alpha_pattern",
         "layer_replication",
         "target_parameters",
+        "trainable_token_indices",
         "alora_invocation_tokens",
     ];
     let mut refused = others.into_iter().filter(is_set).chain(start.map(|_| "init_lora_weights"));
@@ -77,10 +78,15 @@ pub fn merge_adapter(adapter: &Path, base: &Path, folder: &Path) -> Result<()> {
                 format!("the adapter does not fit the tensor {name} of {}", base.display()),
             )
         };
-        let shape = files
-            .shape(from)
-            .filter(|it| of_base.get(name).is_none_or(|info| info.shape == *it))
-            .ok_or_else(misfit)?;
+        // An adapter that was trained with added tokens brings longer embeddings.
+        let has_token_rows = [HEAD, EMBEDDING].contains(&name);
+        let fits = |it: &&[usize]| {
+            has_token_rows || of_base.get(name).is_none_or(|info| info.shape == *it)
+        };
+        let shape = files.shape(from).filter(fits).ok_or_else(misfit)?;
+        if name == EMBEDDING && config["vocab_size"].is_number() {
+            config["vocab_size"] = shape.first().copied().into();
+        }
         let mut tensor = Planned {
             name: name.to_owned(),
             ..files.copy_of(from, of_base.get(name).map(|it| it.dtype))?

@@ -124,7 +124,11 @@ fn text_of(message: &mut Message, is_last: bool) -> Option<&mut String> {
 }
 
 pub(super) fn mark_start(message: &mut Message) {
-    text_of(message, false).into_iter().for_each(|text| text.insert_str(0, MARK));
+    // Qwen's templates know a tool's result in a user's message by this beginning.
+    const RESULT: &str = "<tool_response>";
+    if let Some(text) = text_of(message, false) {
+        text.insert_str(if text.starts_with(RESULT) { RESULT.len() } else { 0 }, MARK);
+    }
 }
 
 pub(super) fn mark_end(message: &mut Message, mark: &str) {

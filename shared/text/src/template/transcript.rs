@@ -11,7 +11,8 @@ use super::jinja::BLOCK_VARIABLES;
 use super::{ChatTemplate, Remark};
 use crate::{Error, Result, Tokenizer};
 
-const BLOCK_MARKS: [char; 2] = ['\u{f8fe}', '\u{f8ff}'];
+/// Unicode keeps these for a program's own use, so no text has them.
+const BLOCK_MARKS: [char; 2] = ['\u{fdd0}', '\u{fdd1}'];
 
 #[derive(Debug, Default)]
 pub struct Transcript {
