@@ -28,7 +28,8 @@ impl Conversation for RandomPolicy {
         let pick = |_| {
             let text = self.0.choose(&mut self.1)?.to_string();
             let (spoken, finish) = (text.clone(), Finish::EndToken);
-            let response = Response { ids: vec![0], log_probs: vec![0.0], text, finish };
+            let response =
+                Response { ids: vec![0], log_probs: vec![0.0], text, finish, routes: Vec::new() };
             Some(Move { prompt_ids: vec![0], response, spoken })
         };
         Ok(PolicyReply::Moves(cues.iter().map(pick).collect()))

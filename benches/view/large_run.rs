@@ -76,7 +76,7 @@ impl Maker<'_> {
         );
         let ids = self.tokenizer.encode(&text).unwrap();
         let log_probs = ids.iter().map(|_| -5.0 * self.random.random::<f32>().powi(8)).collect();
-        Response { ids, log_probs, text, finish: Finish::StopString }
+        Response { ids, log_probs, text, finish: Finish::StopString, routes: Vec::new() }
     }
 
     /// Without the fsyncs of `FileBlobs`.

@@ -44,6 +44,9 @@ class Workload:
     kl: float = 0.0
     temperature: float = 1.0
     skips_groups: bool = False
+    model: str = MODEL
+    # With any, only an adapter of rank 8 on these modules is trained.
+    lora_targets: str = ""
 
 
 @dataclass
@@ -120,7 +123,7 @@ def write_config(args: argparse.Namespace, workload: Workload, folder: Path) -> 
     model_args = {"model_args": {"dtype": args.dtype}}
     config = {
         "output_dir": str(folder / "run"),
-        "pretrain": MODEL,
+        "pretrain": workload.model,
         "exact": True,
         "threads": args.threads,
         "skip_zero_gradient_groups": workload.skips_groups,
@@ -132,7 +135,7 @@ def write_config(args: argparse.Namespace, workload: Workload, folder: Path) -> 
         "response_length": workload.new_tokens,
         "adv_estimator": "grpo",
         "actor_train": {
-            **model_args,
+            "model_args": {"dtype": args.dtype, "lora_target": workload.lora_targets or None},
             "training_args": {
                 "learning_rate": LEARNING_RATE,
                 "lr_scheduler_type": "constant",
@@ -222,7 +225,7 @@ def wait_for_port(port: int) -> None:
 def time_trl(args: argparse.Namespace, workload: Workload, micro_batch: int) -> Timing:
     with staged(workload) as folder:
         options = {
-            "model": MODEL,
+            "model": workload.model,
             "data": folder / "data.jsonl",
             "prompts": len(workload.rows),
             "group-size": workload.group,
@@ -234,6 +237,9 @@ def time_trl(args: argparse.Namespace, workload: Workload, micro_batch: int) -> 
             "micro-batch": micro_batch,
             "dtype": "autocast" if args.dtype == "bf16" else "fp32",
         }
+        if workload.lora_targets:
+            # A frozen model needs no f32 copy.
+            options |= {"lora-targets": workload.lora_targets, "dtype": args.dtype}
         command = [sys.executable, ROOT / "ops/benchmarks/trl_grpo.py"]
         command += [f"--{name}={value}" for name, value in options.items()]
         output, peak_gib = execute(command, {**os.environ, "GLIBC_TUNABLES": TRL_MALLOC})

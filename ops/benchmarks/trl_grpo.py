@@ -27,6 +27,7 @@ from typing import Any
 import psutil
 import torch
 from datasets import Dataset
+from peft import LoraConfig
 from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -50,6 +51,7 @@ def parse_args() -> argparse.Namespace:
         help="autocast: fp32 weights, bf16 compute; bf16: no fp32 copy of the weights",
     )
     add("--beta", type=float, default=0.0, help="KL coefficient; 0 loads no reference model")
+    add("--lora-targets", help="modules that get an adapter of rank 8, with commas between them")
     add("--lr", type=float, default=2e-5)
     add("--micro-batch", type=int, default=8, help="responses per backward pass")
     add("--threads", type=int, default=2)
@@ -151,7 +153,9 @@ def main() -> None:
             report_to="none",
             disable_tqdm=True,
         )
+        targets = args.lora_targets and args.lora_targets.split(",")
         TimedTrainer(
+            peft_config=targets and LoraConfig(r=8, lora_alpha=16, target_modules=targets),
             model=args.model,
             args=config,
             reward_funcs=reward,

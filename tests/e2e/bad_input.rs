@@ -45,10 +45,10 @@ fn a_wrong_model_is_named() {
     let config = fs::read_to_string(model.join("config.json")).unwrap();
     fs::write(
         model.join("config.json"),
-        config.replace("Llama", "Mamba").replace("llama", "mamba"),
+        config.replace("Llama", "Mambo").replace("llama", "mambo"),
     )
     .unwrap();
-    assert_refused(&[&format!("pretrain={}", model.display())], 2, "amba");
+    assert_refused(&[&format!("pretrain={}", model.display())], 2, "ambo");
 }
 
 #[test]

@@ -20,6 +20,7 @@ impl Bench {
     /// Response i has i + 1 tokens, and the fourth is cut off.
     fn add(&mut self, prompt: Prompt, scores: &[Option<f64>]) -> &mut ScoredGroup {
         let response = |tokens| Response {
+            routes: Vec::new(),
             ids: vec![7; tokens],
             log_probs: vec![-1.0; tokens],
             text: "é".repeat(1500),

@@ -88,7 +88,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Install an outside engine, in a Python environment of its own
     Install {
-        /// fsdp2, deepspeed, megatron, vllm or sglang
+        /// transformers, fsdp2, deepspeed, megatron, vllm or sglang
         engine: reroll_engines::Package,
         /// The Python to make that environment from
         #[arg(long, value_name = "PATH", default_value = "python3")]

@@ -184,7 +184,10 @@ pub fn validation_line(evaluation: &Evaluation) -> String {
         let parts = String::from_iter(parts.into_iter().filter_map(part));
         return format!("loss {loss:.4}{parts} ({responses} records)");
     }
-    format!("accuracy {accuracy:.3}, cut off {cut_off_rate:.3} ({responses} responses)")
+    // Accuracy counts the scores of 1, which says little of a reward that has other values.
+    let score = metrics.get("val_score/all/mean").filter(|score| (**score - accuracy).abs() > 1e-6);
+    let score = score.map(|score| format!(", score {score:.3}")).unwrap_or_default();
+    format!("accuracy {accuracy:.3}{score}, cut off {cut_off_rate:.3} ({responses} responses)")
 }
 
 /// The first and the last validation, each with a sample answer.
@@ -202,8 +205,11 @@ pub fn before_and_after(validations: &[Validation]) -> String {
 }
 
 pub fn sample_lines(sample: &Sample) -> String {
-    let verdict =
-        if sample.is_won.unwrap_or(sample.score == Some(1.0)) { "right" } else { "wrong" };
+    let verdict = match (sample.is_won, sample.score) {
+        (Some(true), _) | (None, Some(1.0)) => "right".to_owned(),
+        (None, Some(score)) if score != 0.0 => format!("score {score:.3}"),
+        _ => "wrong".to_owned(),
+    };
     format!("  Q: {}\n  A: {}  [{verdict}]", one_line(&sample.question), one_line(&sample.response))
 }
 

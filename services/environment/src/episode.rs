@@ -117,8 +117,10 @@ impl EpisodeRunner<'_> {
     fn record(&self, transcript: Transcript, end: EpisodeEnd) -> (Response, Episode) {
         let (settings, Transcript { outcomes, moves }) = (self.factory.settings(), transcript);
         let (ids, log_probs, text) = Default::default();
-        let (mut whole, mut turns) =
-            (Response { ids, log_probs, text, finish: Finish::EndToken }, Vec::new());
+        let (mut whole, mut turns) = (
+            Response { ids, log_probs, text, finish: Finish::EndToken, routes: Vec::new() },
+            Vec::new(),
+        );
         let moves = moves.into_iter().flat_map(|(_, made)| made);
         for ([before, after], Move { prompt_ids, response, .. }) in
             outcomes.array_windows().zip(moves)

@@ -1,8 +1,8 @@
 //! Tells the user where each role computes, and where that is not what the config asks for.
 
 use crate::{before_each::before_each, notice};
-use reroll_config::{Dtype, Placement};
-use reroll_model::{Backend, Precision, Site};
+use reroll_config::{Dtype, ModelRole, Placement};
+use reroll_model::{Architecture, Backend, Precision, Site};
 use reroll_protocol::{Service, Setup};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -38,6 +38,21 @@ fn notices(setup: &Setup) -> Vec<String> {
         Some((placement, Site::choose(placement).ok()?, Backend::choose(placement).ok()?.precision))
     });
     let mut notices = describe(&placed.collect::<Vec<_>>(), config.exact, Site::gpus);
+    let is_on_the_cpu = |role| {
+        setup.engine(role).is_none()
+            && matches!(Site::choose(config.placement(role)), Ok(Site::Kernels))
+    };
+    if [ModelRole::ActorTrain, ModelRole::ActorInfer]
+        .into_iter()
+        .filter(|it| config.model_roles().contains(it))
+        .any(is_on_the_cpu)
+        && let Ok(Some(what)) =
+            Architecture::read(&setup.inputs.model.folder).map(|it| it.beyond_kernels())
+    {
+        notices.push(format!(
+            "the model runs on the libtorch backend, since the fused CPU kernels lack its {what}"
+        ));
+    }
     if !engines.is_empty() {
         notices.extend(crate::outside::notices(config, engines, crate::gpus()));
     }

@@ -80,11 +80,14 @@ impl Service for RolloutWorker {
 
 pub fn check_architecture(folder: &Path) -> Result<(), String> {
     Architecture::read(folder).map(drop).map_err(|error| match error {
-        reroll_model::Error::Unsupported { .. } => {
-            format!("{error} by the built-in engine; docs/guides/engines.md has the others")
-        }
+        reroll_model::Error::Unsupported { .. } => format!("{error} by the built-in engine"),
         _ => error.to_string(),
     })
+}
+
+/// Whether the config is sound, but describes a model that the built-in engine cannot compute.
+pub fn is_beyond_built_in(folder: &Path) -> bool {
+    matches!(Architecture::read_critic(folder), Err(reroll_model::Error::Unsupported { .. }))
 }
 
 pub fn check_critic_architecture(folder: &Path) -> Result<(), String> {
@@ -131,6 +134,12 @@ pub fn export(assignment: &Assignment, dir: &Path, contents: Contents) -> Result
     let (written, digest) = match reroll_trainer::head_folder(&job)? {
         Some((folder, digest)) if as_adapter => {
             (reroll_model::export_folder(folder.path(), dir), digest)
+        }
+        Some((folder, digest)) if has_lora && is_beyond_built_in(&source.folder) => {
+            std::fs::create_dir_all(dir)?;
+            let merged = tempfile::tempdir_in(dir)?;
+            let written = reroll_model::merge_adapter(folder.path(), &source.folder, merged.path());
+            (written.and_then(|()| whole(Trained::Folder(merged.path()))), digest)
         }
         Some((folder, digest)) if has_lora => {
             let weights = PolicyShape::of(assignment)?.load_folder(folder.path());

@@ -30,8 +30,14 @@ pub fn find_judges(
             let shared = judges.values().find(|other| other.name == judge.name()).cloned();
             let rates = config.has_reward_model(domain);
             let find = if rates { find_reward_model } else { find_model };
-            let found = shared.filter(|_| !rates).map_or_else(|| find(judge.name()), Ok);
+            let found = shared
+                .filter(|it| !rates && !crate::engine::is_beyond_built_in(&it.folder))
+                .map_or_else(|| find(judge.name()), Ok);
             let model = found.map_err(|why| Failure::new(why.kind, format!("{key}: {why}")))?;
+            if crate::engine::is_beyond_built_in(&model.folder) {
+                judges.insert(domain.clone(), model);
+                continue;
+            }
             let tokenizer = reroll_text::Tokenizer::load(&model.folder)?;
             // A reward model reads raw prompts without a template.
             if !rates || config.actor_train.data_args.prompt.is_none() {

@@ -20,6 +20,7 @@ pub mod workers;
 
 use clap::ValueEnum;
 pub use gpus::gpus;
+pub use models::check_policy;
 use reroll_protocol::Service;
 use std::sync::OnceLock;
 

@@ -1,8 +1,9 @@
-//! Finds the model of each role, and refuses one that its engine cannot run.
+//! Finds the model of each role, and leaves to transformers one that the built-in engine cannot run.
 
 use crate::model_folder;
 use crate::{engine, outside::Engines};
-use reroll_config::{Config, ModelRole};
+use reroll_config::{Config, EngineChoice, ModelRole, Strategy};
+use reroll_engines::Package;
 use reroll_protocol::{Digest, encode};
 use reroll_protocol::{Failure, ModelSource};
 use reroll_text::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, source_in};
@@ -56,37 +57,93 @@ pub fn find_model(name: &str) -> Result<ModelSource, Failure> {
 }
 
 pub fn find_reward_model(name: &str) -> Result<ModelSource, Failure> {
-    let model = find(name, engine::check_critic_architecture)?;
-    engine::check_reward_model(&model).map(|()| model)
+    let check = |folder: &Path| {
+        let built_in = engine::check_critic_architecture(folder);
+        built_in.or_else(|why| check_transformers(folder, &["ForSequenceClassification"], why))
+    };
+    let model = find(name, check)?;
+    if !engine::is_beyond_built_in(&model.folder) {
+        engine::check_reward_model(&model)?;
+    }
+    Ok(model)
 }
 
-/// Only the built-in engine limits the architecture.
-pub fn find_policy(config: &Config, engines: &Engines) -> Result<ModelSource, Failure> {
-    let samples_itself =
-        config.plan().reinforcement().is_some() && !engines.contains_key("actor_infer");
-    if samples_itself || !engines.contains_key("actor_train") {
-        let model = find_model(config.policy_model())?;
-        engine::check_adapter(config, &model)?;
-        return Ok(model);
+/// Whether transformers can take a model that the built-in engine has refused, for this reason.
+/// The model's class must have one of these `endings`.
+fn check_transformers(folder: &Path, endings: &[&str], why: String) -> Result<(), String> {
+    let class = reroll_text::class_name(folder).map_err(|error| error.to_string())?;
+    let fits = class.is_none_or(|name| endings.iter().any(|ending| name.ends_with(ending)));
+    if !fits || !engine::is_beyond_built_in(folder) {
+        return Err(why);
     }
-    find(config.policy_model(), |_| Ok(()))
+    Package::Transformers.python().map(drop).map_err(|lacking| format!("{why}, and {lacking}"))
+}
+
+/// What a language model has to pass, if no outside engine was named for it.
+fn check_for(config: &Config) -> Check {
+    const CLASSES: [&str; 3] = ["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
+    match config.engines {
+        EngineChoice::BuiltIn => engine::check_architecture,
+        _ => |folder| {
+            engine::check_architecture(folder)
+                .or_else(|why| check_transformers(folder, &CLASSES, why))
+        },
+    }
+}
+
+/// Refuses a policy that neither the built-in engine nor transformers can run. It reads no weights.
+pub fn check_policy(config: &Config, folder: &Path) -> Result<(), Failure> {
+    check_for(config)(folder).map_err(Failure::invalid)?;
+    if engine::is_beyond_built_in(folder) && !config.trust_remote_code {
+        Package::Transformers.check_config(folder)?;
+    }
+    Ok(())
+}
+
+/// The roles that compute the policy, and have no outside engine.
+fn built_in_actors(config: &Config, engines: &Engines) -> Vec<(&'static str, Strategy)> {
+    let sampler = config.plan().reinforcement().map(|_| ("actor_infer", Strategy::HfInfer));
+    let roles = [("actor_train", Strategy::HfTrain)].into_iter().chain(sampler);
+    roles.filter(|(role, _)| !engines.contains_key(*role)).collect()
+}
+
+pub fn find_policy(config: &Config, engines: &mut Engines) -> Result<ModelSource, Failure> {
+    let is_outside = built_in_actors(config, engines).is_empty();
+    let model =
+        find(config.policy_model(), if is_outside { |_| Ok(()) } else { check_for(config) })?;
+    settle_actors(config, engines, &model).map(|()| model)
+}
+
+/// Gives transformers those of the `policy`'s roles that the built-in engine cannot serve.
+pub fn settle_actors(
+    config: &Config,
+    engines: &mut Engines,
+    policy: &ModelSource,
+) -> Result<(), Failure> {
+    let roles = built_in_actors(config, engines);
+    if roles.is_empty() {
+        return Ok(());
+    }
+    check_policy(config, &policy.folder)?;
+    if !engine::is_beyond_built_in(&policy.folder) {
+        return engine::check_adapter(config, policy);
+    }
+    engines.extend(roles.into_iter().map(|(role, engine)| (role.to_owned(), engine)));
+    Ok(())
 }
 
 /// A model that reads the policy's ids. If it is the policy, it is not found and hashed again.
 fn find_frozen(
-    role: &str,
-    name: &str,
-    engines: &Engines,
+    (role, name): (&str, &str),
+    config: &Config,
+    engines: &mut Engines,
     policy: &ModelSource,
 ) -> Result<ModelSource, Failure> {
-    let is_built_in = !engines.contains_key(role);
-    let found = match name == policy.name {
-        true => policy.clone(),
-        false if is_built_in => find_model(name)?,
-        false => find(name, |_| Ok(()))?,
-    };
-    if is_built_in {
-        engine::check_architecture(&found.folder).map_err(Failure::invalid)?;
+    let check: Check = if engines.contains_key(role) { |_| Ok(()) } else { check_for(config) };
+    let found = if name == policy.name { policy.clone() } else { find(name, check)? };
+    check(&found.folder).map_err(Failure::invalid)?;
+    if engine::is_beyond_built_in(&found.folder) {
+        engines.entry(role.to_owned()).or_insert(Strategy::HfInfer);
     }
     engine::check_tokenizer(role.split('.').next().unwrap_or(role), &found, policy)?;
     Ok(found)
@@ -94,21 +151,29 @@ fn find_frozen(
 
 pub fn find_reference(
     config: &Config,
-    engines: &Engines,
+    engines: &mut Engines,
     policy: &ModelSource,
 ) -> Result<Option<ModelSource>, Failure> {
-    config.reference_model().map(|name| find_frozen("reference", name, engines, policy)).transpose()
+    config
+        .reference_model()
+        .map(|name| find_frozen(("reference", name), config, engines, policy))
+        .transpose()
 }
 
 pub fn find_teachers(
     config: &Config,
-    engines: &Engines,
+    engines: &mut Engines,
     policy: &ModelSource,
 ) -> Result<BTreeMap<String, ModelSource>, Failure> {
-    let of = |(at, (name, model)): (usize, (&String, _))| {
+    let of = |(at, (name, model)): (usize, (&String, &str))| {
         Ok((
             name.clone(),
-            find_frozen(&config.role_key(ModelRole::Teacher(at)), model, engines, policy)?,
+            find_frozen(
+                (&config.role_key(ModelRole::Teacher(at)), model),
+                config,
+                engines,
+                policy,
+            )?,
         ))
     };
     config.teacher_models().enumerate().map(of).collect()

@@ -44,6 +44,10 @@ pub fn check_architecture(_folder: &Path) -> Result<(), String> {
     Ok(())
 }
 
+pub fn is_beyond_built_in(_folder: &Path) -> bool {
+    false
+}
+
 pub fn check_critic_architecture(_folder: &Path) -> Result<(), String> {
     Ok(())
 }

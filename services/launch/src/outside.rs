@@ -1,7 +1,7 @@
 //! Settles which roles get outside engines, and tells the user.
 
 use reroll_config::{Changes, Config, EngineChoice, ModelRole, Strategy};
-use reroll_engines::{Choice, Machine, Package, overrides_that_fit};
+use reroll_engines::{Choice, Machine, Package, devices_of, overrides_that_fit};
 use reroll_protocol::{Failure, Setup};
 use std::collections::BTreeMap;
 
@@ -119,11 +119,25 @@ impl<'a> EnginePlan<'a> {
         self.choices.iter().filter_map(stand_in).chain(advice).collect()
     }
 
+    /// Whether the role's model is on this machine, and is one that transformers has to stand in for.
+    fn needs_transformers(&self, role: ModelRole) -> bool {
+        let name = match role {
+            ModelRole::Reference => self.config.reference_model(),
+            ModelRole::Teacher(at) => self.config.teacher_models().nth(at).map(|(_, name)| name),
+            _ => Some(self.config.policy_model()),
+        };
+        let folder = name.and_then(|name| reroll_text::peek_model(name, false).ok()?);
+        folder.is_some_and(|folder| crate::engine::is_beyond_built_in(&folder))
+    }
+
     /// For `check`: each role, with its engine and devices.
     pub fn rows(&self) -> Vec<(String, String)> {
         let row = |it: &Choice| {
             let text = match (it.engine, self.config.placement(it.role).gpus) {
-                (Some(engine), _) => describe(self.config, it.role, engine, self.gpus),
+                (Some(_), _) => describe(self.config, it.role, &self.engines(), self.gpus),
+                (None, _) if self.needs_transformers(it.role) => {
+                    "transformers, since the built-in engine lacks the model".to_owned()
+                }
                 (None, [first, ..]) if self.gpus > 0 => {
                     format!("built-in, on GPU {}", *first as usize % self.gpus)
                 }
@@ -135,8 +149,9 @@ impl<'a> EnginePlan<'a> {
     }
 }
 
-fn describe(config: &Config, role: ModelRole, engine: Strategy, gpus: usize) -> String {
-    let (devices, urls) = (config.placement(role).gpus, &config.actor_infer.server_urls);
+fn describe(config: &Config, role: ModelRole, engines: &Engines, gpus: usize) -> String {
+    let engine = engines[&config.role_key(role)];
+    let (devices, urls) = (devices_of(config, role, engines), &config.actor_infer.server_urls);
     if role == ModelRole::ActorInfer && !urls.is_empty() {
         return format!("{engine}, at {}", urls.join(", "));
     }
@@ -151,7 +166,7 @@ fn describe(config: &Config, role: ModelRole, engine: Strategy, gpus: usize) -> 
     };
     format!(
         "{engine}, {replicas} {}(s) on {place}",
-        if engine.generates() { "server" } else { "replica" }
+        if role == ModelRole::ActorInfer { "server" } else { "replica" }
     )
 }
 
@@ -164,12 +179,13 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
         let package = Package::of(engine);
         notices.push(format!(
             "{key}: {}; {package} {}",
-            describe(config, role, engine, gpus),
+            describe(config, role, engines, gpus),
             package.track_record()
         ));
         let settings = config.strategy(role).strategy_config;
         let is_unread = |name: &&str| match package {
-            Package::Fsdp2 => engine == Strategy::HfInfer || !FSDP2_KEYS.contains(name),
+            Package::Transformers => true,
+            Package::Fsdp2 => !FSDP2_KEYS.contains(name),
             Package::Deepspeed => DEEPSPEED_UNREAD.contains(name) || name.starts_with("train_"),
             Package::Megatron => MEGATRON_UNREAD.contains(name),
             Package::Vllm | Package::Sglang => *name == "load_format" && settings[*name] == "dummy",
@@ -251,7 +267,7 @@ pub fn rollout_workers(setup: &Setup) -> usize {
         return 1;
     }
     let infer = &config.actor_infer;
-    let started = config.placement(ModelRole::ActorInfer).gpus.len()
+    let started = devices_of(config, ModelRole::ActorInfer, &setup.inputs.engines).len()
         / config.strategy(ModelRole::ActorInfer).devices_per_replica();
     let servers =
         if infer.server_urls.is_empty() { started.max(1) } else { infer.server_urls.len() };

@@ -1,6 +1,6 @@
 //! Finds a config's model and data through the crates that will read them.
 
-use crate::models::{find_critic, find_policy, find_reference, find_teachers};
+use crate::models::{find_critic, find_policy, find_reference, find_teachers, settle_actors};
 use crate::outside::{self, EnginePlan};
 use crate::{estimate::Hosted, graders, judges::find_judges, notice, trust};
 use anyhow::Result;
@@ -52,11 +52,11 @@ impl Preflight for LocalFiles {
             (reroll_sampler::train_files(config)?, reroll_sampler::validation_files(config)?);
         let templates = reroll_sampler::template_files(config)?;
         let datasets = reroll_sampler::problem_files(config, Default::default())?;
-        let engines = self.plan(config).settled()?;
-        let model = find_policy(config, &engines)?;
+        let mut engines = self.plan(config).settled()?;
+        let model = find_policy(config, &mut engines)?;
         let inputs = Inputs {
-            reference: find_reference(config, &engines, &model)?,
-            teachers: find_teachers(config, &engines, &model)?,
+            reference: find_reference(config, &mut engines, &model)?,
+            teachers: find_teachers(config, &mut engines, &model)?,
             shard_layout: outside::shard_layout(config, &engines),
             engines,
             records: None,
@@ -81,9 +81,12 @@ impl Preflight for LocalFiles {
         }
         let mut inputs = known.clone();
         inputs.engines = outside::after(&self.plan(config), &known.engines, changes)?;
+        let chooses_anew = changes.contains_key("engines");
+        if chooses_anew {
+            settle_actors(config, &mut inputs.engines, &known.model)?;
+        }
         inputs.shard_layout = outside::shard_layout(config, &inputs.engines);
-        if let Some(saved) =
-            known.shard_layout.as_ref().filter(|_| !changes.contains_key("engines"))
+        if let Some(saved) = known.shard_layout.as_ref().filter(|_| !chooses_anew)
             && inputs.shard_layout.as_ref() != Some(saved)
         {
             return Err(Failure::invalid(format!(
@@ -113,14 +116,16 @@ impl Preflight for LocalFiles {
         // A run that has moved knows its model under another name than its config does.
         let policy = ModelSource { name: config.policy_model().to_owned(), ..known.model.clone() };
         let renamed = changes.contains_key("reference.model_args.model_name_or_path");
-        if renamed || known.reference.is_none() {
-            inputs.reference = find_reference(config, &inputs.engines, &policy)?;
+        if renamed || chooses_anew || known.reference.is_none() {
+            inputs.reference = find_reference(config, &mut inputs.engines, &policy)?;
         }
         // What is fixed in a live run is what decides the rows and the models.
         let fixed =
             Vec::from_iter(changes.keys().filter(|key| why_fixed(key, Scope::Live).is_some()));
-        if fixed.iter().any(|key| key.starts_with("teacher") || key.ends_with("_opd")) {
-            inputs.teachers = find_teachers(config, &inputs.engines, &policy)?;
+        if chooses_anew
+            || fixed.iter().any(|key| key.starts_with("teacher") || key.ends_with("_opd"))
+        {
+            inputs.teachers = find_teachers(config, &mut inputs.engines, &policy)?;
         }
         if !fixed.is_empty() || changes.contains_key("sequence_length") {
             inputs.records = reroll_sampler::count_records(config, &inputs)?;

@@ -4,9 +4,9 @@
 //! this user has given it to a run: by launching a config that has it, by `set` or `fork`, or with
 //! `--trust`. As in direnv, the record is a digest of the content, kept outside the run.
 
-use reroll_config::{EnvKind, RewardWorker, Tracker};
+use reroll_config::{Config, EnvKind, RewardWorker, Tracker};
 use reroll_coordinator::State;
-use reroll_protocol::{Digest, Failure, RunFolder, Setup, encode};
+use reroll_protocol::{Digest, Failure, Inputs, RunFolder, Setup, encode};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -60,11 +60,26 @@ fn permissions(Setup { config, inputs }: &Setup) -> Vec<Permission> {
             add(format!("the environment `{tag}` runs {} {words}", env.env_type), content);
         }
     }
-    if !inputs.engines.is_empty() {
+    // Where transformers stands in by itself, the run gives it nothing to execute.
+    if !inputs.engines.is_empty()
+        && (config.names_an_engine()
+            || !config.node_commands.is_empty()
+            || !config.actor_infer.server_urls.is_empty())
+    {
         let settings =
             Vec::from_iter(config.model_roles().into_iter().map(|it| config.strategy(it)));
         let places = [&config.node_commands[..], &config.actor_infer.server_urls].concat();
         add(format!("it drives outside engines {}", places.join(", ")), json!([settings, places]));
+    }
+    if config.trust_remote_code {
+        add(
+            "it has trust_remote_code on".to_owned(),
+            json!(["trust_remote_code", config.policy_model()]),
+        );
+    }
+    for file in model_code(config, inputs) {
+        let digest = Digest::of_file(&file).ok();
+        add(format!("it may run the model's code in {}", file.display()), json!(digest));
     }
     if config.track_with == Tracker::Wandb {
         add("it reports to W&B with your key".to_owned(), json!(config.tracker_kwargs));
@@ -75,6 +90,21 @@ fn permissions(Setup { config, inputs }: &Setup) -> Vec<Permission> {
         }
     }
     permissions
+}
+
+/// The Python files of the run's models, if transformers may run them. At a launch, the models are
+/// known only by name.
+fn model_code(config: &Config, inputs: &Inputs) -> Vec<PathBuf> {
+    let judges = config.rewards.keys().filter_map(|it| Some(config.local_judge(it)?.1.name()));
+    let frozen = config.teacher_models().map(|(_, name)| name).chain(config.reference_model());
+    let names = [config.policy_model()].into_iter().chain(frozen).chain(judges);
+    let named = names.filter_map(|name| reroll_text::peek_model(name, false).ok()?);
+    let found = [&inputs.model].into_iter().chain(&inputs.reference);
+    let found = found.chain(inputs.teachers.values()).chain(inputs.judges.values());
+    let folders = config.trust_remote_code.then(|| named.chain(found.map(|it| it.folder.clone())));
+    let files =
+        folders.into_iter().flatten().filter_map(|it| it.read_dir().ok()).flatten().flatten();
+    files.map(|it| it.path()).filter(|it| it.extension() == Some("py".as_ref())).collect()
 }
 
 fn record(digest: Digest) -> Option<PathBuf> {

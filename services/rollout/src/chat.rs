@@ -4,13 +4,14 @@
 use reroll_protocol::{Asked, Message};
 use std::sync::{Mutex, PoisonError};
 
-use reroll_config::{JudgeModel, ModelRole, Placement, Sampling};
-use reroll_model::{Backend, Role, Row, TaskThreads, Weights, Work};
+use reroll_config::{Config, JudgeModel, ModelRole, Placement, Sampling};
+use reroll_model::{Architecture, Backend, Error, Role, Row, TaskThreads, Weights, Work};
 use reroll_protocol::{
     ChatReply, Digest, Failure, Finish, Job, LocalModel, ModelSource, Prompt, Response,
 };
 use reroll_text::{ChatTemplate, Tokenizer};
 
+use crate::classifier;
 use crate::generate::{Generation, Request};
 use crate::sample::Sampler;
 use crate::stepper::Memory;
@@ -63,6 +64,12 @@ impl LocalModel for LocalChat {
         asked: &Asked,
         responses: &[&str],
     ) -> Result<Vec<Option<f32>>, Failure> {
+        let judge = job.assignment.config().local_judge(domain);
+        if let Some(((_, settings), source)) = judge.zip(job.assignment.inputs().judges.get(domain))
+            && matches!(Architecture::read_critic(&source.folder), Err(Error::Unsupported { .. }))
+        {
+            return classifier::ratings(job, (source, settings.model_args.dtype), asked, responses);
+        }
         self.with_model(job, domain, |model, _, template, backend| {
             let rate = |response: &&str| {
                 job.check_cancelled()?;
@@ -106,7 +113,7 @@ impl LocalChat {
         loaded.retain(|held| judges.values().any(|judge| judge.digest() == held.source));
         let judge = match loaded.iter().position(|held| held.source == source.digest()) {
             Some(position) => &mut loaded[position],
-            None => loaded.push_mut(Loaded::read(source, config.has_reward_model(domain))?),
+            None => loaded.push_mut(Loaded::read(source, config, config.has_reward_model(domain))?),
         };
         let name = &settings.data_args.template;
         let template = ChatTemplate::named(name, &judge.tokenizer, job.assignment.started_ms)
@@ -118,13 +125,13 @@ impl LocalChat {
 }
 
 impl Loaded {
-    fn read(source: &ModelSource, is_reward_model: bool) -> Result<Self, Failure> {
+    fn read(source: &ModelSource, config: &Config, is_reward_model: bool) -> Result<Self, Failure> {
         let context = reroll_text::context_length(&source.folder)?;
         let weights = match is_reward_model {
             true => {
                 source.verify(|_| true).and_then(|()| Ok(Weights::read_critic(&source.folder)?))
             }
-            false => Weights::read_source(source),
+            false => Weights::read_source(source, config),
         }?;
         Ok(Self {
             source: source.digest(),
@@ -264,7 +271,9 @@ mod tests {
     #[test]
     fn a_request_cannot_end_the_users_turn() {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-chat");
-        let mut judge = Loaded::read(&reroll_text::model_source(folder).unwrap(), false).unwrap();
+        let mut judge =
+            Loaded::read(&reroll_text::model_source(folder).unwrap(), &Config::default(), false)
+                .unwrap();
         let template = ChatTemplate::named("native", &judge.tokenizer, 0).unwrap();
         let end = judge.tokenizer.encode("<|im_end|>").unwrap()[0];
         let ends = |prompt: &Prompt| prompt.ids.iter().filter(|id| **id == end).count();

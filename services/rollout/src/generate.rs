@@ -52,6 +52,7 @@ struct Sequence {
     rng: ChaCha8Rng,
     ids: Vec<u32>,
     log_probs: Vec<f32>,
+    routes: Vec<u32>,
 }
 
 /// A sequence in the batch.
@@ -125,6 +126,10 @@ impl Generation<'_> {
             let joining = admitted.into_iter().map(resume).collect();
             batch.extend(self.prefill(&mut stepper, joining, &mut shared)?);
             let drawn = self.draw(&mut stepper, &mut batch)?;
+            batch
+                .iter_mut()
+                .zip(stepper.routes())
+                .for_each(|(it, &route)| it.sequence.routes.push(route));
             let sequences: Vec<_> = batch.iter_mut().map(|running| &mut running.sequence).collect();
             let endings = parallel_map(sequences.into_iter().zip(drawn), |(sequence, drawn)| {
                 self.extend(sequence, drawn)
@@ -137,10 +142,10 @@ impl Generation<'_> {
                     batch.push(running);
                     continue;
                 };
-                let Sequence { slot, ids, log_probs, .. } = running.sequence;
+                let Sequence { slot, ids, log_probs, routes, .. } = running.sequence;
                 stepper.retire(slot.group, &running.start, &running.cache)?;
                 let text = self.tokenizer.decode_response(&ids)?;
-                finished.insert(slot, Response { ids, log_probs, text, finish });
+                finished.insert(slot, Response { ids, log_probs, text, finish, routes });
             }
         }
         let mut groups = vec![Vec::new(); self.prompts.len()];
@@ -212,7 +217,7 @@ impl Generation<'_> {
 
     fn start(&self, slot: Slot) -> Sequence {
         let rng = ChaCha8Rng::from_seed(self.seed_of(&self.prompts[slot.group], slot.sample).0);
-        Sequence { slot, rng, ids: Vec::new(), log_probs: Vec::new() }
+        Sequence { slot, rng, ids: Vec::new(), log_probs: Vec::new(), routes: Vec::new() }
     }
 
     /// Adds a token, and says why the sequence ends with it, if it does.

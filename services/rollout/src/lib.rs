@@ -1,6 +1,7 @@
-//! Prompts to responses, with the built-in engine, vLLM or SGLang.
+//! Prompts to responses, with the built-in engine, transformers, vLLM or SGLang.
 
 mod chat;
+mod classifier;
 mod cohort;
 mod generate;
 mod sample;

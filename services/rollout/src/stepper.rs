@@ -27,6 +27,11 @@ pub trait Stepper {
         sampler: &Sampler,
     ) -> Result<Vec<Drawn>>;
 
+    /// For each token of the last step, a checksum of the experts behind it, if there are any.
+    fn routes(&self) -> &[u32] {
+        &[]
+    }
+
     /// Called when a response to the prompt at `group` ends, so that its cache can be kept.
     fn retire(&mut self, _group: usize, _start: &Self::Start, _cache: &Self::Cache) -> Result<()> {
         Ok(())
@@ -107,6 +112,10 @@ impl Stepper for Decoder<'_> {
 
     fn empty_cache(&self) -> Result<PagedCache> {
         Ok(self.cache())
+    }
+
+    fn routes(&self) -> &[u32] {
+        Decoder::routes(self)
     }
 
     fn step(&mut self, batch: &mut [Draw], sampler: &Sampler) -> Result<Vec<Drawn>> {

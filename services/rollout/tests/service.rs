@@ -101,7 +101,7 @@ fn responses_end_rightly_and_carry_the_log_probs_that_the_trainer_computes() {
         bench.setup.config.temperature_scaled_log_probs = scaled;
         for group in bench.generate().unwrap() {
             assert_eq!(group.responses.len(), 24);
-            for Response { ids, log_probs, text, finish } in group.responses {
+            for Response { ids, log_probs, text, finish, .. } in group.responses {
                 let end = ids.iter().position(|id| tokenizer.eos_ids().contains(id));
                 let expected =
                     end.map_or((RESPONSE_LEN, Finish::Length), |at| (at + 1, Finish::EndToken));

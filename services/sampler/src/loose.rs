@@ -61,7 +61,13 @@ fn response(columns: &Columns) -> Result<Response, String> {
         None => Finish::EndToken,
     };
     let ids = columns.get("response_ids").and_then(|ids| serde_json::from_value(ids.clone()).ok());
-    Ok(Response { ids: ids.unwrap_or_default(), log_probs: Vec::new(), text, finish })
+    Ok(Response {
+        ids: ids.unwrap_or_default(),
+        log_probs: Vec::new(),
+        text,
+        finish,
+        routes: Vec::new(),
+    })
 }
 
 fn prompt(

@@ -13,6 +13,7 @@ pub const KEPT_ACTIVATION_BYTES_MAX: usize = 3 << 30;
 pub struct BuiltIn<'a> {
     pub config: &'a Config,
     pub model: ActiveRole<'a>,
+    pub routes: Vec<u32>,
 }
 
 /// What a model is about to be used for.
@@ -88,6 +89,11 @@ impl Engine for BuiltIn<'_> {
                 Ok::<_, Failure>(by_turn(part, &loss(run, by_row(rows, outputs))?))
             })?;
         }
+        self.routes = self.model.routes().to_vec();
         Ok(self.model.update(settings)?)
+    }
+
+    fn routes(&self) -> &[u32] {
+        &self.routes
     }
 }

@@ -15,6 +15,8 @@ pub struct RowData {
     pub sequence: Sequence,
     pub outcome: BatchRow,
     pub sampler_log_probs: Vec<f32>,
+    /// Empty unless the sampler has recorded them.
+    pub sampler_routes: Vec<u32>,
     reference_log_probs: Option<Vec<f32>>,
     /// The critic's logged values, and its returns. Only a kept row has them.
     critic: Option<(Vec<f32>, Vec<f32>)>,
@@ -88,6 +90,11 @@ fn rows(
         Ok(RowData {
             outcome: BatchRow { advantages, ..*whole },
             sampler_log_probs: part(&response.log_probs)?,
+            sampler_routes: response
+                .routes
+                .get(sequence.sampled.clone())
+                .unwrap_or_default()
+                .to_vec(),
             reference_log_probs: reference.as_ref().map(|lists| own(&lists.0)).transpose()?,
             critic,
             turn_lengths: sequence.spans.iter().map(|span| span.len()).collect(),

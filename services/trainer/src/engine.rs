@@ -55,6 +55,12 @@ pub trait Engine {
         settings: &AdamWSettings,
     ) -> Result<f64, Failure>;
 
+    /// For each sampled token of the last update, a checksum of the experts behind it. Empty if the
+    /// model has none, or the engine does not tell.
+    fn routes(&self) -> &[u32] {
+        &[]
+    }
+
     /// Each row's log-probs. `check` is asked after each micro-batch.
     fn log_probs(
         &mut self,

@@ -33,7 +33,10 @@ impl FrozenModels {
                 Some(engine) => {
                     Model::Outside(Ranks::frozen(job.assignment, (name, engine), source)?)
                 }
-                None => Model::BuiltIn(Role::frozen(Weights::read_source(source)?)),
+                None => Model::BuiltIn(Role::frozen(Weights::read_source(
+                    source,
+                    job.assignment.config(),
+                )?)),
             };
             self.0.push((key, model));
         }

@@ -21,9 +21,11 @@ impl Model {
         purpose: Purpose,
     ) -> Result<Box<dyn Engine + 'a>, Failure> {
         Ok(match self {
-            Self::BuiltIn(role) => {
-                Box::new(BuiltIn { config, model: activate(role, config, name, purpose)? })
-            }
+            Self::BuiltIn(role) => Box::new(BuiltIn {
+                config,
+                model: activate(role, config, name, purpose)?,
+                routes: Vec::new(),
+            }),
             Self::Outside(ranks) => Box::new(ranks.engine(config)),
         })
     }

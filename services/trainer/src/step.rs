@@ -47,11 +47,15 @@ impl Learner<'_> {
         let updates = data.updates(config, config.rows_per_update()) * config.ppo_epochs;
         let old = self.old_log_probs(data, plan.len())?;
 
-        let (mut losses, mut norms) = (LossMetrics::default(), Vec::new());
+        let (mut losses, mut norms, mut rerouted) = (LossMetrics::default(), Vec::new(), None);
         for (update, rows) in plan.iter().enumerate() {
             let rate = algorithms::learning_rate(config, step, before, (update, updates));
             let settings = adamw_settings(config, &config.actor_train.training_args, rate);
-            norms.push(self.update((data, &old), rows, update == 0, &settings, &mut losses)?);
+            let (norm, share) =
+                self.update((data, &old), rows, update == 0, &settings, &mut losses)?;
+            norms.push(norm);
+            // Later updates route with weights that have moved.
+            rerouted = if update == 0 { share } else { rerouted };
         }
         optimizer_step.0 += plan.len() as u64;
 
@@ -62,6 +66,7 @@ impl Learner<'_> {
         metrics.insert("actor/lr".into(), next_rate);
         metrics.insert("actor/backward_steps".into(), plan.len() as f64);
         metrics.insert("actor/skipped_updates".into(), (plan.len() - norms.len()) as f64);
+        metrics.extend(rerouted.map(|share| ("actor/routing_mismatch".into(), share)));
         if !norms.is_empty() {
             metrics.insert(
                 "actor_train/grad_norm".into(),
@@ -84,7 +89,8 @@ impl Learner<'_> {
         Ok(Old::Recomputed(groups.collect()))
     }
 
-    /// Trains on one mini-batch, and returns its gradient's norm before clipping.
+    /// Trains on one mini-batch, and returns its gradient's norm before clipping. With experts, it also
+    /// returns the share of tokens that went through others than they did in the sampler.
     fn update(
         &mut self,
         (data, old): (&StepData, &Old),
@@ -92,7 +98,7 @@ impl Learner<'_> {
         is_first: bool,
         settings: &AdamWSettings,
         losses: &mut LossMetrics,
-    ) -> Result<f64, Failure> {
+    ) -> Result<(f64, Option<f64>), Failure> {
         let config = self.config;
         let loss_row = |&at: &RowIndex| {
             data.row(at).for_loss(match old {
@@ -119,7 +125,12 @@ impl Learner<'_> {
         };
         let norm = self.model.train(Query::of(config, &tokens), &mut loss, settings)?;
         minibatch.finish(losses)?;
-        Ok(norm)
+        let sampled =
+            Vec::from_iter(needed.iter().flat_map(|&it| &data.row(rows[it]).sampler_routes));
+        let trained = self.model.routes();
+        let differing = sampled.iter().zip(trained).filter(|(a, b)| **a != *b).count();
+        let is_known = !trained.is_empty() && trained.len() == sampled.len();
+        Ok((norm, is_known.then(|| differing as f64 / trained.len() as f64)))
     }
 }
 

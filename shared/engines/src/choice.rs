@@ -1,5 +1,7 @@
 //! Which engine each role gets on the machine at hand.
 
+use std::collections::BTreeMap;
+
 use reroll_config::{Config, EngineChoice, ModelRole, Strategy};
 
 use crate::{Nodes, Package};
@@ -34,12 +36,34 @@ pub fn choose(config: &Config, role: ModelRole, machine: &Machine<'_>) -> Choice
     Choice { role, named, engine: named.filter(|_| is_used), missing }
 }
 
+/// The devices that a role's outside engine is started on. `engines` are by their roles' keys.
+/// transformers takes only the first, except where the config gives it a frozen model on each.
+pub fn devices_of<'a>(
+    config: &'a Config,
+    role: ModelRole,
+    engines: &BTreeMap<String, Strategy>,
+) -> &'a [u32] {
+    let (devices, engine_of) =
+        (config.placement(role).gpus, |role| engines.get(&config.role_key(role)).copied());
+    let is_on_each = role != ModelRole::ActorInfer
+        && config.strategy(role).strategy_name == Some(Strategy::HfInfer)
+        && engine_of(ModelRole::ActorTrain) != Some(Strategy::HfTrain);
+    match engine_of(role) {
+        Some(Strategy::HfTrain | Strategy::HfInfer) if !is_on_each => {
+            &devices[..devices.len().min(1)]
+        }
+        _ => devices,
+    }
+}
+
 fn why_never(config: &Config, role: ModelRole, strategy: Strategy) -> Option<&'static str> {
     match role {
         _ if config.engines == EngineChoice::BuiltIn => Some("`engines` is built_in"),
         ModelRole::Critic => Some("a critic has no other"),
-        ModelRole::ActorInfer if !strategy.generates() => Some("only vllm and sglang generate"),
-        ModelRole::Reference | ModelRole::Teacher(_) if strategy.generates() => {
+        ModelRole::ActorInfer if !strategy.is_server() && strategy != Strategy::HfInfer => {
+            Some("only vllm, sglang and hf_infer generate")
+        }
+        ModelRole::Reference | ModelRole::Teacher(_) if strategy.is_server() => {
             Some("a frozen model needs one of the *_infer strategies")
         }
         _ => None,
@@ -64,7 +88,7 @@ fn missing(
     }
     missing.extend(Nodes(config).holding(devices).err().map(|failure| failure.message));
     let spans_nodes = |own| Nodes(config).holding(own).is_ok_and(|nodes| nodes.len() > 1);
-    if strategy.generates() && devices.chunks(each).any(spans_nodes) {
+    if strategy.is_server() && devices.chunks(each).any(spans_nodes) {
         missing.push("a server would span nodes: start it yourself, and set server_urls".into());
     }
     if strategy == Strategy::MegatronTrain && config.has_lora() {

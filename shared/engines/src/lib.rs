@@ -11,7 +11,7 @@ mod process;
 mod scratch;
 mod turns;
 
-pub use choice::{Choice, Machine, choose};
+pub use choice::{Choice, Machine, choose, devices_of};
 pub use fit::overrides_that_fit;
 pub use handover::{FolderStore, PolicyFolder, link_files};
 pub use nodes::{Node, Nodes};

@@ -15,6 +15,7 @@ const RANKS: [&str; 6] =
 /// An engine that `reroll install` sets up. Each pins its own torch, so each has its own venv.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Package {
+    Transformers,
     Fsdp2,
     Deepspeed,
     Megatron,
@@ -23,11 +24,19 @@ pub enum Package {
 }
 
 impl Package {
-    const ALL: [Self; 5] = [Self::Fsdp2, Self::Deepspeed, Self::Megatron, Self::Vllm, Self::Sglang];
+    const ALL: [Self; 6] = [
+        Self::Transformers,
+        Self::Fsdp2,
+        Self::Deepspeed,
+        Self::Megatron,
+        Self::Vllm,
+        Self::Sglang,
+    ];
 
     pub fn of(strategy: Strategy) -> Self {
         match strategy {
-            Strategy::Fsdp2Train | Strategy::Fsdp2Infer | Strategy::HfInfer => Self::Fsdp2,
+            Strategy::HfTrain | Strategy::HfInfer => Self::Transformers,
+            Strategy::Fsdp2Train | Strategy::Fsdp2Infer => Self::Fsdp2,
             Strategy::DeepspeedTrain | Strategy::DeepspeedInfer => Self::Deepspeed,
             Strategy::MegatronTrain | Strategy::MegatronInfer => Self::Megatron,
             Strategy::Vllm => Self::Vllm,
@@ -38,7 +47,7 @@ impl Package {
     /// One call of pip for each list: Transformer Engine is built against the installed torch.
     fn pip_arguments(self) -> Vec<Vec<&'static str>> {
         match self {
-            Self::Fsdp2 => vec![RANKS.into()],
+            Self::Transformers | Self::Fsdp2 => vec![RANKS.into()],
             Self::Deepspeed => vec![[&RANKS[..], &["deepspeed==0.20.*"]].concat()],
             Self::Megatron => vec![
                 [&RANKS[..], &["megatron-core==0.16.*", "mbridge==0.15.1", "einops", "wheel"]]
@@ -53,7 +62,9 @@ impl Package {
     /// How far reroll has been tried with it, as docs/guides/engines.md has it in full.
     pub fn track_record(self) -> &'static str {
         match self {
-            Self::Fsdp2 | Self::Deepspeed | Self::Vllm => "has been run with reroll on CPUs only",
+            Self::Transformers | Self::Fsdp2 | Self::Deepspeed | Self::Vllm => {
+                "has been run with reroll on CPUs only"
+            }
             Self::Megatron => "has never been run with reroll on GPUs, which are all it supports",
             Self::Sglang => "has never been run with reroll, only checked against its source",
         }
@@ -80,14 +91,40 @@ impl Package {
             let installed = || package.folder().filter(|it| it.join(INSTALLED_FILE).exists());
             own.map(PathBuf::from).or_else(|| Some(installed()?.join("bin/python")))
         };
-        // The environments of DeepSpeed and Megatron also hold all that FSDP2 needs.
-        let others = if self == Self::Fsdp2 { &[Self::Deepspeed, Self::Megatron][..] } else { &[] };
+        // Each of these environments holds all that the first two need.
+        let alike = [Self::Transformers, Self::Fsdp2, Self::Deepspeed, Self::Megatron];
+        let others = if alike[..2].contains(&self) { &alike[..] } else { &[] };
         find(self).or_else(|| others.iter().copied().find_map(find)).ok_or_else(|| {
             Failure::invalid(format!(
                 "{self} is not installed (`reroll install {self}`, or set {})",
                 self.variable()
             ))
         })
+    }
+
+    /// Refuses a model whose `config.json` its transformers cannot read without the model's own code.
+    pub fn check_config(self, folder: &Path) -> Result<(), Failure> {
+        const READ: &str = "import sys, transformers\n\
+            try: transformers.AutoConfig.from_pretrained(sys.argv[1], trust_remote_code=False)\n\
+            except Exception as error: print(error); sys.exit(1)";
+        let python = self.python()?;
+        let output = Command::new(&python).args(["-c", READ]).arg(folder).output();
+        let output = output.map_err(|error| {
+            Failure::invalid(format!("cannot run {}: {error}", python.display()))
+        })?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(if output.stdout.is_empty() {
+            &output.stderr
+        } else {
+            &output.stdout
+        });
+        Err(Failure::invalid(format!(
+            "transformers cannot load {}: {:.600}",
+            folder.display(),
+            said.trim()
+        )))
     }
 
     /// Makes its environment anew from `python`, with pip's output on stderr. Gives the folder.

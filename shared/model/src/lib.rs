@@ -1,4 +1,4 @@
-//! The built-in engine: Llama, Qwen2 and Qwen3, with their weights and optimizer.
+//! The built-in engine: decoder-only transformers, with their weights and optimizer.
 //!
 //! Each module may use only those above it:
 //!
@@ -7,7 +7,7 @@
 //! | `description` | The [`Architecture`] that `config.json` states, and where each tensor lies |
 //! | `rows` | The token sequences that are asked about, and the answers |
 //! | `kernels` | The CPU's arithmetic, each operation with its derivative |
-//! | `weights` | Immutable f32 [`Weights`], LoRA adapters, and their files |
+//! | `weights` | Immutable [`Weights`], LoRA adapters, and their files |
 //! | `training` | [`Gradients`], and the [`AdamW`] that turns them into new weights |
 //! | `backends` | The network on those kernels ([`Model`], [`Critic`]) and on a [`Device`] |
 //! | `role` | What a service holds: a [`Role`] computes on either backend |
@@ -31,6 +31,7 @@ pub use backends::cpu::model::{Model, Pass};
 pub use backends::cpu::sizes::Sizes;
 pub use backends::device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
 pub use description::architecture::Architecture;
+pub use description::families::model_types;
 pub use description::vocabulary::check_tokenizer;
 pub use error::{Error, Result};
 pub use kernels::parallel::map as parallel_map;

@@ -106,8 +106,8 @@ impl Role {
         work: Work,
         kept_bytes_max: usize,
     ) -> Result<ActiveRole<'_>> {
-        let Backend { device, precision } = backend;
         let mut state = lock(&self.0);
+        let Backend { device, precision } = backend.for_model(state.weights.architecture())?;
         let Some(device) = device else {
             state.offload()?;
             return Ok(ActiveRole { state, precision, kept_bytes_max, _roles: None });
@@ -302,6 +302,12 @@ impl ActiveRole<'_> {
             copy.values.copy_from_slice(values);
         }
         Ok(copy)
+    }
+
+    /// For each response token since the last update, a checksum of the experts behind it. Empty for
+    /// a model without experts.
+    pub fn routes(&self) -> &[u32] {
+        self.state.resident.as_ref().map_or(&[], |resident| &resident.routes)
     }
 
     /// As [`AdamW::step`]. Returns the gradient's norm before clipping.

@@ -11,6 +11,9 @@ pub struct Response {
     /// Decoded, without the end token.
     pub text: String,
     pub finish: Finish,
+    /// For each id, a checksum of the experts that the built-in sampler went through, if there are any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

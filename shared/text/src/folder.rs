@@ -38,6 +38,8 @@ pub(crate) const PROCESSOR_FILES: [&str; 4] = [
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
+/// A BERT may have only this. transformers reads it, so such a model can still be a reward model.
+pub(crate) const WORD_LIST: &str = "vocab.txt";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
@@ -47,9 +49,15 @@ pub(crate) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 pub(crate) const OPTIONAL: [&str; 5] =
     [GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, TOOL_TEMPLATE];
 
-/// The model's `max_position_embeddings`, if it states one.
+/// The model's `max_position_embeddings`, if it states one. GPT-2 has another name for it.
 pub fn context_length(folder: &Path) -> Result<Option<u64>> {
-    Ok(read_json(&folder.join(CONFIG))?["max_position_embeddings"].as_u64())
+    let config = read_json(&folder.join(CONFIG))?;
+    Ok(config["max_position_embeddings"].as_u64().or(config["n_positions"].as_u64()))
+}
+
+/// The transformers class that the model was saved from, if its config says.
+pub fn class_name(folder: &Path) -> Result<Option<String>> {
+    Ok(read_json(&folder.join(CONFIG))?["architectures"][0].as_str().map(str::to_owned))
 }
 
 /// The `pad_token_id` of the model's config.

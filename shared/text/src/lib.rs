@@ -15,7 +15,8 @@ pub use dialogue::Dialogue;
 pub use error::{Error, Result};
 pub use export::export_text;
 pub use folder::{
-    ADAPTER_CONFIG, ADAPTER_WEIGHTS, context_length, is_companion_file, padding_id, vocab_size,
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, class_name, context_length, is_companion_file, padding_id,
+    vocab_size,
 };
 pub use hub::{Hub, HubDataset, is_at_hand, is_hub_name, peek_model};
 pub use policy::PolicyText;

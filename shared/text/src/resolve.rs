@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use reroll_protocol::{Digest, ModelSource};
 
-use crate::folder::{CONFIG, OPTIONAL, TOKENIZER, expand_home, weight_files};
+use crate::folder::{CONFIG, OPTIONAL, TOKENIZER, WORD_LIST, expand_home, weight_files};
 use crate::{Error, Hub, Result};
 
 /// The folder of a model given as a folder or as a name on the hub, downloaded if need be.
@@ -45,7 +45,7 @@ pub fn model_source(name_or_folder: &str) -> Result<ModelSource> {
 /// As [`model_source`], for a model that has been found in `folder`.
 pub fn source_in(folder: PathBuf, name_or_folder: &str) -> Result<ModelSource> {
     let mut names = weight_files(&folder)?;
-    let others = [CONFIG, TOKENIZER].into_iter().chain(OPTIONAL);
+    let others = [CONFIG, TOKENIZER, WORD_LIST].into_iter().chain(OPTIONAL);
     names.extend(others.filter(|name| folder.join(name).is_file()).map(str::to_owned));
     let digest = |name: String| {
         let path = folder.join(&name);

@@ -99,12 +99,11 @@ fn offline(settings: &[&str]) -> Run {
 }
 
 #[test]
-fn a_mixture_of_experts_trains_where_the_built_in_engine_refuses_it() {
+fn a_mixture_of_experts_trains_alike_on_fsdp2_and_deepspeed() {
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().to_str().unwrap();
     python("make_model.py", &["experts", model]);
     let sft = ["pipeline=sft", "response_key=chosen", &format!("pretrain={model}")];
-    offline(&sft).launch(&[]).wait().says(2, "not supported by the built-in engine");
     let [sharded, zero] =
         [FSDP2, ZERO_3].map(|engine| finish(offline(&[&sft[..], &[NAMED, engine]].concat())));
     assert!(metric(&sharded, 2, "sft_train/loss") < metric(&sharded, 0, "sft_train/loss") - 0.1);

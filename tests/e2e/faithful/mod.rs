@@ -6,6 +6,7 @@ fn passes(script: &str) {
     let mut python = Command::new("python3");
     python
         .arg(format!("tests/e2e/faithful/{script}.py"))
+        .env("PYTHONPATH", "tests/fixtures")
         .env("REROLL", env!("CARGO_BIN_EXE_reroll"));
     let output = python.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -24,4 +25,14 @@ fn an_export_generates_in_transformers_as_in_reroll() {
 #[test]
 fn rewards_of_trl_and_verl_and_reward_models_give_their_own_numbers() {
     passes("rewards");
+}
+
+#[test]
+fn other_families_train_on_libtorch_and_end_alike_after_a_kill() {
+    passes("families");
+}
+
+#[test]
+fn any_other_model_trains_through_transformers_and_survives_a_kill() {
+    passes("through_transformers");
 }

@@ -1,4 +1,4 @@
-"""Drives the binary on the tiny model. Run a script from the repository's root, with $REROLL set."""
+"""Drives the binary on the tiny model. `mod.rs` shows how a script is run."""
 
 import contextlib
 import itertools
@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 TINY = Path("tests/fixtures/tiny-chat").resolve()
@@ -56,13 +57,16 @@ def reroll(*args, status=0):
 
 
 def lines(*args):
-    return [json.loads(line) for line in reroll(*args).stdout.splitlines()]
+    return [json.loads(line) for line in reroll(*args).stdout.split("\n") if line]
 
 
 class Run:
-    """`data` is a row, which the file then holds twice, or a path. `keys` are dotted."""
+    """`data` is a row, which the file then holds twice, or a path. `keys` are dotted.
 
-    def __init__(self, data, keys, model=TINY, status=0):
+    With `kill_after`, it is killed once it has done that many steps, and then started again.
+    """
+
+    def __init__(self, data, keys, model=TINY, status=0, kill_after=None):
         self.folder, tree = fresh(), {}
         path = saved(jsonl([data, data]), ".jsonl") if isinstance(data, dict) else data
         dotted = {
@@ -81,8 +85,28 @@ class Run:
             for parent in parents:
                 node = node.setdefault(parent, {})
             node[last] = value
-        self.said = reroll("run", saved(json.dumps(tree), ".yaml"), status=status).stderr
+        config = saved(json.dumps(tree), ".yaml")
+        if kill_after:
+            self.kill(config, kill_after)
+        self.said = reroll("run", config, status=status).stderr
         self.rollouts = lines("rollouts", self.folder) if status == 0 else []
+
+    def kill(self, config, steps):
+        with subprocess.Popen([BINARY, "run", config], stderr=subprocess.PIPE, env=ENV) as process:
+            while process.poll() is None:
+                asked = subprocess.run(
+                    [BINARY, "status", self.folder, "--json"],
+                    capture_output=True,
+                    env=ENV,
+                    check=False,
+                )
+                if asked.returncode == 0 and json.loads(asked.stdout)["step"] >= steps:
+                    process.kill()
+                time.sleep(0.02)
+            assert not self.status()["finished"], process.stderr.read()
+
+    def status(self):
+        return lines("status", self.folder, "--json")[0]
 
     def export(self, *options):
         folder = fresh()
@@ -110,3 +134,18 @@ def rlvr(data, keys=None, **more):
         "actor_train.data_args.prompt": "prompt",
     }
     return Run(data, {**usual, **(keys or {})}, **more)
+
+
+def digits_run(keys, **more):
+    """RL with a reward that differs between any model's responses, and can be learnt."""
+    grader = saved("def grade(response): return sum(it.isdigit() for it in response)", ".py")
+    own = {
+        "rewards.own.worker_cls": "python",
+        "rewards.own.grader_file": str(grader),
+        "num_return_sequences_in_group": 8,
+        "actor_train.training_args.per_device_train_batch_size": 16,
+        "actor_train.training_args.learning_rate": 0.01,
+        "actor_infer.generating_args": {"temperature": 1.0, "top_p": 1.0, "top_k": 0},
+    }
+    rows = saved(jsonl([{"prompt": ASK}, {"prompt": "Count:"}]), ".jsonl")
+    return rlvr(rows, {**own, **keys}, **more)

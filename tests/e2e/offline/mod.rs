@@ -165,7 +165,7 @@ fn the_recipes_are_valid_and_bad_settings_name_the_files_own_keys() {
         (&["pipeline=dpo", "beta=0"], "beta: must be a number, above 0"),
         (
             &["pipeline=sft", "actor_train.model_args.lora_target=lm_head"],
-            "`lm_head` is not one of",
+            "`lm_head` in lora_target matches no projection",
         ),
     ] {
         reroll(&[&["check", OFFLINE], settings].concat()).says(2, words);

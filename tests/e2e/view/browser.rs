@@ -44,7 +44,7 @@ fn markup_in_any_text_shows_as_text_and_other_sites_read_nothing() {
                 prompt.ground_truth = hostile();
                 let response = &mut group.responses[0];
                 let (text, ids, log_probs) = (hostile(), ids.clone(), vec![-1.0; ids.len()]);
-                *response = Response { text, ids, log_probs, ..*response };
+                *response = Response { text, ids, log_probs, ..response.clone() };
                 (named.domain, named.blob) = (hostile(), blobs.put(&encode(&group)).unwrap());
             }
         }

@@ -3,7 +3,7 @@ use anyhow::Result;
 use reroll_config::{Config, EnvLayout, Plan};
 use reroll_coordinator::{check_launch, check_tracking_folders};
 use reroll_launch::outside::{self, EnginePlan};
-use reroll_launch::{engine, estimate, preflight::LocalFiles};
+use reroll_launch::{estimate, preflight::LocalFiles};
 use reroll_protocol::Failure;
 use std::{io, path::Path};
 
@@ -77,7 +77,7 @@ fn check_inputs(config: Config, files: &LocalFiles) -> Result<()> {
     if let Some(folder) = reroll_text::peek_model(config.policy_model(), false).ok().flatten()
         && !engines.contains_key("actor_train")
     {
-        engine::check_architecture(&folder).map_err(Failure::invalid)?;
+        reroll_launch::check_policy(&config, &folder)?;
     }
     notice(format!("the data and the graders are not checked, since {absent} is not at hand"));
     Ok(())

@@ -55,7 +55,13 @@ impl<F: FnMut(&[Cue]) -> Vec<Option<Move>>> Conversation for Policy<F> {
 
 fn says(prompt_ids: Vec<u32>, ids: Vec<u32>, text: &str) -> Move {
     let log_probs = vec![-1.0; ids.len()];
-    let response = Response { ids, log_probs, text: text.into(), finish: Finish::EndToken };
+    let response = Response {
+        ids,
+        log_probs,
+        text: text.into(),
+        finish: Finish::EndToken,
+        routes: Vec::new(),
+    };
     Move { prompt_ids, response, spoken: text.into() }
 }
 

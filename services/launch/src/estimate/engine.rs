@@ -92,8 +92,12 @@ impl Models {
         hosted: Hosted,
         on_gpu: impl Fn(ModelRole) -> bool,
     ) -> f64 {
-        let sizes_as = |architecture, role, dtype| {
-            sizes(architecture, if on_gpu(role) { Dtype::Fp32 } else { dtype })
+        let sizes_as = |architecture: &Architecture, role, dtype| {
+            let sizes = sizes(architecture, if on_gpu(role) { Dtype::Fp32 } else { dtype });
+            match architecture.stays_as_stored(config) {
+                true => Sizes { weights: 2 * sizes.parameters, ..sizes },
+                false => sizes,
+            }
         };
         let sizes_of =
             |architecture, role| sizes_as(architecture, role, config.placement(role).dtype);
@@ -105,7 +109,13 @@ impl Models {
             let array = trained.parameters as f64 * F32_BYTES;
             let (weights, adapter) = (trained.weights as f64, self.adapter_bytes(config));
             held += weights + adapter.map_or(3.0 * array, |bytes| 5.0 * bytes);
-            held += if config.has_critic() { weights + 3.0 * array } else { 0.0 };
+            // libtorch's CPU device trains a copy of the weights, and copies its moments to save them.
+            let is_copied =
+                self.policy.beyond_kernels().is_some() && !on_gpu(ModelRole::ActorTrain);
+            let copies = if is_copied { 2.0 * array } else { 0.0 };
+            held += if adapter.is_none() { copies } else { 0.0 };
+            held +=
+                if config.has_critic() { weights.max(array) + 3.0 * array + copies } else { 0.0 };
             held += config.staleness() as f64 * adapter.unwrap_or(weights);
             for (at, teacher) in self.teachers.iter().enumerate().take(config.teacher.len()) {
                 held += sizes_of(teacher, ModelRole::Teacher(at)).weights as f64;

@@ -207,7 +207,13 @@ impl Grader for Program {
 
 fn example_response(grading: &Grading<'_>) -> Response {
     let text = grading.prompt.ground_truth.clone();
-    Response { ids: vec![0], log_probs: vec![0.0], text, finish: Finish::EndToken }
+    Response {
+        ids: vec![0],
+        log_probs: vec![0.0],
+        text,
+        finish: Finish::EndToken,
+        routes: Vec::new(),
+    }
 }
 
 fn unwritable(error: std::io::Error) -> Failure {

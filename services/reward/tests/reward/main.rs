@@ -72,7 +72,13 @@ fn row(columns: Value) -> Prompt {
 }
 
 fn response(text: &str) -> Response {
-    Response { ids: vec![0], log_probs: vec![0.0], text: text.to_owned(), finish: Finish::EndToken }
+    Response {
+        ids: vec![0],
+        log_probs: vec![0.0],
+        text: text.to_owned(),
+        finish: Finish::EndToken,
+        routes: Vec::new(),
+    }
 }
 
 /// A server on a free port of 127.0.0.1, until it is dropped.

@@ -34,6 +34,7 @@ impl Scripted {
 
 fn score(mut service: RewardService, domain: &str, texts: &[&str]) -> Result<Vec<Event>, Failure> {
     let response = |(text, id): (&&str, u32)| Response {
+        routes: Vec::new(),
         ids: vec![id],
         log_probs: vec![0.0],
         text: (*text).to_owned(),

@@ -1,11 +1,11 @@
-//! What differs between vLLM's and SGLang's servers: their flags, routes and replies.
+//! What differs between the servers: their flags, routes and replies.
 
 use std::path::Path;
 
 use reroll_config::{Config, Sampling, Strategy};
 use serde_json::{Map, Value};
 
-use super::{sglang::Sglang, vllm::Vllm};
+use super::{sglang::Sglang, transformers::Transformers, vllm::Vllm};
 
 /// A route, and the body to post to it.
 pub type Call = (&'static str, Value);
@@ -40,7 +40,7 @@ pub struct Loaded<'a> {
     pub is_processed: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, serde::Deserialize)]
 pub struct Sample {
     pub ids: Vec<u32>,
     pub log_probs: Vec<f32>,
@@ -70,6 +70,7 @@ pub struct Start<'a> {
     pub config: &'a Config,
     pub model: &'a Path,
     pub sleeps: bool,
+    pub threads: usize,
 }
 
 #[derive(Clone)]
@@ -99,7 +100,7 @@ pub trait Dialect: Sync {
     fn probed(&self, ids: &[u32], reply: &Value) -> Option<(Vec<f32>, bool)>;
 
     fn reload(&self, folder: &Path) -> Vec<Call>;
-    /// The routes that load and unload a LoRA adapter. Both servers take the same bodies.
+    /// The routes that load and unload a LoRA adapter. All servers take the same bodies.
     fn adapter_routes(&self) -> [&'static str; 2];
     /// The call that frees the server's GPUs, and whether the weights survive it.
     fn sleep(&self, config: &Config) -> (Call, bool);
@@ -107,7 +108,11 @@ pub trait Dialect: Sync {
 }
 
 pub fn of(strategy: Strategy) -> &'static dyn Dialect {
-    if strategy == Strategy::Sglang { &Sglang } else { &Vllm }
+    match strategy {
+        Strategy::Sglang => &Sglang,
+        Strategy::HfInfer => &Transformers,
+        _ => &Vllm,
+    }
 }
 
 /// A flag as Python's argparse takes it. Null, and `false` too, leave it out.
@@ -122,7 +127,7 @@ pub fn plain_flag(name: &str, value: &Value) -> Vec<String> {
     [vec![format!("--{}", name.replace('_', "-"))], values].concat()
 }
 
-/// The flags that both servers have: the user's, on top of what the run needs.
+/// The flags that vLLM and SGLang both have: the user's, on top of what the run needs.
 pub fn common_flags(start: &Start<'_>, context_flag: &str) -> Map<String, Value> {
     let config = start.config;
     // SGLang reserves a few tokens. Neither server accepts a context longer than the model's.

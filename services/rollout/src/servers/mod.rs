@@ -1,10 +1,11 @@
-//! Generation on vLLM's or SGLang's own servers, over HTTP: token ids in, token ids out.
+//! Generation on servers of vLLM, SGLang or transformers, over HTTP: token ids in, token ids out.
 
 mod dialect;
 mod fleet;
 mod http;
 mod server;
 mod sglang;
+mod transformers;
 mod verify;
 mod vllm;
 
@@ -12,7 +13,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use futures::future::try_join_all;
 use reroll_config::{ModelRole, Strategy};
-use reroll_engines::{Nodes, Package, PolicyFolder, Probe, shares_devices};
+use reroll_engines::{Nodes, Package, PolicyFolder, Probe, devices_of, shares_devices};
 use reroll_model::Site;
 use reroll_protocol::{
     Assignment, Digest, Failure, Finish, Job, Policy, PolicyVersion, Response, Split, encode,
@@ -43,7 +44,7 @@ impl Servers {
         let can_sleep = !infer.server_urls.is_empty() || Site::gpus().is_ok();
         let sleeps = shares_devices(assignment.setup()) && can_sleep;
         let model = &assignment.inputs().model.folder;
-        let launch = dialect.launch(&Start { config, model, sleeps });
+        let launch = dialect.launch(&Start { config, model, sleeps, threads: assignment.threads });
         let capacity = config.max_running_requests;
         let places = (&infer.server_urls, devices, &config.node_commands, infer.server_timeout_s);
         let key = (&assignment.run, strategy, &launch.flags, &launch.variables, places, capacity);
@@ -139,7 +140,7 @@ fn origins(
     if !urls.is_empty() {
         return Ok(urls.iter().map(|url| (url.clone(), Origin::Attached(url.clone()))).collect());
     }
-    let devices = config.placement(ModelRole::ActorInfer).gpus;
+    let devices = devices_of(config, ModelRole::ActorInfer, &assignment.inputs().engines);
     let each = config.strategy(ModelRole::ActorInfer).devices_per_replica();
     let shares = if devices.is_empty() { vec![devices] } else { devices.chunks(each).collect() };
     let started = |(index, share): (usize, &[u32])| {
@@ -166,5 +167,11 @@ fn response(
         false if is_cut_off && !generation.has_stop_string(&ids)? => Finish::Length,
         false => Finish::StopString,
     };
-    Ok(Response { text: tokenizer.decode_response(&ids)?, ids, log_probs, finish })
+    Ok(Response {
+        text: tokenizer.decode_response(&ids)?,
+        ids,
+        log_probs,
+        finish,
+        routes: Vec::new(),
+    })
 }

@@ -131,7 +131,13 @@ impl Encoder<'_> {
             }
             let ids = row.spans.iter().flat_map(|span| &row.ids[span.clone()]).copied().collect();
             let text = turns.last().map(|turn| turn.response.clone()).unwrap_or_default();
-            group.responses.push(Response { ids, log_probs: Vec::new(), text, finish });
+            group.responses.push(Response {
+                ids,
+                log_probs: Vec::new(),
+                text,
+                finish,
+                routes: Vec::new(),
+            });
             let (final_observation, metrics) = Default::default();
             let (member, end) = (group.episodes.len() as u32, EpisodeEnd::Terminated);
             let episode =

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{path::Path, thread};
 
 use reroll_config::ModelRole;
-use reroll_engines::{Nodes, Scratch, Supervisor};
+use reroll_engines::{Nodes, Scratch, Supervisor, devices_of};
 use reroll_protocol::{Assignment, Failure};
 
 use super::wire::{self, Order, Report};
@@ -17,7 +17,7 @@ macro_rules! package {
     };
 }
 
-const PACKAGE: [(&str, &str); 10] = package!(
+const PACKAGE: [(&str, &str); 11] = package!(
     "__init__.py",
     "serve.py",
     "engine.py",
@@ -26,6 +26,7 @@ const PACKAGE: [(&str, &str); 10] = package!(
     "hub_model.py",
     "mcore.py",
     "parking.py",
+    "whole.py",
     "wire.py",
     "zero.py"
 );
@@ -67,7 +68,8 @@ impl Group {
             variables.push(("GLOO_SOCKET_IFNAME", "lo".to_owned()));
         }
 
-        let places = Nodes(config).holding(config.placement(role).gpus)?;
+        let places =
+            Nodes(config).holding(devices_of(config, role, &assignment.inputs().engines))?;
         let (mut nodes, mut ranks) = (Vec::<Supervisor>::new(), 0);
         for (index, place) in places.iter().enumerate() {
             let log = if index == 0 { name.clone() } else { format!("{name}-{index}") };

@@ -1,5 +1,5 @@
-//! FSDP2, DeepSpeed and Megatron. Their ranks run the Python package beside this file, which knows
-//! nothing of losses: it hands over outputs, and gets their gradients back.
+//! transformers, FSDP2, DeepSpeed and Megatron. Their ranks run the Python package beside this file, which
+//! knows nothing of losses: it hands over outputs, and gets their gradients back.
 
 mod group;
 mod passes;
@@ -68,7 +68,11 @@ impl Ranks {
             strategy,
             settings: serde_json::json!(config.strategy(role).strategy_config),
             model: &source.folder,
-            dtype: placement.dtype,
+            trust_remote_code: config.trust_remote_code,
+            dtype: match Package::of(strategy) {
+                Package::Transformers => reroll_model::Site::usable_dtype(placement),
+                _ => placement.dtype,
+            },
             wants_gpus: !placement.gpus.is_empty(),
             threads: (assignment.threads / group.ranks()).max(1),
             timeout_s: config.rpc_timeout,
@@ -77,6 +81,7 @@ impl Ranks {
                 rank: lora.rank,
                 alpha: lora.alpha,
                 pattern: lora.pattern(),
+                names: &lora.names,
             }),
             checkpoint,
         };

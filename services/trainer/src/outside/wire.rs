@@ -41,6 +41,7 @@ pub struct Launch<'a> {
     pub strategy: Strategy,
     pub settings: serde_json::Value,
     pub model: &'a Path,
+    pub trust_remote_code: bool,
     pub dtype: Dtype,
     pub wants_gpus: bool,
     pub threads: usize,
@@ -55,6 +56,7 @@ pub struct Lora<'a> {
     pub rank: usize,
     pub alpha: usize,
     pub pattern: &'a str,
+    pub names: &'a [String],
 }
 
 #[derive(Serialize)]

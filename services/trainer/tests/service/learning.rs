@@ -112,7 +112,9 @@ fn only_groups_without_a_gradient_are_skipped_and_the_weights_do_not_show_it() {
         for name in ["actor/total_loss", "actor_train/grad_norm", "actor/backward_steps"] {
             assert!((some[name] - all[name]).abs() <= 1e-5 * all[name].abs(), "{name}");
         }
-        for ((name, found), (_, expected)) in found.tensors().zip(expected.tensors()) {
+        for ((name, found), (_, expected)) in
+            found.tensors().unwrap().zip(expected.tensors().unwrap())
+        {
             // An update moves a weight by about 1e-3.
             assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{name}");
         }
@@ -166,6 +168,7 @@ fn case_7_trainer_and_reference_follow_the_sampling_temperature() {
         run.setup.config.actor_infer.generating_args.sampling.temperature = 0.5;
         run.setup.config.temperature_scaled_log_probs = scaled;
         let response = Response {
+            routes: Vec::new(),
             ids: vec![0],
             log_probs: vec![expected],
             text: String::new(),

@@ -108,6 +108,7 @@ impl Run {
                     (0..=sample).map(|at| 10 * sample + at + 8).chain([2]).collect();
                 let scored = model.score(&[Row { prompt: &prompt.ids, response: &ids }], 1.0);
                 Response {
+                    routes: Vec::new(),
                     ids,
                     log_probs: scored.unwrap().remove(0).log_probs,
                     text: String::new(),

@@ -20,7 +20,7 @@ const KEYED: &str =
 
 pub(super) fn idle(config: &Config) -> Vec<Condition> {
     let has_servers =
-        config.actor_infer.strategy_args.strategy_name.is_some_and(Strategy::generates);
+        config.actor_infer.strategy_args.strategy_name.is_some_and(Strategy::is_server);
     vec![
         (
             &[
@@ -115,7 +115,7 @@ impl Rules<'_> {
             let hint = "write each like http://10.0.0.5:8000; a key goes into REROLL_SERVER_KEY";
             self.refuse(KEY, &[], "takes plain http:// addresses, without credentials", hint);
         }
-        let is_server = infer.strategy_args.strategy_name.is_some_and(Strategy::generates);
+        let is_server = infer.strategy_args.strategy_name.is_some_and(Strategy::is_server);
         if !infer.server_urls.is_empty() && !is_server {
             let name = "actor_infer.strategy_args.strategy_name";
             let hint = format!("set {name} to vllm or sglang");

@@ -91,6 +91,7 @@ impl Config {
         let is_penalised = sampling.repetition_penalty != 1.0;
         let is_unfit = match engine {
             super::Strategy::Vllm => self.log_prob_temperature() != 1.0 && (is_cut || is_penalised),
+            super::Strategy::HfInfer => false,
             _ => is_penalised && self.temperature_scaled_log_probs,
         };
         is_unfit.then(|| {

@@ -4,17 +4,6 @@ use regex::Regex;
 
 use super::Config;
 
-/// The projections of a layer, by their paths in it.
-const PROJECTIONS: [&str; 7] = [
-    "self_attn.q_proj",
-    "self_attn.k_proj",
-    "self_attn.v_proj",
-    "self_attn.o_proj",
-    "mlp.gate_proj",
-    "mlp.up_proj",
-    "mlp.down_proj",
-];
-
 /// An adapter's shape. A projection computes W x + `alpha` / `rank` · B A x.
 #[derive(Clone, Debug)]
 pub struct Lora {
@@ -22,27 +11,26 @@ pub struct Lora {
     pub rank: usize,
     /// The adapter's output is scaled by `alpha` / `rank`.
     pub alpha: usize,
+    /// If `lora_target` is a list. Each name has to end that of some module, or it is a misspelling.
+    pub names: Vec<String>,
     targets: Regex,
 }
 
 impl Lora {
     /// `target` is the value of `lora_target`. The error says what is wrong with it.
     pub fn new(target: &str, rank: usize, alpha: usize) -> Result<Self, String> {
+        let mut names = Vec::new();
         let pattern = match target.trim() {
             "all" | "all-linear" => ".*".to_owned(),
             pattern if pattern.contains(['*', '$', '(', '|']) => format!("^(?:{pattern})$"),
             list => {
-                let names = list.split(',').map(str::trim).map(|name| {
-                    let last = name.rsplit('.').next().unwrap_or(name);
-                    let is_known = PROJECTIONS.iter().any(|it| it.ends_with(&format!(".{last}")));
-                    let unknown = || format!("`{name}` is not one of a layer's projections");
-                    is_known.then(|| regex::escape(name)).ok_or_else(unknown)
-                });
-                format!(r"(?:^|\.)(?:{})$", names.collect::<Result<Vec<_>, _>>()?.join("|"))
+                names.extend(list.split(',').map(|name| name.trim().to_owned()));
+                let escaped = Vec::from_iter(names.iter().map(|name| regex::escape(name)));
+                format!(r"(?:^|\.)(?:{})$", escaped.join("|"))
             }
         };
         let targets = Regex::new(&pattern).map_err(|error| error.to_string())?;
-        Ok(Self { rank, alpha: if alpha == 0 { 2 * rank } else { alpha }, targets })
+        Ok(Self { rank, alpha: if alpha == 0 { 2 * rank } else { alpha }, names, targets })
     }
 
     /// A regular expression that matches somewhere in the name of each adapted module.
@@ -78,13 +66,14 @@ mod tests {
     fn a_target_is_everything_a_list_of_endings_or_a_whole_match() {
         let adapted = |target| {
             let lora = Lora::new(target, 8, 0).unwrap();
+            let parts = ["attn.q", "attn.k", "attn.v", "attn.o", "mlp.gate", "mlp.up", "mlp.down"];
             let modules =
-                (0..2).flat_map(|n| PROJECTIONS.map(|it| format!("model.layers.{n}.{it}")));
+                (0..2).flat_map(|n| parts.map(|it| format!("model.layers.{n}.{it}_proj")));
             modules.filter(|module| lora.adapts(module)).count()
         };
         let targets = ["all-linear", "q_proj, v_proj", "1.mlp.up_proj", r".*\.0\.mlp\..*", "mlp|x"];
         assert_eq!(targets.map(adapted), [14, 4, 1, 3, 0]);
-        assert!(Lora::new("q_proj,lm_head", 8, 0).unwrap_err().contains("`lm_head`"));
+        assert_eq!(Lora::new("q_proj, c_attn", 8, 0).unwrap().names, ["q_proj", "c_attn"]);
         assert_eq!(Lora::new("all", 8, 0).unwrap().alpha, 16);
     }
 }

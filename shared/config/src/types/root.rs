@@ -168,6 +168,8 @@ settings! {
 
         /// Whether roles get the engines that their `strategy_name`s ask for.
         pub engines: super::EngineChoice,
+        /// Lets transformers run the Python files in a model's folder.
+        pub trust_remote_code: bool,
         /// Device ids count through the nodes, this many to each. Unset: all are on one.
         #[schemars(range(min = 1, max = 1024))]
         pub num_gpus_per_node: Option<usize>,

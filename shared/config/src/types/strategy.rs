@@ -42,13 +42,15 @@ choice! {
         DeepspeedTrain,
         /// Trains with Megatron-Core.
         MegatronTrain,
+        /// Trains a whole transformers model, on the CPU or one GPU.
+        HfTrain,
         /// Forward passes, with the weights sharded by FSDP2.
         Fsdp2Infer,
         /// Forward passes, with the weights sharded by ZeRO-3.
         DeepspeedInfer,
         /// Forward passes with Megatron-Core.
         MegatronInfer,
-        /// Forward passes, with a whole transformers model on each GPU.
+        /// Forward passes, with a whole transformers model on each GPU. For `actor_infer`: generates on one.
         HfInfer,
         /// Generates with vLLM's server.
         Vllm,
@@ -80,11 +82,14 @@ impl fmt::Display for Strategy {
 impl Strategy {
     /// Whether this engine can train, as `actor_train` must.
     pub(crate) fn trains(self) -> bool {
-        matches!(self, Self::Fsdp2Train | Self::DeepspeedTrain | Self::MegatronTrain)
+        matches!(
+            self,
+            Self::Fsdp2Train | Self::DeepspeedTrain | Self::MegatronTrain | Self::HfTrain
+        )
     }
 
-    /// Whether this engine can generate, as `actor_infer` must.
-    pub fn generates(self) -> bool {
+    /// Whether this engine can only generate.
+    pub fn is_server(self) -> bool {
         matches!(self, Self::Vllm | Self::Sglang)
     }
 
@@ -93,6 +98,7 @@ impl Strategy {
             Self::Fsdp2Train => Self::Fsdp2Infer,
             Self::DeepspeedTrain => Self::DeepspeedInfer,
             Self::MegatronTrain => Self::MegatronInfer,
+            Self::HfTrain => Self::HfInfer,
             other => other,
         }
     }

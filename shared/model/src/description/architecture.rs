@@ -1,26 +1,16 @@
-//! What a model's `config.json` says about its maths.
+//! The one description of a decoder, which every backend reads.
 
-use std::f32::consts::TAU;
 use std::path::Path;
 
 use reroll_protocol::{Failure, ModelSource};
-use serde::Deserialize;
 
-use crate::description::{CONFIG_FILE, read_json};
+use super::families::{self, CRITIC_CLASSES, POLICY_CLASSES};
+use super::keys::{COUNT_MAX, Described, Fault, Keys, WIDTH_MAX};
+use super::rope::Rope;
+use super::{CONFIG_FILE, read_json};
 use crate::{Error, Result};
 
-/// Model types that the engine computes, each with the start of its classes' names.
-const FAMILIES: [(&str, &str); 3] = [("llama", "Llama"), ("qwen2", "Qwen2"), ("qwen3", "Qwen3")];
-/// The endings of the transformers class names that a policy, and a critic, may have.
-const POLICY_CLASSES: [&str; 1] = ["ForCausalLM"];
-const CRITIC_CLASSES: [&str; 3] =
-    ["ForCausalLM", "ForSequenceClassification", "ForTokenClassification"];
-
-/// Far above any real model, and low enough that no product of sizes overflows.
-const WIDTH_MAX: usize = 1 << 22;
-const COUNT_MAX: usize = 1 << 11;
-
-/// The shape of a supported decoder-only transformer.
+/// The shape and the maths of a decoder-only transformer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Architecture {
     pub(crate) vocab_size: usize,
@@ -28,13 +18,107 @@ pub struct Architecture {
     pub(crate) intermediate_size: usize,
     pub(crate) layers: usize,
     pub(crate) heads: Heads,
-    pub(crate) norm_epsilon: f32,
-    pub(crate) rope_frequencies: Vec<f32>,
     pub(crate) output: Output,
     pub(crate) qkv_bias: bool,
     pub(crate) output_bias: bool,
     pub(crate) mlp_bias: bool,
-    pub(crate) qk_norm: bool,
+    /// Whether the files hold `qkv_proj` and `gate_up_proj`, each as one tensor.
+    pub(crate) has_fused_tensors: bool,
+    /// Whether the config says that the files are in bf16.
+    pub(crate) is_stored_in_bf16: bool,
+    pub(crate) norms: Norms,
+    pub(crate) norm_epsilon: f32,
+    /// Whether a norm multiplies by 1 plus its weight.
+    pub(crate) has_centred_norms: bool,
+    pub(crate) qk_norm: Option<QkNorm>,
+    pub(crate) activation: Activation,
+    pub(crate) ropes: Vec<Rope>,
+    /// One for each layer.
+    pub(crate) attention: Vec<Attention>,
+    pub(crate) scales: Scales,
+    pub(crate) experts: Option<Experts>,
+}
+
+/// Where attention and the MLP each have a norm.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Norms {
+    Before,
+    After,
+    Around,
+}
+
+/// What queries and keys are normed over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum QkNorm {
+    EachHead,
+    AllHeads,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Activation {
+    Silu,
+    Gelu,
+    GeluTanh,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Attention {
+    /// How many tokens each one sees, itself included. None for all before it.
+    pub window: Option<usize>,
+    /// An index into `ropes`. None if the layer does not rotate.
+    pub rope: Option<usize>,
+}
+
+impl Attention {
+    const PLAIN: Self = Self { window: None, rope: Some(0) };
+}
+
+/// Factors, and the caps that `tanh` keeps values within.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Scales {
+    pub embedding: f64,
+    /// None for 1/√head size.
+    pub attention: Option<f64>,
+    pub attention_cap: Option<f64>,
+    /// Of what attention and the MLP add to the stream.
+    pub residual: f64,
+    pub logits: f64,
+    pub logit_cap: Option<f64>,
+}
+
+impl Scales {
+    pub const PLAIN: Self = Self {
+        embedding: 1.0,
+        attention: None,
+        attention_cap: None,
+        residual: 1.0,
+        logits: 1.0,
+        logit_cap: None,
+    };
+}
+
+/// Several small MLPs in place of one, of which a router picks a few for each token.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Experts {
+    pub count: usize,
+    pub per_token: usize,
+    pub intermediate_size: usize,
+    /// Whether the picked experts' weights are scaled to add up to 1.
+    pub normalizes: bool,
+    /// The layers that keep a plain MLP.
+    pub dense_layers: Vec<usize>,
+    /// The router's name within a layer.
+    pub router: &'static str,
+    pub tensors: ExpertTensors,
+}
+
+/// How the experts' tensors are named within a layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ExpertTensors {
+    /// `{module}.{expert}.{part}`, for the gate, the up and the down projection.
+    Apart { module: &'static str, parts: [&'static str; 3] },
+    /// Two tensors that each hold all experts.
+    Stacked { gate_up: &'static str, down: &'static str },
 }
 
 /// What the last layer feeds.
@@ -84,12 +168,100 @@ impl Architecture {
 
     fn read_one_of(folder: &Path, classes: &[&str]) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
-        let unsupported = |feature| Error::Unsupported { path: path.clone(), feature };
-        // Other families lay their files out differently, so the family is judged first.
-        read_json::<Family>(&path)?.check(classes).map_err(unsupported)?;
-        let file: ConfigFile = read_json(&path)?;
-        file.check_features().map_err(unsupported)?;
-        file.architecture().map_err(|problem| Error::invalid(&path, problem))
+        families::describe(Keys(read_json(&path)?), classes).map_err(|fault| match fault {
+            Fault::Invalid(problem) => Error::invalid(&path, problem),
+            Fault::Unsupported(feature) => Error::Unsupported { path, feature },
+        })
+    }
+
+    /// What all families have in common: a Llama without biases.
+    pub(super) fn plain(keys: &Keys, rope: Rope) -> Described<Self> {
+        let layers = keys.size("num_hidden_layers", COUNT_MAX)?;
+        let dtype = keys.get::<String>("dtype")?.or(keys.get("torch_dtype")?);
+        let is_tied = keys.flag("tie_word_embeddings");
+        Ok(Self {
+            vocab_size: keys.size("vocab_size", WIDTH_MAX)?,
+            hidden_size: keys.size("hidden_size", WIDTH_MAX)?,
+            intermediate_size: keys.size("intermediate_size", WIDTH_MAX)?,
+            layers,
+            heads: keys.heads()?,
+            output: if is_tied { Output::TiedLogits } else { Output::Logits },
+            qkv_bias: false,
+            output_bias: false,
+            mlp_bias: false,
+            has_fused_tensors: false,
+            is_stored_in_bf16: dtype.as_deref() == Some("bfloat16"),
+            norms: Norms::Before,
+            norm_epsilon: keys.positive("rms_norm_eps")? as f32,
+            has_centred_norms: false,
+            qk_norm: None,
+            activation: keys.activation("hidden_act")?,
+            ropes: vec![rope],
+            attention: vec![Attention::PLAIN; layers],
+            scales: Scales::PLAIN,
+            experts: None,
+        })
+    }
+
+    /// As [`Architecture::plain`], with the usual rope and the biases of `attention_bias`.
+    pub(super) fn usual(keys: &Keys) -> Described<Self> {
+        let bias = keys.flag("attention_bias");
+        Ok(Self { qkv_bias: bias, output_bias: bias, ..Self::plain(keys, Rope::usual(keys)?)? })
+    }
+
+    /// Gives `sliding_window` to the layers that `layer_types` names, or else to those that `slide`.
+    pub(super) fn windowed(
+        mut self,
+        keys: &Keys,
+        slides: impl Fn(usize) -> bool,
+    ) -> Described<Self> {
+        let listed = keys.for_each_layer::<String>("layer_types", self.layers)?;
+        let context = keys.get("max_position_embeddings")?.unwrap_or(usize::MAX);
+        for (index, attention) in self.attention.iter_mut().enumerate() {
+            let slides = match listed.as_ref().map(|types| types[index].as_str()) {
+                None => slides(index) && keys.has("sliding_window"),
+                Some("full_attention") => false,
+                Some("sliding_attention") => true,
+                Some(other) => return Err(Fault::Unsupported(format!("layer type {other}"))),
+            };
+            let window = slides.then(|| keys.size("sliding_window", usize::MAX)).transpose()?;
+            attention.window = window.filter(|window| *window < context);
+        }
+        Ok(self)
+    }
+
+    /// The first thing about it that the CPU's own kernels cannot compute. libtorch's backend can.
+    pub fn beyond_kernels(&self) -> Option<&'static str> {
+        let rope = &self.ropes[0];
+        let has_plain_norms = self.norms == Norms::Before
+            && !self.has_centred_norms
+            && self.qk_norm != Some(QkNorm::AllHeads);
+        let has_plain_rope = rope.long.is_none()
+            && rope.scale == 1.0
+            && 2 * rope.frequencies.len() == self.heads.size;
+        let features = [
+            (self.experts.is_some(), "experts"),
+            (!has_plain_norms, "norms"),
+            (self.attention.iter().any(|it| it.window.is_some()), "sliding window"),
+            (
+                !has_plain_rope || self.attention.iter().any(|it| *it != Attention::PLAIN),
+                "rotary embedding",
+            ),
+            (self.scales != Scales::PLAIN, "scales"),
+            (self.activation != Activation::Silu, "activation"),
+        ];
+        features.into_iter().find_map(|(has, name)| has.then_some(name))
+    }
+
+    /// The MLP's width for one token, over all of its experts.
+    pub(crate) fn active_intermediate_size(&self) -> usize {
+        let of_experts = |it: &Experts| it.per_token * (it.intermediate_size + self.hidden_size);
+        self.experts.as_ref().map_or(self.intermediate_size, of_experts)
+    }
+
+    /// Whether a sequence of this many tokens takes LongRoPE's second set of frequencies.
+    pub(crate) fn is_long(&self, tokens: usize) -> bool {
+        self.ropes[0].long.as_ref().is_some_and(|(context, _)| tokens > *context)
     }
 
     /// Reads the architecture of a run's model. Fails if its `config.json` has changed.
@@ -113,193 +285,8 @@ impl Architecture {
         }
     }
 
-    /// Rotary frequencies in radians a position, after any scaling.
+    /// The first rope's frequencies in radians a position, after any scaling.
     pub fn rope_frequencies(&self) -> &[f32] {
-        &self.rope_frequencies
+        &self.ropes[0].frequencies
     }
-}
-
-#[derive(Deserialize)]
-struct Family {
-    model_type: String,
-    architectures: Option<Vec<String>>,
-}
-
-impl Family {
-    fn check(&self, endings: &[&str]) -> std::result::Result<(), String> {
-        let named = self.architectures.as_ref().and_then(|names| names.first());
-        let classes = FAMILIES.iter().flat_map(|(model_type, start)| {
-            endings.iter().map(move |ending| (*model_type, format!("{start}{ending}")))
-        });
-        let supported = classes.clone().any(|(model_type, class)| {
-            self.model_type == model_type && named.is_none_or(|name| *name == class)
-        });
-        if supported {
-            return Ok(());
-        }
-        let name = named.unwrap_or(&self.model_type);
-        let classes = classes.map(|(_, class)| class).collect::<Vec<_>>().join(", ");
-        Err(format!("reroll runs {classes}; architecture {name} (type {})", self.model_type))
-    }
-}
-
-#[derive(Deserialize)]
-struct ConfigFile {
-    model_type: String,
-    vocab_size: usize,
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: Option<usize>,
-    head_dim: Option<usize>,
-    rms_norm_eps: Option<f32>,
-    hidden_act: Option<String>,
-    tie_word_embeddings: Option<bool>,
-    attention_bias: Option<bool>,
-    mlp_bias: Option<bool>,
-    attention_dropout: Option<f64>,
-    rope_theta: Option<f32>,
-    rope_scaling: Option<Rope>,
-    rope_parameters: Option<Rope>,
-    partial_rotary_factor: Option<f64>,
-    use_sliding_window: Option<bool>,
-    max_window_layers: Option<usize>,
-    layer_types: Option<Vec<String>>,
-    quantization_config: Option<Quantization>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-struct Rope {
-    rope_type: Option<String>,
-    #[serde(rename = "type")]
-    legacy_type: Option<String>,
-    rope_theta: Option<f32>,
-    partial_rotary_factor: Option<f64>,
-    factor: Option<f32>,
-    low_freq_factor: Option<f32>,
-    high_freq_factor: Option<f32>,
-    original_max_position_embeddings: Option<f32>,
-}
-
-#[derive(Deserialize)]
-struct Quantization {
-    quant_method: Option<String>,
-}
-
-impl ConfigFile {
-    fn rope(&self) -> Rope {
-        self.rope_scaling.clone().or_else(|| self.rope_parameters.clone()).unwrap_or_default()
-    }
-
-    fn check_features(&self) -> std::result::Result<(), String> {
-        if let Some(quantization) = &self.quantization_config {
-            let method = quantization.quant_method.as_deref().unwrap_or("quantization_config");
-            return Err(format!("a quantised model ({method})"));
-        }
-        if let Some(name) = self.hidden_act.as_deref().filter(|n| !matches!(*n, "silu" | "swish")) {
-            return Err(format!("hidden_act {name}"));
-        }
-        let rope = self.rope();
-        if !matches!(rope.kind(), "default" | "llama3") {
-            return Err(format!("rope type {}", rope.kind()));
-        }
-        let partial = rope.partial_rotary_factor.or(self.partial_rotary_factor);
-        if let Some(factor) = partial.filter(|factor| *factor != 1.0) {
-            return Err(format!("partial_rotary_factor {factor}"));
-        }
-        if let Some(rate) = self.attention_dropout.filter(|rate| *rate != 0.0) {
-            return Err(format!("attention_dropout {rate}"));
-        }
-        if let Some(kind) = self.layer_types.iter().flatten().find(|k| *k != "full_attention") {
-            return Err(format!("layer type {kind}"));
-        }
-        // Without `layer_types`, the window applies from layer `max_window_layers` on.
-        let windowed = self.max_window_layers.unwrap_or(28) < self.num_hidden_layers;
-        if self.layer_types.is_none() && self.use_sliding_window == Some(true) && windowed {
-            return Err("sliding-window attention (use_sliding_window)".into());
-        }
-        Ok(())
-    }
-
-    fn heads(&self) -> std::result::Result<Heads, String> {
-        let query = within("num_attention_heads", self.num_attention_heads, COUNT_MAX)?;
-        let key_value = self.num_key_value_heads.unwrap_or(query);
-        if !query.is_multiple_of(key_value) {
-            return Err(format!(
-                "num_key_value_heads {key_value} does not divide num_attention_heads {query}"
-            ));
-        }
-        let usual_size = if self.model_type == "qwen3" { 128 } else { self.hidden_size / query };
-        let size = within("head_dim", self.head_dim.unwrap_or(usual_size), COUNT_MAX)?;
-        if !size.is_multiple_of(2) {
-            return Err(format!("head_dim {size} is odd, so its values cannot rotate in pairs"));
-        }
-        Ok(Heads { query, key_value, size })
-    }
-
-    fn architecture(&self) -> std::result::Result<Architecture, String> {
-        let heads = self.heads()?;
-        let rope = self.rope();
-        let theta = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
-        let tied = self.tie_word_embeddings == Some(true);
-        let qwen2 = self.model_type == "qwen2";
-        let attention_bias = self.attention_bias == Some(true);
-        Ok(Architecture {
-            vocab_size: within("vocab_size", self.vocab_size, WIDTH_MAX)?,
-            hidden_size: within("hidden_size", self.hidden_size, WIDTH_MAX)?,
-            intermediate_size: within("intermediate_size", self.intermediate_size, WIDTH_MAX)?,
-            layers: within("num_hidden_layers", self.num_hidden_layers, COUNT_MAX)?,
-            heads,
-            norm_epsilon: positive("rms_norm_eps", self.rms_norm_eps.or(Some(1e-6)))?,
-            rope_frequencies: rope.frequencies(positive("rope_theta", Some(theta))?, heads.size)?,
-            output: if tied { Output::TiedLogits } else { Output::Logits },
-            // Qwen2 always has these biases, and no key says so.
-            qkv_bias: qwen2 || attention_bias,
-            output_bias: !qwen2 && attention_bias,
-            mlp_bias: self.model_type == "llama" && self.mlp_bias == Some(true),
-            qk_norm: self.model_type == "qwen3",
-        })
-    }
-}
-
-impl Rope {
-    fn kind(&self) -> &str {
-        self.rope_type.as_deref().or(self.legacy_type.as_deref()).unwrap_or("default")
-    }
-
-    fn frequencies(&self, theta: f32, head_size: usize) -> std::result::Result<Vec<f32>, String> {
-        let plain =
-            (0..head_size).step_by(2).map(|i| theta.powf(i as f32 / head_size as f32).recip());
-        if self.kind() != "llama3" {
-            return Ok(plain.collect());
-        }
-        let factor = positive("the rope's factor", self.factor)?;
-        let low = positive("low_freq_factor", self.low_freq_factor)?;
-        let high = positive("high_freq_factor", self.high_freq_factor)?;
-        let context =
-            positive("original_max_position_embeddings", self.original_max_position_embeddings)?;
-        if high < low {
-            return Err(format!("high_freq_factor {high} is below low_freq_factor {low}"));
-        }
-        // Waves that turn often within the original context stay; slow ones are stretched.
-        let scaled = plain.map(|frequency| {
-            let turns = context * frequency / TAU;
-            let kept = if turns >= high { 1.0 } else { ((turns - low) / (high - low)).max(0.0) };
-            (1.0 - kept) * frequency / factor + kept * frequency
-        });
-        Ok(scaled.collect())
-    }
-}
-
-fn within(key: &str, value: usize, max: usize) -> std::result::Result<usize, String> {
-    if (1..=max).contains(&value) {
-        Ok(value)
-    } else {
-        Err(format!("{key} is {value}, but must be between 1 and {max}"))
-    }
-}
-
-fn positive(key: &str, value: Option<f32>) -> std::result::Result<f32, String> {
-    value.filter(|v| v.is_finite() && *v > 0.0).ok_or(format!("{key} must be a positive number"))
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::Architecture;
-use crate::description::architecture::Output;
+use crate::description::architecture::{ExpertTensors, Experts, Norms, Output, QkNorm};
 
 /// The name of a critic's head, which is the one that transformers gives to a classifier's.
 pub(crate) const VALUE_HEAD: &str = "score";
@@ -25,15 +25,22 @@ pub(crate) struct Linear {
     pub bias: Option<Range<usize>>,
 }
 
+/// What the architecture does not have is an empty range.
+#[derive(Default)]
 pub(crate) struct Layer {
     pub attention_norm: Range<usize>,
     pub qkv: Linear,
-    /// The norm weight that all query heads share, then the one for key heads.
+    /// The norm weight of the queries, then that of the keys.
     pub qk_norm: Option<Range<usize>>,
     pub output: Linear,
+    pub attention_output_norm: Range<usize>,
     pub mlp_norm: Range<usize>,
     pub gate_up: Linear,
     pub down: Linear,
+    pub router: Linear,
+    /// Each expert's `gate_up` and `down`, in place of the layer's own.
+    pub experts: Vec<[Linear; 2]>,
+    pub mlp_output_norm: Range<usize>,
 }
 
 /// The place of every tensor. The layout of a LoRA adapter has only `entries` and `len`.
@@ -112,22 +119,83 @@ impl Layout {
     }
 
     fn layer(&mut self, model: &Architecture, index: usize) -> Layer {
-        let layer = format!("model.layers.{index}.");
-        let (attention, mlp) = (format!("{layer}self_attn."), format!("{layer}mlp."));
+        let prefix = format!("model.layers.{index}.");
+        let (attention, mlp) = (format!("{prefix}self_attn."), format!("{prefix}mlp."));
         let (hidden, inner, heads) = (model.hidden_size, model.intermediate_size, model.heads);
         let (queries, keys) = (heads.query_width(), heads.key_width());
-        let qkv = [("q_proj", queries), ("k_proj", keys), ("v_proj", keys)];
-        let gate_up = [("gate_proj", inner), ("up_proj", inner)];
-        Layer {
-            attention_norm: self.norms(&layer, &["input_layernorm"], hidden),
-            qkv: self.linear(&attention, &qkv, hidden, model.qkv_bias),
-            qk_norm: model
-                .qk_norm
-                .then(|| self.norms(&attention, &["q_norm", "k_norm"], heads.size)),
+        let (qkv, gate_up): (&[_], &[_]) = match model.has_fused_tensors {
+            true => (&[("qkv_proj", queries + 2 * keys)], &[("gate_up_proj", 2 * inner)]),
+            false => (
+                &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)],
+                &[("gate_proj", inner), ("up_proj", inner)],
+            ),
+        };
+        let (first, second) = (&["input_layernorm"], &["post_attention_layernorm"]);
+        let (third, last) = (&["pre_feedforward_layernorm"], &["post_feedforward_layernorm"]);
+        let norms: [&[&str]; 4] = match model.norms {
+            Norms::Before => [first, &[], second, &[]],
+            Norms::After => [&[], second, &[], last],
+            Norms::Around => [first, second, third, last],
+        };
+        let mut layer = Layer {
+            attention_norm: self.norms(&prefix, norms[0], hidden),
+            qkv: self.linear(&attention, qkv, hidden, model.qkv_bias),
+            qk_norm: model.qk_norm.map(|over| {
+                let sizes =
+                    if over == QkNorm::EachHead { [heads.size; 2] } else { [queries, keys] };
+                self.norms(&attention, &["q_norm"], sizes[0]).start
+                    ..self.norms(&attention, &["k_norm"], sizes[1]).end
+            }),
             output: self.linear(&attention, &[("o_proj", hidden)], queries, model.output_bias),
-            mlp_norm: self.norms(&layer, &["post_attention_layernorm"], hidden),
-            gate_up: self.linear(&mlp, &gate_up, hidden, model.mlp_bias),
-            down: self.linear(&mlp, &[("down_proj", hidden)], inner, model.mlp_bias),
+            attention_output_norm: self.norms(&prefix, norms[1], hidden),
+            mlp_norm: self.norms(&prefix, norms[2], hidden),
+            mlp_output_norm: self.norms(&prefix, norms[3], hidden),
+            ..Layer::default()
+        };
+        if let Some(experts) = model.experts.as_ref().filter(|it| !it.dense_layers.contains(&index))
+        {
+            layer.router = self.linear(&prefix, &[(experts.router, experts.count)], hidden, false);
+            layer.experts = self.experts(&prefix, experts, hidden);
+        } else {
+            layer.gate_up = self.linear(&mlp, gate_up, hidden, model.mlp_bias);
+            layer.down = self.linear(&mlp, &[("down_proj", hidden)], inner, model.mlp_bias);
         }
+        layer
+    }
+
+    fn experts(&mut self, prefix: &str, experts: &Experts, hidden: usize) -> Vec<[Linear; 2]> {
+        let (count, inner) = (experts.count, experts.intermediate_size);
+        match experts.tensors {
+            ExpertTensors::Apart { module, parts: [gate, up, down] } => {
+                let expert = |index| {
+                    let prefix = format!("{prefix}{module}.{index}.");
+                    [
+                        self.linear(&prefix, &[(gate, inner), (up, inner)], hidden, false),
+                        self.linear(&prefix, &[(down, hidden)], inner, false),
+                    ]
+                };
+                (0..count).map(expert).collect()
+            }
+            ExpertTensors::Stacked { gate_up, down } => {
+                let stacks = [
+                    self.tensor(
+                        format!("{prefix}{gate_up}.weight"),
+                        vec![count, 2 * inner, hidden],
+                    ),
+                    self.tensor(format!("{prefix}{down}.weight"), vec![count, hidden, inner]),
+                ];
+                let share = |stack: &Range<usize>, index: usize| {
+                    let at = |index| stack.start + index * (stack.len() / count);
+                    Linear { weight: at(index)..at(index + 1), bias: None }
+                };
+                (0..count).map(|index| stacks.each_ref().map(|it| share(it, index))).collect()
+            }
+        }
+    }
+
+    /// The tensors that make up a stack of projections.
+    pub fn parts_of(&self, stack: &Linear) -> &[Entry] {
+        let before = |end: usize| self.entries.partition_point(|entry| entry.range.start < end);
+        &self.entries[before(stack.weight.start)..before(stack.weight.end)]
     }
 }

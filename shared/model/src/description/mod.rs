@@ -1,7 +1,10 @@
 //! What a model is, from its small files alone: its shape, where its tensors lie, and its tokens.
 
 pub(crate) mod architecture;
+pub(crate) mod families;
+mod keys;
 pub(crate) mod layout;
+pub(crate) mod rope;
 pub(crate) mod vocabulary;
 
 use crate::{Error, Result};

@@ -37,6 +37,11 @@ impl Element for f32 {
 #[repr(transparent)]
 pub(crate) struct Bf16(u16);
 
+// SAFETY: it is a `u16`, and any bits are a valid value.
+unsafe impl bytemuck::Zeroable for Bf16 {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Bf16 {}
+
 impl Element for Bf16 {
     const KIND: Kind = Kind::BFloat16;
 

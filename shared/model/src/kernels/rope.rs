@@ -18,9 +18,9 @@ impl Rope {
     pub fn new(model: &Architecture, positions: &[usize]) -> Result<Self> {
         let mut table = Matrix::zeros(positions.len(), model.heads.size)?;
         table.for_each_row(|index, row| {
-            let (cosines, sines) = row.split_at_mut(model.rope_frequencies.len());
+            let (cosines, sines) = row.split_at_mut(model.rope_frequencies().len());
             for ((cos, sin), frequency) in
-                cosines.iter_mut().zip(sines).zip(&model.rope_frequencies)
+                cosines.iter_mut().zip(sines).zip(model.rope_frequencies())
             {
                 (*sin, *cos) = (positions[index] as f32 * frequency).sin_cos();
             }

@@ -21,22 +21,35 @@ pub(crate) struct Segment {
 pub(crate) struct Pack {
     pub tokens: Vec<u32>,
     pub positions: Vec<usize>,
+    /// Whether each row is of a sequence that takes LongRoPE's long frequencies.
+    pub are_long: Vec<bool>,
     /// The segments cover all rows, in order.
     pub segments: Vec<Segment>,
-    children: HashMap<(Option<usize>, u32), usize>,
+    children: HashMap<(Option<usize>, u32, bool), usize>,
 }
 
 impl Pack {
     /// Adds a sequence, and returns the row of each of its tokens.
     pub fn insert(&mut self, sequence: impl IntoIterator<Item = u32>) -> Vec<usize> {
+        self.insert_as(sequence, false)
+    }
+
+    /// A long and a short sequence rotate differently, so they share no rows.
+    pub fn insert_as(
+        &mut self,
+        sequence: impl IntoIterator<Item = u32>,
+        is_long: bool,
+    ) -> Vec<usize> {
         let first_new = self.tokens.len();
         let mut path: Vec<usize> = Vec::new();
         for token in sequence {
-            let row = *self.children.entry((path.last().copied(), token)).or_insert_with(|| {
-                self.tokens.push(token);
-                self.positions.push(path.len());
-                self.tokens.len() - 1
-            });
+            let row =
+                *self.children.entry((path.last().copied(), token, is_long)).or_insert_with(|| {
+                    self.tokens.push(token);
+                    self.are_long.push(is_long);
+                    self.positions.push(path.len());
+                    self.tokens.len() - 1
+                });
             path.push(row);
         }
         for start in (first_new..self.tokens.len()).step_by(SEGMENT_ROWS_MAX) {

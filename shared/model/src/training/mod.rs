@@ -120,7 +120,7 @@ impl AdamW {
         gradients: &mut Gradients,
         settings: &AdamWSettings,
     ) -> Result<Update> {
-        let len = weights.values().len();
+        let len = weights.layout().len;
         assert!(self.means.len() == len && gradients.values.len() == len, "one model throughout");
         let grad_norm = gradients.norm();
         if !grad_norm.is_finite() {
@@ -134,7 +134,7 @@ impl AdamW {
         let factors = Factors::new(settings, self.updates, grad_norm);
         let moments = self.means.chunks_mut(CHUNK).zip(self.squares.chunks_mut(CHUNK));
         parallel::for_each(
-            values.chunks_mut(CHUNK).zip(moments).zip(weights.values().chunks(CHUNK)),
+            values.chunks_mut(CHUNK).zip(moments).zip(weights.values()?.chunks(CHUNK)),
             #[inline(always)]
             |((values, (means, squares)), old)| factors.apply(values, means, squares, old),
         );

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use reroll_config::Lora;
 
-use crate::description::layout::{Layout, Linear};
+use crate::description::layout::{Entry, Layout, Linear};
 use crate::kernels::buffer::{Buffer, Element};
 use crate::kernels::matrix::Matrix;
 use crate::{Error, Result, Weights};
@@ -35,27 +35,18 @@ pub(crate) struct LowRank {
 impl Adapter {
     pub fn new(base: Weights, lora: Lora) -> Result<(Self, Layout)> {
         let (mut layout, mut parts) = (Layout::default(), BTreeMap::<_, Vec<_>>::new());
-        let layers = base.layout().layers.iter();
-        for stack in layers.flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]) {
-            for entry in &base.layout().entries {
-                let module = entry.name.trim_end_matches(".weight");
-                if !stack.weight.contains(&entry.range.start) || !lora.adapts(module) {
-                    continue;
-                }
-                let (outputs, inputs) = (entry.shape[0], entry.shape[1]);
-                let first = (entry.range.start - stack.weight.start) / inputs;
-                let name = |half| format!("{PEFT_PREFIX}{module}.lora_{half}.weight");
-                parts.entry(stack.weight.start).or_default().push(LowRank {
-                    module: module.to_owned(),
-                    weight: entry.range.clone(),
-                    columns: first..first + outputs,
-                    down: layout.tensor(name('A'), vec![lora.rank, inputs]),
-                    up: layout.tensor(name('B'), vec![outputs, lora.rank]),
-                });
-            }
-        }
-        if parts.is_empty() {
-            return Err(Error::Input(NO_TARGET.into()));
+        for (stack, entry) in base.layout().adapted(&lora)? {
+            let module = entry.name.trim_end_matches(".weight");
+            let (outputs, inputs) = (entry.shape[0], entry.shape[1]);
+            let first = (entry.range.start - stack.weight.start) / inputs;
+            let name = |half| format!("{PEFT_PREFIX}{module}.lora_{half}.weight");
+            parts.entry(stack.weight.start).or_default().push(LowRank {
+                module: module.to_owned(),
+                weight: entry.range.clone(),
+                columns: first..first + outputs,
+                down: layout.tensor(name('A'), vec![lora.rank, inputs]),
+                up: layout.tensor(name('B'), vec![outputs, lora.rank]),
+            });
         }
         Ok((Self { base, lora, parts }, layout))
     }
@@ -89,17 +80,18 @@ impl Adapter {
         Ok(values)
     }
 
-    /// The base's values, with the adapter's `values` folded in.
-    pub fn merged(&self, values: &[f32]) -> Result<Buffer<f32>> {
-        let mut merged = Buffer::<f32>::converted(self.base.values())?;
-        for part in self.all_parts() {
+    /// Folds the adapter's `values` into `tensor`, which is this `range` of the base.
+    pub fn merge(&self, values: &[f32], range: &Range<usize>, tensor: &mut [f32]) -> Result<()> {
+        if let Some(part) = self.all_parts().find(|part| part.weight == *range) {
             let up =
                 Matrix::gather(&values[part.up.clone()], self.lora.rank, 0..part.columns.len())?;
             let change = up.project_back(&values[part.down.clone()])?;
-            let weights = merged[part.weight.clone()].iter_mut();
-            weights.zip(&*change).for_each(|(weight, change)| *weight += self.scale() * change);
+            tensor
+                .iter_mut()
+                .zip(&*change)
+                .for_each(|(weight, change)| *weight += self.scale() * change);
         }
-        Ok(merged)
+        Ok(())
     }
 
     /// Adds the adapter's share to the `output` of a stack of projections.
@@ -147,9 +139,6 @@ impl Adapter {
     }
 }
 
-const NO_TARGET: &str = "lora_target matches no projection of the model; they have names such as \
-                         model.layers.0.self_attn.q_proj";
-
 fn add_columns<E: Element>(sums: &mut Matrix<E>, first: usize, terms: &Matrix<E>, scale: f32) {
     sums.for_each_row(
         #[inline(always)]
@@ -161,16 +150,44 @@ fn add_columns<E: Element>(sums: &mut Matrix<E>, first: usize, terms: &Matrix<E>
     );
 }
 
+impl Layout {
+    /// The projections that get an adapter, each with its stack. As in PEFT, experts get none.
+    fn adapted(&self, lora: &Lora) -> Result<Vec<(&Linear, &Entry)>> {
+        let is_target = |entry: &&Entry| lora.adapts(entry.name.trim_end_matches(".weight"));
+        let of_experts = self.layers.iter().flat_map(|layer| layer.experts.iter().flatten());
+        let named = of_experts.flat_map(|stack| self.parts_of(stack)).find(is_target);
+        if let Some(Entry { name, .. }) = named.filter(|_| lora.pattern() != ".*") {
+            let problem =
+                format!("lora_target matches {name}, but routed experts cannot have adapters");
+            return Err(Error::Input(problem));
+        }
+        let stacks = self.layers.iter().flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]);
+        let parts = stacks.flat_map(|stack| self.parts_of(stack).iter().map(move |it| (stack, it)));
+        let adapted = Vec::from_iter(parts.filter(|(_, entry)| is_target(entry)));
+        let is_used = |name: &&String| {
+            adapted
+                .iter()
+                .any(|(_, it)| format!(".{}", it.name).ends_with(&format!(".{name}.weight")))
+        };
+        let unused = lora.names.iter().find(|name| !is_used(name));
+        if adapted.is_empty() || unused.is_some() {
+            let target =
+                unused.map_or("lora_target".to_owned(), |name| format!("`{name}` in lora_target"));
+            let example = &self.parts_of(&self.layers[0].qkv)[0].name;
+            return Err(Error::Input(format!(
+                "{target} matches no projection of the model; they have names such as {}",
+                example.trim_end_matches(".weight")
+            )));
+        }
+        Ok(adapted)
+    }
+}
+
 impl crate::Architecture {
     /// How many values an adapter trains.
     pub fn adapter_parameters(&self, lora: &Lora) -> Result<usize> {
-        let entries = Layout::new(self).entries.into_iter();
-        let adapted = entries.filter(|it| {
-            it.name.ends_with("_proj.weight") && lora.adapts(it.name.trim_end_matches(".weight"))
-        });
-        match adapted.map(|entry| lora.rank * entry.shape.iter().sum::<usize>()).sum() {
-            0 => Err(Error::Input(NO_TARGET.into())),
-            count => Ok(count),
-        }
+        let layout = Layout::new(self);
+        let sizes = layout.adapted(lora)?.into_iter().flat_map(|(_, entry)| &entry.shape);
+        Ok(lora.rank * sizes.sum::<usize>())
     }
 }

@@ -38,15 +38,11 @@ pub fn export(
         dtype.or(of_source.get(name).map(|it| it.dtype).filter(|it| is_float(*it))).unwrap_or(usual)
     };
 
-    let (weights, files);
+    let files;
     let mut tensors: Vec<Planned<'_>> = match trained {
-        Trained::Weights(adapted) => {
-            weights = adapted.merged()?;
-            let (entries, values) = (&weights.layout().entries, weights.values());
-            let plan = entries.iter().map(|it| {
-                Planned::of_values(&it.name, dtype_of(&it.name), &it.shape, || {
-                    Ok(values[it.range.clone()].to_vec())
-                })
+        Trained::Weights(weights) => {
+            let plan = weights.base().layout().entries.iter().map(|it| {
+                Planned::of_values(&it.name, dtype_of(&it.name), &it.shape, || weights.merged(it))
             });
             plan.collect()
         }

@@ -12,7 +12,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
 use crate::description::layout::{Entry, Layout};
-use crate::kernels::buffer::Buffer;
+use crate::kernels::buffer::{Bf16, Buffer};
 use crate::{Error, Result};
 
 pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
@@ -206,6 +206,20 @@ impl TensorFiles {
         Ok(values)
     }
 
+    /// The tensors of `layout` as they are stored, if that is in bf16 for all.
+    pub fn read_bf16(&self, layout: &Layout) -> Result<Option<Buffer<Bf16>>> {
+        let places = layout.entries.iter().map(|entry| self.find(&entry.name, &entry.shape));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        if places.iter().any(|(_, info)| info.dtype != Dtype::BF16) {
+            return Ok(None);
+        }
+        let mut values = Buffer::mapped_zeros(layout.len)?;
+        for ((shard, info), entry) in places.into_iter().zip(&layout.entries) {
+            shard.fill(info, bytemuck::cast_slice_mut(&mut values[entry.range.clone()]))?;
+        }
+        Ok(Some(values))
+    }
+
     /// The shape of the tensor of this name, if there is one.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         self.shards.iter().find_map(|shard| Some(&shard.metadata.info(name)?.shape[..]))
@@ -234,8 +248,7 @@ impl TensorFiles {
         let bytes = move || {
             let (start, end) = info.data_offsets;
             let mut bytes = vec![0; end - start];
-            let read = shard.file.read_exact_at(&mut bytes, shard.data_start + start as u64);
-            read.map(|()| bytes).map_err(Error::read(&shard.path))
+            shard.fill(info, &mut bytes).map(|()| bytes)
         };
         Ok(Planned {
             name: own_name,
@@ -325,11 +338,13 @@ impl Shard {
         Ok(Self { path: path.to_owned(), file, metadata, data_start })
     }
 
-    fn read(&self, name: &str, info: &TensorInfo, values: &mut [f32]) -> Result<()> {
+    fn fill(&self, info: &TensorInfo, bytes: &mut [u8]) -> Result<()> {
         let start = self.data_start + info.data_offsets.0 as u64;
-        let fill = |bytes: &mut [u8]| {
-            self.file.read_exact_at(bytes, start).map_err(Error::read(&self.path))
-        };
+        self.file.read_exact_at(bytes, start).map_err(Error::read(&self.path))
+    }
+
+    fn read(&self, name: &str, info: &TensorInfo, values: &mut [f32]) -> Result<()> {
+        let fill = |bytes: &mut [u8]| self.fill(info, bytes);
         let mut widen = |convert: fn(u16) -> f32| {
             let mut narrow = vec![0u16; values.len()];
             fill(bytemuck::cast_slice_mut(&mut narrow))?;

@@ -11,6 +11,15 @@ use super::files::{EMBEDDING, HEAD, Planned, TensorFiles, WEIGHTS_FILE, is_float
 use crate::description::{CONFIG_FILE, read_json};
 use crate::{Error, Result};
 
+/// How a tensor's name begins once transformers has loaded it, and how it may begin in the files:
+/// those of GPT-2 and other bare models, of Qwen3.5, and of Gemma 3 with its vision tower.
+const STORED_PREFIXES: [(&str, &str); 4] = [
+    ("transformer.", ""),
+    ("model.", ""),
+    ("model.", "model.language_model."),
+    ("model.language_model.", "language_model.model."),
+];
+
 /// What an adapter does to one tensor of its base.
 #[derive(Default)]
 struct Change {
@@ -58,6 +67,17 @@ pub fn merge_adapter(adapter: &Path, base: &Path, folder: &Path) -> Result<()> {
     let changes =
         changes(own.all().into_keys(), settings["fan_in_fan_out"] == true).map_err(unsupported)?;
     let of_base = original.all();
+    let as_stored = |name: String| {
+        let renamed = STORED_PREFIXES
+            .iter()
+            .filter_map(|(loaded, stored)| Some(format!("{stored}{}", name.strip_prefix(loaded)?)));
+        [name.clone()]
+            .into_iter()
+            .chain(renamed)
+            .find(|it| of_base.contains_key(it))
+            .unwrap_or(name.clone())
+    };
+    let changes = BTreeMap::from_iter(changes.into_iter().map(|(name, it)| (as_stored(name), it)));
     // An adapter changes a tied head and the embedding apart from each other.
     let unties = !of_base.contains_key(HEAD)
         && of_base.contains_key(EMBEDDING)
@@ -125,7 +145,8 @@ pub fn merge_adapter(adapter: &Path, base: &Path, folder: &Path) -> Result<()> {
     let has_template =
         ["chat_template.jinja", "tokenizer_config.json"].iter().any(|it| adapter.join(it).exists());
     copy_files(base, folder, |name| {
-        is_companion_file(name) && !(has_template && name.starts_with("chat_template"))
+        let is_code = config.get("auto_map").is_some() && name.ends_with(".py");
+        is_code || is_companion_file(name) && !(has_template && name.starts_with("chat_template"))
     })?;
     copy_files(adapter, folder, is_companion_file)?;
     if let Some(class) =

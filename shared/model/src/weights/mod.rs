@@ -7,22 +7,25 @@ pub(crate) mod files;
 pub(crate) mod merge;
 pub(crate) mod policy;
 pub(crate) mod store;
+mod values;
 
 use crate::description::architecture::Output;
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use reroll_config::Lora;
+use reroll_config::{Config, Lora};
 use reroll_protocol::{Digest, Failure, ModelSource};
 
-use crate::description::layout::Layout;
+use self::values::Values;
+use crate::description::layout::{Entry, Layout};
 use crate::kernels::buffer::{Bf16, Buffer};
 use crate::weights::adapter::Adapter;
 use crate::weights::files::{Durability, TensorFiles, write_tensors};
 use crate::{Architecture, Error, Result, lock};
 
-/// A model's f32 master weights in host memory. They never change, so clones share them.
+/// A model's weights in host memory, in f32 if they are trained. They never change, so clones share them.
 ///
 /// With LoRA they are the adapter's: only those are trained, saved and digested.
 #[derive(Clone)]
@@ -31,9 +34,7 @@ pub struct Weights(Arc<Shared>);
 struct Shared {
     architecture: Architecture,
     layout: Arc<Layout>,
-    values: Buffer<f32>,
-    /// Made on first use, and then serves both the rollout and the trainer of one process.
-    bf16: OnceLock<Buffer<Bf16>>,
+    values: Values,
     digest: OnceLock<Digest>,
     adapter: Option<Arc<Adapter>>,
 }
@@ -45,9 +46,24 @@ impl Weights {
         Self::from_files(&TensorFiles::open_model(folder)?, architecture)
     }
 
+    /// As [`Weights::read`], for weights that are never updated. Those stored in bf16 stay so.
+    pub fn read_frozen(folder: &Path) -> Result<Self> {
+        let files = TensorFiles::open_model(folder)?;
+        let architecture = as_stored(&files, Architecture::read(folder)?)?;
+        let layout = Layout::new(&architecture);
+        let values = match files.read_bf16(&layout)? {
+            Some(values) => Values::narrow(values, &layout),
+            None => Values::wide(files.read(&layout, "")?),
+        };
+        Ok(Self::with_adapter(architecture, Arc::new(layout), values, None))
+    }
+
     /// Reads a run's initial or reference model, if its files are still the logged ones. While
     /// one copy is in use, every reader in the process gets that one.
-    pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
+    pub fn read_source(
+        source: &ModelSource,
+        config: &Config,
+    ) -> std::result::Result<Self, Failure> {
         static IN_USE: Mutex<Vec<(Digest, Weak<Shared>)>> = Mutex::new(Vec::new());
         source.verify(|_| true)?;
         let mut in_use = lock(&IN_USE);
@@ -56,7 +72,10 @@ impl Weights {
         if let Some(shared) = same.find_map(|(_, shared)| shared.upgrade()) {
             return Ok(Self(shared));
         }
-        let weights = Self::read(&source.folder)?;
+        let weights = match Architecture::read(&source.folder)?.stays_as_stored(config) {
+            true => Self::read_frozen(&source.folder)?,
+            false => Self::read(&source.folder)?,
+        };
         in_use.push((source.digest(), Arc::downgrade(&weights.0)));
         Ok(weights)
     }
@@ -81,13 +100,21 @@ impl Weights {
         let architecture = self.architecture().clone();
         let (adapter, layout) = Adapter::new(self, lora)?;
         let values = adapter.initial_values(layout.len, seed)?;
-        Ok(Self::with_adapter(architecture, Arc::new(layout), values, Some(Arc::new(adapter))))
+        Ok(Self::with_adapter(
+            architecture,
+            Arc::new(layout),
+            Values::wide(values),
+            Some(Arc::new(adapter)),
+        ))
     }
 
-    /// The same model without an adapter.
-    pub(crate) fn merged(&self) -> Result<Self> {
-        let Some(adapter) = self.adapter() else { return Ok(self.clone()) };
-        Ok(adapter.base.with_values(adapter.merged(self.values())?))
+    /// One tensor of the whole network, with the adapter folded in if there is one.
+    pub(crate) fn merged(&self, entry: &Entry) -> Result<Vec<f32>> {
+        let mut tensor = self.base().0.values.part(&entry.range);
+        if let Some(adapter) = self.adapter() {
+            adapter.merge(self.values()?, &entry.range, &mut tensor)?;
+        }
+        Ok(tensor)
     }
 
     pub(crate) fn adapter(&self) -> Option<&Adapter> {
@@ -110,7 +137,7 @@ impl Weights {
 
     /// Writes one safetensors file, which appears whole or not at all.
     pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
-        write_tensors(path, self.layout(), &[("", self.values())], ("format", "pt"), durability)
+        write_tensors(path, self.layout(), &[("", self.values()?)], ("format", "pt"), durability)
     }
 
     /// Of every tensor's name, shape and values.
@@ -118,7 +145,7 @@ impl Weights {
         *self.0.digest.get_or_init(|| {
             let mut hasher = blake3::Hasher::new();
             // The values go first, where they line up with the hash's parallel subtrees.
-            hasher.update_rayon(bytemuck::cast_slice(self.values()));
+            hasher.update_rayon(self.0.values.bytes());
             for entry in &self.layout().entries {
                 hasher.update(entry.name.as_bytes());
                 for &size in &entry.shape {
@@ -134,14 +161,12 @@ impl Weights {
     }
 
     /// Each tensor's Hugging Face name and values.
-    pub fn tensors(&self) -> impl Iterator<Item = (&str, &[f32])> {
-        self.layout().tensors(self.values())
+    pub fn tensors(&self) -> Result<impl Iterator<Item = (&str, &[f32])>> {
+        Ok(self.layout().tensors(self.values()?))
     }
 
-    fn from_files(files: &TensorFiles, mut architecture: Architecture) -> Result<Self> {
-        if architecture.output == Output::TiedLogits && files.has_own_head()? {
-            architecture.output = Output::Logits;
-        }
+    fn from_files(files: &TensorFiles, architecture: Architecture) -> Result<Self> {
+        let architecture = as_stored(files, architecture)?;
         let layout = Layout::new(&architecture);
         let values = files.read(&layout, "")?;
         Ok(Self::new(architecture, Arc::new(layout), values))
@@ -152,44 +177,71 @@ impl Weights {
         layout: Arc<Layout>,
         values: Buffer<f32>,
     ) -> Self {
-        Self::with_adapter(architecture, layout, values, None)
+        Self::with_adapter(architecture, layout, Values::wide(values), None)
     }
 
     fn with_adapter(
         architecture: Architecture,
         layout: Arc<Layout>,
-        values: Buffer<f32>,
+        values: Values,
         adapter: Option<Arc<Adapter>>,
     ) -> Self {
-        let (bf16, digest) = Default::default();
-        Self(Arc::new(Shared { architecture, layout, values, bf16, digest, adapter }))
+        Self(Arc::new(Shared { architecture, layout, values, digest: OnceLock::new(), adapter }))
     }
 
     /// The same model with other values.
     pub(crate) fn with_values(&self, values: Buffer<f32>) -> Self {
         let Shared { architecture, layout, adapter, .. } = &*self.0;
-        Self::with_adapter(architecture.clone(), Arc::clone(layout), values, adapter.clone())
+        Self::with_adapter(
+            architecture.clone(),
+            Arc::clone(layout),
+            Values::wide(values),
+            adapter.clone(),
+        )
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {
         &self.0.layout
     }
 
-    pub(crate) fn values(&self) -> &[f32] {
-        &self.0.values
+    pub(crate) fn values(&self) -> Result<&[f32]> {
+        self.0.values.in_f32()
     }
 
     pub(crate) fn bf16_values(&self) -> Result<&[Bf16]> {
-        if let Some(values) = self.0.bf16.get() {
-            return Ok(values);
-        }
-        let values = Buffer::converted(self.values())?;
-        Ok(self.0.bf16.get_or_init(|| values))
+        self.0.values.in_bf16()
+    }
+
+    /// Whether they are held in bf16, so that [`Weights::values`] would triple their memory.
+    pub(crate) fn is_narrow(&self) -> bool {
+        matches!(self.0.values, Values::Narrow { .. })
+    }
+
+    /// A norm's weight or a bias.
+    pub(crate) fn vector(&self, range: &Range<usize>) -> &[f32] {
+        self.0.values.vector(range)
+    }
+}
+
+fn as_stored(files: &TensorFiles, mut architecture: Architecture) -> Result<Architecture> {
+    if architecture.output == Output::TiedLogits && files.has_own_head()? {
+        architecture.output = Output::Logits;
+    }
+    Ok(architecture)
+}
+
+impl Architecture {
+    /// Whether the run holds this model in the bf16 of its files, as it does the base of an adapter.
+    /// The exception is the CPU's own kernels in f32, which need all of it in f32.
+    pub fn stays_as_stored(&self, config: &Config) -> bool {
+        let wants_bf16 = config.actor_train.model_args.dtype == reroll_config::Dtype::Bf16;
+        let is_bf16 = crate::Precision::choose(wants_bf16) == crate::Precision::Bf16;
+        config.has_lora() && self.is_stored_in_bf16 && (is_bf16 || self.beyond_kernels().is_some())
     }
 }
 
 impl fmt::Debug for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Weights({} values)", self.values().len())
+        write!(f, "Weights({} values)", self.layout().len)
     }
 }

@@ -9,7 +9,7 @@ use crate::{Architecture, Result, Weights};
 /// What a run's saved policies are shaped like.
 #[derive(Clone)]
 pub enum PolicyShape {
-    Whole(Architecture),
+    Whole(Box<Architecture>),
     /// Any adapter on the run's base.
     Adapter(Weights),
 }
@@ -18,7 +18,7 @@ impl PolicyShape {
     pub fn of(assignment: &Assignment) -> std::result::Result<Self, Failure> {
         Ok(match assignment.config().has_lora() {
             true => Self::Adapter(initial_policy(assignment, 0)?),
-            false => Self::Whole(Architecture::read_source(&assignment.inputs().model)?),
+            false => Self::Whole(Box::new(Architecture::read_source(&assignment.inputs().model)?)),
         })
     }
 
@@ -41,7 +41,7 @@ impl PolicyShape {
 
 /// What training starts from. `seed` decides an adapter's first values.
 pub fn initial_policy(assignment: &Assignment, seed: u64) -> std::result::Result<Weights, Failure> {
-    let base = Weights::read_source(&assignment.inputs().model)?;
+    let base = Weights::read_source(&assignment.inputs().model, assignment.config())?;
     match assignment.config().lora().map_err(Failure::invalid)? {
         Some(lora) => Ok(base.adapted(lora, seed)?),
         None => Ok(base),

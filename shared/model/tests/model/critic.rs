@@ -161,11 +161,12 @@ fn a_language_model_always_gets_the_same_random_head() {
     let name = "qwen2-sharded-bf16";
     let (critic, policy) = (critic_in(&fixtures().join(name)), tiny(name));
     assert_eq!(critic.weights.digest(), critic_in(&fixtures().join(name)).weights.digest());
-    let (_, head) = critic.weights.tensors().find(|(name, _)| *name == "score.weight").unwrap();
+    let (_, head) =
+        critic.weights.tensors().unwrap().find(|(name, _)| *name == "score.weight").unwrap();
     let spread =
         (head.iter().map(|weight| weight * weight).sum::<f32>() / head.len() as f32).sqrt();
     assert!((0.015..0.025).contains(&spread), "{spread}");
     let in_backbone = |(name, _): &(&str, &[f32])| name.starts_with("model.");
-    let backbone = policy.weights.tensors().filter(in_backbone);
-    assert!(critic.weights.tensors().filter(in_backbone).eq(backbone));
+    let backbone = policy.weights.tensors().unwrap().filter(in_backbone);
+    assert!(critic.weights.tensors().unwrap().filter(in_backbone).eq(backbone));
 }

@@ -255,7 +255,9 @@ fn training_moves_between_backends_with_its_moments() {
         }
         assert_eq!(moving.updates(), 5);
         let (found, expected) = (moving.weights().unwrap(), staying.weights().unwrap());
-        for ((name, found), (_, expected)) in found.tensors().zip(expected.tensors()) {
+        for ((name, found), (_, expected)) in
+            found.tensors().unwrap().zip(expected.tensors().unwrap())
+        {
             // An update moves a weight by about 1e-3.
             assert_close(found, expected, 2e-5, name);
         }

@@ -59,19 +59,20 @@ fn other_maths_is_refused_by_name() {
             json!({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "hidden_size": null}),
             "GPT2LMHeadModel",
         ),
-        (json!({"model_type": "qwen3_moe", "architectures": null}), "qwen3_moe"),
+        (json!({"model_type": "qwen2_moe", "architectures": null}), "qwen2_moe"),
         (json!({"architectures": ["Qwen2ForSequenceClassification"]}), "SequenceClassification"),
-        (json!({"rope_scaling": {"type": "yarn", "factor": 4.0}}), "yarn"),
-        (json!({"rope_parameters": {"rope_type": "linear"}}), "linear"),
+        (json!({"rope_scaling": {"type": "dynamic", "factor": 4.0}}), "dynamic"),
+        (json!({"rope_parameters": {"rope_type": "linear"}}), "factor"),
         (json!({"rope_scaling": {"rope_type": "llama3"}}), "factor"),
+        (json!({"rope_scaling": {"rope_type": "longrope", "short_factor": [1]}}), "short_factor"),
         (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"layer_types": ["full_attention", "linear_attention"]}), "linear_attention"),
+        (json!({"layer_types": ["full_attention"]}), "layer_types"),
+        (json!({"hidden_act": "relu2"}), "relu2"),
         (
-            json!({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1}),
-            "sliding",
+            json!({"model_type": "mixtral", "architectures": null, "num_experts_per_tok": 9}),
+            "per_tok",
         ),
-        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding_attention"),
-        (json!({"hidden_act": "gelu"}), "gelu"),
-        (json!({"attention_dropout": 0.1}), "attention_dropout"),
         (json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
         (json!({"num_key_value_heads": 0}), "num_key_value_heads"),
         (json!({"num_hidden_layers": 1_000_000_000}), "num_hidden_layers"),
@@ -118,7 +119,7 @@ fn f16_files_are_widened() {
         values.iter().flat_map(|&v| half::f16::from_f32(v).to_le_bytes()).collect()
     };
     let halves: Vec<(&str, Vec<u8>)> =
-        original.tensors().map(|(name, v)| (name, narrow(v))).collect();
+        original.tensors().unwrap().map(|(name, v)| (name, narrow(v))).collect();
     let views = halves.iter().map(|(name, bytes)| {
         (
             name,
@@ -128,7 +129,7 @@ fn f16_files_are_widened() {
     });
     fs::write(path, safetensors::serialize(views, None).unwrap()).unwrap();
     for ((name, found), (_, expected)) in
-        Weights::read(copy.path()).unwrap().tensors().zip(original.tensors())
+        Weights::read(copy.path()).unwrap().tensors().unwrap().zip(original.tensors().unwrap())
     {
         assert_close(found, expected, 1e-3, name);
     }

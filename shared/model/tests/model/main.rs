@@ -2,6 +2,7 @@
 
 mod critic;
 mod device;
+mod families;
 mod files;
 mod invariants;
 mod parity;

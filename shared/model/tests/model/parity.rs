@@ -184,7 +184,7 @@ fn adamw_steps() {
             model.weights = update.weights;
             assert_close(&[expected.loss(&model)], &[loss], 3e-5, name);
         }
-        assert_norms(model.weights.tensors(), &steps.param_norms_after, 1e-5, name);
+        assert_norms(model.weights.tensors().unwrap(), &steps.param_norms_after, 1e-5, name);
     });
 }
 
@@ -235,7 +235,12 @@ fn gradients_and_adamw_steps_on_devices() {
                 assert_close(&loss(&turn), &[steps.loss_after_step[step]], 3e-5, name);
             }
             drop(turn);
-            assert_norms(role.weights().unwrap().tensors(), &steps.param_norms_after, 1e-5, name);
+            assert_norms(
+                role.weights().unwrap().tensors().unwrap(),
+                &steps.param_norms_after,
+                1e-5,
+                name,
+            );
         });
     }
 }

@@ -71,7 +71,9 @@ impl Snapshot<'_> {
     }
 
     pub fn has_required_files(&self) -> bool {
-        self.has(CONFIG) && self.has(TOKENIZER) && folder::weight_files(&self.folder).is_ok()
+        self.has(CONFIG)
+            && (self.has(TOKENIZER) || self.has(folder::WORD_LIST))
+            && folder::weight_files(&self.folder).is_ok()
     }
 
     pub fn is_known_absent(&self, file: &str) -> bool {

@@ -185,7 +185,7 @@ fn fetch_rest(client: &Client, snapshot: &Snapshot, name: &str) -> Result<()> {
         true => Ok(()),
         false => Err(Error::Input(format!("the model `{name}` has no {file}"))),
     };
-    require(TOKENIZER)?;
+    require(TOKENIZER).or_else(|lacking| require(folder::WORD_LIST).map_err(|_| lacking))?;
     fetch_optional_files(client, snapshot)?;
     if fetch(client, snapshot, WEIGHTS)? {
         return Ok(());

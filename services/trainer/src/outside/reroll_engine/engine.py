@@ -20,6 +20,7 @@ class Launch:
     trains: bool
     settings: dict[str, Any]
     model: str
+    trust_remote_code: bool
     dtype: torch.dtype
     device: torch.device
     lora: dict[str, Any] | None

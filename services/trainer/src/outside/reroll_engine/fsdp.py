@@ -1,4 +1,4 @@
-"""PyTorch's fully sharded data parallel, and `hf_infer`, which is the same without sharding."""
+"""PyTorch's fully sharded data parallel."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,15 +31,12 @@ DTYPES = {
 
 
 class Fsdp(Engine):
-    def __init__(self, launch: Launch, *, is_sharded: bool) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.launch, self.info = launch, RankInfo(dist.get_rank())
         stored = torch.float32 if launch.trains else launch.dtype
         # Only one rank reads the files, or a node would hold a copy for each of its GPUs.
-        self.model = hub_model.load(launch, stored, is_empty=is_sharded and dist.get_rank() > 0)
-        if is_sharded:
-            self._shard()
-        else:
-            self.model.to(launch.device)
+        self.model = hub_model.load(launch, stored, is_empty=dist.get_rank() > 0)
+        self._shard()
         if launch.trains:
             self.trained = hub_model.trained(self.model)
             self.optimizer = torch.optim.AdamW(self.trained.values())

@@ -1,4 +1,4 @@
-"""A transformers model, as FSDP2 and DeepSpeed both train it."""
+"""A transformers model, as every engine but Megatron trains it."""
 
 import os
 import re
@@ -13,30 +13,33 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.pytorch_utils import Conv1D
 
 from .engine import Launch
 from .wire import Refusal
 
 # Noise would part the log-probs that are trained from those that were sampled.
-NOISE = ("attention_dropout", "jitter_noise")
+NOISE = re.compile("dropout|layerdrop|pdrop|jitter_noise")
 
 
 def load(launch: Launch, dtype: torch.dtype, *, is_empty: bool = False) -> Any:
     """An empty one has shapes and no values."""
+    trust = {"trust_remote_code": launch.trust_remote_code}
     if is_empty:
         with torch.device("meta"):
-            config = AutoConfig.from_pretrained(launch.model)
-            model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+            config = AutoConfig.from_pretrained(launch.model, **trust)
+            model = AutoModelForCausalLM.from_config(config, dtype=dtype, **trust)
     else:
         model, found = AutoModelForCausalLM.from_pretrained(
-            launch.model, dtype=dtype, output_loading_info=True
+            launch.model, dtype=dtype, output_loading_info=True, **trust
         )
         if found["missing_keys"]:
             raise Refusal(f"{launch.model} lacks the tensor {min(found['missing_keys'])}")
-    for module in model.modules():
-        for name in ("p",) if isinstance(module, nn.Dropout) else NOISE:
-            if isinstance(getattr(module, name, None), float):
-                setattr(module, name, 0.0)
+    for holder in (model.config, model.config.get_text_config(), *model.modules()):
+        names = ["p"] if isinstance(holder, nn.Dropout) else filter(NOISE.search, vars(holder))
+        for name in list(names):
+            if isinstance(getattr(holder, name), float):
+                setattr(holder, name, 0.0)
     if launch.lora:
         adapt(model, launch.lora)
     if not launch.trains:
@@ -52,7 +55,7 @@ def adapt(model: Any, lora: dict[str, Any]) -> None:
     targets = [
         name
         for name, module in model.named_modules()
-        if isinstance(module, nn.Linear)
+        if isinstance(module, (nn.Linear, Conv1D))
         and module is not model.get_output_embeddings()
         and re.search(lora["pattern"], name)
     ]
@@ -61,10 +64,15 @@ def adapt(model: Any, lora: dict[str, Any]) -> None:
     for name, parameter in model.named_parameters():
         if parameter.dim() == 3 and lora["pattern"] != ".*" and re.search(lora["pattern"], name):
             raise Refusal(f"lora_target matches {name}, but routed experts cannot have adapters")
+    for name in lora["names"]:
+        if not any(f".{it}".endswith(f".{name}") for it in targets):
+            raise Refusal(f"`{name}` in lora_target matches no linear module of the model")
     config = peft.LoraConfig(
         r=lora["rank"],
         lora_alpha=lora["alpha"],
         target_modules=targets,
+        # GPT-2's projections are stored transposed.
+        fan_in_fan_out=isinstance(model.get_submodule(targets[0]), Conv1D),
         task_type="CAUSAL_LM",
         base_model_name_or_path=model.name_or_path,
     )

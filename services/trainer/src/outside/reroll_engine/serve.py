@@ -35,6 +35,7 @@ def start(order: Message, device: torch.device) -> Engine:
         trains=use == "train",
         settings={name: value for name, value in order["settings"].items() if value is not None},
         model=order["model"],
+        trust_remote_code=order["trust_remote_code"],
         dtype=torch.float32 if order["dtype"] == "fp32" else torch.bfloat16,
         device=device,
         lora=order["lora"],
@@ -59,9 +60,13 @@ def build(family: str, launch: Launch) -> Engine:
         from .mcore import Megatron
 
         return Megatron(launch)
+    if family == "hf":
+        from .whole import Whole
+
+        return Whole(launch)
     from .fsdp import Fsdp
 
-    return Fsdp(launch, is_sharded=family == "fsdp2")
+    return Fsdp(launch)
 
 
 def digest(engine: Engine) -> str:

@@ -49,8 +49,8 @@ impl<'a, E: Element> Network<'a, E> {
     /// The values, from the last layer's output at each site.
     fn appraise(&self, input: &Matrix<f32>, sites: &Sites, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
         let head = &self.layout.head;
-        let weight = &self.master[head.weight.clone()];
-        let bias = head.bias.as_ref().map_or(0.0, |bias| self.master[bias.start]);
+        let weight = self.base.vector(&head.weight);
+        let bias = head.bias.as_ref().map_or(0.0, |bias| self.base.vector(bias)[0]);
         let normed: Matrix<f32> = self.norm(&self.layout.final_norm).forward(input)?;
         let mut values: Vec<_> = rows.iter().map(|row| vec![0.0; row.response.len()]).collect();
         for ((_, targets), normed) in sites.iter().zip(normed.chunks(normed.width)) {
@@ -69,7 +69,7 @@ impl<'a, E: Element> Network<'a, E> {
         totals: &mut [f32],
     ) -> Result<Matrix<f32>> {
         let (norm, head) = (self.norm(&self.layout.final_norm), &self.layout.head);
-        let weight = &self.master[head.weight.clone()];
+        let weight = self.base.vector(&head.weight);
         // Each row is replaced by its gradient as soon as it has been read.
         let mut normed: Matrix<f32> = norm.forward(input)?;
         for ((_, targets), row) in sites.iter().zip(normed.chunks_mut(input.width)) {

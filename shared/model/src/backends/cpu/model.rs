@@ -5,7 +5,7 @@ use crate::rows::{Choices, Likeliest, Row, Site, Target, TokenValues, check_prom
 use crate::backends::cpu::network::Network;
 use crate::kernels::buffer::Element;
 use crate::rows::pack::Pack;
-use crate::{Error, Gradients, Precision, Result, Weights};
+use crate::{Architecture, Error, Gradients, Precision, Result, Weights};
 
 /// Weights, and the precision to compute with them in. It is cheap to make and to clone.
 #[derive(Clone, Debug)]
@@ -42,9 +42,9 @@ impl<T> Pass<'_, T> {
 /// Evaluates `$body` with `$network` bound to the model's network, whichever its number type.
 macro_rules! with_network {
     ($model:expr, $network:ident => $body:expr) => {
-        match $model.precision {
+        match $model.weights.architecture().check_kernels().map(|()| $model.precision)? {
             $crate::Precision::F32 => {
-                let $network = $crate::backends::cpu::network::Network::in_f32(&$model.weights);
+                let $network = $crate::backends::cpu::network::Network::in_f32(&$model.weights)?;
                 $body
             }
             $crate::Precision::Bf16 => {
@@ -55,6 +55,14 @@ macro_rules! with_network {
     };
 }
 pub(crate) use with_network;
+
+impl Architecture {
+    pub(crate) fn check_kernels(&self) -> Result<()> {
+        let refusal =
+            |what| Error::Input(format!("the CPU's kernels cannot compute the model's {what}"));
+        self.beyond_kernels().map(refusal).map_or(Ok(()), Err)
+    }
+}
 
 impl Model {
     /// The outputs for each row under softmax(logits / `temperature`), keeping no activations.

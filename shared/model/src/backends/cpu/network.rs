@@ -20,8 +20,8 @@ use crate::{Architecture, Result, Weights};
 pub(crate) struct Network<'a, E> {
     pub architecture: &'a Architecture,
     pub layout: &'a Layout,
-    /// The f32 weights, which embeddings, norms and biases are read from.
-    pub master: &'a [f32],
+    /// The weights as they are held, which embeddings, norms and biases are read from.
+    pub base: &'a Weights,
     /// The same values as `E`, for matrix products.
     matrices: &'a [E],
     /// A LoRA adapter and its values. With one, only the adapter gets gradients.
@@ -43,8 +43,8 @@ pub(crate) struct Activations<E> {
 pub(crate) type Tape<E> = Vec<(Matrix<f32>, Option<Activations<E>>)>;
 
 impl<'a> Network<'a, f32> {
-    pub fn in_f32(weights: &'a Weights) -> Self {
-        Self::new(weights, weights.base().values(), weights.values())
+    pub fn in_f32(weights: &'a Weights) -> Result<Self> {
+        Ok(Self::new(weights, weights.base().values()?, weights.values()?))
     }
 }
 
@@ -58,7 +58,7 @@ impl<'a, E: Element> Network<'a, E> {
     fn new(weights: &'a Weights, matrices: &'a [E], trained: &'a [E]) -> Self {
         let (base, adapter) = (weights.base(), weights.adapter().map(|adapter| (adapter, trained)));
         let (architecture, layout) = (base.architecture(), base.layout());
-        Self { architecture, layout, master: base.values(), matrices, adapter }
+        Self { architecture, layout, base, matrices, adapter }
     }
 
     /// Lets `add` add to the gradient of a norm's weight, unless that is frozen.
@@ -75,17 +75,17 @@ impl<'a, E: Element> Network<'a, E> {
     }
 
     pub fn norm(&self, weight: &Range<usize>) -> Norm<'a> {
-        Norm { weight: &self.master[weight.clone()], epsilon: self.architecture.norm_epsilon }
+        Norm { weight: self.base.vector(weight), epsilon: self.architecture.norm_epsilon }
     }
 
     fn qk_norm(&self, layer: &Layer) -> Option<&'a [f32]> {
-        layer.qk_norm.clone().map(|range| &self.master[range])
+        layer.qk_norm.as_ref().map(|range| self.base.vector(range))
     }
 
     pub fn linear(&self, linear: &Linear, input: &Matrix<E>) -> Result<Matrix<E>> {
         let mut output = input.project(&self.matrices[linear.weight.clone()])?;
         if let Some(bias) = &linear.bias {
-            elementwise::add_bias(&mut output, &self.master[bias.clone()]);
+            elementwise::add_bias(&mut output, self.base.vector(bias));
         }
         if let Some((adapter, values)) = self.adapter {
             adapter.forward((linear, values), input, &mut output)?;
@@ -117,11 +117,11 @@ impl<'a, E: Element> Network<'a, E> {
     fn embed(&self, tokens: &[u32]) -> Result<Matrix<f32>> {
         self.architecture.check_tokens(tokens)?;
         let rows = tokens.iter().map(|&token| token as usize);
-        Matrix::gather(
-            &self.master[self.layout.embedding.clone()],
-            self.architecture.hidden_size,
-            rows,
-        )
+        let (table, width) = (self.layout.embedding.clone(), self.architecture.hidden_size);
+        match self.base.is_narrow() {
+            true => Matrix::gather(&self.base.bf16_values()?[table], width, rows)?.converted(),
+            false => Matrix::gather(&self.base.values()?[table], width, rows),
+        }
     }
 
     /// Each layer. The last comes with the `wanted` rows, since no others matter after attention.

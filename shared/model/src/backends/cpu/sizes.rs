@@ -29,10 +29,10 @@ impl Architecture {
         };
         let (heads, hidden, parameters) = (self.heads, self.hidden_size, self.parameter_count());
         let qkv = heads.query_width() + 2 * heads.key_width();
-        let raw_qkv = if self.qk_norm { qkv } else { 0 };
-        let kept = (raw_qkv + heads.query_width() + 2 * self.intermediate_size) * narrow
+        let raw_qkv = if self.qk_norm.is_some() { qkv } else { 0 };
+        let kept = (raw_qkv + heads.query_width() + 2 * self.active_intermediate_size()) * narrow
             + (qkv + hidden) * WIDE;
-        let layer_per_token = kept + (2 * hidden + self.intermediate_size) * narrow;
+        let layer_per_token = kept + (2 * hidden + self.active_intermediate_size()) * narrow;
         // A count of tokens that needs no padding.
         let tokens = 1024;
         let cached = attention::storage_len(heads, tokens) / tokens;

@@ -8,9 +8,48 @@ use std::cmp::Reverse;
 
 use tch::{Kind, Tensor};
 
-use super::indices;
-use crate::Result;
+use super::{capped, indices};
 use crate::description::architecture::Heads;
+use crate::{Architecture, Result};
+
+/// How a layer turns queries and keys into scores.
+#[derive(Clone, Copy)]
+pub(super) struct Scoring {
+    pub window: Option<usize>,
+    scale: f64,
+    cap: Option<f64>,
+}
+
+impl Scoring {
+    pub fn of(model: &Architecture, layer: usize) -> Self {
+        let scale = model.scales.attention.unwrap_or((model.heads.size as f64).sqrt().recip());
+        Self { window: model.attention[layer].window, scale, cap: model.scales.attention_cap }
+    }
+
+    /// `mask` is added to the scores. No fused kernel caps them, so that takes the whole matrix.
+    fn attend(self, [q, k, v]: [&Tensor; 3], mask: &Tensor) -> Result<Tensor> {
+        if self.cap.is_none() {
+            return Ok(Tensor::f_scaled_dot_product_attention(
+                q,
+                k,
+                v,
+                Some(mask),
+                0.0,
+                false,
+                self.scale,
+                false,
+            )?);
+        }
+        let scores = q.f_matmul(&k.f_transpose(2, 3)?)?.f_to_kind(Kind::Float)?;
+        let scores = capped(scores.f_mul_scalar(self.scale)?, self.cap)?.f_add(mask)?;
+        Ok(scores.f_softmax(3, Kind::Float)?.f_to_kind(v.kind())?.f_matmul(v)?)
+    }
+}
+
+/// Turns true and false into what is added to the scores: 0 and minus infinity.
+pub(super) fn additive(is_visible: &Tensor, kind: Kind) -> Result<Tensor> {
+    Ok(is_visible.f_to_kind(kind)?.f_log()?)
+}
 
 /// A tree of tokens, unfolded into its sequences for attention alone. They are padded at the end,
 /// where a causal kernel needs no mask, in bands of similar length.
@@ -51,27 +90,34 @@ impl Unfolding {
     }
 
     /// From [rows, heads of all three, head size] to [rows, query width].
-    pub fn attend(&self, qkv: &Tensor) -> Result<Tensor> {
-        let outputs = self.bands.iter().map(|band| self.attend_band(band, qkv));
+    pub fn attend(&self, qkv: &Tensor, scoring: Scoring) -> Result<Tensor> {
+        let outputs = self.bands.iter().map(|band| self.attend_band(band, qkv, scoring));
         let outputs = Tensor::f_cat(&outputs.collect::<Result<Vec<_>>>()?, 0)?;
         Ok(outputs.f_index_select(0, &self.owners)?)
     }
 
-    fn attend_band(&self, band: &Tensor, qkv: &Tensor) -> Result<Tensor> {
+    fn attend_band(&self, band: &Tensor, qkv: &Tensor, scoring: Scoring) -> Result<Tensor> {
         let (heads, (sequences, length)) = (self.heads, band.size2()?);
         let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
         let unfolded = qkv.f_index_select(0, &band.f_view([-1])?)?;
         let unfolded = unfolded.f_view([sequences, length, -1, size])?;
         let parts = unfolded.f_split_with_sizes([queries, keys, keys], 2)?;
-        let grouped = qkv.kind() != Kind::Float;
+        let window = scoring.window.map_or(length, |window| length.min(window as i64));
+        let needs_mask = window < length || scoring.cap.is_some();
+        let grouped = qkv.kind() != Kind::Float && !needs_mask;
         let shared = |part: &Tensor| match grouped {
             true => part.f_transpose(1, 2),
             false => part.f_repeat_interleave_self_int(queries / keys, 2, None)?.f_transpose(1, 2),
         };
         let (q, k, v) = (parts[0].f_transpose(1, 2)?, shared(&parts[1])?, shared(&parts[2])?);
-        let no_mask = None::<Tensor>;
-        let output =
-            Tensor::f_scaled_dot_product_attention(&q, &k, &v, no_mask, 0.0, true, None, grouped)?;
+        let output = if needs_mask {
+            let all = Tensor::f_ones([length, length], (Kind::Bool, qkv.device()))?;
+            scoring
+                .attend([&q, &k, &v], &additive(&all.f_tril(0)?.f_triu(1 - window)?, qkv.kind())?)?
+        } else {
+            let (no_mask, scale) = (None::<Tensor>, scoring.scale);
+            Tensor::f_scaled_dot_product_attention(&q, &k, &v, no_mask, 0.0, true, scale, grouped)?
+        };
         Ok(output.f_transpose(1, 2)?.f_reshape([-1, queries * size])?)
     }
 }
@@ -83,13 +129,10 @@ pub(super) fn attend_cached(
     qkv: &Tensor,
     memory: &Tensor,
     mask: &Tensor,
-    heads: Heads,
+    (heads, scoring): (Heads, Scoring),
 ) -> Result<Tensor> {
     let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
     let q = qkv.f_narrow(1, 0, queries)?.f_reshape([-1, keys, queries / keys, size])?;
     let kv = memory.f_transpose(1, 2)?.f_chunk(2, 1)?;
-    let (k, v) = (&kv[0], &kv[1]);
-    let output =
-        Tensor::f_scaled_dot_product_attention(&q, k, v, Some(mask), 0.0, false, None, false)?;
-    Ok(output.f_reshape([-1, queries * size])?)
+    Ok(scoring.attend([&q, &kv[0], &kv[1]], mask)?.f_reshape([-1, queries * size])?)
 }

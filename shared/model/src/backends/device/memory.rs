@@ -70,7 +70,8 @@ impl Architecture {
     /// One layer's graph, for a tree of `rows` that unfolds into `unfolded` tokens.
     pub(super) fn layer_bytes(&self, rows: usize, unfolded: usize, width: usize) -> usize {
         let (queries, keys) = (self.heads.query_width(), self.heads.key_width());
-        let row = 5 * self.hidden_size + 3 * queries + 3 * keys + 4 * self.intermediate_size;
+        let row =
+            5 * self.hidden_size + 3 * queries + 3 * keys + 4 * self.active_intermediate_size();
         (rows * row + unfolded * (4 * queries + 2 * keys)) * width
     }
 

@@ -6,11 +6,14 @@
 mod attention;
 mod cuda;
 mod decode;
+mod experts;
 mod memory;
 mod network;
 mod pass;
 mod resident;
+mod rotation;
 mod sample;
+mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -22,7 +25,7 @@ pub use self::decode::{Decoder, Draw, PagedCache, Prefix};
 pub use self::memory::Work;
 pub(crate) use self::pass::Head;
 pub(crate) use self::resident::Resident;
-use crate::{Error, Precision, Result, lock};
+use crate::{Architecture, Error, Precision, Result, lock};
 
 const DEVICE_VARIABLE: &str = "REROLL_DEVICE";
 const MEMORY_VARIABLE: &str = "REROLL_DEVICE_MEMORY_GIB";
@@ -52,6 +55,12 @@ impl Site {
         Ok(gpu.map_or(Self::Kernels, Self::Gpu))
     }
 
+    /// The type that an outside engine should compute in, since a CPU may lack bf16.
+    pub fn usable_dtype(placement: Placement) -> Dtype {
+        let is_gpu = matches!(Self::choose(placement), Ok(Self::Gpu(_)));
+        if is_gpu || crate::kernels::has_native_bf16() { placement.dtype } else { Dtype::Fp32 }
+    }
+
     /// How many GPUs this process sees, or why it sees none.
     pub fn gpus() -> std::result::Result<usize, &'static str> {
         cuda::count()
@@ -69,11 +78,23 @@ pub struct Backend {
 impl Backend {
     /// Roles at one [`Site`] get the same device.
     pub fn choose(placement: Placement) -> Result<Self> {
-        static OPENED: Mutex<BTreeMap<Site, &Device>> = Mutex::new(BTreeMap::new());
         let (site, wants_bf16) = (Site::choose(placement)?, placement.dtype == Dtype::Bf16);
         if site == Site::Kernels {
             return Ok(Self { device: None, precision: Precision::choose(wants_bf16) });
         }
+        Self::at(site, wants_bf16)
+    }
+
+    /// What the CPU's own kernels cannot compute goes to libtorch's CPU device.
+    pub fn for_model(self, model: &Architecture) -> Result<Self> {
+        match self.device.is_none() && model.beyond_kernels().is_some() {
+            true => Self::at(Site::CpuDevice, self.precision == Precision::Bf16),
+            false => Ok(self),
+        }
+    }
+
+    fn at(site: Site, wants_bf16: bool) -> Result<Self> {
+        static OPENED: Mutex<BTreeMap<Site, &Device>> = Mutex::new(BTreeMap::new());
         let mut opened = lock(&OPENED);
         let device = match opened.get(&site) {
             Some(&device) => device,
@@ -141,6 +162,16 @@ fn kind(precision: Precision) -> Kind {
         Precision::F32 => Kind::Float,
         Precision::Bf16 => Kind::BFloat16,
     }
+}
+
+fn scaled(values: Tensor, factor: f64) -> Result<Tensor> {
+    Ok(if factor == 1.0 { values } else { values.f_mul_scalar(factor)? })
+}
+
+/// Keeps the values softly within ±`cap`.
+fn capped(values: Tensor, cap: Option<f64>) -> Result<Tensor> {
+    let Some(cap) = cap else { return Ok(values) };
+    Ok(values.f_div_scalar(cap)?.f_tanh()?.f_mul_scalar(cap)?)
 }
 
 /// Memory that is not pinned has been read when the call returns, so it need not wait for the device.

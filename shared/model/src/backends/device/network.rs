@@ -1,11 +1,16 @@
-//! The transformer's layers as tensor operations, which autograd can record one stage at a time.
+//! The transformer's layers as tensor operations, for every architecture that can be described.
 
 use std::ops::Range;
 
 use tch::{Kind, Tensor};
 
-use super::{indices, upload};
-use crate::description::layout::{Layer, Layout, Linear};
+use super::attention::Scoring;
+use super::experts::Routes;
+use super::rotation::Rotation;
+use super::stage::{Parameters, part};
+use super::{capped, indices, scaled};
+use crate::description::architecture::{Activation, QkNorm};
+use crate::description::layout::{Layout, Linear};
 use crate::weights::adapter::Adapter;
 use crate::{Architecture, Result};
 
@@ -13,7 +18,9 @@ use crate::{Architecture, Result};
 pub(crate) struct Network<'a> {
     pub architecture: &'a Architecture,
     pub layout: &'a Layout,
-    /// All parameters in the compute type.
+    /// The compute type.
+    pub kind: Kind,
+    /// All parameters. Frozen ones may be in a narrower type, and are then widened as they are used.
     pub values: &'a Tensor,
     /// The same in f32 if the model is trained, for the value head.
     pub master: &'a Tensor,
@@ -21,79 +28,11 @@ pub(crate) struct Network<'a> {
     pub adapter: Option<(&'a Adapter, &'a Tensor)>,
 }
 
-/// Hands out parts of the flat array. While a stage is recorded, each part is a leaf of its graph.
-#[derive(Default)]
-pub(super) struct Parameters {
-    leaves: Option<Vec<(Range<usize>, Tensor)>>,
-    /// Whether only an adapter is trained.
-    is_frozen: bool,
-}
-
-impl Parameters {
-    pub fn get(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
-        if self.is_frozen { part(flat, range) } else { self.trained(flat, range) }
-    }
-
-    fn trained(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
-        let part = part(flat, range)?;
-        let Some(leaves) = &mut self.leaves else { return Ok(part) };
-        let leaf = part.f_detach()?.f_set_requires_grad(true)?;
-        leaves.push((range.clone(), leaf.shallow_clone()));
-        Ok(leaf)
-    }
-
-    pub fn linear(&mut self, flat: &Tensor, linear: &Linear, input: &Tensor) -> Result<Tensor> {
-        let weight = self.get(flat, &linear.weight)?.f_view([-1, input.size()[1]])?;
-        let bias = linear.bias.as_ref().map(|bias| self.get(flat, bias)).transpose()?;
-        let (weight, kind) = (weight.f_to_kind(input.kind())?, input.kind());
-        Ok(input.f_linear(&weight, bias.map(|bias| bias.f_to_kind(kind)).transpose()?)?)
-    }
-}
-
-pub(super) fn part(flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
-    Ok(flat.f_narrow(0, range.start as i64, range.len() as i64)?)
-}
-
-/// A piece of the forward pass with a graph of its own. So any piece can be dropped and recomputed,
-/// and gradients in the compute type exist for one piece at a time.
-pub(super) struct Stage {
-    input: Tensor,
-    leaves: Vec<(Range<usize>, Tensor)>,
-    pub outputs: Vec<Tensor>,
-}
-
-impl Stage {
-    pub fn record(
-        input: &Tensor,
-        is_frozen: bool,
-        run: impl FnOnce(&mut Parameters, &Tensor) -> Result<Vec<Tensor>>,
-    ) -> Result<Self> {
-        let input = input.f_detach()?.f_set_requires_grad(true)?;
-        let mut parameters = Parameters { leaves: Some(Vec::new()), is_frozen };
-        let outputs = run(&mut parameters, &input)?;
-        Ok(Self { input, leaves: parameters.leaves.unwrap_or_default(), outputs })
-    }
-
-    /// Adds the gradient of Σ output · gradient to `totals`, and returns that of the input. Outputs
-    /// beyond `gradients` count as having none.
-    pub fn backward(self, gradients: &[Tensor], totals: &Tensor) -> Result<Tensor> {
-        let products = self.outputs.iter().zip(gradients).map(|(output, by)| output.f_mul(by));
-        let products = products.collect::<std::result::Result<Vec<_>, _>>()?;
-        let leaves = self.leaves.iter().map(|(_, leaf)| leaf);
-        let wanted: Vec<_> = [&self.input].into_iter().chain(leaves).collect();
-        // It starts from ones, which is the gradient of the products' sum.
-        let found = Tensor::f_run_backward(&products, &wanted, false, false)?;
-        for ((range, _), gradient) in self.leaves.iter().zip(&found[1..]) {
-            let _ = part(totals, range)?.f_add_(gradient)?;
-        }
-        Ok(found[0].shallow_clone())
-    }
-}
-
-/// Each row's rotation, as [rows, 1, head size]. The sines of the first half are negated.
-pub(super) struct Rotation {
-    cos: Tensor,
-    sin: Tensor,
+/// What all layers of one pass share.
+pub(super) struct Shared {
+    /// One for each of the model's ropes.
+    rotations: Vec<Rotation>,
+    pub routes: Routes,
 }
 
 impl Network<'_> {
@@ -113,20 +52,40 @@ impl Network<'_> {
         Ok(part(flat, &self.layout.embedding)?.f_view([-1, width])?)
     }
 
-    pub(super) fn rotation(&self, positions: &[usize]) -> Result<Rotation> {
-        let positions: Vec<_> = positions.iter().map(|&position| position as f32).collect();
-        let frequencies = upload(&self.architecture.rope_frequencies, self.device())?;
-        let angles = upload(&positions, self.device())?.f_outer(&frequencies)?.f_unsqueeze(1)?;
-        let (cos, sin, kind) = (angles.f_cos()?, angles.f_sin()?, self.values.kind());
-        Ok(Rotation {
-            cos: Tensor::f_cat(&[&cos, &cos], 2)?.f_to_kind(kind)?,
-            sin: Tensor::f_cat(&[sin.f_neg()?, sin], 2)?.f_to_kind(kind)?,
-        })
+    pub(super) fn embed(&self, tokens: &Tensor) -> Result<Tensor> {
+        let rows = self.embeddings(self.values)?.f_index_select(0, tokens)?.f_to_kind(self.kind)?;
+        scaled(rows, self.architecture.scales.embedding)
     }
 
-    fn norm(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let epsilon = f64::from(self.architecture.norm_epsilon);
-        Ok(input.f_rms_norm(weight.size(), Some(weight), epsilon)?)
+    pub(super) fn shared(&self, positions: &[usize], are_long: &[bool]) -> Result<Shared> {
+        let rotation =
+            |rope| Rotation::new(rope, (positions, are_long), (self.kind, self.device()));
+        let rotations = self.architecture.ropes.iter().map(rotation).collect::<Result<_>>()?;
+        Ok(Shared { rotations, routes: Routes::default() })
+    }
+
+    fn norm_by(&self, weight: &Tensor, input: &Tensor) -> Result<Tensor> {
+        let (epsilon, kind) = (f64::from(self.architecture.norm_epsilon), input.kind());
+        if !self.architecture.has_centred_norms {
+            return Ok(input.f_rms_norm(weight.size(), Some(weight.f_to_kind(kind)?), epsilon)?);
+        }
+        // In bf16, adding 1 would round most of the weight away.
+        let weight = weight.f_to_kind(Kind::Float)?.f_add_scalar(1.0)?;
+        let wide = input.f_to_kind(Kind::Float)?;
+        Ok(wide.f_rms_norm(weight.size(), Some(weight), epsilon)?.f_to_kind(kind)?)
+    }
+
+    /// An empty `weight` leaves the input as it is.
+    fn norm(
+        &self,
+        parameters: &mut Parameters,
+        weight: &Range<usize>,
+        input: &Tensor,
+    ) -> Result<Tensor> {
+        match weight.is_empty() {
+            true => Ok(input.shallow_clone()),
+            false => self.norm_by(&parameters.get(self.values, weight)?, input),
+        }
     }
 
     /// A stack of a layer's projections, with the adapter's share.
@@ -151,60 +110,100 @@ impl Network<'_> {
         Ok(output)
     }
 
-    /// `attend` gets the rotated queries, keys and values as [rows, heads of all three, head size].
+    pub(super) fn mlp(
+        &self,
+        parameters: &mut Parameters,
+        [gate_up, down]: [&Linear; 2],
+        input: &Tensor,
+    ) -> Result<Tensor> {
+        let gate_up = self.project(parameters, gate_up, input)?.f_chunk(2, 1)?;
+        let gate = match self.architecture.activation {
+            Activation::Silu => gate_up[0].f_silu(),
+            Activation::Gelu => gate_up[0].f_gelu("none"),
+            Activation::GeluTanh => gate_up[0].f_gelu("tanh"),
+        };
+        self.project(parameters, down, &gate?.f_mul(&gate_up[1])?)
+    }
+
+    /// The rotated queries, keys and values, as [rows, heads of all three, head size].
+    fn qkv(
+        &self,
+        parameters: &mut Parameters,
+        index: usize,
+        (input, shared): (&Tensor, &Shared),
+    ) -> Result<Tensor> {
+        let (model, layer, heads) =
+            (self.architecture, &self.layout.layers[index], self.architecture.heads);
+        let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
+        let qkv =
+            self.project(parameters, &layer.qkv, input)?.f_view([-1, queries + 2 * keys, size])?;
+        let mut parts = qkv.f_split_with_sizes([queries + keys, keys], 1)?;
+        if let Some(range) = &layer.qk_norm {
+            let weights = parameters.get(self.values, range)?;
+            let weights = match model.qk_norm {
+                Some(QkNorm::AllHeads) => {
+                    weights.f_view([-1, size])?.f_split_with_sizes([queries, keys], 0)
+                }
+                _ => weights.f_chunk(2, 0),
+            }?;
+            let qk = parts[0].f_split_with_sizes([queries, keys], 1)?;
+            let normed = [self.norm_by(&weights[0], &qk[0])?, self.norm_by(&weights[1], &qk[1])?];
+            parts[0] = Tensor::f_cat(&normed, 1)?;
+        }
+        if let Some(rope) = model.attention[index].rope {
+            parts[0] = shared.rotations[rope].apply(&parts[0])?;
+        }
+        Ok(Tensor::f_cat(&parts, 1)?)
+    }
+
+    /// `attend` gets what [`Network::qkv`] gives.
     pub(super) fn layer(
         &self,
         parameters: &mut Parameters,
-        layer: &Layer,
-        (input, rotation): (&Tensor, &Rotation),
-        attend: impl FnOnce(&Tensor) -> Result<Tensor>,
+        index: usize,
+        (input, shared): (&Tensor, &Shared),
+        attend: impl FnOnce(&Tensor, Scoring) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let (flat, heads) = (self.values, self.architecture.heads);
-        let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
-        let normed = self.norm(input, &parameters.get(flat, &layer.attention_norm)?)?;
-        let qkv = self.project(parameters, &layer.qkv, &normed)?;
-        let qkv = qkv.f_view([-1, queries + 2 * keys, size])?;
-        let parts = qkv.f_split_with_sizes([queries + keys, keys], 1)?;
-        let unrotated = match &layer.qk_norm {
-            Some(range) => {
-                let weights = parameters.get(flat, range)?.f_chunk(2, 0)?;
-                let qk = parts[0].f_split_with_sizes([queries, keys], 1)?;
-                let normed = [self.norm(&qk[0], &weights[0])?, self.norm(&qk[1], &weights[1])?];
-                Tensor::f_cat(&normed, 1)?
-            }
-            None => parts[0].shallow_clone(),
-        };
-        let partners = unrotated.f_roll([size / 2], [2])?;
-        let rotated = unrotated.f_mul(&rotation.cos)?.f_addcmul(&partners, &rotation.sin)?;
-        let attended = attend(&Tensor::f_cat(&[&rotated, &parts[1]], 1)?)?;
-        let middle = input.f_add(&self.project(parameters, &layer.output, &attended)?)?;
+        let (model, layer) = (self.architecture, &self.layout.layers[index]);
+        let normed = self.norm(parameters, &layer.attention_norm, input)?;
+        let attended =
+            attend(&self.qkv(parameters, index, (&normed, shared))?, Scoring::of(model, index))?;
+        let output = self.project(parameters, &layer.output, &attended)?;
+        let output = self.norm(parameters, &layer.attention_output_norm, &output)?;
+        let middle = input.f_add(&scaled(output, model.scales.residual)?)?;
 
-        let normed = self.norm(&middle, &parameters.get(flat, &layer.mlp_norm)?)?;
-        let gate_up = self.project(parameters, &layer.gate_up, &normed)?.f_chunk(2, 1)?;
-        let gated = gate_up[0].f_silu()?.f_mul(&gate_up[1])?;
-        Ok(middle.f_add(&self.project(parameters, &layer.down, &gated)?)?)
+        let normed = self.norm(parameters, &layer.mlp_norm, &middle)?;
+        let output = match model.experts.as_ref().filter(|_| !layer.experts.is_empty()) {
+            Some(experts) => {
+                self.mix(parameters, (index, layer, experts), (&normed, &shared.routes))?
+            }
+            None => self.mlp(parameters, [&layer.gate_up, &layer.down], &normed)?,
+        };
+        let output = self.norm(parameters, &layer.mlp_output_norm, &output)?;
+        Ok(middle.f_add(&scaled(output, model.scales.residual)?)?)
     }
 
     /// Runs all layers and keeps nothing. `attend` also gets the layer's index.
     pub(super) fn infer(
         &self,
         tokens: &[u32],
-        positions: &[usize],
-        mut attend: impl FnMut(usize, &Tensor) -> Result<Tensor>,
+        shared: &Shared,
+        mut attend: impl FnMut(usize, &Tensor, Scoring) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let (tokens, rotation) = (self.token_indices(tokens)?, self.rotation(positions)?);
-        let mut stream = self.embeddings(self.values)?.f_index_select(0, &tokens)?;
-        for (index, layer) in self.layout.layers.iter().enumerate() {
-            let (parameters, input) = (&mut Parameters::default(), (&stream, &rotation));
-            stream = self.layer(parameters, layer, input, |qkv| attend(index, qkv))?;
+        let mut stream = self.embed(&self.token_indices(tokens)?)?;
+        for index in 0..self.architecture.layers {
+            let attend = |qkv: &Tensor, scoring| attend(index, qkv, scoring);
+            stream = self.layer(&mut Parameters::decoding(), index, (&stream, shared), attend)?;
         }
         Ok(stream)
     }
 
     /// The logits of each row, in f32.
     pub(super) fn logits(&self, parameters: &mut Parameters, stream: &Tensor) -> Result<Tensor> {
-        let normed = self.norm(stream, &parameters.get(self.values, &self.layout.final_norm)?)?;
-        Ok(parameters.linear(self.values, &self.layout.head, &normed)?.f_to_kind(Kind::Float)?)
+        let (normed, scales) =
+            (self.norm(parameters, &self.layout.final_norm, stream)?, self.architecture.scales);
+        let logits = parameters.linear(self.values, &self.layout.head, &normed)?;
+        capped(scaled(logits.f_to_kind(Kind::Float)?, scales.logits)?, scales.logit_cap)
     }
 
     /// The critic's value for each row, computed in f32.
@@ -213,9 +212,8 @@ impl Network<'_> {
         parameters: &mut Parameters,
         stream: &Tensor,
     ) -> Result<Tensor> {
-        let weight =
-            parameters.get(self.master, &self.layout.final_norm)?.f_to_kind(Kind::Float)?;
-        let normed = self.norm(&stream.f_to_kind(Kind::Float)?, &weight)?;
+        let weight = parameters.get(self.master, &self.layout.final_norm)?;
+        let normed = self.norm_by(&weight, &stream.f_to_kind(Kind::Float)?)?;
         Ok(parameters.linear(self.master, &self.layout.head, &normed)?.f_view([-1])?)
     }
 }

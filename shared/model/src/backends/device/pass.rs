@@ -3,8 +3,9 @@
 use tch::{Kind, Tensor};
 
 use super::attention::Unfolding;
-use super::network::{Network, Parameters, Rotation, Stage};
-use super::{download, indices, upload};
+use super::network::{Network, Shared};
+use super::stage::{Parameters, Stage};
+use super::{download, indices, scaled, upload};
 use crate::rows::check_prompt;
 use crate::rows::pack::Pack;
 use crate::{Choices, Result, Row};
@@ -44,7 +45,9 @@ pub(crate) struct Pass<'a> {
     network: Network<'a>,
     head: Head<'a>,
     tokens: Tensor,
-    rotation: Rotation,
+    shared: Shared,
+    /// The row of the tree that predicts each response token.
+    sites: Vec<usize>,
     unfolding: Unfolding,
     chunks: Vec<Chunk>,
     /// The layers, then the chunks.
@@ -60,7 +63,8 @@ impl<'a> Pass<'a> {
             check_prompt(row.prompt)?;
             // The last token predicts nothing, so it is never run.
             let Some((_, inputs)) = row.response.split_last() else { continue };
-            let path = pack.insert(row.prompt.iter().chain(inputs).copied());
+            let is_long = network.architecture.is_long(row.prompt.len() + row.response.len());
+            let path = pack.insert_as(row.prompt.iter().chain(inputs).copied(), is_long);
             sites.extend_from_slice(&path[row.prompt.len() - 1..]);
             targets.extend_from_slice(row.response);
             // A trajectory comes as a row for each turn, each of which holds those before it.
@@ -73,7 +77,8 @@ impl<'a> Pass<'a> {
             return Ok(None);
         }
         let (model, device) = (network.architecture, network.device());
-        let sites = indices(sites, device)?.f_split(model.head_chunk_rows() as i64, 0)?;
+        let chunked =
+            indices(sites.iter().copied(), device)?.f_split(model.head_chunk_rows() as i64, 0)?;
         let count = targets.len() as i64;
         if let Head::Distribution { choices: Some(choices), .. } = head {
             choices.check(rows)?;
@@ -83,12 +88,14 @@ impl<'a> Pass<'a> {
             .token_indices(&targets)?
             .f_view([count, -1])?
             .f_split(model.head_chunk_rows() as i64, 0)?;
-        let chunks = sites.into_iter().zip(targets).map(|(sites, tokens)| Chunk { sites, tokens });
+        let chunks =
+            chunked.into_iter().zip(targets).map(|(sites, tokens)| Chunk { sites, tokens });
         Ok(Some(Self {
             network,
             head,
             tokens: network.token_indices(&pack.tokens)?,
-            rotation: network.rotation(&pack.positions)?,
+            shared: network.shared(&pack.positions, &pack.are_long)?,
+            sites,
             unfolding: Unfolding::new(&paths, pack.tokens.len(), model.heads, device)?,
             chunks: chunks.collect(),
             tape: Vec::new(),
@@ -103,9 +110,9 @@ impl<'a> Pass<'a> {
         input: &Tensor,
     ) -> Result<Vec<Tensor>> {
         let (network, layers) = (&self.network, &self.network.layout.layers);
-        if let Some(layer) = layers.get(stage) {
-            let attend = |qkv: &Tensor| self.unfolding.attend(qkv);
-            return Ok(vec![network.layer(parameters, layer, (input, &self.rotation), attend)?]);
+        if stage < layers.len() {
+            let attend = |qkv: &Tensor, scoring| self.unfolding.attend(qkv, scoring);
+            return Ok(vec![network.layer(parameters, stage, (input, &self.shared), attend)?]);
         }
         let temperature = match self.head {
             Head::Distribution { temperature, .. } => temperature,
@@ -128,15 +135,24 @@ impl<'a> Pass<'a> {
         Ok(vec![all.f_gather(1, tokens, false)?.f_reshape(-1)?, entropies])
     }
 
+    /// After the forward pass: a checksum of the experts behind each response token, if there are any.
+    pub fn routes(&self) -> impl Iterator<Item = u32> {
+        self.sites.iter().filter_map(|&site| self.shared.routes.of(site))
+    }
+
     /// With a budget of bytes it prepares for [`Pass::backward`], and keeps the graphs that fit.
     pub fn forward(&mut self, budget: Option<usize>) -> Result<Columns> {
         let (network, model) = (self.network, self.network.architecture);
-        let width = network.values.kind().elt_size_in_bytes();
+        let width = network.kind.elt_size_in_bytes();
         let (rows, unfolded) = (self.tokens.numel(), self.unfolding.tokens);
         let layer_bytes = model.layer_bytes(rows, unfolded, width);
         // Many responses to a long prompt unfold into more tokens than `working_bytes` allowed for.
         let unforeseen = layer_bytes.saturating_sub(model.usual_layer_bytes(rows, width));
         let mut budget = budget.map(|bytes| bytes.saturating_sub(2 * unforeseen));
+        // A graph also holds the frozen weights that were widened for it.
+        let widened =
+            if network.values.kind() == network.kind { 0 } else { network.layout.len * width };
+        let layer_bytes = layer_bytes + widened / model.layers;
         let mut tape = Vec::new();
         let mut run = |stage: usize, input: Tensor, bytes: usize| -> Result<Vec<Tensor>> {
             let Some(left) = &mut budget else {
@@ -154,7 +170,7 @@ impl<'a> Pass<'a> {
             tape.push((input, Some(kept)));
             outputs
         };
-        let mut stream = network.embeddings(network.values)?.f_index_select(0, &self.tokens)?;
+        let mut stream = network.embed(&self.tokens)?;
         for stage in 0..model.layers {
             stream = run(stage, stream, layer_bytes)?.remove(0);
         }
@@ -193,14 +209,14 @@ impl<'a> Pass<'a> {
             let gradient = last_stage(&gradients.f_unbind(0)?)?.f_to_kind(Kind::Float)?;
             stream = stream.f_index_add_(0, &chunk.sites, &gradient)?;
         }
-        stream = stream.f_to_kind(network.values.kind())?;
+        stream = stream.f_to_kind(network.kind)?;
         for _ in 0..model.layers {
             stream = last_stage(&[stream])?;
         }
         if network.adapter.is_some() {
             return Ok(());
         }
-        let stream = stream.f_to_kind(Kind::Float)?;
+        let stream = scaled(stream.f_to_kind(Kind::Float)?, model.scales.embedding)?;
         let _ = network.embeddings(totals)?.f_index_add_(0, &self.tokens, &stream)?;
         Ok(())
     }

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use tch::{Kind, Tensor};
 
-use super::network::{Network, part};
+use super::network::Network;
 use super::pass::{Columns, Head, Pass};
+use super::stage::part;
 use super::{Device, download, kind};
-use crate::kernels::buffer::Buffer;
+use crate::kernels::buffer::{Buffer, Element};
 use crate::training::Factors;
 use crate::{AdamW, AdamWSettings, Error, Precision, Result, Row, Weights};
 
@@ -17,11 +18,15 @@ const PIECE: usize = 1 << 24;
 pub(crate) struct Resident {
     pub device: &'static Device,
     pub precision: Precision,
-    /// The weights in the compute type.
+    /// The weights, or with an adapter its values.
     values: Tensor,
-    /// With an adapter, the base model's weights in the compute type.
+    /// With an adapter, the base model's weights.
     base: Option<Tensor>,
     training: Option<Training>,
+    /// The routes of all response tokens that have been trained on since the last update.
+    pub routes: Vec<u32>,
+    /// On the CPU device, frozen tensors are views of these.
+    _frozen: Option<Weights>,
 }
 
 struct Training {
@@ -42,13 +47,13 @@ fn pieces(len: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// # Safety
 /// `start` must point to `len` values that outlive the tensor.
-unsafe fn host_view(start: *const f32, len: usize) -> Result<Tensor> {
+unsafe fn host_view<E: Element>(start: *const E, len: usize) -> Result<Tensor> {
     let (shape, cpu) = ([len as i64], tch::Device::Cpu);
     // SAFETY: the shape stays within `len` values.
-    Ok(unsafe { Tensor::f_from_blob(start.cast(), &shape, &[1], Kind::Float, cpu)? })
+    Ok(unsafe { Tensor::f_from_blob(start.cast(), &shape, &[1], E::KIND, cpu)? })
 }
 
-fn upload_array(values: &[f32], kind: Kind, device: tch::Device) -> Result<Tensor> {
+fn upload_array<E: Element>(values: &[E], kind: Kind, device: tch::Device) -> Result<Tensor> {
     let array = Tensor::f_empty([values.len() as i64], (kind, device))?;
     // SAFETY: the view is only read, by copies that end within this call.
     let source = unsafe { host_view(values.as_ptr(), values.len())? };
@@ -57,6 +62,22 @@ fn upload_array(values: &[f32], kind: Kind, device: tch::Device) -> Result<Tenso
         part(&array, &piece)?.f_copy_(&part(&source, &piece)?.f_to_device(device)?)?;
     }
     Ok(array)
+}
+
+/// Weights that are only read. Those held in bf16 stay so, and the CPU device makes no copy of its own.
+///
+/// # Safety
+/// `weights` must outlive the tensor.
+unsafe fn frozen(weights: &Weights, precision: Precision, device: tch::Device) -> Result<Tensor> {
+    let len = weights.layout().len;
+    match (device == tch::Device::Cpu, weights.is_narrow(), precision) {
+        // SAFETY: the caller keeps the array alive, and nothing writes to frozen weights.
+        (true, false, Precision::F32) => unsafe { host_view(weights.values()?.as_ptr(), len) },
+        // SAFETY: as above.
+        (true, ..) => unsafe { host_view(weights.bf16_values()?.as_ptr(), len) },
+        (false, true, _) => upload_array(weights.bf16_values()?, Kind::BFloat16, device),
+        (false, false, _) => upload_array(weights.values()?, kind(precision), device),
+    }
 }
 
 fn download_array(array: &Tensor) -> Result<Buffer<f32>> {
@@ -73,15 +94,17 @@ impl Resident {
         device: &'static Device,
         precision: Precision,
     ) -> Result<Self> {
-        let narrow = |values: &[f32]| upload_array(values, kind(precision), device.handle);
-        let base = weights.adapter().map(|adapter| narrow(adapter.base.values())).transpose()?;
+        // SAFETY: `_frozen` keeps the weights, which an adapter's base is part of.
+        let upload_frozen = |weights| unsafe { frozen(weights, precision, device.handle) };
+        let base = weights.adapter().map(|adapter| upload_frozen(&adapter.base)).transpose()?;
+        let routes = Vec::new();
         let Some(optimizer) = optimizer else {
-            let values = narrow(weights.values())?;
-            return Ok(Self { device, precision, values, base, training: None });
+            let (values, _frozen) = (upload_frozen(weights)?, Some(weights.clone()));
+            return Ok(Self { device, precision, values, base, training: None, routes, _frozen });
         };
         let wide = |values: &[f32]| upload_array(values, Kind::Float, device.handle);
         let training = Training {
-            master: wide(weights.values())?,
+            master: wide(weights.values()?)?,
             means: wide(&optimizer.means)?,
             squares: wide(&optimizer.squares)?,
             gradients: None,
@@ -89,7 +112,8 @@ impl Resident {
             is_ahead: false,
         };
         let values = training.master.f_to_kind(kind(precision))?;
-        Ok(Self { device, precision, values, base, training: Some(training) })
+        let _frozen = weights.adapter().map(|adapter| adapter.base.clone());
+        Ok(Self { device, precision, values, base, training: Some(training), routes, _frozen })
     }
 
     /// None if the model is frozen.
@@ -129,6 +153,7 @@ impl Resident {
         Network {
             architecture: weights.architecture(),
             layout: weights.base().layout(),
+            kind: kind(self.precision),
             values: self.base.as_ref().unwrap_or(&self.values),
             master: self.base.as_ref().unwrap_or(master),
             adapter: weights.adapter().map(|adapter| (adapter, &self.values)),
@@ -152,7 +177,10 @@ impl Resident {
             return loss(&Columns::new()).map(drop);
         };
         let gradients = loss(&pass.forward(Some(kept_bytes_max))?)?;
-        Ok(pass.backward(&gradients, &totals)?)
+        let routes = Vec::from_iter(pass.routes());
+        pass.backward(&gradients, &totals)?;
+        self.routes.extend(routes);
+        Ok(())
     }
 
     fn training(&mut self) -> Result<&mut Training> {
@@ -161,6 +189,7 @@ impl Resident {
 
     /// As [`AdamW::step`]. The host waits once, for the gradient's norm.
     pub fn update(&mut self, settings: &AdamWSettings) -> Result<f64> {
+        self.routes.clear();
         let values = self.values.shallow_clone();
         let training = self.training()?;
         let gradients = training.totals()?;

@@ -8,7 +8,7 @@ use std::slice::{Chunks, ChunksMut};
 
 use tch::{Device, Kind, Tensor};
 
-use super::buffer::{Buffer, Element, convert};
+use super::buffer::{Bf16, Buffer, Element, convert};
 use super::parallel;
 use crate::Result;
 
@@ -144,6 +144,31 @@ impl<E: Element> Matrix<E> {
         multiply(left, right, &mut product)?;
         crate::kernels::buffer::accumulate(totals, &product);
         Ok(())
+    }
+}
+
+/// [`Matrix::project`] for libtorch's CPU tensors, of one type. It is the faster for a few rows.
+pub(crate) fn project_tensor(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    fn typed<E: Element>(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        let (rows, width) = input.size2()?;
+        let (mut copy, weight) =
+            (Matrix::<E>::zeros(rows as usize, width as usize)?, weight.f_contiguous()?);
+        assert!(weight.kind() == E::KIND && weight.device() == Device::Cpu);
+        // SAFETY: the view ends with this statement.
+        unsafe { view(copy.as_mut_ptr(), copy.len(), copy.width)?.f_copy_(input)? };
+        // SAFETY: `weight` is contiguous, holds `E`s in host memory, and outlives the slice.
+        let values =
+            unsafe { std::slice::from_raw_parts(weight.data_ptr().cast(), weight.numel()) };
+        let product = copy.project(values)?;
+        let mut output = Tensor::f_empty([rows, product.width as i64], (E::KIND, Device::Cpu))?;
+        // SAFETY: as above.
+        output.f_copy_(&unsafe { view(product.as_ptr(), product.len(), product.width)? })?;
+        Ok(output)
+    }
+    if input.kind() == Kind::Float {
+        typed::<f32>(input, weight)
+    } else {
+        typed::<Bf16>(input, weight)
     }
 }
 
