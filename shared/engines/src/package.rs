@@ -106,7 +106,7 @@ impl Package {
     pub fn check_config(self, folder: &Path) -> Result<(), Failure> {
         const READ: &str = "import sys, transformers\n\
             try: transformers.AutoConfig.from_pretrained(sys.argv[1], trust_remote_code=False)\n\
-            except Exception as error: print(error); sys.exit(1)";
+            except Exception as error: print(*str(error).split()); sys.exit(1)";
         let python = self.python()?;
         let output = Command::new(&python).args(["-c", READ]).arg(folder).output();
         let output = output.map_err(|error| {
@@ -121,9 +121,9 @@ impl Package {
             &output.stdout
         });
         Err(Failure::invalid(format!(
-            "transformers cannot load {}: {:.600}",
+            "transformers cannot load {}: {}",
             folder.display(),
-            said.trim()
+            said.lines().last().unwrap_or_default()
         )))
     }
 
