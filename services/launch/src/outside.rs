@@ -4,6 +4,7 @@ use reroll_config::{Changes, Config, EngineChoice, ModelRole, Strategy};
 use reroll_engines::{Choice, Machine, Package, devices_of, overrides_that_fit};
 use reroll_protocol::{Failure, Setup};
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 /// What FSDP2 reads of `strategy_config`. The other engines refuse what they do not know.
 const FSDP2_KEYS: [&str; 6] = [
@@ -119,23 +120,24 @@ impl<'a> EnginePlan<'a> {
         self.choices.iter().filter_map(stand_in).chain(advice).collect()
     }
 
-    /// Whether the role's model is on this machine, and is one that transformers has to stand in for.
-    fn needs_transformers(&self, role: ModelRole) -> bool {
+    /// The folder of the role's model, if that is on this machine.
+    fn model_at_hand(&self, role: ModelRole) -> Option<PathBuf> {
         let name = match role {
             ModelRole::Reference => self.config.reference_model(),
             ModelRole::Teacher(at) => self.config.teacher_models().nth(at).map(|(_, name)| name),
             _ => Some(self.config.policy_model()),
         };
-        let folder = name.and_then(|name| reroll_text::peek_model(name, false).ok()?);
-        folder.is_some_and(|folder| crate::engine::is_beyond_built_in(&folder))
+        reroll_text::peek_model(name?, false).ok()?
     }
 
     /// For `check`: each role, with its engine and devices.
-    pub fn rows(&self) -> Vec<(String, String)> {
+    pub fn rows(&self, is_beyond_built_in: fn(&Path) -> bool) -> Vec<(String, String)> {
         let row = |it: &Choice| {
             let text = match (it.engine, self.config.placement(it.role).gpus) {
                 (Some(_), _) => describe(self.config, it.role, &self.engines(), self.gpus),
-                (None, _) if self.needs_transformers(it.role) => {
+                (None, _)
+                    if self.model_at_hand(it.role).is_some_and(|it| is_beyond_built_in(&it)) =>
+                {
                     "transformers, since the built-in engine lacks the model".to_owned()
                 }
                 (None, [first, ..]) if self.gpus > 0 => {

@@ -3,8 +3,7 @@ use anyhow::Result;
 use reroll_config::{Config, EnvLayout, Plan};
 use reroll_coordinator::{check_launch, check_tracking_folders};
 use reroll_launch::outside::{self, EnginePlan};
-use reroll_launch::{estimate, preflight::LocalFiles};
-use reroll_protocol::Failure;
+use reroll_launch::{engine, estimate, preflight::LocalFiles};
 use std::{io, path::Path};
 
 pub fn check(
@@ -51,7 +50,10 @@ pub fn check(
     }
     print(&format!("{} is valid", path.display()))?;
     let rows = derived(&loaded.config).into_iter().chain(report.rows);
-    for (label, text) in rows.map(|(label, text)| (label.to_owned(), text)).chain(plan.rows()) {
+    for (label, text) in rows
+        .map(|(label, text)| (label.to_owned(), text))
+        .chain(plan.rows(engine::is_beyond_built_in))
+    {
         print(&format!("{label:<17} {text}"))?;
     }
     Ok(())

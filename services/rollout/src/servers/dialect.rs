@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 
 use super::{sglang::Sglang, transformers::Transformers, vllm::Vllm};
 
+pub const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
+
 /// A route, and the body to post to it.
 pub type Call = (&'static str, Value);
 

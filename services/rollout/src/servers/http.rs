@@ -6,9 +6,8 @@ use reroll_http::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::dialect::{Call, Fault};
+use super::dialect::{Call, Fault, KEY_VARIABLE};
 
-pub const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
 const SHOWN_CHARACTERS: usize = 400;
 
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use reroll_protocol::{Policy, PolicyVersion, RunFolder};
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::dialect::{Call, Dialect, Fault, Launch, Loaded};
-use super::http::{Http, KEY_VARIABLE};
+use super::dialect::{Call, Dialect, Fault, KEY_VARIABLE, Launch, Loaded};
+use super::http::Http;
 use super::verify::Answers;
 
 const STARTUP_POLL: Duration = Duration::from_millis(250);

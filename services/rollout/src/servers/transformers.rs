@@ -25,7 +25,7 @@ impl Dialect for Transformers {
             program: ["-c", include_str!("transformers_server.py")].map(String::from).into(),
             flags: flags.as_object().cloned().unwrap_or_default(),
             variables: Vec::new(),
-            key_variable: super::http::KEY_VARIABLE,
+            key_variable: super::dialect::KEY_VARIABLE,
         }
     }
 

@@ -1,13 +1,5 @@
 //! The one description of a decoder, which every backend reads.
 
-use std::path::Path;
-
-use reroll_protocol::{Failure, ModelSource};
-
-use super::families::{self, CRITIC_CLASSES, POLICY_CLASSES};
-use super::keys::{COUNT_MAX, Described, Fault, Keys, WIDTH_MAX};
-use super::rope::Rope;
-use super::{CONFIG_FILE, read_json};
 use crate::{Error, Result};
 
 /// The shape and the maths of a decoder-only transformer.
@@ -70,7 +62,17 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    const PLAIN: Self = Self { window: None, rope: Some(0) };
+    pub const PLAIN: Self = Self { window: None, rope: Some(0) };
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rope {
+    /// Radians a position, for each pair of values that rotates. The rest of a head stays as it is.
+    pub frequencies: Vec<f32>,
+    /// LongRoPE: a sequence of more than this many tokens takes these frequencies throughout.
+    pub long: Option<(usize, Vec<f32>)>,
+    /// Multiplies what has been rotated.
+    pub scale: f32,
 }
 
 /// Factors, and the caps that `tanh` keeps values within.
@@ -155,81 +157,6 @@ impl Heads {
 }
 
 impl Architecture {
-    /// Reads `config.json` in `folder`, and refuses by name whatever the engine would compute
-    /// differently from transformers. It opens no weights, so it is cheap.
-    pub fn read(folder: &Path) -> Result<Self> {
-        Self::read_one_of(folder, &POLICY_CLASSES)
-    }
-
-    /// Like [`Architecture::read`], with a value head in place of the model's own.
-    pub fn read_critic(folder: &Path) -> Result<Self> {
-        Ok(Self { output: Output::Value, ..Self::read_one_of(folder, &CRITIC_CLASSES)? })
-    }
-
-    fn read_one_of(folder: &Path, classes: &[&str]) -> Result<Self> {
-        let path = folder.join(CONFIG_FILE);
-        families::describe(Keys(read_json(&path)?), classes).map_err(|fault| match fault {
-            Fault::Invalid(problem) => Error::invalid(&path, problem),
-            Fault::Unsupported(feature) => Error::Unsupported { path, feature },
-        })
-    }
-
-    /// What all families have in common: a Llama without biases.
-    pub(super) fn plain(keys: &Keys, rope: Rope) -> Described<Self> {
-        let layers = keys.size("num_hidden_layers", COUNT_MAX)?;
-        let dtype = keys.get::<String>("dtype")?.or(keys.get("torch_dtype")?);
-        let is_tied = keys.flag("tie_word_embeddings");
-        Ok(Self {
-            vocab_size: keys.size("vocab_size", WIDTH_MAX)?,
-            hidden_size: keys.size("hidden_size", WIDTH_MAX)?,
-            intermediate_size: keys.size("intermediate_size", WIDTH_MAX)?,
-            layers,
-            heads: keys.heads()?,
-            output: if is_tied { Output::TiedLogits } else { Output::Logits },
-            qkv_bias: false,
-            output_bias: false,
-            mlp_bias: false,
-            has_fused_tensors: false,
-            is_stored_in_bf16: dtype.as_deref() == Some("bfloat16"),
-            norms: Norms::Before,
-            norm_epsilon: keys.positive("rms_norm_eps")? as f32,
-            has_centred_norms: false,
-            qk_norm: None,
-            activation: keys.activation("hidden_act")?,
-            ropes: vec![rope],
-            attention: vec![Attention::PLAIN; layers],
-            scales: Scales::PLAIN,
-            experts: None,
-        })
-    }
-
-    /// As [`Architecture::plain`], with the usual rope and the biases of `attention_bias`.
-    pub(super) fn usual(keys: &Keys) -> Described<Self> {
-        let bias = keys.flag("attention_bias");
-        Ok(Self { qkv_bias: bias, output_bias: bias, ..Self::plain(keys, Rope::usual(keys)?)? })
-    }
-
-    /// Gives `sliding_window` to the layers that `layer_types` names, or else to those that `slide`.
-    pub(super) fn windowed(
-        mut self,
-        keys: &Keys,
-        slides: impl Fn(usize) -> bool,
-    ) -> Described<Self> {
-        let listed = keys.for_each_layer::<String>("layer_types", self.layers)?;
-        let context = keys.get("max_position_embeddings")?.unwrap_or(usize::MAX);
-        for (index, attention) in self.attention.iter_mut().enumerate() {
-            let slides = match listed.as_ref().map(|types| types[index].as_str()) {
-                None => slides(index) && keys.has("sliding_window"),
-                Some("full_attention") => false,
-                Some("sliding_attention") => true,
-                Some(other) => return Err(Fault::Unsupported(format!("layer type {other}"))),
-            };
-            let window = slides.then(|| keys.size("sliding_window", usize::MAX)).transpose()?;
-            attention.window = window.filter(|window| *window < context);
-        }
-        Ok(self)
-    }
-
     /// The first thing about it that the CPU's own kernels cannot compute. libtorch's backend can.
     pub fn beyond_kernels(&self) -> Option<&'static str> {
         let rope = &self.ropes[0];
@@ -262,12 +189,6 @@ impl Architecture {
     /// Whether a sequence of this many tokens takes LongRoPE's second set of frequencies.
     pub(crate) fn is_long(&self, tokens: usize) -> bool {
         self.ropes[0].long.as_ref().is_some_and(|(context, _)| tokens > *context)
-    }
-
-    /// Reads the architecture of a run's model. Fails if its `config.json` has changed.
-    pub fn read_source(source: &ModelSource) -> std::result::Result<Self, Failure> {
-        source.verify(|name| name == CONFIG_FILE)?;
-        Ok(Self::read(&source.folder)?)
     }
 
     /// Token ids run from 0 to one less than this.

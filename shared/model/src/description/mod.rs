@@ -4,7 +4,8 @@ pub(crate) mod architecture;
 pub(crate) mod families;
 mod keys;
 pub(crate) mod layout;
-pub(crate) mod rope;
+mod read;
+mod rope;
 pub(crate) mod vocabulary;
 
 use crate::{Error, Result};

@@ -1,5 +1,6 @@
 //! Rotary position embeddings: their frequencies, under each way of stretching them to a longer context.
 
+use super::architecture::Rope;
 use std::f32::consts::TAU;
 
 use serde_json::json;
@@ -8,16 +9,6 @@ use super::keys::{Described, Fault, Keys};
 
 const CONTEXT: &str = "original_max_position_embeddings";
 const PARTIAL: &str = "partial_rotary_factor";
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Rope {
-    /// Radians a position, for each pair of values that rotates. The rest of a head stays as it is.
-    pub frequencies: Vec<f32>,
-    /// LongRoPE: a sequence of more than this many tokens takes these frequencies throughout.
-    pub long: Option<(usize, Vec<f32>)>,
-    /// Multiplies what has been rotated.
-    pub scale: f32,
-}
 
 impl Rope {
     /// The rope's own settings, under their older or their newer key.

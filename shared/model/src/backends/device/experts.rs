@@ -1,41 +1,14 @@
 //! A mixture of experts: each token goes through the few MLPs that a router picks for it.
 
-use std::cell::RefCell;
-
 use tch::{Kind, Tensor};
 
 use super::network::Network;
+use super::routes::Routes;
 use super::stage::Parameters;
 use super::{download, indices};
 use crate::Result;
 use crate::description::architecture::Experts;
 use crate::description::layout::Layer;
-
-/// For each row, a checksum of the experts that it has gone through in all layers so far. It is
-/// empty for a model without experts.
-#[derive(Default)]
-pub(super) struct Routes(RefCell<Vec<u32>>);
-
-impl Routes {
-    /// The order of a token's experts does not count.
-    fn record(&self, layer: usize, picked: &[i64], per_token: usize) {
-        let mut routes = self.0.borrow_mut();
-        routes.resize(picked.len() / per_token, 0);
-        for (route, experts) in routes.iter_mut().zip(picked.chunks(per_token)) {
-            for &expert in experts {
-                let mixed = ((layer as u64) << 32 | expert as u64)
-                    .wrapping_add(1)
-                    .wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                let mixed = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
-                *route = route.wrapping_add((mixed >> 32) as u32);
-            }
-        }
-    }
-
-    pub fn of(&self, row: usize) -> Option<u32> {
-        self.0.borrow().get(row).copied()
-    }
-}
 
 impl Network<'_> {
     /// The host waits for the router, and then gives each expert its tokens in one product.

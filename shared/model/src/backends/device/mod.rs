@@ -12,6 +12,7 @@ mod network;
 mod pass;
 mod resident;
 mod rotation;
+mod routes;
 mod sample;
 mod stage;
 

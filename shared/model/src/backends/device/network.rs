@@ -5,8 +5,8 @@ use std::ops::Range;
 use tch::{Kind, Tensor};
 
 use super::attention::Scoring;
-use super::experts::Routes;
 use super::rotation::Rotation;
+use super::routes::Routes;
 use super::stage::{Parameters, part};
 use super::{capped, indices, scaled};
 use crate::description::architecture::{Activation, QkNorm};

@@ -4,7 +4,7 @@ use tch::{Kind, Tensor};
 
 use super::{indices, upload};
 use crate::Result;
-use crate::description::rope::Rope;
+use crate::description::architecture::Rope;
 
 /// Each row's rotation, as [rows, 1, values that rotate]. The sines of the first half are negated.
 pub(super) struct Rotation {

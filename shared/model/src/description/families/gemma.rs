@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::with_usual_defaults;
-use crate::description::architecture::{Architecture, Norms, QkNorm, Scales};
+use crate::description::architecture::{Architecture, Norms, QkNorm, Rope, Scales};
 use crate::description::keys::{COUNT_MAX, Described, Fault, Keys};
-use crate::description::rope::Rope;
 
 pub(super) fn gemma2(keys: Keys) -> Described<Architecture> {
     let keys = with_defaults(

@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::{experts, with_usual_defaults};
-use crate::description::architecture::{Architecture, ExpertTensors};
+use crate::description::architecture::{Architecture, ExpertTensors, Rope};
 use crate::description::keys::{Described, Keys};
-use crate::description::rope::Rope;
 
 pub(super) fn mistral(keys: Keys) -> Described<Architecture> {
     let keys =

@@ -1,6 +1,7 @@
 //! Each family's file turns its `config.json` into an [`Architecture`]. It states the defaults that
 //! transformers gives to absent keys, and how the family differs from a Llama.
 
+mod common;
 mod gemma;
 mod granite;
 mod llama;

@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::with_usual_defaults;
-use crate::description::architecture::Architecture;
+use crate::description::architecture::{Architecture, Rope};
 use crate::description::keys::{Described, Keys};
-use crate::description::rope::Rope;
 
 pub(super) fn phi3(keys: Keys) -> Described<Architecture> {
     let keys = with_usual_defaults(keys.or(json!({
