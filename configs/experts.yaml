@@ -12,8 +12,8 @@ eval_steps: 6
 rollout_batch_size: 8
 # Its template adds a long system message.
 prompt_length: 128
-# Too short for the model's habit of repeating the question.
-response_length: 8
+# The model repeats the question, which mostly does not fit. With fewer tokens, it may never be rewarded.
+response_length: 11
 
 actor_train:
   training_args:
