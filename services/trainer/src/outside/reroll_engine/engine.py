@@ -67,3 +67,12 @@ def configure(groups: list[dict[str, Any]], adamw: dict[str, Any]) -> None:
     for group in groups:
         group.update(lr=adamw["learning_rate"], betas=(adamw["beta1"], adamw["beta2"]))
         group.update(eps=adamw["epsilon"], weight_decay=adamw["weight_decay"])
+
+
+def step_if_finite(optimizer: torch.optim.Optimizer, norm: Tensor, adamw: dict[str, Any]) -> float:
+    """Clears the gradient either way, and gives its `norm` as a number."""
+    if norm.isfinite():
+        configure(optimizer.param_groups, adamw)
+        optimizer.step()
+    optimizer.zero_grad()
+    return float(norm)

@@ -19,7 +19,7 @@ from torch.distributed.fsdp import (
 )
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, RankInfo, configure
+from .engine import Engine, Exchange, Launch, RankInfo, step_if_finite
 from .heads import Batch
 
 DTYPES = {
@@ -98,11 +98,7 @@ class Fsdp(Engine):
             ((outputs * gradient).sum() * dist.get_world_size()).backward()
         parameters = list(self.trained.values())
         norm = torch.nn.utils.clip_grad_norm_(parameters, adamw["max_grad_norm"]).full_tensor()
-        if norm.isfinite():
-            configure(self.optimizer.param_groups, adamw)
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return float(norm)
+        return step_if_finite(self.optimizer, norm, adamw)
 
     def own_weights(self) -> Iterable[Tensor]:
         return (parameter.to_local() for parameter in self.trained.values())

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import hub_model
-from .engine import Engine, Exchange, Launch, RankInfo, configure
+from .engine import Engine, Exchange, Launch, RankInfo, step_if_finite
 from .heads import Batch
 from .wire import Message
 
@@ -57,11 +57,7 @@ class Whole(Engine):
             outputs = self._outputs(batch)
             (outputs * exchange(outputs.detach())).sum().backward()
         norm = torch.nn.utils.clip_grad_norm_(self.trained.values(), adamw["max_grad_norm"])
-        if norm.isfinite():
-            configure(self.optimizer.param_groups, adamw)
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return float(norm)
+        return step_if_finite(self.optimizer, norm, adamw)
 
     def own_weights(self) -> Iterable[Tensor]:
         return self.trained.values()
