@@ -6,19 +6,16 @@ use crate::report::Report;
 use crate::tally::{Tally, ranges};
 use reroll_algorithms::{Played, PlayedTurn, Summary, adjusted_row_count, episode_advantages};
 use reroll_config::AdvantagePlan;
-use reroll_protocol::{Batch, Carry, Digest, Episode, EpisodeEnd, Event, Failure};
+use reroll_protocol::{Batch, Carry, Digest, Episode, Event, Failure};
 use reroll_protocol::{Group, GroupRef, Job, Metrics, Round, ScoredGroup, Turn};
 use std::collections::BTreeMap;
 
 pub fn score(job: &Job<'_>, round: Round, group: &GroupRef) -> Result<Vec<Event>, Failure> {
     let Group { prompt, episodes, .. } = job.get(group.blob)?;
-    let failed = episodes.iter().find_map(|episode| match &episode.end {
-        EpisodeEnd::Failed(cause) => Some(Event::TaskFailed {
-            step: round.step,
-            task: job.assignment.task.to_string(),
-            reason: format!("an episode of {:.200} is masked: {cause:.1000}", prompt.row_id),
-        }),
-        _ => None,
+    let failed = episodes.iter().find_map(Episode::failure).map(|cause| Event::TaskFailed {
+        step: round.step,
+        task: job.assignment.task.to_string(),
+        reason: format!("an episode of {:.200} is masked: {cause:.1000}", prompt.row_id),
     });
     let verdicts = episodes.iter().map(Episode::verdict).collect();
     let scored = Event::GroupScored { round, group: group.index, verdicts };

@@ -20,7 +20,9 @@ pub fn summarise(job: &Job<'_>, groups: &[ScoredGroup]) -> Result<Evaluation, Fa
             group.prompt.load_columns(job.blobs)?;
             sample = first_response(job.assignment.config(), &group, scored);
         }
-        episodes.add(&group);
+        if job.assignment.config().plan().environments().is_some() {
+            episodes.add(&group);
+        }
         let tally = by_tag.entry(group.prompt.tag.clone()).or_default();
         tally.add_group(step, &group, &scored.verdicts);
     }

@@ -26,7 +26,7 @@ impl Service for AdvantageService {
             &Task::Advantages { step, ref groups, rejected, ref carry } => {
                 let mut carry = carry.clone();
                 let (batch, metrics) = match job.assignment.config().plan() {
-                    Plan::Rlvr(it) => {
+                    Plan::Rlvr(it) | Plan::Agent(it, _) => {
                         batch::build(job, it.advantages, groups, rejected, &mut carry)
                     }
                     Plan::Agentic(it, _) => episodes::build(job, it.advantages, groups, &mut carry),

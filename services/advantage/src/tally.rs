@@ -39,7 +39,8 @@ impl Tally {
         let age = step.0.saturating_sub(group.policy.0) as f64;
         let (mut graded, mut correct) = (0, 0);
         for (index, (response, verdict)) in group.responses.iter().zip(verdicts).enumerate() {
-            let first_turn = group.episodes.get(index).and_then(|episode| episode.turns.first());
+            let episode = group.episodes.get(index);
+            let first_turn = episode.and_then(|episode| episode.turns.first());
             let prompt_length =
                 first_turn.map_or(&group.prompt.ids, |it| &it.prompt_ids).len() as f64;
             *self.counts.entry("token/response_tokens").or_default() += response.ids.len();
@@ -61,6 +62,12 @@ impl Tally {
                 ("token/total_length", prompt_length + length),
             ] {
                 self.ranges.entry(name).or_default().add(value);
+            }
+            if let Some(episode) =
+                episode.filter(|_| first_turn.is_some_and(|it| it.call.is_some()))
+            {
+                self.ranges.entry("episode/calls").or_default().add(episode.turns.len() as f64);
+                self.ranges.entry("episode/rows").or_default().add(episode.rows().count() as f64);
             }
             let is_cut_off = response.finish == Finish::Length;
             *self.counts.entry("token/total_response_length/clip").or_default() +=

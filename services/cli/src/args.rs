@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand, ValueEnum};
 use reroll_launch::WorkerKind;
 use reroll_protocol::{RunFolder, Step};
-use std::{net::SocketAddr, ops::Range, path::PathBuf};
+use std::{net::SocketAddr, num::NonZeroUsize, ops::Range, path::PathBuf};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -11,6 +11,7 @@ Examples:
   reroll run quickstart.yaml max_steps=36
   reroll view output/quickstart
   reroll fork output/quickstart --step 6 output_dir=output/other seed=1
+  reroll chat output/quickstart
   reroll export output/quickstart my-model
 
 Exit status: 0 done, 1 failed or mismatch, 2 bad usage, config or data.";
@@ -210,6 +211,48 @@ pub enum Command {
     },
     /// Show a run's curves and rollouts in a browser, and print the page's URL
     View(View),
+    /// Talk to a model or a run; with piped input, answer it once
+    Chat(Chat),
+    /// Serve a model or a run through OpenAI's API, and print its base URL
+    Api {
+        #[command(flatten)]
+        model: Model,
+        /// Serve on this port of 127.0.0.1, or on IP:PORT, which needs a key in $REROLL_API_KEY
+        #[arg(long, value_name = "ADDRESS", default_value = "8000", value_parser = listen_address)]
+        listen: SocketAddr,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Model {
+    /// A model's folder or Hugging Face name, or a run's folder
+    #[arg(value_name = "MODEL|RUN")]
+    pub name: String,
+    /// A run's weights after this many steps [default: the latest]
+    #[arg(long, value_name = "N")]
+    pub step: Option<u64>,
+    /// dtype, sequence_length, rollout_token_budget, global_template, chat_template_kwargs, threads
+    /// or trust_remote_code
+    #[arg(value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Chat {
+    #[command(flatten)]
+    pub model: Model,
+    /// The system message
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// 0 is greedy
+    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = temperature)]
+    pub temperature: f64,
+    /// Makes sampled replies repeat
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Cut a reply off after this many tokens
+    #[arg(long, value_name = "N", default_value = "1024")]
+    pub max_tokens: NonZeroUsize,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -308,6 +351,13 @@ fn hosted_service(name: &str) -> Result<Option<WorkerKind>, String> {
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let loopback = text.parse().map(|port: u16| SocketAddr::from(([127, 0, 0, 1], port)));
     loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or IP:PORT".to_owned())
+}
+
+fn temperature(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|it| (0.0..=2.0).contains(it))
+        .ok_or_else(|| "expected a number from 0 to 2".to_owned())
 }
 
 fn host_name(text: &str) -> Result<String, String> {

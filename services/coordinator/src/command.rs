@@ -1,5 +1,6 @@
 //! What a user may ask of a run, and the event that each request comes to.
 
+use crate::state::Pipeline;
 use crate::{State, Waiting, pin_graders};
 use anyhow::{Result, bail};
 use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
@@ -46,6 +47,7 @@ pub fn change_settings(
         (
             config.domain_quotas(),
             Vec::from_iter(config.rewards.values().map(|reward| reward.worker_cls)),
+            config.agent.clone(),
             config.exclude_rows.clone(),
             config.sequence_length(),
             config.val_sequence_length,
@@ -92,12 +94,17 @@ pub(crate) fn changed_config(
     changes: &Changes,
     first_step: Step,
 ) -> Result<Config, Failure> {
-    let had_critic = config.has_critic();
+    let (had_critic, pipeline) = (config.has_critic(), Pipeline::of(config));
     let config = config.with_changes(changes).map_err(Failure::invalid)?;
     config.validate().map_err(Failure::invalid)?;
     if config.has_critic() != had_critic {
         return Err(Failure::invalid(
             "adv_estimator cannot change to or from gae: a critic is trained from the first step on; start a new run",
+        ));
+    }
+    if !std::ptr::eq(Pipeline::of(&config), pipeline) {
+        return Err(Failure::invalid(
+            "a run cannot gain or lose its agent, or the `rewards` that grade one; start a new run",
         ));
     }
     if changes.contains_key("max_steps") && config.max_steps < first_step.0 {

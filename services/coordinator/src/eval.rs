@@ -132,7 +132,10 @@ impl Eval<'_> {
         };
         let Subject { state, folder, step, blobs } = subject;
         let config = state.config_version_at(*step);
-        blobs.compute(&mut **service, &state.assignment(task, config, folder))
+        // A validation that the run itself has begun may have had other settings.
+        let assignment =
+            Assignment { answered: Vec::new(), ..state.assignment(task, config, folder) };
+        blobs.compute(&mut **service, &assignment)
     }
 
     fn loss(&mut self, subject: &Subject<'_>, shards: &[Digest]) -> Result<Validation> {

@@ -1,5 +1,5 @@
-//! The user's grader and environment files. A run stores their content, so an edit counts only
-//! once it is logged.
+//! The user's grader, environment and agent files. A run stores their content, so an edit counts
+//! only once it is logged.
 
 use crate::imports::local_modules;
 use reroll_config::Changes;
@@ -18,7 +18,7 @@ pub fn pin_graders(mut setup: Setup, changes: &Changes) -> Result<Setup, Failure
             _ => pin(path.as_ref())
                 .map_err(|cause| Failure::invalid(format!("{key}: cannot read {path}: {cause}")))?,
         };
-        setup.inputs.graders.insert(domain.clone(), file);
+        setup.inputs.graders.insert(domain.to_owned(), file);
     }
     Ok(setup)
 }
@@ -59,14 +59,17 @@ pub fn store_graders(
 
 /// A notice for each file whose edit will have no effect, since `changes` does not name it.
 pub fn edited_graders(setup: &Setup, changes: &Changes) -> Vec<String> {
-    let edited = |(domain, key, _): (&String, String, _)| {
+    let edited = |(domain, key, _): (&str, String, _)| {
         let program = setup.inputs.graders.get(domain).filter(|_| !changes.contains_key(&key))?;
         let differs = |it: &reroll_protocol::FileSource| it.path.is_file() && it.verify().is_err();
         let (edited, main) = (program.files().find(differs)?, program.path.display().to_string());
         // Hydra's grammar gives these characters a meaning.
         let needs_quotes = main.contains([',', '(', ')', '[', ']', '{', '}', '\'']);
-        let argument =
-            if needs_quotes { format!("{key}={main:?}") } else { format!("{key}={main}") };
+        let argument = match setup.config.get(&key) {
+            command if command.is_array() => format!("{key}={command}"),
+            _ if needs_quotes => format!("{key}={main:?}"),
+            _ => format!("{key}={main}"),
+        };
         Some(format!(
             "{} differs from the logged version, which stays in use; to use the file, give `set`, `fork` or `replay` the argument {}",
             edited.path.display(),

@@ -113,7 +113,9 @@ impl Replay {
 
     fn check_changes(&self, state: &State) -> Result<(), Failure> {
         if let Some(key) = self.changes.keys().find(|key| {
-            key.starts_with("reward.") || GENERATION_KEYS.iter().any(|part| key.contains(part))
+            key.starts_with("reward.")
+                || key.starts_with("agent.")
+                || GENERATION_KEYS.iter().any(|part| key.contains(part))
         }) {
             return Err(Failure::invalid(format!(
                 "{key} decides what is generated, which a replay takes from the log; use `reroll fork`"

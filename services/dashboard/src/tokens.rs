@@ -2,12 +2,9 @@
 
 use anyhow::Result;
 use reroll_protocol::ModelSource;
-use reroll_text::Tokenizer;
+use reroll_text::{Pieces, Tokenizer};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-
-/// A longer stretch of bytes that make no character is noise, and is shown as such.
-const UNFINISHED_TOKENS_MAX: usize = 32;
 
 #[derive(Default)]
 pub struct TokenizerCache(Mutex<Option<(ModelSource, Arc<Tokenizer>)>>);
@@ -27,19 +24,9 @@ impl TokenizerCache {
 
 /// Each piece is one token, or the several that share a character.
 pub fn pieces(tokenizer: &Tokenizer, ids: &[u32]) -> Result<Vec<(Range<usize>, String)>> {
-    let mut pieces = Vec::with_capacity(ids.len());
-    // Decoders drop the space before a text's first word, so the previous piece is decoded too.
-    let (mut previous, mut previous_text) = (0..0, String::new());
-    for end in 1..=ids.len() {
-        let own = previous.end..end;
-        let both = tokenizer.decode(&ids[previous.start..end])?;
-        let unfinished = both.ends_with(char::REPLACEMENT_CHARACTER);
-        if unfinished && end < ids.len() && own.len() < UNFINISHED_TOKENS_MAX {
-            continue;
-        }
-        let alone = tokenizer.decode(&ids[own.clone()])?;
-        pieces.push((own.clone(), both.strip_prefix(&previous_text).unwrap_or(&alone).to_owned()));
-        (previous, previous_text) = (own, alone);
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for (end, text) in (1..).zip(Pieces::default().of(tokenizer, ids)?) {
+        pieces.extend(text.map(|text| (std::mem::replace(&mut start, end)..end, text)));
     }
     Ok(pieces)
 }
@@ -69,7 +56,7 @@ mod tests {
 
         #[test]
         fn pieces_cover_any_tokens_and_spell_their_text(
-            ids in prop::collection::vec(0..270_u32, 0..UNFINISHED_TOKENS_MAX)
+            ids in prop::collection::vec(0..270_u32, 0..32)
         ) {
             let (ranges, text): (Vec<_>, String) =
                 pieces(&TOKENIZER, &ids).unwrap().into_iter().unzip();

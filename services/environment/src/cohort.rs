@@ -6,7 +6,7 @@ use crate::episode::{EpisodeRunner, Finished};
 use crate::factory::EnvFactory;
 use reroll_config::{ENVIRONMENTS_JUDGE, EnvLayout};
 use reroll_protocol::{Conversation, Cue, EpisodeEnd, EpisodeId, Failure, Job, Move};
-use reroll_protocol::{PolicyReply, PolicyRequest, Prompt, Step};
+use reroll_protocol::{PolicyReply, PolicyRequest, Prompt, Response, Step};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,10 +16,10 @@ use std::time::{Duration, Instant};
 
 pub const NO_JUDGE: &str = "it asks a judge, and reward.model_args.model_name_or_path names none";
 
-const POLL_PERIOD: Duration = Duration::from_millis(20);
+pub const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Outside lockstep, ready episodes wait this share of the last turn's time for the others, since a
 /// batch of one takes nearly as long as a full one.
-const GATHERING_SHARE: u32 = 4;
+pub const GATHERING_SHARE: u32 = 4;
 
 enum Message {
     Cue(Cue, Sender<Option<Move>>),
@@ -108,8 +108,19 @@ fn check_prompt_fit(
     Ok(group)
 }
 
-fn unexpected_reply() -> Failure {
+pub fn unexpected_reply() -> Failure {
     Failure::transient("the rollout worker's reply does not answer the request")
+}
+
+/// Training needs the sampled ids. Tokenizing the text again could give other ones.
+pub fn check_ids(
+    prompt_ids: &[u32],
+    Response { ids, log_probs, .. }: &Response,
+) -> Result<(), Failure> {
+    if prompt_ids.is_empty() || ids.is_empty() || ids.len() != log_probs.len() {
+        return Err(Failure::transient("the engine's reply lacks token ids or their log-probs"));
+    }
+    Ok(())
 }
 
 struct EpisodeThread<'a> {
@@ -167,11 +178,10 @@ impl Cohort<'_> {
                     (POLL_PERIOD.max(started.elapsed() / GATHERING_SHARE), None);
             }
         }
-        let has_failed = |it: &Finished| matches!(it.episode.end, EpisodeEnd::Failed(_));
         for group in &mut self.finished {
             // Outside lockstep they are in the order in which they finished.
             group.sort_by_key(|it| {
-                (has_failed(it), self.is_in_lockstep.then_some(it.episode.member))
+                (it.episode.failure().is_some(), self.is_in_lockstep.then_some(it.episode.member))
             });
             let spare = group.split_off(self.group_size.min(group.len()));
             if let Some(first) = group.first_mut() {
@@ -223,17 +233,7 @@ impl Cohort<'_> {
             PolicyReply::Moves(moves) if moves.len() == replies.len() => moves,
             _ => return Err(unexpected_reply()),
         };
-        // Training needs the sampled ids. Tokenizing the text again could give other ones.
-        let lacks_ids = |Move { prompt_ids, response, .. }: &Move| {
-            prompt_ids.is_empty()
-                || response.ids.is_empty()
-                || response.ids.len() != response.log_probs.len()
-        };
-        if moves.iter().flatten().any(lacks_ids) {
-            return Err(Failure::transient(
-                "the engine's reply lacks token ids or their log-probs",
-            ));
-        }
+        moves.iter().flatten().try_for_each(|it| check_ids(&it.prompt_ids, &it.response))?;
         replies.into_iter().zip(moves).for_each(|(reply, made)| drop(reply.send(made)));
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::environment::{Aggregation, Call, Fault, Outcome};
 use crate::factory::EnvFactory;
 use crate::manager;
 use reroll_config::{EnvKind, Manager};
-use reroll_protocol::{Cue, Episode, EpisodeEnd, EpisodeId, Finish, Metrics, Move, Prompt};
+use reroll_protocol::{Cue, Episode, EpisodeEnd, EpisodeId, Metrics, Move, Prompt};
 use reroll_protocol::{Response, SEED_COLUMN, SUCCESS_METRIC, Turn, Words};
 use std::collections::BTreeMap;
 
@@ -116,18 +116,12 @@ impl EpisodeRunner<'_> {
 
     fn record(&self, transcript: Transcript, end: EpisodeEnd) -> (Response, Episode) {
         let (settings, Transcript { outcomes, moves }) = (self.factory.settings(), transcript);
-        let (ids, log_probs, text) = Default::default();
-        let (mut whole, mut turns) = (
-            Response { ids, log_probs, text, finish: Finish::EndToken, routes: Vec::new() },
-            Vec::new(),
-        );
+        let (mut whole, mut turns) = (Response::default(), Vec::new());
         let moves = moves.into_iter().flat_map(|(_, made)| made);
         for ([before, after], Move { prompt_ids, response, .. }) in
             outcomes.array_windows().zip(moves)
         {
-            whole.ids.extend(&response.ids);
-            whole.log_probs.extend(&response.log_probs);
-            (whole.text, whole.finish) = (response.text.clone(), response.finish);
+            whole.append(&response);
             turns.push(Turn {
                 observation: manager::state(settings, before),
                 prompt_ids,
@@ -136,6 +130,7 @@ impl EpisodeRunner<'_> {
                 finish: response.finish,
                 action: after.info.action_content.clone(),
                 reward: after.reward,
+                call: None,
             });
         }
         let mut metrics = aggregate(outcomes.get(1..).unwrap_or_default());
@@ -150,6 +145,7 @@ impl EpisodeRunner<'_> {
             final_observation: outcomes.last().map(|it| it.observation.clone()).unwrap_or_default(),
             end,
             metrics,
+            verdict: None,
         };
         (whole, episode)
     }

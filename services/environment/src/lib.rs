@@ -1,5 +1,6 @@
 //! The environment service: plays a cohort of episodes against the policy, and logs every turn.
 
+mod agent;
 mod cohort;
 mod environment;
 mod episode;
@@ -12,10 +13,11 @@ mod python_tool;
 mod semaphore;
 #[cfg(test)]
 mod tests;
-mod tool_calls;
 mod tools;
 
+pub use agent::try_out as try_out_agent;
 use environment::{Call, Fault};
+use episode::Finished;
 use factory::{EnvFactory, Factory};
 use indexmap::IndexMap;
 use reroll_config::ENVIRONMENTS_JUDGE;
@@ -27,16 +29,47 @@ use std::collections::BTreeSet;
 /// Environments that are kept warm besides those of the task at hand.
 const IDLE_FACTORIES_MAX: usize = 8;
 
-/// Serves the generate tasks of agentic runs.
+/// Plays the episodes of environments and of agents.
 pub struct EnvironmentService {
     rollouts: Box<dyn Rollouts>,
     /// Keyed by [`factory_key`], with the most recently used last.
     factories: IndexMap<Digest, Factory>,
+    agents: agent::Agents,
 }
 
 impl EnvironmentService {
     pub fn new(rollouts: impl Rollouts + 'static) -> Self {
-        Self { rollouts: Box::new(rollouts), factories: IndexMap::new() }
+        Self {
+            rollouts: Box::new(rollouts),
+            factories: IndexMap::new(),
+            agents: Default::default(),
+        }
+    }
+
+    fn play(
+        &mut self,
+        job: &Job<'_>,
+        split: Split,
+        prompts: &[Prompt],
+    ) -> Result<Vec<Vec<Finished>>, Failure> {
+        let config = job.assignment.config();
+        if config.plan().agent().is_some() {
+            let sampling =
+                if split == Split::Train { config.sampling() } else { config.val_sampling() };
+            return self.agents.play(
+                job,
+                &mut *self.rollouts.open(job)?,
+                sampling.num_return_sequences,
+                prompts,
+            );
+        }
+        self.open_factories(job, prompts)?;
+        let factory =
+            |prompt: &Prompt| &self.factories[&factory_key(job, &prompt.tag)] as &dyn EnvFactory;
+        let to_play = Vec::from_iter(prompts.iter().map(|prompt| (prompt, factory(prompt))));
+        let layout =
+            if split == Split::Train { config.train_episodes() } else { config.val_episodes() };
+        cohort::play(job, &mut *self.rollouts.open(job)?, layout, &to_play)
     }
 
     fn open_factories(&mut self, job: &Job<'_>, prompts: &[Prompt]) -> Result<(), Failure> {
@@ -78,20 +111,12 @@ pub fn try_out(job: &Job<'_>, tag: &str) -> Result<(), Failure> {
 
 impl Service for EnvironmentService {
     fn handle(&mut self, job: &Job<'_>) -> Result<Vec<Event>, Failure> {
-        let (task, config) = (&job.assignment.task, job.assignment.config());
+        let task = &job.assignment.task;
         let &Task::Play(Shard { round, shard, prompts, policy }) = task else {
             return Err(job.misrouted());
         };
         let Prompts(prompts) = job.get(prompts)?;
-        self.open_factories(job, &prompts)?;
-        let factory =
-            |prompt: &Prompt| &self.factories[&factory_key(job, &prompt.tag)] as &dyn EnvFactory;
-        let to_play = Vec::from_iter(prompts.iter().map(|prompt| (prompt, factory(prompt))));
-        let layout = match round.split {
-            Split::Train => config.train_episodes(),
-            Split::Validation => config.val_episodes(),
-        };
-        let played = cohort::play(job, &mut *self.rollouts.open(job)?, layout, &to_play)?;
+        let played = self.play(job, round.split, &prompts)?;
 
         let failures = Vec::from_iter(played.iter().flatten().flat_map(|it| &it.failures));
         let remark = failures.first().map(|first| Event::TaskFailed {
@@ -104,7 +129,8 @@ impl Service for EnvironmentService {
             let (responses, episodes): (Vec<_>, Vec<_>) =
                 members.into_iter().map(|it| (it.response, it.episode)).unzip();
             tokens += responses.iter().map(|response| response.ids.len() as u64).sum::<u64>();
-            let first_turn = episodes.iter().find_map(|episode| episode.turns.first());
+            let mut turns = episodes.iter().flat_map(|episode| &episode.turns);
+            let first_turn = turns.find(|turn| turn.call.is_none_or(|call| call.number == 0));
             prompt.text = first_turn.map(|turn| turn.observation.clone()).unwrap_or_default();
             let (index, domain) = (prompt.index, prompt.domain.clone());
             let blob = job.put(&Group { prompt, policy: policy.version, responses, episodes })?;

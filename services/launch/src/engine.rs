@@ -13,6 +13,7 @@ use reroll_model::{Architecture, PolicyShape, WeightStore};
 use reroll_protocol::{Assignment, Digest, Event, Failure, Job, ModelSource, Service, Task};
 use reroll_protocol::{PolicyReply, PolicyRequest};
 use reroll_reward::RewardService;
+pub use reroll_rollout::serve_orders;
 use reroll_rollout::{LocalChat, RolloutService, Servers};
 use reroll_trainer::TrainerService;
 use std::{path::Path, sync::atomic::AtomicBool};
@@ -85,9 +86,8 @@ pub fn check_architecture(folder: &Path) -> Result<(), String> {
     })
 }
 
-/// Whether the config is sound, but describes a model that the built-in engine cannot compute.
 pub fn is_beyond_built_in(folder: &Path) -> bool {
-    matches!(Architecture::read_critic(folder), Err(reroll_model::Error::Unsupported { .. }))
+    Architecture::is_beyond_built_in(folder)
 }
 
 pub fn check_critic_architecture(folder: &Path) -> Result<(), String> {

@@ -1,5 +1,6 @@
 //! Runs a config's graders and environments outside a run.
 
+use reroll_config::AGENT_PROGRAM;
 use reroll_coordinator::store_graders;
 use reroll_protocol::{Assignment, Failure, Group, Job, MemoryBlobs, PolicyVersion, Prompt};
 use reroll_protocol::{Response, RunFolder, Setup, Step, Task};
@@ -22,7 +23,7 @@ impl Graders {
         Ok(Self { assignment: Assignment { threads, ..standalone }, blobs })
     }
 
-    fn job(&self) -> Job<'_> {
+    pub(crate) fn job(&self) -> Job<'_> {
         static NEVER: AtomicBool = AtomicBool::new(false);
         Job { assignment: &self.assignment, blobs: &self.blobs, cancelled: &NEVER }
     }
@@ -50,8 +51,11 @@ fn alone(setup: &Setup, name: &str) -> Option<Graders> {
     Graders::new(alone).ok()
 }
 
-/// Starts each environment that is played, so that one which cannot run here is refused early.
+/// Starts the agent, or each environment that is played, so that one which cannot run here is refused early.
 pub fn try_out_environments(setup: &Setup) -> Result<(), Failure> {
+    if let Some(own) = setup.config.plan().agent().and_then(|_| alone(setup, AGENT_PROGRAM)) {
+        reroll_environment::try_out_agent(&own.job())?;
+    }
     for (tag, _) in setup.config.played_envs() {
         alone(setup, tag).map_or(Ok(()), |own| reroll_environment::try_out(&own.job(), tag))?;
     }

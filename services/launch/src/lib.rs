@@ -14,6 +14,7 @@ pub mod model_folder;
 mod models;
 pub mod outside;
 pub mod preflight;
+pub mod served;
 pub mod system_envs;
 pub mod trust;
 pub mod workers;

@@ -3,17 +3,18 @@
 use crate::Build;
 use anyhow::Result;
 use reroll_config::Config;
-use reroll_protocol::{Assignment, Digest, Failure, ModelSource, Setup};
+use reroll_protocol::{Assignment, Digest, Failure, Job, ModelSource, Setup};
 use reroll_reward::RewardService;
-use std::path::Path;
+use std::{path::Path, sync::mpsc::Receiver};
 
 pub struct Engine;
 
+fn lacking(purpose: &str) -> Failure {
+    Failure::invalid(format!("this reroll was built without libtorch, which it needs to {purpose}"))
+}
+
 fn absent<T>(purpose: &str) -> Result<T> {
-    Err(Failure::invalid(format!(
-        "this reroll was built without libtorch, which it needs to {purpose}"
-    ))
-    .into())
+    Err(lacking(purpose).into())
 }
 
 impl Engine {
@@ -88,4 +89,12 @@ pub fn check_reward_model(_model: &ModelSource) -> Result<(), Failure> {
 
 pub fn merge_adapter(_adapter: &Path, _base: &Path, _folder: &Path) -> Result<()> {
     absent("merge an adapter into its model")
+}
+
+pub fn serve_orders(
+    _job: &Job<'_>,
+    _inbox: Receiver<reroll_openai::Order>,
+    _on_ready: impl FnOnce(),
+) -> Result<(), Failure> {
+    Err(lacking("generate"))
 }

@@ -142,7 +142,10 @@ impl Preflight for LocalFiles {
         }
         let check = |prompt: &Prompt| {
             trial.iter().try_for_each(|trial| trial.check_row(prompt))?;
-            reroll_reward::check_row(&config.rewards[&prompt.domain], prompt)
+            config
+                .rewards
+                .get(&prompt.domain)
+                .map_or(Ok(None), |it| reroll_reward::check_row(it, prompt))
         };
         reroll_sampler::inspect(config, inputs, &check)?.into_iter().for_each(notice);
         trial.map_or(Ok(()), |trial| trial.finish(&mut graders))?;
@@ -150,6 +153,12 @@ impl Preflight for LocalFiles {
         if has_own && !inputs.sums_components {
             let text = "whatever a grader returns beside a `score` is only watched, unless component_weights gives it a weight";
             notice(text.to_owned());
+        }
+        if config.plan().agent().is_some_and(|agent| agent.stored_file().is_none()) {
+            notice(
+                "agent.command names no script, so the log holds no version of the agent"
+                    .to_owned(),
+            );
         }
         Ok(())
     }

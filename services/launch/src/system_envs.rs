@@ -12,7 +12,9 @@ fn serves(kinds: &[WorkerKind], domain: Option<&str>, role: &str) -> bool {
     match role.strip_prefix("rewards.") {
         Some(own) => kinds.contains(&WorkerKind::Reward) && domain.is_none_or(|only| only == own),
         None if role == "actor_infer" => kinds.contains(&WorkerKind::Rollout),
-        None if role.ends_with("_env_manager") => kinds.contains(&WorkerKind::Environment),
+        None if role.ends_with("_env_manager") || role == "agent" => {
+            kinds.contains(&WorkerKind::Environment)
+        }
         None => kinds.contains(&WorkerKind::Trainer),
     }
 }
@@ -43,6 +45,7 @@ pub unsafe fn export_logged(setup: &Setup, kinds: &[WorkerKind]) -> Result<(), F
     unsafe { export((config, secrets.unwrap_or_default()), kinds, None)? };
 
     let graders = config.domain_quotas().into_iter().map(|(domain, _)| format!("rewards.{domain}"));
+    let graders = graders.chain(config.plan().agent().map(|_| "agent".to_owned()));
     let graders = graders.map(|role| (role.clone(), role));
     let played = config.played_envs().map(|(tag, _)| format!("custom_envs.{tag}"));
     for (key, role) in graders.chain(played.map(|key| (key, "train_env_manager".to_owned()))) {

@@ -4,7 +4,7 @@
 //! this user has given it to a run: by launching a config that has it, by `set` or `fork`, or with
 //! `--trust`. As in direnv, the record is a digest of the content, kept outside the run.
 
-use reroll_config::{Config, EnvKind, RewardWorker, Tracker};
+use reroll_config::{AGENT_PROGRAM, Config, EnvKind, RewardWorker, Tracker};
 use reroll_coordinator::State;
 use reroll_protocol::{Digest, Failure, Inputs, RunFolder, Setup, encode};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ fn permissions(Setup { config, inputs }: &Setup) -> Vec<Permission> {
     let mut add = |description: String, content: Value| {
         permissions.push(Permission { description, digest: Digest::of(&encode(&content)) });
     };
-    let program = |name: &String, command: &[String]| {
+    let program = |name: &str, command: &[String]| {
         let stored = inputs.graders.get(name);
         let files = stored.iter().flat_map(|it| it.files()).map(|it| (it.name(), it.digest));
         let main = stored.map(|it| format!("{} (blob {})", it.path.display(), it.digest));
@@ -59,6 +59,10 @@ fn permissions(Setup { config, inputs }: &Setup) -> Vec<Permission> {
                 json!([code, env.env_type, env.env_class, env.env_config, env.tool_wrapper]);
             add(format!("the environment `{tag}` runs {} {words}", env.env_type), content);
         }
+    }
+    if let Some(agent) = config.plan().agent() {
+        let (words, code) = program(AGENT_PROGRAM, &agent.command);
+        add(format!("its agent runs {words}"), json!([AGENT_PROGRAM, code]));
     }
     // Where transformers stands in by itself, the run gives it nothing to execute.
     if !inputs.engines.is_empty()

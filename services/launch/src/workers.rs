@@ -38,7 +38,10 @@ impl Workers {
         let config = &setup.config;
         if kind != WorkerKind::Reward {
             let count = match kind {
-                WorkerKind::Environment => config.plan().environments().map_or(0, |it| it.workers),
+                WorkerKind::Environment if config.plan().has_episodes() => {
+                    config.concurrent_cohorts
+                }
+                WorkerKind::Environment => 0,
                 WorkerKind::Rollout => crate::outside::rollout_workers(setup),
                 _ => 1,
             };

@@ -101,7 +101,14 @@ impl Service for RewardService {
         let Task::Score { round, group: reference } = task else {
             return Err(job.misrouted());
         };
-        let (domain, group) = (&reference.domain, Group::load(job.blobs, reference.blob)?);
+        let (domain, mut group) = (&reference.domain, Group::load(job.blobs, reference.blob)?);
+        // What an agent said before it crashed is not graded.
+        let crashes =
+            Vec::from_iter((0..group.responses.len()).map(|at| {
+                Some(format!("the agent failed: {}", group.episodes.get(at)?.failure()?))
+            }));
+        let mut has_crashed = crashes.iter().map(Option::is_some);
+        group.responses.retain(|_| has_crashed.next() == Some(false));
         let is_own = job
             .assignment
             .config()
@@ -116,6 +123,11 @@ impl Service for RewardService {
             }
             other => other?,
         };
+
+        let mut graded = outcomes.into_iter();
+        let outcomes = Vec::from_iter(
+            crashes.into_iter().filter_map(|it| it.map(Err).or_else(|| graded.next())),
+        );
 
         let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
         let failure = errors.first().map(|first| Event::TaskFailed {

@@ -1,22 +1,21 @@
 //! Local judges and reward models. A judge picks one of a few replies, or writes one in the policy's
 //! decoding loop. A reward model gives a whole chat one number.
 
-use reroll_protocol::{Asked, Message};
+use reroll_protocol::{Asked, Chat, Message};
 use std::sync::{Mutex, PoisonError};
 
 use reroll_config::{Config, JudgeModel, ModelRole, Placement, Sampling};
-use reroll_model::{Architecture, Backend, Error, Role, Row, TaskThreads, Weights, Work};
+use reroll_model::{Architecture, Backend, Role, Row, TaskThreads, Weights, Work};
 use reroll_protocol::{
     ChatReply, Digest, Failure, Finish, Job, LocalModel, ModelSource, Prompt, Response,
 };
 use reroll_text::{ChatTemplate, Tokenizer};
 
 use crate::classifier;
-use crate::generate::{Generation, Request};
-use crate::sample::Sampler;
+use crate::generate::Generation;
+use crate::prompt::{REASONING_START, opens_reasoning};
+use crate::request::Request;
 use crate::stepper::Memory;
-
-const REASONING_START: &str = "<think>";
 
 /// Loads each judge when it is first asked, and keeps those of the last job's run.
 #[derive(Default)]
@@ -66,7 +65,7 @@ impl LocalModel for LocalChat {
     ) -> Result<Vec<Option<f32>>, Failure> {
         let judge = job.assignment.config().local_judge(domain);
         if let Some(((_, settings), source)) = judge.zip(job.assignment.inputs().judges.get(domain))
-            && matches!(Architecture::read_critic(&source.folder), Err(Error::Unsupported { .. }))
+            && Architecture::is_beyond_built_in(&source.folder)
         {
             return classifier::ratings(job, (source, settings.model_args.dtype), asked, responses);
         }
@@ -173,17 +172,21 @@ impl Loaded {
         };
         let generation = Generation {
             tokenizer: &self.tokenizer,
-            sampler: Sampler { settings: &greedy, log_prob_temperature: 1.0 },
-            prompts: &Request::all(prompts, max_new_tokens),
-            seed: config.seed,
-            round: job.assignment.task.round(),
+            log_prob_temperature: 1.0,
+            budget_tokens: config.rollout_token_budget,
         };
-        let (memory, budget) = (&mut Memory::default(), config.rollout_token_budget);
-        let responses =
-            generation.run(memory, &mut self.model, backend, budget, || job.check_cancelled())?;
+        let requests = Vec::from_iter(
+            prompts.iter().map(|it| Request::of_prompt(job.assignment, it, &greedy)),
+        );
+        let responses = generation.answer(
+            job,
+            (&mut self.model, backend),
+            &requests,
+            &mut Memory::default(),
+        )?;
         let reply = |(response, prompt): (Response, &Prompt)| ChatReply {
             text: response.text,
-            starts_in_reasoning: opens_reasoning(prompt),
+            starts_in_reasoning: opens_reasoning(&prompt.text),
             is_cut_off: response.finish == Finish::Length,
         };
         Ok(responses.into_iter().flatten().zip(prompts).map(reply).collect())
@@ -198,7 +201,7 @@ impl Loaded {
         prompts: &[Prompt],
         choices: &[String],
     ) -> Result<Option<Vec<ChatReply>>, Failure> {
-        if choices.is_empty() || prompts.iter().any(opens_reasoning) {
+        if choices.is_empty() || prompts.iter().any(|it| opens_reasoning(&it.text)) {
             return Ok(None);
         }
         let texts = choices.iter().map(String::as_str).chain([REASONING_START]);
@@ -234,14 +237,11 @@ impl Loaded {
 
     /// The template's special tokens are tokens, and any that the request spells out are text.
     fn prompt(&mut self, template: &ChatTemplate, request: &str) -> Result<Prompt, Failure> {
-        let render = |text: &str| template.render_prompt(&[Message::new("user", text)], &[]);
-        let (text, ids) = (render(request)?, self.tokenizer.encode_framed(request, render)?);
+        let chat = Chat { messages: vec![Message::new("user", request)], ..Chat::default() };
+        let ids = self.tokenizer.encode_chat(&chat, |chat| template.new_turn(chat))?;
+        let text = template.new_turn(&chat)?;
         Ok(Prompt { row_id: "of a judge's request".to_owned(), text, ids, ..Prompt::default() })
     }
-}
-
-fn opens_reasoning(prompt: &Prompt) -> bool {
-    prompt.text.trim_end().ends_with(REASONING_START)
 }
 
 /// The chance of beginning with `1` includes that of beginning with `10`, which is taken off.

@@ -4,6 +4,9 @@ mod chat;
 mod classifier;
 mod cohort;
 mod generate;
+mod orders;
+mod prompt;
+mod request;
 mod sample;
 mod scheduler;
 mod servers;
@@ -11,7 +14,7 @@ mod source;
 mod stepper;
 
 use reroll_protocol::LocalModel;
-use reroll_protocol::{Assignment, Event, Failure, Group, GroupRef, Job, Policy, Shard};
+use reroll_protocol::{Assignment, EpisodeId, Event, Failure, Group, GroupRef, Job, Policy, Shard};
 use std::collections::BTreeMap;
 
 use reroll_config::{ENVIRONMENTS_JUDGE, ModelRole, Sampling};
@@ -20,9 +23,11 @@ use reroll_protocol::{PolicyReply, PolicyRequest, Prompts, Service, Split, Task}
 
 pub use crate::chat::LocalChat;
 use crate::cohort::Cohort;
-use crate::generate::Request;
+pub use crate::orders::serve_orders;
+use crate::request::Request;
 pub use crate::servers::Servers;
-use crate::{source::Sources, stepper::Memory};
+use crate::source::{Source, Sources};
+use crate::stepper::Memory;
 
 /// Serves generate tasks, and the turns of episodes.
 pub struct RolloutService {
@@ -44,6 +49,19 @@ impl RolloutService {
             cohorts: BTreeMap::new(),
             judge: LocalChat::default(),
         }
+    }
+
+    /// A cohort that has begun, without the episodes that have `ended`, and its policy.
+    fn cohort(
+        &mut self,
+        assignment: &Assignment,
+        number: u64,
+        ended: Vec<EpisodeId>,
+    ) -> Result<(&mut Cohort, Source<'_>), Failure> {
+        let lost = || Failure::transient("the rollout worker has lost the cohort's cache");
+        let (policy, cohort) = self.cohorts.get_mut(&number).ok_or_else(lost)?;
+        ended.into_iter().for_each(|episode| cohort.forget(episode));
+        Ok((cohort, self.sources.get(assignment, *policy)?))
     }
 
     /// Call this before fetching new weights, so that unused ones are freed first.
@@ -70,8 +88,9 @@ impl Service for RolloutService {
         let (Prompts(prompts), settings) = (job.get(prompts)?, sampling(assignment));
         self.drop_policies_but(policy);
         let mut source = self.sources.get(assignment, policy)?;
-        let requests = Request::all(&prompts, settings.max_new_tokens);
-        let responses = source.generate(job, &settings, &requests, &mut Memory::default())?;
+        let requests =
+            Vec::from_iter(prompts.iter().map(|it| Request::of_prompt(assignment, it, &settings)));
+        let responses = source.generate(job, &requests, &mut Memory::default())?;
 
         let tokens = responses.iter().flatten().map(|response| response.ids.len() as u64).sum();
         let mut groups = Vec::new();
@@ -106,11 +125,13 @@ impl Service for RolloutService {
             }
             PolicyRequest::Turn { cues, ended } => {
                 let _threads = TaskThreads::start(assignment)?;
-                let lost = || Failure::transient("the rollout worker has lost the cohort's cache");
-                let (_, cohort) = self.cohorts.get_mut(&cohort).ok_or_else(lost)?;
-                ended.into_iter().for_each(|episode| cohort.forget(episode));
-                let source = self.sources.get(assignment, policy)?;
+                let (cohort, source) = self.cohort(assignment, cohort, ended)?;
                 cohort.turn(job, source, &cues).map(PolicyReply::Moves)
+            }
+            PolicyRequest::Calls { calls, ended } => {
+                let _threads = TaskThreads::start(assignment)?;
+                let (cohort, source) = self.cohort(assignment, cohort, ended)?;
+                cohort.answer(job, source, &calls).map(PolicyReply::Answers)
             }
             PolicyRequest::Judge(request) => {
                 let mut replies = self.judge.replies(job, ENVIRONMENTS_JUDGE, &[request], &[])?;

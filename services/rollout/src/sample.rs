@@ -52,6 +52,16 @@ impl Sampler<'_> {
         Some((token, reported.log_prob(logits[token as usize])))
     }
 
+    /// The `count` likeliest tokens, with log-probs as in [`Sampler::draw`].
+    pub fn alternatives(&self, logits: &[f32], count: usize) -> Vec<(u32, f32)> {
+        if count == 0 {
+            return Vec::new();
+        }
+        let (softmax, _) = Softmax::with_masses(logits, self.log_prob_temperature);
+        let entry = |(token, logit)| (token, softmax.log_prob(logit));
+        likeliest(logits, count).into_iter().map(entry).collect()
+    }
+
     /// Moves the logit of each token in the prompt or the response down, once.
     fn penalise<'a>(&self, logits: &'a [f32], history: [&[u32]; 2]) -> Cow<'a, [f32]> {
         let penalty = self.settings.repetition_penalty as f32;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 /// the longest response if that is less. Otherwise it could be preempted right after joining.
 const HEADROOM_TOKENS_MAX: usize = 128;
 
-/// One response to one of the task's prompts.
+/// One response to one prompt. Groups are numbered in the order in which they were added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
     pub group: usize,
@@ -16,7 +16,6 @@ pub struct Slot {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    pub response_len_max: usize,
     /// What all caches may hold together, in whole pages.
     pub budget_tokens: usize,
     pub page_tokens: usize,
@@ -34,6 +33,8 @@ pub struct Change {
 
 struct Entry {
     slot: Slot,
+    prompt_len: usize,
+    response_len_max: usize,
     generated: usize,
     /// The tokens it had when it last joined.
     resumed_at: usize,
@@ -42,7 +43,6 @@ struct Entry {
 /// Runs as many of the earliest unfinished sequences as fit in a budget of pages, which they take
 /// as they grow. The earliest always runs, even beyond the budget, so every task ends.
 pub struct Scheduler {
-    prompt_lens: Vec<usize>,
     limits: Limits,
     /// In slot order. The first `running` entries are the batch.
     unfinished: VecDeque<Entry>,
@@ -50,14 +50,16 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(prompt_lens: Vec<usize>, group_size: usize, limits: Limits) -> Self {
-        let entry = |index| Entry {
-            slot: Slot { group: index / group_size, sample: index % group_size },
-            generated: 0,
-            resumed_at: 0,
-        };
-        let unfinished = (0..prompt_lens.len() * group_size).map(entry).collect();
-        Self { prompt_lens, limits, unfinished, running: 0 }
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, unfinished: VecDeque::new(), running: 0 }
+    }
+
+    /// Queues a group of `size` responses behind all others.
+    pub fn add(&mut self, group: usize, size: usize, prompt_len: usize, response_len_max: usize) {
+        let slots = (0..size).map(|sample| Slot { group, sample });
+        let entry =
+            |slot| Entry { slot, prompt_len, response_len_max, generated: 0, resumed_at: 0 };
+        self.unfinished.extend(slots.map(entry));
     }
 
     pub fn is_done(&self) -> bool {
@@ -71,8 +73,8 @@ impl Scheduler {
         for entry in self.unfinished.range_mut(staying..before) {
             entry.resumed_at = entry.generated;
         }
-        let headroom = HEADROOM_TOKENS_MAX.min(self.limits.response_len_max.div_ceil(4));
-        self.running = if staying < before { staying } else { self.fitting(headroom).max(before) };
+        self.running =
+            if staying < before { staying } else { self.fitting(HEADROOM_TOKENS_MAX).max(before) };
         let admitted = self.unfinished.range(staying..self.running).map(|entry| entry.slot);
         Change { preempted: before - staying, admitted: admitted.collect() }
     }
@@ -95,14 +97,15 @@ impl Scheduler {
         batch.any(|entry| entry.slot.group == group && entry.resumed_at == 0)
     }
 
-    /// How many of the earliest sequences fit, `headroom` steps after the next one.
-    fn fitting(&self, headroom: usize) -> usize {
-        let Limits { response_len_max, budget_tokens, page_tokens } = self.limits;
+    /// How many of the earliest sequences fit, with headroom of up to so many steps after the next.
+    fn fitting(&self, headroom_max: usize) -> usize {
+        let Limits { budget_tokens, page_tokens } = self.limits;
         let (mut pages, mut charged_group) = (0, None);
         let fits = |entry: &&Entry| {
-            let group = entry.slot.group;
+            let (group, response_len_max) = (entry.slot.group, entry.response_len_max);
+            let headroom = headroom_max.min(response_len_max.div_ceil(4));
             if entry.resumed_at > 0 || charged_group.replace(group) != Some(group) {
-                pages += (self.prompt_lens[group] + entry.resumed_at).div_ceil(page_tokens);
+                pages += (entry.prompt_len + entry.resumed_at).div_ceil(page_tokens);
             }
             // A response's last token is never run.
             let cached = (entry.generated + headroom).min(response_len_max.saturating_sub(1));
@@ -121,17 +124,30 @@ mod tests {
 
     use super::*;
 
+    fn scheduler(
+        prompt_lens: &[usize],
+        size: usize,
+        response_len_max: usize,
+        limits: Limits,
+    ) -> Scheduler {
+        let mut scheduler = Scheduler::new(limits);
+        for (group, &prompt_len) in prompt_lens.iter().enumerate() {
+            scheduler.add(group, size, prompt_len, response_len_max);
+        }
+        scheduler
+    }
+
     #[test]
     fn a_high_length_limit_does_not_shrink_the_batch() {
-        let limits = Limits { response_len_max: 16_384, budget_tokens: 32_768, page_tokens: 16 };
-        assert_eq!(Scheduler::new(vec![200; 8], 8, limits).next_change().admitted.len(), 64);
+        let limits = Limits { budget_tokens: 32_768, page_tokens: 16 };
+        assert_eq!(scheduler(&[200; 8], 8, 16_384, limits).next_change().admitted.len(), 64);
     }
 
     #[test]
     fn the_latest_sequence_gives_way_and_comes_back() {
         let slot = |sample| Slot { group: 0, sample };
-        let limits = Limits { response_len_max: 4, budget_tokens: 7, page_tokens: 1 };
-        let mut scheduler = Scheduler::new(vec![4], 2, limits);
+        let limits = Limits { budget_tokens: 7, page_tokens: 1 };
+        let mut scheduler = scheduler(&[4], 2, 4, limits);
         assert_eq!(scheduler.next_change().admitted, [slot(0), slot(1)]);
         scheduler.advance(&[false, false]);
         assert_eq!(scheduler.next_change(), Change::default());
@@ -150,8 +166,8 @@ mod tests {
             let prompt_lens: Vec<usize> =
                 (0..rng.random_range(0..6)).map(|_| rng.random_range(1..30)).collect();
             let (group_size, budget_tokens) = (rng.random_range(1..5), rng.random_range(1..250));
-            let limits = Limits { response_len_max: 40, budget_tokens, page_tokens: 4 };
-            let mut scheduler = Scheduler::new(prompt_lens.clone(), group_size, limits);
+            let limits = Limits { budget_tokens, page_tokens: 4 };
+            let mut scheduler = scheduler(&prompt_lens, group_size, 40, limits);
             // The batch, with each one's tokens when it joined; and everyone's tokens now.
             let (mut batch, mut lens) = (Vec::new(), BTreeMap::<Slot, usize>::new());
             let mut finished = BTreeSet::new();

@@ -3,14 +3,13 @@
 use reroll_text::PolicyText;
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use reroll_config::{ModelRole, Sampling, Strategy};
+use reroll_config::{ModelRole, Strategy};
 use reroll_engines::PolicyFolder;
 use reroll_model::{Backend, Role, WeightStore};
 use reroll_protocol::{Assignment, Digest, Failure, Job, Policy, Response};
 use reroll_text::Tokenizer;
 
-use crate::generate::{Generation, Request};
-use crate::{sample::Sampler, servers::Servers, stepper::Memory};
+use crate::{generate::Generation, request::Request, servers::Servers, stepper::Memory};
 
 pub struct Sources {
     store: WeightStore,
@@ -25,10 +24,10 @@ pub struct Sources {
 /// One policy, ready to be sampled from.
 pub struct Source<'a> {
     pub tokenizer: &'a mut Tokenizer,
-    engine: Engine<'a>,
+    pub engine: Engine<'a>,
 }
 
-enum Engine<'a> {
+pub enum Engine<'a> {
     BuiltIn(&'a mut Role),
     Servers { servers: &'a Servers, strategy: Strategy, policy: Policy, folder: PolicyFolder },
 }
@@ -69,23 +68,22 @@ impl Source<'_> {
     pub fn generate(
         &mut self,
         job: &Job<'_>,
-        settings: &Sampling,
-        prompts: &[Request<'_>],
+        requests: &[Request],
         memory: &mut Memory<'_>,
     ) -> Result<Vec<Vec<Response>>, Failure> {
-        let (config, round) = (job.assignment.config(), job.assignment.task.round());
-        let sampler =
-            Sampler { settings, log_prob_temperature: config.log_prob_temperature() as f32 };
-        let generation =
-            Generation { tokenizer: self.tokenizer, sampler, prompts, seed: config.seed, round };
+        let config = job.assignment.config();
+        let generation = Generation {
+            tokenizer: self.tokenizer,
+            log_prob_temperature: config.log_prob_temperature() as f32,
+            budget_tokens: config.rollout_token_budget,
+        };
         match &mut self.engine {
             Engine::Servers { servers, strategy, policy, folder } => {
-                servers.run(job, *strategy, (*policy, folder.clone()), &generation)
+                servers.run(job, *strategy, (*policy, folder.clone()), self.tokenizer, requests)
             }
             Engine::BuiltIn(role) => {
                 let backend = Backend::choose(config.placement(ModelRole::ActorInfer))?;
-                let budget = config.rollout_token_budget;
-                generation.run(memory, role, backend, budget, || job.check_cancelled())
+                generation.answer(job, (role, backend), requests, memory)
             }
         }
     }

@@ -1,12 +1,9 @@
 //! What the decoding loop asks of a backend.
 
-use reroll_model::{Continuation, Decoder, Draw, KvCache, Model, PagedCache, Prefix};
+use reroll_model::{Continuation, Decoder, Draw, Drawn, KvCache, Model, PagedCache, Prefix};
 use reroll_model::{Result, parallel_map};
 
 use crate::sample::Sampler;
-
-/// A token and its log-prob. None if the logits were not finite.
-pub type Drawn = Option<(u32, f32)>;
 
 pub trait Stepper {
     /// A prefilled text: its KV cache, and the logits of the next token.
@@ -20,12 +17,13 @@ pub trait Stepper {
 
     fn empty_cache(&self) -> Result<Self::Cache>;
 
-    /// Draws every sequence's next token. Those that have just joined come last.
+    /// Draws every sequence's next token. Those that have just joined come last. None where the
+    /// logits are not finite.
     fn step(
         &mut self,
         batch: &mut [Draw<Self::Start, Self::Cache>],
-        sampler: &Sampler,
-    ) -> Result<Vec<Drawn>>;
+        log_prob_temperature: f32,
+    ) -> Result<Vec<Option<Drawn>>>;
 
     /// For each token of the last step, a checksum of the experts behind it, if there are any.
     fn routes(&self) -> &[u32] {
@@ -86,8 +84,8 @@ impl Stepper for Kernels<'_, '_> {
     fn step(
         &mut self,
         batch: &mut [Draw<Prefilled, KvCache>],
-        sampler: &Sampler,
-    ) -> Result<Vec<Drawn>> {
+        log_prob_temperature: f32,
+    ) -> Result<Vec<Option<Drawn>>> {
         let begun = batch.iter_mut().map_while(|Draw { start, cache, token, .. }| {
             Some(Continuation { prompt: &start.cache, response: cache, token: (*token)? })
         });
@@ -96,7 +94,13 @@ impl Stepper for Kernels<'_, '_> {
         Ok(parallel_map(batch.iter().enumerate(), |(row, draw)| {
             let logits = logits.as_ref().filter(|_| draw.token.is_some());
             let logits = logits.map_or(&draw.start.logits[..], |logits| logits.row(row));
-            sampler.draw(logits, draw.history, draw.uniform)
+            let sampler = Sampler { settings: draw.settings, log_prob_temperature };
+            let (token, log_prob) = sampler.draw(logits, draw.history, draw.uniform)?;
+            Some(Drawn {
+                token,
+                log_prob,
+                alternatives: sampler.alternatives(logits, draw.alternatives),
+            })
         }))
     }
 }
@@ -118,8 +122,12 @@ impl Stepper for Decoder<'_> {
         Decoder::routes(self)
     }
 
-    fn step(&mut self, batch: &mut [Draw], sampler: &Sampler) -> Result<Vec<Drawn>> {
-        self.draw(batch, sampler.settings, sampler.log_prob_temperature)
+    fn step(
+        &mut self,
+        batch: &mut [Draw],
+        log_prob_temperature: f32,
+    ) -> Result<Vec<Option<Drawn>>> {
+        self.draw(batch, log_prob_temperature)
     }
 }
 
@@ -129,11 +137,11 @@ mod tests {
 
     use reroll_config::{Config, Sampling};
     use reroll_model::{Backend, Device, Precision, Role, Site, Weights};
-    use reroll_protocol::{Prompt, Round, Step};
+    use reroll_protocol::{Assignment, Job, MemoryBlobs, RunFolder, Setup, Step, Task};
     use reroll_text::Tokenizer;
 
     use super::*;
-    use crate::generate::{Generation, Request};
+    use crate::{generate::Generation, request::Request};
 
     #[test]
     fn a_device_draws_the_tokens_that_the_kernels_draw_from_the_same_uniforms() {
@@ -143,13 +151,16 @@ mod tests {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-chat");
         let tokenizer = Tokenizer::load(&folder).unwrap();
         let mut role = Role::frozen(Weights::read(&folder).unwrap());
-        let prompt = |(index, text)| Prompt {
-            index,
-            ids: tokenizer.encode_prompt(text).unwrap(),
-            ..Prompt::default()
+        let (task, (config, inputs)) =
+            (Task::Evaluate { step: Step(0), groups: Vec::new() }, Default::default());
+        let assignment =
+            Assignment::standalone(task, Setup { config, inputs }, RunFolder(".".into()));
+        let job = Job {
+            assignment: &assignment,
+            blobs: &MemoryBlobs::default(),
+            cancelled: &false.into(),
         };
         let texts = ["What is 1 + 2?", "Hi", "What is 3 - 1? Think it over, and then answer."];
-        let prompts = Vec::from_iter((0..).zip(texts).map(prompt));
         // The smaller budgets make sequences wait, and preempt some.
         for (temperature, top_k, top_p, repetition_penalty, budget) in [
             (1.0, None, 1.0, 1.0, 4096),
@@ -171,15 +182,22 @@ mod tests {
             };
             let generation = Generation {
                 tokenizer: &tokenizer,
-                sampler: Sampler { settings: &settings, log_prob_temperature: 1.5 },
-                prompts: &Request::all(&prompts, settings.max_new_tokens),
-                seed: 3,
-                round: Round::train(Step(0)),
+                log_prob_temperature: 1.5,
+                budget_tokens: budget,
             };
+            let request = |(index, text)| {
+                Request::new(
+                    tokenizer.encode_prompt(text).unwrap(),
+                    String::new(),
+                    settings.clone(),
+                    [3, 0, 0, index, 0],
+                )
+            };
+            let requests = Vec::from_iter((0..).zip(texts).map(request));
             let mut generate = |device| {
                 let backend = Backend { device, precision: Precision::F32 };
                 let memory = &mut Memory::default();
-                generation.run(memory, &mut role, backend, budget, || Ok(())).unwrap().concat()
+                generation.answer(&job, (&mut role, backend), &requests, memory).unwrap().concat()
             };
             let expected = generate(None);
             for &device in &devices {

@@ -179,7 +179,8 @@ impl Dataset {
         self.files[file].with_row(index, |columns, default_id| {
             let unused = unused_columns(&columns);
             let (mut prompt, mut remarks) = self.recipe.prompt(columns, default_id)?;
-            let mut tokens = prompt.ids.len();
+            // An agent's row has no prompt yet, and passes the length filter.
+            let mut tokens = if self.recipe.has_agent() { 1 } else { prompt.ids.len() };
             if self.recipe.has_records() {
                 let record = self.recipe.record(prompt)?;
                 (prompt, tokens, remarks) = (record.group.prompt, record.tokens, record.remarks);

@@ -108,6 +108,7 @@ fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure>
             .validation
             .first()
             .and(config.plan().reinforcement())
+            .filter(|_| config.plan().agent().is_none())
             .map(|_| (&inputs.model, validation)),
     );
     for (model, (keys, tokens)) in uses {

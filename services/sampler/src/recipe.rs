@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reroll_config::{Config, DataArgs, RECORDS_DOMAIN, RewardWorker};
+use reroll_config::{AGENT_DOMAIN, Config, DataArgs, RECORDS_DOMAIN, RewardWorker};
 use reroll_protocol::{Chat, Failure, Inputs, Message, Prompt, column};
 use reroll_text::{PolicyText, Remark};
 use serde::Serialize;
@@ -35,6 +35,8 @@ pub(crate) struct Settings {
     workers: BTreeMap<String, RewardWorker>,
     /// Present in an offline run.
     records: Option<Layout>,
+    /// An agent makes its own prompts from the row.
+    has_agent: bool,
 }
 
 impl Settings {
@@ -46,6 +48,7 @@ impl Settings {
         }
         Self {
             records: Layout::new(config, columns),
+            has_agent: config.plan().agent().is_some(),
             messages: columns.messages.clone(),
             question: columns.question.clone(),
             prompt: columns.prompt.clone(),
@@ -108,6 +111,9 @@ impl Settings {
 
     fn domain(&self, columns: &Columns, tag: &str) -> Result<String, String> {
         let domains = || listed(self.workers.keys());
+        if self.workers.is_empty() {
+            return Ok(AGENT_DOMAIN.to_owned());
+        }
         if self.workers.len() == 1 && self.domain_of_tag.is_empty() {
             return Ok(domains());
         }
@@ -146,12 +152,14 @@ impl Settings {
     }
 
     fn ground_truth(&self, columns: &Columns, domain: &str) -> Result<String, String> {
-        let (name, worker) = (or_verls(columns, &self.ground_truth), self.workers[domain]);
-        if worker.needs_ground_truth() {
+        let (name, worker) = (or_verls(columns, &self.ground_truth), self.workers.get(domain));
+        if worker.is_some_and(|it| it.needs_ground_truth()) {
             return self.answer(columns)?.ok_or_else(|| missing(columns, name));
         }
         let text = reference_text(columns, name).unwrap_or_default();
-        let cut = worker.is_own() && self.ground_truth_after.is_some() && !text.is_empty();
+        let cut = worker.is_some_and(|it| it.is_own())
+            && self.ground_truth_after.is_some()
+            && !text.is_empty();
         if cut { self.answer(columns).map(Option::unwrap_or_default) } else { Ok(text) }
     }
 
@@ -219,18 +227,26 @@ impl Recipe {
         self.settings.records.is_some()
     }
 
+    pub fn has_agent(&self) -> bool {
+        self.settings.has_agent
+    }
+
     /// The prompt's `index` is left at 0. That of a record has no text yet.
     pub fn prompt(
         &self,
         columns: Columns,
         default_id: String,
     ) -> Result<(Prompt, Vec<Remark>), String> {
-        reroll_protocol::check_text_only(&columns)?;
+        // What an agent does with an image's column is its own affair.
+        if !self.has_agent() {
+            reroll_protocol::check_text_only(&columns)?;
+        }
         let Label { id: row_id, tag, domain } = self.settings.label(&columns, default_id)?;
         if self.has_records() {
             return Ok((Prompt { row_id, domain, columns, ..Prompt::default() }, Vec::new()));
         }
-        let (text, ids, remarks) = self.text(&columns, &tag)?;
+        let (text, ids, remarks) =
+            if self.has_agent() { Default::default() } else { self.text(&columns, &tag)? };
         let ground_truth = self.settings.ground_truth(&columns, &domain)?;
         Ok((
             Prompt { row_id, domain, tag, text, ids, ground_truth, columns, ..Prompt::default() },

@@ -44,7 +44,7 @@ pub fn train(
     step: Step,
 ) -> Result<Metrics, Failure> {
     let before = OptimizerStep(critic.updates());
-    let mut plan = algorithms::critic_minibatch_plan(config, step, &data.group_sizes());
+    let mut plan = data.minibatches(|sizes| algorithms::critic_minibatch_plan(config, step, sizes));
     plan.retain(|rows| rows.iter().any(|&at| data.row(at).outcome.kept));
     let updates = data.updates(config, config.critic_rows_per_update());
 

@@ -8,6 +8,9 @@ use reroll_protocol::{LogProbs, Sequence};
 pub struct StepData {
     /// Each group's rows.
     groups: Vec<Vec<RowData>>,
+    /// Each group's number of episodes, if an agent has played them. It decides how many rows one
+    /// has, so an update then counts episodes, and takes all their rows.
+    episodes: Option<Vec<usize>>,
 }
 
 /// One training row. Its per-token lists cover only the sampled tokens.
@@ -28,7 +31,25 @@ impl StepData {
     pub fn fetch(job: &Job<'_>, config: &Config, batch: Digest) -> Result<Self, Failure> {
         let entries = job.get::<Batch>(batch)?.groups;
         let groups = entries.iter().map(|entry| rows(job, config, batch, entry));
-        Ok(Self { groups: groups.collect::<Result<_, _>>()? })
+        let episodes =
+            config.plan().agent().map(|_| entries.iter().map(|it| it.rows.len()).collect());
+        Ok(Self { groups: groups.collect::<Result<_, _>>()?, episodes })
+    }
+
+    /// The rows of each update, from a `plan` for groups of such sizes.
+    pub fn minibatches(
+        &self,
+        plan: impl FnOnce(&[usize]) -> Vec<Vec<RowIndex>>,
+    ) -> Vec<Vec<RowIndex>> {
+        let Some(episodes) = &self.episodes else { return plan(&self.group_sizes()) };
+        let rows_of = |episode: RowIndex| {
+            let rows = (0..self.groups[episode.group].len())
+                .map(move |response| RowIndex { response, ..episode });
+            rows.filter(move |&at| self.row(at).sequence.response == episode.response)
+        };
+        let updates =
+            plan(episodes).into_iter().map(|it| Vec::from_iter(it.into_iter().flat_map(rows_of)));
+        updates.filter(|rows| !rows.is_empty()).collect()
     }
 
     pub fn group_sizes(&self) -> Vec<usize> {
@@ -45,7 +66,9 @@ impl StepData {
 
     /// The updates in one pass over the rows, whether or not masks leave any to make.
     pub fn updates(&self, config: &Config, rows_per_update: usize) -> usize {
-        algorithms::adjusted_row_count(config, self.rows().count()).div_ceil(rows_per_update)
+        let counted =
+            self.episodes.as_ref().map_or_else(|| self.rows().count(), |it| it.iter().sum());
+        algorithms::adjusted_row_count(config, counted).div_ceil(rows_per_update)
     }
 }
 

@@ -36,13 +36,14 @@ impl Learner<'_> {
         optimizer_step: &mut OptimizerStep,
     ) -> Result<Metrics, Failure> {
         let (config, before) = (self.config, *optimizer_step);
-        let sizes = data.group_sizes();
         // When the masks drop every row, momentum and decay alone must not move the weights.
         let any_kept = data.rows().any(|row| row.outcome.kept);
         let epochs =
             0..if any_kept && step.0 >= config.critic_warmup { config.ppo_epochs } else { 0 };
         let plan: Vec<_> = epochs
-            .flat_map(|epoch| algorithms::minibatch_plan(config, step, epoch, &sizes))
+            .flat_map(|epoch| {
+                data.minibatches(|sizes| algorithms::minibatch_plan(config, step, epoch, sizes))
+            })
             .collect();
         let updates = data.updates(config, config.rows_per_update()) * config.ppo_epochs;
         let old = self.old_log_probs(data, plan.len())?;

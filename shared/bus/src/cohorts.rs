@@ -2,7 +2,8 @@
 //! and a worker that has room for it answers over a [`Link`].
 
 use crate::link::{Link, Listener};
-use crate::{Bus, BusError, ComputeThread, RETRY_PAUSE, message};
+use crate::{Bus, BusError, ComputeThread, RETRY_PAUSE, Timeouts, ask, message};
+use reroll_protocol::{Action, Digest, Reply, Request, VERSION, WorkerId};
 use reroll_protocol::{Assignment, Conversation, Failure, Invitation, Job, PolicyReply};
 use reroll_protocol::{PolicyRequest, Queue, Rollouts, decode};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub struct RemoteRollouts {
 
 struct RemoteConversation {
     link: Link,
+    bus: Arc<dyn Bus>,
     runtime: Handle,
 }
 
@@ -77,7 +79,11 @@ fn wait<T>(
 impl Rollouts for RemoteRollouts {
     fn open(&self, job: &Job<'_>) -> Result<Box<dyn Conversation>, Failure> {
         let link = wait(&self.runtime, job, self.invite(job.assignment))?;
-        Ok(Box::new(RemoteConversation { link, runtime: self.runtime.clone() }))
+        Ok(Box::new(RemoteConversation {
+            link,
+            bus: self.bus.clone(),
+            runtime: self.runtime.clone(),
+        }))
     }
 }
 
@@ -87,6 +93,22 @@ impl Conversation for RemoteConversation {
             self.link.send(&request).await?;
             self.link.receive().await
         })?
+    }
+
+    fn record(&mut self, job: &Job<'_>, number: usize, calls: Digest) -> Result<(), Failure> {
+        let Assignment { run, task, config_version, .. } = job.assignment;
+        let request = message(&Request {
+            worker: WorkerId::default(),
+            task: task.id(run, *config_version),
+            action: Action::Record { number, calls },
+            version: VERSION.to_owned(),
+        });
+        let reply = ask(&*self.bus, run.result_subject(), request, Timeouts::ACROSS_RESTART);
+        match self.runtime.block_on(reply) {
+            Ok(Reply::Accepted) => Ok(()),
+            Ok(_) => Err(Failure::transient("another worker has answered the agents' calls")),
+            Err(error) => Err(Failure::transient(format!("cannot log the agents' calls: {error}"))),
+        }
     }
 }
 

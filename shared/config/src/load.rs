@@ -15,7 +15,7 @@ use crate::{Config, Secrets, WANDB_KEY_VARIABLE, checks, secrets};
 /// Top-level keys that tell the pipeline. The first that a file has decides.
 const PIPELINE_KEYS: [(Pipeline, &[&str]); 5] = [
     (Pipeline::Agentic, &["custom_envs", "train_env_manager", "val_env_manager"]),
-    (Pipeline::Rlvr, &["student_train", "rewards"]),
+    (Pipeline::Rlvr, &["student_train", "rewards", "agent"]),
     (Pipeline::Sft, &["sft_train", "response_key"]),
     (Pipeline::Dpo, &["chosen_key", "rejected_key", "ipo", "label_smoothing", "beta"]),
     (Pipeline::Distill, &["student", "student_pretrain", "kd_objective", "distill_loss_weight"]),

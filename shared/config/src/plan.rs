@@ -11,6 +11,8 @@ use crate::types::*;
 pub enum Plan<'a> {
     /// The policy answers prompts, and graders score the answers.
     Rlvr(Reinforcement<'a>),
+    /// As RLVR, but each answer is a run of the user's program, which calls the policy.
+    Agent(Reinforcement<'a>, &'a Agent),
     /// The policy plays episodes, and environments reward its turns.
     Agentic(Reinforcement<'a>, Environments),
     /// The policy imitates the data's responses.
@@ -61,8 +63,6 @@ pub struct LossPlan<'a> {
 /// How an agentic run plays its episodes.
 #[derive(Clone, Copy, Debug)]
 pub struct Environments {
-    /// Environment workers that `run` starts.
-    pub workers: usize,
     /// What is done when a step's rows do not fill whole updates.
     pub batch_adjust_mode: BatchAdjustMode,
 }
@@ -97,7 +97,9 @@ impl<'a> Plan<'a> {
     /// Present if the policy is sampled.
     pub fn reinforcement(&self) -> Option<Reinforcement<'a>> {
         match *self {
-            Self::Rlvr(learning) | Self::Agentic(learning, _) => Some(learning),
+            Self::Rlvr(learning) | Self::Agent(learning, _) | Self::Agentic(learning, _) => {
+                Some(learning)
+            }
             Self::Sft(..) | Self::Dpo(..) | Self::Distill(..) => None,
         }
     }
@@ -107,13 +109,23 @@ impl<'a> Plan<'a> {
         if let Self::Agentic(_, environments) = *self { Some(environments) } else { None }
     }
 
+    /// Present if the responses are runs of the user's program.
+    pub fn agent(&self) -> Option<&'a Agent> {
+        if let Self::Agent(_, agent) = *self { Some(agent) } else { None }
+    }
+
+    /// Whether environment workers play the responses.
+    pub fn has_episodes(&self) -> bool {
+        matches!(self, Self::Agent(..) | Self::Agentic(..))
+    }
+
     /// Present if the responses are in the data.
     pub fn records(&self) -> Option<(&RecordColumns, RecordObjective<'a>)> {
         match self {
             Self::Sft(columns) => Some((columns, RecordObjective::Sft)),
             Self::Dpo(columns, _, keys) => Some((columns, RecordObjective::Dpo(keys))),
             Self::Distill(columns, keys) => Some((columns, RecordObjective::Distill(keys))),
-            Self::Rlvr(..) | Self::Agentic(..) => None,
+            Self::Rlvr(..) | Self::Agent(..) | Self::Agentic(..) => None,
         }
     }
 
@@ -143,12 +155,12 @@ impl Config {
             response: response.clone(),
         };
         match self.pipeline {
+            Pipeline::Rlvr if self.has_agent() => Plan::Agent(learning(), &self.agent),
             Pipeline::Rlvr => Plan::Rlvr(learning()),
-            Pipeline::Agentic => {
-                let (workers, batch_adjust_mode) =
-                    (self.concurrent_cohorts, self.batch_adjust_mode);
-                Plan::Agentic(learning(), Environments { workers, batch_adjust_mode })
-            }
+            Pipeline::Agentic => Plan::Agentic(
+                learning(),
+                Environments { batch_adjust_mode: self.batch_adjust_mode },
+            ),
             Pipeline::Sft => Plan::Sft(columns(&keys.prompt_key, &keys.response_key)),
             Pipeline::Dpo => Plan::Dpo(
                 columns(&keys.prompt_key, &keys.chosen_key),

@@ -68,6 +68,7 @@ impl Config {
             .map(|(key, what)| Problem::unbuilt(&Place::CommandLine, key, what))
             .collect();
         if is_named("response_length")
+            && !new.has_agent()
             && let Some(length) =
                 new.response_length.filter(|&n| new.prompt_length + n != new.sequence_length())
         {

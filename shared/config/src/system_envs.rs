@@ -89,6 +89,7 @@ impl Config {
                 &self.train_env_manager.system_envs,
                 self.plan().environments().is_some(),
             ),
+            ("agent", &self.agent.system_envs, self.has_agent()),
             ("val_env_manager", &self.val_env_manager.system_envs, self.validates_episodes()),
         ];
         let fixed = fixed.into_iter().filter(|&(.., is_used)| is_used);
@@ -178,8 +179,10 @@ impl<'a> Variables<'a> {
 
     /// A notice for each variable on which roles that share one process disagree.
     pub fn conflicts(&self) -> Vec<String> {
-        // A grader's or an environment's process gets its own variables.
-        let has_a_process = |role: &str| role.starts_with("rewards.") || role.ends_with("_manager");
+        // The process of a grader, an environment or an agent gets its own variables.
+        let has_a_process = |role: &str| {
+            role.starts_with("rewards.") || role.ends_with("_manager") || role == "agent"
+        };
         let notice = |(name, value): (&str, &str)| {
             let (winner, _) = self.roles.iter().find(|(_, own)| own.contains_key(name))?;
             let overruled = self.roles.iter().filter(|(role, own)| {

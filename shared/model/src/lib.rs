@@ -29,7 +29,7 @@ pub use backends::cpu::critic::Critic;
 pub use backends::cpu::decode::{Continuation, KvCache, Logits};
 pub use backends::cpu::model::{Model, Pass};
 pub use backends::cpu::sizes::Sizes;
-pub use backends::device::{Backend, Decoder, Device, Draw, PagedCache, Prefix, Site, Work};
+pub use backends::device::{Backend, Decoder, Device, Draw, Drawn, PagedCache, Prefix, Site, Work};
 pub use description::architecture::Architecture;
 pub use description::families::model_types;
 pub use description::vocabulary::check_tokenizer;

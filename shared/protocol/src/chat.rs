@@ -1,7 +1,7 @@
 //! Chats, read from the forms that data sets have them in into the one that chat templates take.
 
 use crate::{Columns, filled_column};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// Each message costs a rendering of the whole chat, to find where the template puts it.
@@ -19,7 +19,7 @@ const WEIGHT_FIELDS: [&str; 5] = ["weight", "train", "training", "loss", "step_l
 const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 const MEDIA_COLUMNS: [&str; 6] = ["image", "images", "video", "videos", "audio", "audios"];
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chat {
     pub messages: Vec<Message>,
     /// JSON schemas of the functions that the assistant may call.
@@ -28,7 +28,7 @@ pub struct Chat {
     pub variables: Map<String, Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     /// What the template sees: `role`, `content`, and whatever else the message had.
     #[serde(flatten)]

@@ -1,7 +1,7 @@
 //! How a cohort of episodes reaches the policy. The environment's side has only text; the rollout
 //! service keeps each episode's tokens and cache, so sampled ids are never tokenized again.
 
-use crate::Response;
+use crate::{AgentCall, Answer, Refusal, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,6 +12,11 @@ pub enum PolicyRequest {
     /// Answered by `Moves`. `ended` are the episodes that have ended since the last such request.
     Turn {
         cues: Vec<Cue>,
+        ended: Vec<EpisodeId>,
+    },
+    /// As `Turn`, for agents. Answered by `Answers`.
+    Calls {
+        calls: Vec<AgentCall>,
         ended: Vec<EpisodeId>,
     },
     /// One user message to the `reward` role's judge, answered by `Judgement`.
@@ -27,6 +32,7 @@ pub enum PolicyReply {
     },
     /// The model's move for each cue, or None if that episode's context is full.
     Moves(Vec<Option<Move>>),
+    Answers(Vec<Result<Answer, Refusal>>),
     /// None if the request does not fit in the judge's context.
     Judgement(Option<String>),
     Ended,

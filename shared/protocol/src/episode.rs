@@ -23,13 +23,16 @@ pub struct Episode {
     pub end: EpisodeEnd,
     /// The metrics that the environment reported, aggregated over all turns.
     pub metrics: Metrics,
+    /// What an agent made of its own episode, in place of rewards for its turns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
     /// What the environment showed. Turns with equal observations count as the same state.
     pub observation: String,
-    /// The tokens between the previous turn's sampled ids and this one's. In a stepwise episode,
+    /// The tokens between the previous turn's sampled ids and this one's. In a row's first turn,
     /// the whole prompt.
     pub prompt_ids: Vec<u32>,
     /// How many ids were sampled.
@@ -40,6 +43,17 @@ pub struct Turn {
     /// The action that the environment read from the response, if it reported one.
     pub action: Option<String>,
     pub reward: f64,
+    /// Present if it is an agent's call. An agent's turns lie row by row, not in the order of time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallPlace>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallPlace {
+    /// In the order of the answers, from 0.
+    pub number: usize,
+    /// The episode's training row that it belongs to, from 0.
+    pub row: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,11 +67,18 @@ pub enum EpisodeEnd {
 }
 
 impl Episode {
+    pub fn failure(&self) -> Option<&str> {
+        if let EpisodeEnd::Failed(cause) = &self.end { Some(cause) } else { None }
+    }
+
     /// Scores the episode by the sum of its rewards. It is correct if its `success` metric, or
     /// without one that sum, is at least 1.
     pub fn verdict(&self) -> Verdict {
-        if let EpisodeEnd::Failed(_) = self.end {
+        if self.failure().is_some() {
             return Verdict::GRADER_ERROR;
+        }
+        if let Some(verdict) = &self.verdict {
+            return verdict.clone();
         }
         let score = self.turns.iter().fold(0.0, |sum, turn| sum + turn.reward);
         let is_won = self.metrics.get(SUCCESS_METRIC).unwrap_or(&score) >= &1.0;
@@ -72,6 +93,7 @@ impl Episode {
 
     /// The turns of each of its rows.
     pub fn rows(&self) -> impl Iterator<Item = &[Turn]> {
-        self.turns.chunks(if self.is_stepwise { 1 } else { self.turns.len().max(1) })
+        let row = |turn: &Turn| turn.call.map(|call| call.row);
+        self.turns.chunk_by(move |a, b| !self.is_stepwise && row(a) == row(b))
     }
 }

@@ -67,6 +67,13 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         columns: Vec<Digest>,
     },
+    /// Agents' calls were sampled, and are about to be answered. `calls` is an
+    /// [`AnsweredCalls`](crate::AnsweredCalls).
+    CallsAnswered {
+        round: Round,
+        shard: u32,
+        calls: Digest,
+    },
     /// `groups` are in sample order, and `tokens` counts response tokens. In an offline run the
     /// responses are the data's, and are never scored.
     GroupsGenerated {
@@ -242,6 +249,7 @@ impl Event {
     pub fn step(&self) -> Option<Step> {
         match self {
             Self::PromptsSampled { round, .. }
+            | Self::CallsAnswered { round, .. }
             | Self::GroupsGenerated { round, .. }
             | Self::GroupScored { round, .. } => Some(round.step),
             Self::ConfigChanged { first_step: step, .. }
@@ -273,6 +281,7 @@ impl Event {
             Self::LogProbsComputed { blobs, .. } => blobs.clone(),
             Self::GroupsGenerated { groups, .. } => groups.iter().map(|group| group.blob).collect(),
             Self::AdvantagesComputed { batch, .. } => vec![*batch],
+            Self::CallsAnswered { calls, .. } => vec![*calls],
             _ => {
                 let programs = self.inputs().into_iter().flat_map(|new| new.graders.values());
                 programs.flat_map(|program| program.files()).map(|file| file.digest).collect()

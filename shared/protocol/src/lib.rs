@@ -1,9 +1,10 @@
 //! What the services say to each other and what a run stores: events, tasks, blobs and their
-//! encoding. The types in `event`, `verdict`, `blob`, `response`, `episode`, `inputs` and `ids` are
-//! the stored format: add fields with `#[serde(default)]`, and never rename or remove one.
+//! encoding. The types in `event`, `verdict`, `blob`, `response`, `episode`, `call`, `inputs` and `ids`
+//! are the stored format: add fields with `#[serde(default)]`, and never rename or remove one.
 
 mod blob;
 mod blob_store;
+mod call;
 mod chat;
 mod codec;
 mod columns;
@@ -17,6 +18,7 @@ mod ids;
 mod inputs;
 mod local_model;
 mod message;
+mod own_result;
 mod queue;
 mod response;
 mod service;
@@ -25,6 +27,7 @@ mod verdict;
 
 pub use blob::*;
 pub use blob_store::*;
+pub use call::*;
 pub use chat::*;
 pub use codec::*;
 pub use columns::*;
@@ -38,6 +41,7 @@ pub use ids::*;
 pub use inputs::*;
 pub use local_model::*;
 pub use message::*;
+pub use own_result::*;
 pub use queue::*;
 pub use response::*;
 pub use service::*;

@@ -60,6 +60,11 @@ pub enum Action {
     Heartbeat,
     /// The worker is leaving, and hands the task back.
     Release,
+    /// Logs the task's `number`-th `CallsAnswered`. It is dropped if that is not the next.
+    Record {
+        number: usize,
+        calls: Digest,
+    },
     Report {
         outcome: Parcel<Result<Vec<Event>, Failure>>,
         seconds: f64,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Response {
     /// As sampled, the end token included. Empty only in an episode that failed at once.
     pub ids: Vec<u32>,
@@ -16,9 +16,20 @@ pub struct Response {
     pub routes: Vec<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Response {
+    /// Adds an episode's next turn, whose text and finish become the episode's.
+    pub fn append(&mut self, turn: &Self) {
+        self.ids.extend(&turn.ids);
+        self.log_probs.extend(&turn.log_probs);
+        self.routes.extend(&turn.routes);
+        (self.text, self.finish) = (turn.text.clone(), turn.finish);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
+    #[default]
     EndToken,
     StopString,
     /// Cut off at the response limit.

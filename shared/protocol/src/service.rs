@@ -61,4 +61,10 @@ pub trait Rollouts: Send {
 /// failure the cohort must start again.
 pub trait Conversation {
     fn ask(&mut self, job: &Job<'_>, request: PolicyRequest) -> Result<PolicyReply, Failure>;
+
+    /// Logs a blob of [`AnsweredCalls`](crate::AnsweredCalls) as the task's `number`-th, and waits
+    /// until it is durable. Outside a run there is no log.
+    fn record(&mut self, _job: &Job<'_>, _number: usize, _calls: Digest) -> Result<(), Failure> {
+        Ok(())
+    }
 }

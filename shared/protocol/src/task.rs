@@ -16,7 +16,7 @@ pub enum Task {
     /// `GroupsGenerated`. The round's split selects the sampling settings and the group's size.
     Generate(Shard),
     /// Environment. Plays a group of episodes for each prompt, and answers `GroupsGenerated`, after
-    /// one `TaskFailed` if any attempt failed.
+    /// one `TaskFailed` if any attempt failed. With an agent it logs `CallsAnswered` as it goes.
     Play(Shard),
     /// Sampler. Makes a group of each row's own responses, and answers `GroupsGenerated`.
     Read(Shard),
@@ -155,6 +155,8 @@ pub struct Assignment {
     pub started_ms: u64,
     /// Compute threads. Part of what makes a run exact.
     pub threads: usize,
+    /// The blobs of the `CallsAnswered` that earlier attempts at this task have logged.
+    pub answered: Vec<Digest>,
 }
 
 impl Assignment {
@@ -170,6 +172,7 @@ impl Assignment {
             folder,
             started_ms: 0,
             threads: 1,
+            answered: Vec::new(),
         }
     }
 

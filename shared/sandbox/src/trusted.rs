@@ -1,8 +1,10 @@
 //! The user's own programs, which get no sandbox and yet must never outlive their worker.
 
 use std::hash::{BuildHasher, RandomState};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use crate::Janitor;
 
@@ -48,6 +50,18 @@ impl Trusted {
         let janitor = Janitor::spawn(KILL_DESCENDANTS, &[group.as_ref(), mark.as_ref()]);
         trusted.janitor = Some(janitor.map_err(|error| format!("cannot start /bin/sh: {error}"))?);
         Ok((trusted, input, output))
+    }
+
+    pub fn take_stderr(&mut self) -> Option<ChildStderr> {
+        self.child.stderr.take()
+    }
+
+    /// None while it runs. It is reaped only when this is dropped.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()??;
+        let raw = status.exit_status().map(|code| code << 8).or(status.terminating_signal());
+        raw.map(ExitStatus::from_raw)
     }
 }
 

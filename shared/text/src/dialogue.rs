@@ -1,7 +1,7 @@
 //! An episode's tokens. What the model sampled stays as it is, and only the words between its
 //! turns are tokenized.
 
-use reroll_protocol::{Message, Words};
+use reroll_protocol::{Chat, Message, Words};
 use serde_json::Value;
 
 use crate::{ChatTemplate, Error, Result, Tokenizer};
@@ -48,8 +48,6 @@ impl Dialogue {
         self.ids.extend(sampled);
     }
 
-    /// The end of the model's turn unless it wrote that itself, the message, and the opening of
-    /// its next turn.
     fn joint(
         &mut self,
         turn: usize,
@@ -62,24 +60,37 @@ impl Dialogue {
         }
         self.ids.truncate(self.turn_starts.get(turn).copied().unwrap_or(self.ids.len()));
         self.turn_starts.truncate(turn);
-        let render = |content: &str| {
-            let chat = [
-                Message::new("user", "."),
-                Message::new("assistant", RESPONSE),
-                Message::new(role, content),
-            ];
-            let text = template.render_prompt(&chat, &[])?;
-            let left_out = || Error::Input("the chat template leaves out earlier responses".into());
-            Ok(text.split_once(RESPONSE).ok_or_else(left_out)?.1.to_owned())
+        let chat = |content: &str| {
+            let messages = [("user", "."), ("assistant", "."), (role, content)];
+            Chat {
+                messages: messages.map(|(role, text)| Message::new(role, text)).into(),
+                ..Chat::default()
+            }
         };
-        if render("a")? == render("b")? {
+        if template.new_turn(&chat("a"))? == template.new_turn(&chat("b"))? {
             return Err(Error::Input(format!("the chat template leaves out `{role}` messages")));
         }
-        let mut ids = tokenizer.encode_framed(content, render)?;
-        let has_ended = self.ids.last().filter(|last| tokenizer.eos_ids().contains(last));
-        ids.drain(..usize::from(has_ended.is_some() && has_ended == ids.first()));
-        Ok(ids)
+        continuation(&self.ids, (&chat(content), 1), template, tokenizer)
     }
+}
+
+/// What follows `ids`, which end in the sampled ids of the chat's message `at`: the end of that turn
+/// unless the model wrote it itself, the later messages, and the opening of the model's next turn.
+pub fn continuation(
+    ids: &[u32],
+    (chat, at): (&Chat, usize),
+    template: &ChatTemplate,
+    tokenizer: &mut Tokenizer,
+) -> Result<Vec<u32>> {
+    let mut chat = chat.clone();
+    chat.messages[at] = Message::new("assistant", RESPONSE);
+    let mut added = tokenizer.encode_chat(&chat, |chat| {
+        let left_out = || Error::Input("the chat template leaves out earlier responses".into());
+        Ok(template.new_turn(chat)?.rsplit_once(RESPONSE).ok_or_else(left_out)?.1.to_owned())
+    })?;
+    let has_ended = ids.last().filter(|last| tokenizer.eos_ids().contains(last));
+    added.drain(..usize::from(has_ended.is_some() && has_ended == added.first()));
+    Ok(added)
 }
 
 fn opening(
@@ -89,19 +100,11 @@ fn opening(
     template: &ChatTemplate,
     tokenizer: &mut Tokenizer,
 ) -> Result<Vec<u32>> {
-    let render = |user: &str, tools: &[Value]| {
-        let system = system.map(|content| Message::new("system", content));
-        let chat = Vec::from_iter(system.into_iter().chain([Message::new("user", user)]));
-        template.render_prompt(&chat, tools)
-    };
-    if !tools.is_empty() && render(".", tools)? == render(".", &[])? {
-        return Err(Error::Input(
-            "the environment declares tools, and the chat template does not show them; set \
-             global_template to a .jinja file that does"
-                .into(),
-        ));
-    }
-    tokenizer.encode_framed(user, |user| render(user, tools))
+    let system = system.map(|content| Message::new("system", content));
+    let messages = Vec::from_iter(system.into_iter().chain([Message::new("user", user)]));
+    let chat = Chat { messages, tools: tools.to_vec(), ..Chat::default() };
+    template.check(&chat)?;
+    tokenizer.encode_chat(&chat, |chat| template.new_turn(chat))
 }
 
 #[cfg(test)]

@@ -55,6 +55,12 @@ pub fn context_length(folder: &Path) -> Result<Option<u64>> {
     Ok(config["max_position_embeddings"].as_u64().or(config["n_positions"].as_u64()))
 }
 
+/// Whether its config says so, under the name of transformers 5 or of earlier versions.
+pub fn is_stored_in_bf16(folder: &Path) -> Result<bool> {
+    let config = read_json(&folder.join(CONFIG))?;
+    Ok([&config["dtype"], &config["torch_dtype"]].contains(&&"bfloat16".into()))
+}
+
 /// The transformers class that the model was saved from, if its config says.
 pub fn class_name(folder: &Path) -> Result<Option<String>> {
     Ok(read_json(&folder.join(CONFIG))?["architectures"][0].as_str().map(str::to_owned))

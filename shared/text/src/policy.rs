@@ -7,11 +7,13 @@ use reroll_protocol::{Digest, Failure, Inputs, encode};
 
 use crate::{ChatTemplate, Tokenizer};
 
+type Templates = BTreeMap<String, Result<ChatTemplate, Failure>>;
+
 pub struct PolicyText {
     /// It also ends a response where a template ends the assistant's turn. A base model's settings
     /// often name only the token that ends a document.
     pub tokenizer: Tokenizer,
-    templates: BTreeMap<String, Result<ChatTemplate, Failure>>,
+    templates: Templates,
 }
 
 impl PolicyText {
@@ -37,7 +39,19 @@ impl PolicyText {
 
     /// One of the config's `templates`. A model may lack it for as long as no row is a chat.
     pub fn template(&self, name: &str) -> Result<&ChatTemplate, Failure> {
-        let unused = || Failure::fatal(format!("the run does not use the chat template `{name}`"));
-        self.templates.get(name).ok_or_else(unused)?.as_ref().map_err(Failure::clone)
+        named(&self.templates, name)
     }
+
+    /// As [`PolicyText::template`], beside the tokenizer.
+    pub fn with_template(
+        &mut self,
+        name: &str,
+    ) -> (Result<&ChatTemplate, Failure>, &mut Tokenizer) {
+        (named(&self.templates, name), &mut self.tokenizer)
+    }
+}
+
+fn named<'a>(templates: &'a Templates, name: &str) -> Result<&'a ChatTemplate, Failure> {
+    let unused = || Failure::fatal(format!("the run does not use the chat template `{name}`"));
+    templates.get(name).ok_or_else(unused)?.as_ref().map_err(Failure::clone)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::{AddedToken, Encoding, NormalizerWrapper};
 
-use reroll_protocol::{Failure, ModelSource};
+use reroll_protocol::{Chat, Failure, ModelSource};
 use serde_json::Value;
 
 use crate::folder::{
@@ -170,24 +170,39 @@ impl Tokenizer {
         if ids.starts_with(&self.begin_ids) { &[] } else { &self.begin_ids }
     }
 
-    /// The ids of what `frame` makes of `content`. The frame's special tokens are tokens, and any
-    /// that the content spells out are text, so it cannot forge a turn.
-    pub fn encode_framed(
+    /// The ids of what `render` makes of `chat`. The template's special tokens are tokens. Any that
+    /// others than the assistant spell out are text, so that they cannot forge a turn.
+    pub fn encode_chat(
         &mut self,
-        content: &str,
-        frame: impl Fn(&str) -> Result<String>,
+        chat: &Chat,
+        render: impl Fn(&Chat) -> Result<String>,
     ) -> Result<Vec<u32>> {
-        const SLOT: &str = "\u{e000}content\u{e000}";
-        let literal = self.encode_literally(content)?;
-        // Encoding in pieces can split words at the seams, so it is done only when it must be.
-        if literal == self.encode(content)? {
-            return self.encode(&frame(content)?);
+        const SLOT: char = '\u{fdd2}';
+        let (mut chat, mut literals) = (chat.clone(), Vec::new());
+        for message in chat.messages.iter_mut().filter(|it| !it.is_assistants()) {
+            let text = message.text();
+            let literal = self.encode_literally(&text)?;
+            // Encoding in pieces can split words at the seams, so it is done only when it must be.
+            if literal != self.encode(&text)? || text.contains(SLOT) {
+                message
+                    .fields
+                    .insert("content".into(), format!("{SLOT}{}{SLOT}", literals.len()).into());
+                literals.push(literal);
+            }
         }
-        let framed = frame(SLOT)?;
-        let (before, after) = framed
-            .split_once(SLOT)
-            .ok_or_else(|| Error::Input("the chat template leaves out a message".into()))?;
-        Ok([self.encode(before)?, literal, self.encode(after)?].concat())
+        let (text, mut ids) = (render(&chat)?, Vec::new());
+        for part in text.split(SLOT) {
+            match part.parse().ok().and_then(|slot: usize| literals.get(slot)) {
+                Some(literal) => ids.extend(literal),
+                None => ids.extend(self.encode(part)?),
+            }
+        }
+        Ok(ids)
+    }
+
+    /// One more than the highest id.
+    pub fn id_count(&self) -> usize {
+        self.inner.get_vocab_size(true)
     }
 
     /// The text of `ids`, special tokens included.

@@ -42,8 +42,10 @@ fn user(content: &str) -> Value {
 
 fn render(name: &str, tokenizer: &Tokenizer, messages: &[Value]) -> reroll_text::Result<String> {
     const LEAP_DAY_MS: u64 = 1_709_208_000_000;
-    ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?
-        .render_prompt(&Message::list(&json!(messages)).unwrap_or_default(), &[])
+    let chat =
+        Chat { messages: Message::list(&json!(messages)).unwrap_or_default(), ..Chat::default() };
+    let template = ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?;
+    template.check(&chat).and_then(|()| template.new_turn(&chat))
 }
 
 #[test]
@@ -97,7 +99,7 @@ fn templates_by_name() {
     let tokenizer =
         with_template(json!("{% if enable_thinking %}think {% endif %}{{ messages[0].content }}"));
     let chatml = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n";
-    let expected = ["a", "a", "think a", "a<think>\n", chatml, chatml];
+    let expected = ["a", "a", "think a", "a<think>\n", chatml, chatml, chatml];
     assert_eq!(
         ChatTemplate::NAMES.map(|name| render(name, &tokenizer, &[user("a")]).unwrap()),
         expected

@@ -87,7 +87,7 @@ fn check_inputs(config: Config, files: &LocalFiles) -> Result<()> {
 
 fn derived(config: &Config) -> Vec<(&'static str, String)> {
     match config.plan() {
-        Plan::Rlvr(_) => of_prompts(config),
+        Plan::Rlvr(_) | Plan::Agent(..) => of_prompts(config),
         Plan::Agentic(..) => of_episodes(config),
         Plan::Sft(..) | Plan::Dpo(..) | Plan::Distill(..) => of_records(config),
     }
@@ -103,8 +103,13 @@ fn of_records(config: &Config) -> Vec<(&'static str, String)> {
 }
 
 fn of_prompts(config: &Config) -> Vec<(&'static str, String)> {
-    let lengths =
-        |prompt, response| format!("prompts up to {prompt} tokens, responses up to {response}");
+    let lengths = |prompt, response| match config.plan().agent() {
+        Some(_) => format!(
+            "conversations up to {} tokens, replies up to {response}",
+            config.sequence_length()
+        ),
+        None => format!("prompts up to {prompt} tokens, responses up to {response}"),
+    };
     let quotas = config.domain_quotas();
     let quotas: Vec<_> =
         quotas.iter().map(|(domain, prompts)| format!("{domain} {prompts}")).collect();

@@ -1,12 +1,14 @@
+use crate::args::Model;
 use crate::terminal::{notice, print, say};
 use anyhow::Result;
 use reroll_config::Config;
 use reroll_coordinator::{Preflight, State, load_state};
 use reroll_journal::holds_run;
 use reroll_launch::model_folder::{Contents, Precision};
-use reroll_launch::{engine, model_folder, preflight::LocalFiles};
+use reroll_launch::{engine, model_folder, preflight::LocalFiles, served::Served};
 use reroll_protocol::{Failure, RunFolder, Step, Task};
 use std::path::Path;
+use tempfile::TempDir;
 
 pub struct Target<'a> {
     pub dir: &'a Path,
@@ -61,6 +63,28 @@ fn write(
         );
     }
     Ok(())
+}
+
+/// Loads a model, or what `export` writes for a run. That stays for as long as the folder is held.
+pub fn served(
+    Model { name, step, settings }: &Model,
+    files: &LocalFiles,
+) -> Result<(Served, Option<TempDir>)> {
+    let folder = RunFolder(name.into());
+    if !holds_run(&folder) {
+        let no_run = || Failure::invalid(format!("--step needs a run, and {name} holds none"));
+        return step
+            .map_or_else(|| Ok((Served::start(name, settings)?, None)), |_| Err(no_run().into()));
+    }
+    let (state, step) = load_state(&folder)?.up_to(step.map(Step))?;
+    let dir = reroll_sandbox::temporary_folder()?;
+    write(
+        (state, &folder),
+        step,
+        &Target { dir: dir.path(), contents: Contents::Model, force: false },
+        files,
+    )?;
+    Ok((Served::start(&dir.path().to_string_lossy(), settings)?, Some(dir)))
 }
 
 /// Puts a finished run's model wherever the config names that run as a model. It is exported into

@@ -1,5 +1,7 @@
 //! One function for each command.
 
+mod api;
+mod chat;
 mod check;
 mod eval;
 mod export;
@@ -93,6 +95,8 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             export::export(&run.folder(), step.map(Step), &target, &files)
         }
         Command::View(args) => view::view(args),
+        Command::Chat(args) => chat::chat(args, &files),
+        Command::Api { model, listen } => api::api(&model, listen, &files),
     }
 }
 

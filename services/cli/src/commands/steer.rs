@@ -23,7 +23,9 @@ pub fn set(folder: &RunFolder, overrides: &[String], files: &LocalFiles) -> Resu
     if changes.is_empty() {
         bail!(Failure::invalid("none of these settings has an effect, so nothing is logged"));
     }
-    let is_of_a_child = |key: &str| key.starts_with("rewards.") || key.contains("_env_manager.");
+    let is_of_a_child = |key: &str| {
+        key.starts_with("rewards.") || key.starts_with("agent.") || key.contains("_env_manager.")
+    };
     if let Some(key) =
         changes.keys().find(|key| key.ends_with("system_envs") && !is_of_a_child(key))
     {

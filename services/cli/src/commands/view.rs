@@ -64,15 +64,20 @@ async fn bind(listen: Option<SocketAddr>) -> Result<TcpListener> {
     anyhow::bail!("ports {start} to {} are all taken: name another with --listen", end - 1)
 }
 
-fn announce(mut address: SocketAddr) -> Result<()> {
+fn announce(address: SocketAddr) -> Result<()> {
     if !address.ip().is_loopback() {
         notice(format!("whoever can reach {address} can read this run: the page has no login"));
     }
+    Ok(print(&format!("http://{}/", reachable(address)))?)
+}
+
+/// An address at which this machine reaches a server that listens on `address`.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
         address.set_ip(if address.is_ipv4() { v4 } else { v6 });
     }
-    Ok(print(&format!("http://{address}/"))?)
+    address
 }
 
 fn waiting(folder: &RunFolder) -> Result<Option<Vec<Wait>>> {

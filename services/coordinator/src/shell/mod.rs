@@ -227,6 +227,7 @@ impl<S: Store> Coordinator<S> {
         self.staged.resync |= match &record.event {
             // A step may have thousands of these, and only the last leads to a new task.
             Event::GroupScored { round, .. } => !self.state.awaits_scores(*round),
+            Event::CallsAnswered { .. } => false,
             _ => true,
         };
         self.staged.records.push(record);

@@ -36,6 +36,7 @@ impl<S: Store> Coordinator<S> {
             }
             Action::Heartbeat if self.dispatcher.heartbeat(&id, &worker, now) => Reply::Accepted,
             Action::Heartbeat => Reply::Dropped,
+            Action::Record { number, calls } => self.on_record(&id, number, calls)?,
             Action::Report { outcome, seconds } => {
                 let outcome = match outcome {
                     Parcel::Inline(outcome) => *outcome,
@@ -113,6 +114,21 @@ impl<S: Store> Coordinator<S> {
             setups,
             heartbeat_ms: heartbeat_ms.clamp(1, HEARTBEAT_MS_MAX),
         })
+    }
+
+    /// Of two workers that play one shard, the first to log its next calls goes on.
+    fn on_record(&mut self, id: &TaskId, number: usize, calls: Digest) -> Result<Reply> {
+        let Some(Pending { task: task @ Task::Play(Shard { round, shard, .. }), .. }) =
+            self.dispatcher.get(id)
+        else {
+            return Ok(Reply::Dropped);
+        };
+        if self.state.answered_calls(task).len() == number {
+            self.stage(Event::CallsAnswered { round: *round, shard: *shard, calls }, None)?;
+            return Ok(Reply::Accepted);
+        }
+        let is_repeated = self.state.answered_calls(task).get(number) == Some(&calls);
+        Ok(if is_repeated { Reply::Accepted } else { Reply::Dropped })
     }
 
     /// The first result for a pending id counts, whoever holds the task.

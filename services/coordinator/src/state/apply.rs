@@ -79,6 +79,9 @@ impl State {
                     self.cursors = cursors.clone();
                 }
             }
+            Event::CallsAnswered { round, shard, calls } => {
+                self.round(*round)?.shard(*shard)?.answered.push(*calls)
+            }
             Event::GroupsGenerated { round, shard, groups, .. } => {
                 let is_graded = self.pipeline.grading.is_some();
                 let progress = self.round(*round)?;

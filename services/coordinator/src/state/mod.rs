@@ -246,6 +246,12 @@ impl State {
         self.rounds.get(&round).is_some_and(Progress::awaits_scores)
     }
 
+    pub(crate) fn answered_calls(&self, task: &Task) -> &[Digest] {
+        let Task::Play(Shard { round, shard, .. }) = task else { return &[] };
+        let progress = self.rounds.get(round).and_then(|it| it.shards.get(*shard as usize));
+        progress.map_or(&[], |it| &it.answered)
+    }
+
     pub fn assignment(
         &self,
         task: Task,
@@ -258,6 +264,7 @@ impl State {
             run: self.run.clone(),
             setups: versions.map(|version| (version, self.schedule.get(version).clone())).collect(),
             threads: self.schedule.get(config_version).config.threads.unwrap_or(self.threads),
+            answered: self.answered_calls(&task).to_vec(),
             task,
             config_version,
             folder: folder.clone(),

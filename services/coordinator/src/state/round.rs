@@ -23,6 +23,8 @@ pub struct ShardProgress {
     pub prompts: Digest,
     /// The indices of its groups, once they are generated.
     pub groups: Option<Vec<u32>>,
+    /// The blobs of its agents' calls.
+    pub answered: Vec<Digest>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,11 @@ impl Progress {
 
     pub fn sampled(&mut self, shards: &[Digest]) -> Result<()> {
         ensure!(self.draws == 0 || self.is_scored(), "its earlier prompts are not all scored");
-        self.shards.extend(shards.iter().map(|&prompts| ShardProgress { prompts, groups: None }));
+        self.shards.extend(shards.iter().map(|&prompts| ShardProgress {
+            prompts,
+            groups: None,
+            answered: Vec::new(),
+        }));
         self.draws += 1;
         Ok(())
     }
@@ -96,7 +102,7 @@ impl Progress {
         })
     }
 
-    fn shard(&mut self, shard: u32) -> Result<&mut ShardProgress> {
+    pub fn shard(&mut self, shard: u32) -> Result<&mut ShardProgress> {
         self.shards.get_mut(shard as usize).with_context(|| format!("there is no shard {shard}"))
     }
 

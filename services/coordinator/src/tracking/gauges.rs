@@ -120,7 +120,7 @@ impl Gauges {
         }
         update(&mut self.overall, &OF_STEP, &point.metrics, "");
         for name in config.domains() {
-            self.domains.entry(name.clone()).or_default().absorb(name, &point.metrics);
+            self.domains.entry(name.to_owned()).or_default().absorb(name, &point.metrics);
         }
     }
 

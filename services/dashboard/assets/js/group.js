@@ -69,8 +69,9 @@ function turns({ turns, final_observation, end }, needle) {
         h(
           "header",
           {},
-          fact("turn", count(position + 1)),
-          it.action ? fact("action", it.action) : null,
+          fact(it.call ? "call" : "turn", count(position + 1)),
+          it.call && fact("row", count(it.call.row + 1)),
+          it.action ? fact(it.call ? "tool call" : "action", it.action) : null,
           it.reward != null && fact("reward", number(it.reward)),
           it.advantage != null && fact("advantage", signed(it.advantage)),
           FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
@@ -109,7 +110,7 @@ function response(it, sample, largest, { text: needle, verdict }) {
         plural(it.tokens, "token"),
       ),
       it.episode
-        ? h("span", { class: "fact" }, plural(it.episode.turns.length, "turn"))
+        ? h("span", { class: "fact" }, plural(it.episode.turns.length, it.episode.turns[0]?.call ? "call" : "turn"))
         : FINISHES[it.finish] && h("span", { class: "tag" }, FINISHES[it.finish]),
       it.kept === false &&
         h("span", { class: "tag", title: "A mask leaves it out of the policy loss" }, "masked"),

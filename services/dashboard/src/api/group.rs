@@ -100,7 +100,7 @@ struct Shown<'a> {
 impl Shown<'_> {
     fn episode(&self, episode: &Episode) -> Value {
         let mut end = 0;
-        let turns = Vec::from_iter(episode.turns.iter().map(|turn| {
+        let mut turns = Vec::from_iter(episode.turns.iter().map(|turn| {
             let tokens = end..end + turn.tokens;
             end = tokens.end;
             let advantage = self.row.filter(|_| !self.is_record).map(|row| {
@@ -113,10 +113,12 @@ impl Shown<'_> {
                 "pieces": self.pieces(tokens),
                 "finish": turn.finish,
                 "action": turn.action,
-                "reward": (!self.is_record).then_some(turn.reward),
+                "call": turn.call,
+                "reward": (!self.is_record && turn.call.is_none()).then_some(turn.reward),
                 "advantage": advantage,
             })
         }));
+        turns.sort_by_key(|turn| turn["call"]["number"].as_u64());
         json!({"turns": turns, "final_observation": episode.final_observation, "end": episode.end})
     }
 

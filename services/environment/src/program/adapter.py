@@ -1,9 +1,12 @@
-"""Serves a GEM environment, or a class with the same methods. Arguments: ID, or CLASS FILE.
+"""Serves a GEM environment, a class with the same methods, or an agent's function.
+
+Arguments: ID, or NAME FILE.
 
 Imports happen once. Each episode then runs in a fork of its own, so episodes share no random state,
 and one that crashes or hangs takes no other with it.
 """
 
+import asyncio
 import contextlib
 import ctypes
 import functools
@@ -30,7 +33,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def load(name: str, path: str | None = None) -> Callable[..., Any]:
-    """What makes an environment from its settings."""
+    """What makes an environment from its settings, or runs an agent."""
     if path is None:
         try:
             gem = importlib.import_module("gem")
@@ -46,7 +49,7 @@ def load(name: str, path: str | None = None) -> Callable[..., Any]:
         exec(compile(file.read(), path, "exec"), module.__dict__)  # noqa: S102
     make: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(make):
-        raise TypeError(f"{os.path.basename(path)} has no class `{name}`")
+        raise TypeError(f"{os.path.basename(path)} does not define `{name}`")
     return make
 
 
@@ -88,7 +91,7 @@ class Episode:
         while (request := self.receive())["call"] != "close":
             timeout_s = request["timeout_s"]
             try:
-                reply = self.reset(request) if request["call"] == "reset" else self.step(request)
+                reply = getattr(self, request["call"])(request)
                 send(self.replies, {"id": self.id, **reply})
             except (Exception, SystemExit) as error:  # noqa: BLE001
                 send(self.replies, {"id": self.id, "error": describe(error)})
@@ -119,6 +122,15 @@ class Episode:
         self.env = self.make(**request["config"])
         observation, info = self.call(self.env.reset, request["seed"])
         return {"observation": observation, "info": known_info(info)}
+
+    def run(self, request: Message) -> Message:
+        variables = request["variables"]
+        os.environ.update(variables)
+        # A new process would not repeat another's random numbers, and Python sees to its own.
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed()
+        result = self.make(request["row"], variables["OPENAI_BASE_URL"], variables["OPENAI_API_KEY"])
+        return {"result": asyncio.run(result) if inspect.iscoroutine(result) else result}
 
     def step(self, request: Message) -> Message:
         result = self.call(self.env.step, request["action"], tool_calls=request["tool_calls"])
@@ -196,14 +208,16 @@ class Router:
 
     def forward(self, make: Callable[..., Any], request: Message, line: bytes) -> None:
         key = (request["episode"], request["attempt"])
-        if request["call"] in ("reset", "close") and (old := self.forks.pop(key, None)):
+        begins, ends = request["call"] in ("reset", "run"), request["call"] in ("close", "kill")
+        if (begins or ends) and (old := self.forks.pop(key, None)):
             with contextlib.suppress(OSError):
-                if old.busy_with is not None:
+                is_alive = old.line.fileno() >= 0
+                if is_alive and (old.busy_with is not None or request["call"] == "kill"):
                     kill_with_descendants(old.pid)
                 old.line.shutdown(socket.SHUT_WR)
-        if request["call"] == "reset":
+        if begins:
             self.forks[key] = self.fork(make)
-        if request["call"] != "close":
+        if not ends:
             self.forks[key].line.sendall(line)
             self.forks[key].busy_with = request["id"]
 

@@ -1,20 +1,20 @@
 //! An environment in a child process: the user's program, or our adapter around a Python class or
 //! a GEM id. `docs/guides/own-environment.md` describes the protocol.
 
+pub mod child;
+
 use crate::environment::{Call, Environment, Fault, Info, Outcome};
-use crate::tool_calls;
+use child::{SharedProcess, broken};
 use reroll_config::{Config, CustomEnv, EnvKind, Variables};
+use reroll_openai::tool_calls;
 use reroll_protocol::{Failure, Job};
 use reroll_sandbox::{Process, Unanswered};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use tempfile::TempDir;
 
-const ADAPTER: &str = include_str!("adapter.py");
-/// Long, because importing the user's file may load a model.
-const IMPORT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Short, because the adapter answers a ping without running the user's code.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -24,7 +24,7 @@ pub struct Program {
     /// Whether `adapter.py` runs it. That forks for each episode, so a crash or hang stays in one.
     is_adapter: bool,
     settings: CustomEnv,
-    shared: Mutex<Option<Arc<Process>>>,
+    shared: SharedProcess,
     /// Holds the logged `env_file`.
     _folder: TempDir,
 }
@@ -48,25 +48,28 @@ struct Reply {
 
 impl Program {
     pub fn open(job: &Job<'_>, tag: &str, settings: &CustomEnv) -> Result<Self, Failure> {
-        let unwritable =
-            |error| Failure::transient(format!("cannot make a temporary folder: {error}"));
-        let folder = reroll_sandbox::temporary_folder().map_err(unwritable)?;
-        let mut words = settings.env_command.clone();
+        let folder = child::temporary_folder()?;
         let served = match settings.kind() {
             Some(EnvKind::Gem) => Some(&settings.env_type),
             Some(EnvKind::Python) => Some(&settings.env_class),
             _ => None,
         };
-        if let Some(name) = served {
-            words.extend(words.is_empty().then(|| "python3".into()));
-            words.extend(["-B", "-c", ADAPTER, name].map(String::from));
-        }
+        let command = &settings.env_command;
+        let mut words =
+            served.map_or_else(|| command.clone(), |name| child::adapter(command, name));
         if let Some(file) = job.assignment.inputs().graders.get(tag) {
             words.push(file.unpack(job.blobs, folder.path())?);
         }
         let (is_adapter, settings) = (served.is_some(), settings.clone());
         let config = Box::new(job.assignment.config().clone());
-        Ok(Self { words, config, is_adapter, settings, shared: Mutex::default(), _folder: folder })
+        Ok(Self {
+            words,
+            config,
+            is_adapter,
+            settings,
+            shared: SharedProcess::default(),
+            _folder: folder,
+        })
     }
 
     pub fn episode(&self, episode: &str, attempt: u32) -> Remote<'_> {
@@ -79,47 +82,18 @@ impl Program {
         if attempt > 0 && !self.is_adapter {
             return self.start(call);
         }
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let running = shared.take().filter(|process| !process.has_ended());
-        Ok(shared.insert(running.map_or_else(|| self.start(call), Ok)?).clone())
+        self.shared.get(|| self.start(call))
     }
 
     fn start(&self, call: &Call<'_>) -> Result<Arc<Process>, Fault> {
-        let mut command = variables(&self.config).command(&self.words).map_err(broken)?;
-        // Sets of strings would otherwise iterate differently in every process.
-        command.env("PYTHONHASHSEED", "0");
-        let process = Process::spawn(command).map_err(|why| broken(why.to_string()))?;
-        if self.is_adapter {
-            let hello = process.call(json!({"call": "hello"}), IMPORT_TIMEOUT, call.is_cancelled);
-            without_error(hello.map_err(|why| fault(why, "importing it takes too long"))?)?;
-        }
-        Ok(Arc::new(process))
+        let command = child::command(&variables(&self.config), &self.words)?;
+        child::start(command, self.is_adapter, call.is_cancelled)
     }
 }
 
 /// Training and validation share their programs.
 pub fn variables(config: &Config) -> Variables<'_> {
     config.variables(|role| role.ends_with("_env_manager"))
-}
-
-fn broken(cause: impl Into<String>) -> Fault {
-    Fault::Broken(cause.into())
-}
-
-fn fault(why: Unanswered, if_late: &str) -> Fault {
-    match why {
-        Unanswered::Ended(cause) => broken(cause),
-        Unanswered::TimedOut(_) => broken(if_late),
-        Unanswered::Cancelled => Fault::Cancelled,
-    }
-}
-
-fn without_error(reply: Value) -> Result<Value, Fault> {
-    match &reply["error"] {
-        Value::Null => Ok(reply),
-        Value::String(error) => Err(broken(error)),
-        other => Err(broken(other.to_string())),
-    }
 }
 
 impl Remote<'_> {
@@ -145,7 +119,7 @@ impl Remote<'_> {
                 process.end("the program was ended, since another episode's call had no answer");
             }
             let late = format!("its `{name}` gave no answer in {seconds} s");
-            let reply = without_error(reply.map_err(|why| fault(why, &late))?)?;
+            let reply = child::answer(reply, &late)?;
             let Some(question) = reply["judge"].as_str() else {
                 // Only an explicit null means that there is no more data.
                 if name == "reset" && reply.get("observation").is_none() {

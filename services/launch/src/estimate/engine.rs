@@ -132,11 +132,11 @@ impl Models {
         if hosted.rollout && config.plan().reinforcement().is_some() {
             // It holds a policy until it needs the next, so through the trainer's later updates.
             held += if config.has_lora() && hosted.trainer { 0.0 } else { sampled.weights as f64 };
-            generating = match config.plan().environments() {
-                Some(_) => episodes(config, &sampled),
-                None => generation(config, &sampled, &config.sampling(), config.prompt_length),
+            generating = match config.plan().has_episodes() {
+                true => episodes(config, &sampled),
+                false => generation(config, &sampled, &config.sampling(), config.prompt_length),
             };
-            if !config.validation.data_args.file_name.is_empty() {
+            if !config.validation.data_args.file_name.is_empty() && !config.plan().has_episodes() {
                 let (sampling, prompt) = (config.val_sampling(), config.val_prompt_length());
                 generating = generating.max(generation(config, &sampled, &sampling, prompt));
             }
@@ -223,7 +223,10 @@ fn episodes(config: &Config, sizes: &Sizes) -> f64 {
             .map_or(usize::MAX, |count| count / layout.manager.group_size * layout.members());
         all.min(config.rollout_task_size.max(layout.members()))
     };
-    let running = layouts.into_iter().flatten().map(largest).max().unwrap_or(1) as f64;
+    let running = match config.plan().agent() {
+        Some(_) => config.rollout_task_size.max(config.num_return_sequences_in_group),
+        None => layouts.into_iter().flatten().map(largest).max().unwrap_or(1),
+    } as f64;
     let tokens =
         (running * config.sequence_length() as f64).min(config.rollout_token_budget as f64);
     let kept = if config.keep_episode_cache { config.concurrent_cohorts as f64 } else { 0.0 };

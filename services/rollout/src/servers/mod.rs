@@ -23,7 +23,8 @@ use tokio::runtime::{Builder, Runtime};
 use self::dialect::{GroupRequest, Launch, Sample, Start};
 use self::fleet::{Fleet, POLL, Replica};
 use self::server::{Origin, Server, WantedPolicy};
-use crate::generate::Generation;
+use crate::request::Request;
+use reroll_text::Tokenizer;
 
 /// Drives the connections, and puts idle servers to sleep.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
@@ -70,7 +71,8 @@ impl Servers {
         job: &Job<'_>,
         strategy: Strategy,
         (policy, folder): (Policy, PolicyFolder),
-        generation: &Generation<'_>,
+        tokenizer: &Tokenizer,
+        prompts: &[Request],
     ) -> Result<Vec<Vec<Response>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
         let wanted = WantedPolicy {
@@ -79,9 +81,7 @@ impl Servers {
             probe: (policy.version != PolicyVersion(0))
                 .then(|| Probe::read(&folder))
                 .transpose()?,
-            probe_ids: Probe::ids(config.sequence_length(), |text| {
-                generation.tokenizer.encode_prompt(text)
-            })?,
+            probe_ids: Probe::ids(config.sequence_length(), |text| tokenizer.encode_prompt(text))?,
             folder,
             initial: PolicyFolder::at(assignment.inputs().model.folder.clone()),
             name: format!("policy-{}-{}", policy.version, policy.digest.short()),
@@ -89,16 +89,16 @@ impl Servers {
         if let Some(why) = config.why_log_probs_unfit(strategy) {
             return Err(Failure::invalid(why));
         }
-        let requests = Vec::from_iter(generation.prompts.iter().map(|prompt| {
-            let [a, b, c, d, ..] = generation.seed_of(prompt, 0).0;
+        let requests = Vec::from_iter(prompts.iter().map(|prompt| {
+            let [a, b, c, d, ..] = prompt.seed_of(0).0;
             GroupRequest {
-                ids: prompt.ids,
-                settings: generation.sampler.settings,
+                ids: &prompt.ids,
+                settings: &prompt.settings,
                 max_new_tokens: prompt.max_new_tokens,
-                end_ids: generation.tokenizer.eos_ids(),
+                end_ids: tokenizer.eos_ids(),
                 seed: u32::from_le_bytes([a, b, c, d]),
                 log_prob_temperature: config.log_prob_temperature(),
-                is_trained_on: generation.round.split == Split::Train
+                is_trained_on: assignment.task.round().split == Split::Train
                     && config.why_sampler_log_probs_train().is_some(),
             }
         }));
@@ -123,9 +123,10 @@ impl Servers {
                 failure = cancelled => failure,
             }
         })?;
-        let group =
-            |samples: Vec<_>| samples.into_iter().map(|it| response(generation, it)).collect();
-        groups.into_iter().map(group).collect()
+        let group = |(samples, request): (Vec<_>, _)| {
+            samples.into_iter().map(|it| response(request, it, tokenizer)).collect()
+        };
+        groups.into_iter().zip(prompts).map(group).collect()
     }
 }
 
@@ -158,14 +159,14 @@ fn origins(
 
 /// The text is made from the ids, never the ids from a server's text.
 fn response(
-    generation: &Generation<'_>,
+    request: &Request,
     Sample { ids, log_probs, is_cut_off }: Sample,
+    tokenizer: &Tokenizer,
 ) -> Result<Response, Failure> {
-    let tokenizer = generation.tokenizer;
-    let finish = match ids.last().is_some_and(|id| tokenizer.eos_ids().contains(id)) {
-        true => Finish::EndToken,
-        false if is_cut_off && !generation.has_stop_string(&ids)? => Finish::Length,
-        false => Finish::StopString,
+    let finish = match request.finish(&ids, tokenizer)? {
+        Some(Finish::Length) | None if is_cut_off => Finish::Length,
+        Some(Finish::EndToken) => Finish::EndToken,
+        _ => Finish::StopString,
     };
     Ok(Response {
         text: tokenizer.decode_response(&ids)?,

@@ -90,7 +90,10 @@ impl Header {
                 DELIMITERS.map(|delimiter| Self::new(source, delimiter, line, end, wanted)),
             );
         }
-        let lacks = |header: &Self, name: &str| header.names.iter().all(|found| found != name);
+        // An agent's rows need no prompt, whose name is then empty.
+        let lacks = |header: &Self, name: &str| {
+            !name.is_empty() && header.names.iter().all(|found| found != name)
+        };
         let lacks_prompt = |it: &Self| {
             lacks(it, wanted.prompt) && wanted.other_prompts.iter().all(|name| lacks(it, name))
         };

@@ -53,7 +53,7 @@ impl Layout {
             Plan::Sft(columns) => (columns, None, None),
             Plan::Dpo(columns, rejected, _) => (columns, Some(rejected.to_owned()), None),
             Plan::Distill(columns, keys) => (columns, None, Some(keys.distill_on_prompt)),
-            Plan::Rlvr(..) | Plan::Agentic(..) => return None,
+            Plan::Rlvr(..) | Plan::Agent(..) | Plan::Agentic(..) => return None,
         };
         let columns = RecordColumns { chat: data.messages.clone(), ..columns };
         let (is_raw, tokens_max) = (config.default_template() == "empty", config.sequence_length());

@@ -126,6 +126,7 @@ impl Encoder<'_> {
                     finish,
                     action: None,
                     reward: 0.0,
+                    call: None,
                 });
                 end = span.end;
             }
@@ -140,8 +141,15 @@ impl Encoder<'_> {
             });
             let (final_observation, metrics) = Default::default();
             let (member, end) = (group.episodes.len() as u32, EpisodeEnd::Terminated);
-            let episode =
-                Episode { member, is_stepwise: false, turns, final_observation, end, metrics };
+            let episode = Episode {
+                member,
+                is_stepwise: false,
+                turns,
+                final_observation,
+                end,
+                metrics,
+                verdict: None,
+            };
             group.episodes.extend((!is_plain).then_some(episode));
         }
         Ok(group)

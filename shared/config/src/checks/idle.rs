@@ -3,7 +3,7 @@
 use super::{Condition, idle_under};
 use crate::Config;
 use crate::node::join;
-use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Source, Strategy, Tracker};
+use crate::types::{ActorWorker, AdvEstimator, LrScheduler, PgVariant, Strategy, Tracker};
 
 /// Each key that nothing reads in this config, whatever its value, with the reason.
 pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
@@ -15,6 +15,7 @@ pub(crate) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
         variants(config),
         tracking(config),
         episodes(config),
+        super::agent::idle(config),
         super::engines::idle(config),
         super::offline::idle(config),
     ]
@@ -40,11 +41,15 @@ fn shadowed(config: &Config) -> Vec<Condition> {
         (
             &["exact"],
             config.exact == Some(false)
-                && config.source() != Source::Episodes
+                && !config.plan().has_episodes()
                 && !config.names_an_engine(),
             "the built-in engine is no faster without it",
         ),
-        (&["response_length"], config.sequence_length.is_some(), "`sequence_length` wins"),
+        (
+            &["response_length"],
+            config.sequence_length.is_some() && !config.has_agent(),
+            "`sequence_length` wins",
+        ),
         (
             &["pretrain"],
             actor.model_args.model_name_or_path.is_some()
@@ -58,7 +63,9 @@ fn shadowed(config: &Config) -> Vec<Condition> {
         ),
         (
             &["actor_train.data_args.template", "global_template", "tag_to_template"],
-            actor.data_args.prompt.is_some() && config.val_data_args().prompt.is_some(),
+            actor.data_args.prompt.is_some()
+                && config.val_data_args().prompt.is_some()
+                && !config.has_agent(),
             "a `prompt` column is used as it is",
         ),
         (
@@ -99,7 +106,7 @@ fn episodes(config: &Config) -> Vec<Condition> {
     vec![
         (
             &["prompt_length"],
-            config.source() == Source::Episodes && has_length,
+            config.plan().has_episodes() && has_length,
             "`sequence_length` bounds episodes",
         ),
         (&["episode_reward_weight", "step_reward_weight"], !is_gigpo, "only gigpo reads it"),

@@ -1,5 +1,6 @@
 //! Checks that look at several keys of a config together.
 
+mod agent;
 mod agentic;
 mod credentials;
 mod engines;
@@ -48,4 +49,5 @@ fn idle_under(parent: &str, conditions: &[Condition]) -> Vec<(String, &'static s
 }
 
 /// The chat templates that `reroll_text::ChatTemplate` has built in.
-const TEMPLATES: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];
+const TEMPLATES: [&str; 7] =
+    ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "chatml_tools", "empty"];

@@ -40,6 +40,7 @@ pub(crate) fn broken_rules(config: &Config, tree: &Node, known: &[Problem]) -> V
             rules.records();
         }
     }
+    rules.agent();
     rules.adapter();
     rules.teachers();
     rules.engines();
@@ -103,7 +104,7 @@ impl Rules<'_> {
         for parent in [DATA, "validation.data_args"] {
             let is_set = |name: &&str| !config.get(&join(parent, name)).is_null();
             match NAMES.into_iter().filter(is_set).collect::<Vec<_>>()[..] {
-                [] if parent == DATA => self.refuse(
+                [] if parent == DATA && !config.has_agent() => self.refuse(
                     &join(DATA, "messages"),
                     &[&join(DATA, "question"), &join(DATA, "prompt")],
                     "this or `prompt` is required",
@@ -251,7 +252,7 @@ impl Rules<'_> {
     fn domains(&mut self) {
         let rewards = &self.config.rewards;
         let shares = &self.config.actor_train.data_args.domain_interleave_probs;
-        if rewards.is_empty() {
+        if rewards.is_empty() && !self.config.has_agent() {
             let hint = "add a domain, such as `rewards: {math_rule: {worker_cls: math}}`";
             return self.refuse("rewards", &[], "is required", hint);
         }

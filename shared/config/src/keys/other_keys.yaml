@@ -55,8 +55,6 @@ groups:
       step_reward_weight: float
       step_reward_gamma: float
       per_turn_rewards: bool
-      keep_episode_cache: bool
-      concurrent_cohorts: int
   - notice: only RLVR reads them
     outside: [rlvr]
     keys:
@@ -96,6 +94,8 @@ groups:
   - notice: only RLVR and agentic runs read them
     outside: [rlvr, agentic]
     keys:
+      keep_episode_cache: bool
+      concurrent_cohorts: int
       rollout_batch_size: int
       prompt_length: int
       response_length: int

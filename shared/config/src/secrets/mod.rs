@@ -195,6 +195,7 @@ pub(crate) fn for_each_text(root: &mut Node, visit: &mut impl FnMut(Text<'_>)) {
                         SYSTEM_ENVS | JUDGE_KEY | "reward_manager_config" | "grader_command" => {
                             true
                         }
+                        "command" => path[..] == ["agent"],
                         "env_config" | "env_command" => kind.is_some_and(EnvKind::is_program),
                         _ => false,
                     };

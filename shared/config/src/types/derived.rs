@@ -115,6 +115,9 @@ impl Config {
         if self.source() == Source::Episodes {
             return self.turn_generating_args(false).1;
         }
+        if self.has_agent() {
+            return self.response_length.unwrap_or(self.sequence_length());
+        }
         self.sequence_length().saturating_sub(self.prompt_length)
     }
 
@@ -125,6 +128,9 @@ impl Config {
 
     /// The longest validation response, in tokens.
     pub fn val_max_new_tokens(&self) -> usize {
+        if self.has_agent() {
+            return self.max_new_tokens();
+        }
         let sequence_length = self.val_sequence_length.unwrap_or(self.sequence_length());
         sequence_length.saturating_sub(self.val_prompt_length())
     }
@@ -225,8 +231,8 @@ impl Config {
         }
         let prompts = self.rollout_batch_size;
         let shares = &self.actor_train.data_args.domain_interleave_probs;
-        if shares.is_empty() {
-            return self.rewards.keys().take(1).map(|domain| (domain.clone(), prompts)).collect();
+        if shares.is_empty() && self.source() == Source::Prompts {
+            return self.domains().take(1).map(|domain| (domain.to_owned(), prompts)).collect();
         }
         let sum: f64 = shares.values().sum();
         let divisor = if (sum - 1.0).abs() <= SHARE_SUM_TOLERANCE { 1.0 } else { sum };

@@ -3,7 +3,7 @@
 use super::{Config, CustomEnv, EnvManager, GeneratingArgs, Grouping, Manager, Source};
 use num_integer::Integer;
 
-use super::{EnvKind, NormScope, Sampling, TurnGeneratingArgs};
+use super::{AGENT_DOMAIN, AGENT_PROGRAM, EnvKind, NormScope, Sampling, TurnGeneratingArgs};
 
 /// ROLL's default for `tags`.
 const DEFAULT_TAG: &str = "SimpleSokoban";
@@ -111,21 +111,24 @@ impl Config {
         self.custom_envs.iter().filter(move |(tag, _)| tags.contains(&tag.as_str()))
     }
 
-    /// What scores are reported by: the domains of `rewards`, or the tags that are played.
-    pub fn domains(&self) -> impl Iterator<Item = &String> {
-        self.rewards.keys().chain(self.played_envs().map(|(tag, _)| tag))
+    /// What scores are reported by: the domains of `rewards`, the tags that are played, or the agent.
+    pub fn domains(&self) -> impl Iterator<Item = &str> {
+        let named = self.rewards.keys().chain(self.played_envs().map(|(tag, _)| tag));
+        let scores_itself = self.has_agent() && self.rewards.is_empty();
+        named.map(String::as_str).chain(scores_itself.then_some(AGENT_DOMAIN))
     }
 
     /// The user's own files that a run stores: each one's domain or tag, key and path.
-    pub fn own_files(&self) -> impl Iterator<Item = (&String, String, &String)> {
+    pub fn own_files(&self) -> impl Iterator<Item = (&str, String, &String)> {
         let graders = self.rewards.iter().filter_map(|(domain, reward)| {
             let path = reward.grader_file.as_ref().filter(|_| reward.worker_cls.is_own())?;
-            Some((domain, format!("rewards.{domain}.grader_file"), path))
+            Some((domain.as_str(), format!("rewards.{domain}.grader_file"), path))
         });
-        graders.chain(self.played_envs().filter_map(|(tag, env)| {
+        let agent = self.agent.stored_file().map(|(key, path)| (AGENT_PROGRAM, key.into(), path));
+        graders.chain(agent).chain(self.played_envs().filter_map(|(tag, env)| {
             let is_own = matches!(env.kind(), Some(EnvKind::Python | EnvKind::Command));
             let path = env.env_file.as_ref().filter(|_| is_own)?;
-            Some((tag, format!("custom_envs.{tag}.env_file"), path))
+            Some((tag.as_str(), format!("custom_envs.{tag}.env_file"), path))
         }))
     }
 

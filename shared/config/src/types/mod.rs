@@ -1,5 +1,6 @@
 //! The typed settings. A field's comment and bounds are also its entry in the key reference.
 
+mod agent;
 mod agentic;
 mod algorithm;
 mod derived;
@@ -17,6 +18,7 @@ mod root;
 mod strategy;
 mod tracking;
 
+pub use agent::*;
 pub use agentic::*;
 pub use algorithm::*;
 pub use derived::Sampling;

@@ -71,7 +71,8 @@ settings! {
         /// The longest response, in tokens. This or `sequence_length` is required.
         #[schemars(range(min = 1, max = MAX_TOKENS))]
         pub response_length: Option<usize>,
-        /// `prompt_length` plus the longest response. It wins over `response_length`.
+        /// `prompt_length` plus the longest response. It wins over `response_length`. With `agent` it
+        /// limits a conversation, and `response_length` each reply.
         #[schemars(range(min = 2, max = MAX_TOKENS))]
         pub sequence_length: Option<usize>,
         /// `prompt_length` for validation. Goes together with `val_sequence_length`.
@@ -110,6 +111,8 @@ settings! {
         pub rewards: IndexMap<String, Reward>,
         /// The model that all judges of the type `cluster` share.
         pub reward_model: JudgeModel,
+        /// Your own program, in place of a single response.
+        pub agent: Agent,
 
         #[serde(flatten)]
         pub records: RecordKeys,
@@ -141,13 +144,12 @@ settings! {
         pub reward: JudgeModel,
         /// Agentic: what is done when a step's rows do not fill whole updates.
         pub batch_adjust_mode: BatchAdjustMode,
-        /// Agentic: a turn reuses the keys and values of the turns before it.
+        /// Agentic, or with `agent`: a turn reuses the keys and values of the turns before it.
         pub keep_episode_cache: bool = true,
-        /// Agentic: the tasks of episodes that one rollout worker serves at a time, each with a
+        /// Agentic, or with `agent`: the tasks of episodes that one rollout worker serves at a time, each with a
         /// cache of its own. `run` starts as many environment workers, at its launch.
         #[schemars(range(min = 1, max = 256))]
         pub concurrent_cohorts: usize = 2,
-
 
         #[serde(flatten)]
         pub advantages: AdvantageKeys,

@@ -22,6 +22,11 @@ impl Architecture {
         Ok(Self { output: Output::Value, ..Self::read_one_of(folder, &CRITIC_CLASSES)? })
     }
 
+    /// Whether the config is sound, but describes a model that the built-in engine cannot compute.
+    pub fn is_beyond_built_in(folder: &Path) -> bool {
+        matches!(Self::read_critic(folder), Err(Error::Unsupported { .. }))
+    }
+
     fn read_one_of(folder: &Path, classes: &[&str]) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
         families::describe(Keys(read_json(&path)?), classes).map_err(|fault| match fault {

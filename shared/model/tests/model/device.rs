@@ -67,11 +67,14 @@ pub fn greedy(turn: &ActiveRole, prompts: &[&[u32]], tokens: usize) -> Vec<(Vec<
             token: ids.last().copied(),
             history: [prompt, ids],
             uniform: 0.5,
+            settings: &settings,
+            alternatives: 0,
         });
-        let drawn = decoder.draw(&mut batch.collect::<Vec<_>>(), &settings, 1.0).unwrap();
+        let drawn = decoder.draw(&mut batch.collect::<Vec<_>>(), 1.0).unwrap();
         for ((ids, log_probs), drawn) in responses.iter_mut().zip(drawn) {
-            ids.push(drawn.unwrap().0);
-            log_probs.push(drawn.unwrap().1);
+            let drawn = drawn.unwrap();
+            ids.push(drawn.token);
+            log_probs.push(drawn.log_prob);
         }
     }
     responses

@@ -38,7 +38,7 @@ impl ChatTemplate {
         let shows = |edit: &dyn Fn(&mut Chat)| !matches!(changes(edit), Ok::<_, Error>(None));
         if !chat.tools.is_empty() && !shows(&|chat| chat.tools.clear()) {
             return Err(Error::Input(format!(
-                "the row has `tools`, and the chat template does not show them; {USE_ANOTHER} tools"
+                "there are `tools`, and the chat template does not show them; {USE_ANOTHER} tools, or to `chatml_tools`"
             )));
         }
 

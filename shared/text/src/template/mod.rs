@@ -48,8 +48,9 @@ pub struct ChatTemplate {
 pub type Remark = &'static str;
 
 impl ChatTemplate {
-    /// The names that [`ChatTemplate::named`] knows, which are ROLL's.
-    pub const NAMES: [&str; 6] = ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "empty"];
+    /// The names that [`ChatTemplate::named`] knows. All but `chatml_tools` are ROLL's.
+    pub const NAMES: [&str; 7] =
+        ["native", "qwen2_5", "qwen3", "longcot_V3", "chatml", "chatml_tools", "empty"];
 
     /// The template that a run's config calls `name`, with the run's variables.
     pub fn of_run(
@@ -101,6 +102,9 @@ impl ChatTemplate {
             }
             "longcot_V3" => own(OPENS_REASONING).map_err(in_folder),
             "chatml" => Self::from_jinja(CHATML, tokenizer, now_ms),
+            "chatml_tools" => {
+                Self::from_jinja(include_str!("chatml_tools.jinja"), tokenizer, now_ms)
+            }
             "empty" => {
                 let mut template = Self::from_jinja(CHATML, tokenizer, now_ms)?;
                 // These are found first, since the guard refuses the chats that find them.
@@ -188,21 +192,20 @@ impl ChatTemplate {
         Ok((text.to_owned(), remarks))
     }
 
+    /// Refuses a chat that the template would not show in full before a new turn.
+    pub fn check(&self, chat: &Chat) -> Result<()> {
+        let chat = self.habits().adapted(chat)?;
+        self.audit(&chat, &self.render(&chat, true)?, true).map(drop)
+    }
+
+    /// The chat, followed by the opening of a new turn of the assistant's. Nothing is checked.
+    pub fn new_turn(&self, chat: &Chat) -> Result<String> {
+        self.render(&self.habits().adapted(chat)?, true)
+    }
+
     /// The finished chat.
     pub fn text(&self, chat: &Chat) -> Result<String> {
         self.render(&self.habits().adapted(chat)?, false)
-    }
-
-    /// Messages of plain text, followed by the opening of the assistant's turn. Nothing is checked.
-    pub fn render_prompt(
-        &self,
-        messages: &[Message],
-        tools: &[serde_json::Value],
-    ) -> Result<String> {
-        self.render(
-            &Chat { messages: messages.to_vec(), tools: tools.to_vec(), ..Chat::default() },
-            true,
-        )
     }
 
     fn habits(&self) -> &Habits {

@@ -4,6 +4,7 @@
 //! A step is a function from how far its round has come to the tasks that can run now. It is called
 //! again after every event, so it never waits and never remembers.
 
+mod agent;
 mod agentic;
 mod distill;
 mod dpo;
@@ -55,6 +56,8 @@ impl Pipeline {
     pub fn of(config: &Config) -> &'static Self {
         match config.plan() {
             Plan::Rlvr(..) => &rlvr::PIPELINE,
+            Plan::Agent(..) if config.rewards.is_empty() => &agent::SELF_SCORED,
+            Plan::Agent(..) => &agent::GRADED,
             Plan::Agentic(..) => &agentic::PIPELINE,
             Plan::Sft(..) => &sft::PIPELINE,
             Plan::Dpo(..) => &dpo::PIPELINE,

@@ -9,7 +9,7 @@ use tch::{Kind, Tensor};
 use super::attention::{Unfolding, additive, attend_cached};
 use super::indices;
 use super::network::Network;
-use super::sample::TokenSampler;
+use super::sample::{Drawn, TokenSampler};
 use super::stage::Parameters;
 use crate::rows::check_prompt;
 use crate::rows::pack::Pack;
@@ -67,6 +67,9 @@ pub struct Draw<'a, S = Prefix, C = PagedCache> {
     pub history: [&'a [u32]; 2],
     /// The random number in [0, 1) that selects the token.
     pub uniform: f64,
+    pub settings: &'a Sampling,
+    /// How many of the likeliest tokens to report.
+    pub alternatives: usize,
 }
 
 impl Draw<'_> {
@@ -183,15 +186,21 @@ impl<'a> Decoder<'a> {
     }
 
     /// Draws every sequence's next token, with its log-prob at `log_prob_temperature`. None where
-    /// the logits are not finite. The host waits for the device once, however many there are.
+    /// the logits are not finite. The host waits for the device once for each run of sequences
+    /// that are sampled alike.
     pub fn draw(
         &mut self,
         batch: &mut [Draw],
-        settings: &Sampling,
         log_prob_temperature: f32,
-    ) -> Result<Vec<Option<(u32, f32)>>> {
-        let sequences: Vec<_> = batch.iter().map(|draw| (draw.history, draw.uniform)).collect();
-        let sampler = TokenSampler::new(settings, &sequences, self.network.device())?;
+    ) -> Result<Vec<Option<Drawn>>> {
+        let mut samplers = Vec::new();
+        for run in
+            batch.chunk_by(|a, b| (a.settings, a.alternatives) == (b.settings, b.alternatives))
+        {
+            let sequences: Vec<_> = run.iter().map(|draw| (draw.history, draw.uniform)).collect();
+            let sampler = TokenSampler::new(run[0].settings, &sequences, self.network.device())?;
+            samplers.push((sampler, run.len(), run[0].alternatives));
+        }
         let mut begun: Vec<_> = batch.iter_mut().filter(|draw| draw.token.is_some()).collect();
         let decoded = (!begun.is_empty()).then(|| self.decode(&mut begun)).transpose()?;
         let (decoded, routes) = decoded.unzip();
@@ -209,7 +218,12 @@ impl<'a> Decoder<'a> {
                 _ => run[0].start.logits.shallow_clone(),
             });
         }
-        sampler.draw(&Tensor::f_cat(&parts, 0)?, log_prob_temperature)
+        let (logits, mut drawn) = (Tensor::f_cat(&parts, 0)?, Vec::new());
+        for (sampler, rows, alternatives) in samplers {
+            let own = logits.f_narrow(0, drawn.len() as i64, rows as i64)?;
+            drawn.extend(sampler.draw(&own, log_prob_temperature, alternatives)?);
+        }
+        Ok(drawn)
     }
 
     /// Runs each sequence's token, and returns the logits of what follows it, and its route.

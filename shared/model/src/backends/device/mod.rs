@@ -27,6 +27,7 @@ pub use self::memory::Work;
 pub(crate) use self::pass::Head;
 pub(crate) use self::resident::Resident;
 use crate::{Architecture, Error, Precision, Result, lock};
+pub use sample::Drawn;
 
 const DEVICE_VARIABLE: &str = "REROLL_DEVICE";
 const MEMORY_VARIABLE: &str = "REROLL_DEVICE_MEMORY_GIB";

@@ -7,6 +7,15 @@ use tch::{Kind, Tensor};
 use super::{download, indices, upload};
 use crate::Result;
 
+/// A sampled token. Log-probs are those of the whole, unpenalised distribution.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drawn {
+    pub token: u32,
+    pub log_prob: f32,
+    /// The likeliest tokens and their log-probs, in order.
+    pub alternatives: Vec<(u32, f32)>,
+}
+
 /// What the host contributes to a step's draws.
 pub(super) struct TokenSampler<'a> {
     settings: &'a Sampling,
@@ -36,20 +45,30 @@ impl<'a> TokenSampler<'a> {
         Ok(Self { settings, uniforms, histories: histories.transpose()? })
     }
 
-    /// Each row's token, with its log-prob under the whole, unpenalised distribution. None where
-    /// the logits are not finite. This is a decoding step's one copy to the host.
+    /// Each row's token. None where the logits are not finite. This is a decoding step's one copy to the host.
     pub fn draw(
         &self,
         logits: &Tensor,
         log_prob_temperature: f32,
-    ) -> Result<Vec<Option<(u32, f32)>>> {
-        let tokens = self.choose(&self.penalise(logits)?)?;
+        alternatives: usize,
+    ) -> Result<Vec<Option<Drawn>>> {
+        let mut tokens = self.choose(&self.penalise(logits)?)?;
+        if alternatives > 0 {
+            let (_, likeliest) =
+                logits.f_topk(logits.size2()?.1.min(alternatives as i64), 1, true, true)?;
+            tokens = Tensor::f_cat(&[tokens, likeliest], 1)?;
+        }
+        let width = tokens.size2()?.1 as usize;
         let log_probs = scaled(logits, log_prob_temperature)?.f_log_softmax(1, Kind::Float)?;
         let log_probs = log_probs.f_gather(1, &tokens, false)?;
         let pairs = [tokens.f_to_kind(Kind::Double)?, log_probs.f_to_kind(Kind::Double)?];
         let pairs = download::<f64>(&Tensor::f_cat(&pairs, 1)?)?;
-        let drawn = |pair: &[f64]| (!pair[1].is_nan()).then(|| (pair[0] as u32, pair[1] as f32));
-        Ok(pairs.chunks(2).map(drawn).collect())
+        let drawn = |row: &[f64]| {
+            let mut entries = (0..width).map(|at| (row[at] as u32, row[width + at] as f32));
+            let (token, log_prob) = entries.next().filter(|(_, log_prob)| !log_prob.is_nan())?;
+            Some(Drawn { token, log_prob, alternatives: entries.collect() })
+        };
+        Ok(pairs.chunks(2 * width).map(drawn).collect())
     }
 
     fn penalise(&self, logits: &Tensor) -> Result<Tensor> {
@@ -119,7 +138,8 @@ mod tests {
             for uniform in [0.0, 1.0 - f64::EPSILON / 2.0] {
                 let sequences = [([&[0][..], &[]], uniform); 3];
                 let sampler = TokenSampler::new(&settings, &sequences, tch::Device::Cpu).unwrap();
-                assert_eq!(sampler.draw(&logits, 1.0).unwrap(), [None, None, Some((1, 0.0))]);
+                let sure = Drawn { token: 1, log_prob: 0.0, alternatives: vec![(1, 0.0)] };
+                assert_eq!(sampler.draw(&logits, 1.0, 1).unwrap(), [None, None, Some(sure)]);
             }
         }
     }

@@ -4,6 +4,12 @@ use regex::Regex;
 use serde_json::{Deserializer, Map, Value, json};
 use std::sync::LazyLock;
 
+/// What comes before a JSON list of calls, for Mistral and for Granite.
+const LIST_MARKS: [&str; 2] = ["[TOOL_CALLS]", "<|tool_call|>"];
+const PYTHON_MARK: &str = "<|python_tag|>";
+/// Every text that opens a call. Besides, Llama 3 writes a call as its whole turn.
+pub(crate) const MARKS: [&str; 4] = ["<tool_call>", LIST_MARKS[0], LIST_MARKS[1], PYTHON_MARK];
+
 static TOOL_CALL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)<tool_call>(.*?)(?:</tool_call>|$)"));
 static FUNCTION: LazyLock<Regex> =
@@ -19,25 +25,36 @@ fn pattern(source: &str) -> Regex {
 /// declared schemas, bare or within `{"type": "function", "function": …}`.
 pub fn read(response: &str, tools: &[Value]) -> Vec<Value> {
     // A call written inside the model's reasoning does not count.
-    let text = response.rsplit("</think>").next().unwrap_or(response).trim_start();
+    let text = response.rsplit("</think>").next().unwrap_or(response);
+    written(text, tools).into_iter().map(|call| checked(call, tools)).collect()
+}
+
+/// Each call as `{"name", "arguments"}`, whatever those hold.
+pub(crate) fn written(text: &str, tools: &[Value]) -> Vec<Value> {
     let tagged = Vec::from_iter(TOOL_CALL.captures_iter(text));
     if !tagged.is_empty() {
         let call =
             |body: &str| from_tags(body, tools).unwrap_or_else(|| from_json(leading_json(body)));
-        return tagged.iter().map(|found| checked(call(&found[1]), tools)).collect();
+        return tagged.iter().map(|found| call(&found[1])).collect();
     }
-    let calls = match text.split_once("[TOOL_CALLS]") {
+    let calls = match LIST_MARKS.iter().find_map(|mark| text.split_once(mark)) {
         Some((_, list)) => match leading_json(list) {
             Value::Array(calls) => calls,
             other => vec![other],
         },
-        // Llama 3 writes a call as its whole turn. Other JSON is an answer.
+        // Other JSON is an answer.
         None => Vec::from_iter(
-            Some(leading_json(text.trim_start_matches("<|python_tag|>")))
+            Some(leading_json(text.trim_start().trim_start_matches(PYTHON_MARK)))
                 .filter(|call| call["name"].is_string() && !arguments(call).is_null()),
         ),
     };
-    calls.into_iter().map(|call| checked(from_json(call), tools)).collect()
+    calls.into_iter().map(from_json).collect()
+}
+
+/// Whether it names one of the `tools`, and has an object of arguments.
+pub(crate) fn is_sound(call: &Value, tools: &[Value]) -> bool {
+    call["arguments"].is_object()
+        && call["name"].as_str().is_some_and(|it| schema(it, tools).is_some())
 }
 
 /// Null if the text does not begin with a value. An end token may follow it.
