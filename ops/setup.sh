@@ -123,6 +123,15 @@ install_gem() {
   export REROLL_GEM_PYTHON=$cache/python-gem/bin/python
 }
 
+# What examples/frameworks imports. verifiers needs other versions of openai and mcp than the rest.
+install_agent_frameworks() {
+  (install_python agents openai==3.77.0 openai-agents==0.30.0 langchain==1.7.1 langchain-openai==1.8.11 \
+    openenv==0.10.0 reasoning-gym==0.1.25)
+  (install_python verifiers verifiers==0.4.0 uv)
+  export REROLL_AGENTS_PYTHON=$cache/python-agents/bin/python
+  export REROLL_VERIFIERS_PYTHON=$cache/python-verifiers/bin/python
+}
+
 # What the code reward runs responses in.
 install_sandbox() {
   need bubblewrap command -v bwrap
@@ -147,10 +156,10 @@ install_transformers() {
   install_python peers "torch==$torch_version" transformers==5.27.1 'trl==1.20.*' accelerate datasets peft psutil tensorboard
 }
 
-# For the tests: FSDP2, DeepSpeed, and what TRL's rewards import. They go beside the peers, so that
-# torch is not fetched again.
+# For the tests: FSDP2, DeepSpeed, what TRL's rewards import, and the clients of `reroll api`. They go
+# beside the peers, so that torch is not fetched again.
 install_training_engines() {
-  local venv=$cache/python-peers wanted=('deepspeed==0.20.*' msgpack math-verify==0.9.0)
+  local venv=$cache/python-peers wanted=('deepspeed==0.20.*' msgpack math-verify==0.9.0 'lm-eval[api]==0.4.13' 'openai==3.*')
   if [ "$(cat "$venv/engines" 2>/dev/null)" != "${wanted[*]}" ]; then
     "$venv/bin/pip" install --disable-pip-version-check --quiet --no-compile "${wanted[@]}" >&2
     echo "${wanted[*]}" >"$venv/engines"

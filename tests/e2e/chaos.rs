@@ -1,7 +1,7 @@
 //! `kill -9` of every role at moments drawn from a seed. `ops/chaos` runs the long version.
 
-use crate::harness::*;
 use crate::nats::Nats;
+use crate::{agents, harness::*};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use reroll_protocol::Event;
@@ -44,7 +44,7 @@ fn chaos_ends_on_the_undisturbed_digest() {
         if seed % 8 == 2 {
             one_process(&run, &mut rng, &mut tally)
         } else {
-            cluster(&run, &mut rng, &mut tally)
+            cluster(&run, ROLES, &mut rng, &mut tally)
         }
         assert_eq!(run.digest(), Run::finished(&settings).digest(), "seed {seed}");
         assert_nothing_was_done_twice(&run);
@@ -56,6 +56,48 @@ fn chaos_ends_on_the_undisturbed_digest() {
         }
     }
     println!("{} kills: {tally:?}", tally.values().sum::<u64>());
+}
+
+#[test]
+fn chaos_among_agents_ends_on_the_undisturbed_digest() {
+    let (mut tally, mut deaths) = (Tally::new(), 0);
+    let roles = ROLES.map(|role| if role == "reward" { "environment" } else { role });
+    for (seed, program) in (0..).zip([agents::COMMAND, agents::FILE, agents::FILE]) {
+        // Two tasks a step, in the type whose bits depend most on how a cache was built.
+        let own = [
+            program,
+            "max_steps=6",
+            "rollout_task_size=4",
+            "actor_infer.model_args.dtype=bf16",
+            "agent.max_attempts=100",
+        ];
+        let settings = [&SETTINGS[1..], &agents::SELF_SCORED, &own].concat();
+        let run = Run::new(&[&settings[..], &["+agent.system_envs.DEATHS='0.1'"]].concat());
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        match seed {
+            2 => one_process(&run, &mut rng, &mut tally),
+            _ => cluster(&run, roles, &mut rng, &mut tally),
+        }
+        let undisturbed = Run::finished(&settings);
+        assert_eq!(run.digest(), undisturbed.digest(), "seed {seed}");
+        let answers = |run: &Run| {
+            BTreeSet::from_iter(
+                run.events("CallsAnswered").iter().map(|it| it["calls"].to_string()),
+            )
+        };
+        assert_eq!(answers(&run), answers(&undisturbed), "seed {seed}");
+        agents::assert_no_call_was_sampled_twice(&run);
+        deaths += run
+            .events("TaskFailed")
+            .iter()
+            .filter(|it| it.to_string().contains("attempts at episodes"))
+            .count();
+    }
+    assert!(
+        deaths > 0 && tally.contains_key("environment") && tally.contains_key("one process"),
+        "{tally:?}"
+    );
+    println!("agents died in {deaths} tasks, besides {tally:?}");
 }
 
 /// Waits until the log has grown by some events, or a checkpoint is being written; says if one is.
@@ -103,14 +145,14 @@ fn one_process(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
     }
 }
 
-fn cluster(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
+fn cluster(run: &Run, roles: [&'static str; 8], rng: &mut ChaCha8Rng, tally: &mut Tally) {
     let mut nats = Nats::start();
     let start = |role: &str, nats: &Nats| match role {
         "coordinator" => Some(run.launch(&["--nats", &nats.url, "--services", "coordinator"])),
         "nats-server" => None,
         _ => Some(serve(role, nats)),
     };
-    let mut processes = ROLES.map(|role| start(role, &nats));
+    let mut processes = roles.map(|role| start(role, &nats));
     loop {
         let coordinator = processes[0].as_mut().unwrap();
         let saving = wait_for_a_moment(run, coordinator, rng);
@@ -118,9 +160,9 @@ fn cluster(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
             processes[0].take().unwrap().wait().ok();
             return;
         }
-        let victim = rng.random_range(0..ROLES.len());
+        let victim = rng.random_range(0..roles.len());
         let victims = if saving { 6..8 } else { victim..victim + 1 };
-        if ROLES[victims.start] == "nats-server" {
+        if roles[victims.start] == "nats-server" {
             // A process that is still starting would rightly give up on an unreachable server.
             wait_until("all have connected", || {
                 processes.iter().flatten().all(|process| !process.stderr().is_empty())
@@ -129,9 +171,9 @@ fn cluster(run: &Run, rng: &mut ChaCha8Rng, tally: &mut Tally) {
         }
         processes[victims.clone()].fill_with(|| None);
         *tally
-            .entry(if saving { "trainer, mid-checkpoint" } else { ROLES[victim] })
+            .entry(if saving { "trainer, mid-checkpoint" } else { roles[victim] })
             .or_default() += 1;
-        victims.for_each(|victim| processes[victim] = start(ROLES[victim], &nats));
+        victims.for_each(|victim| processes[victim] = start(roles[victim], &nats));
     }
 }
 

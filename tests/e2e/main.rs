@@ -3,6 +3,7 @@
 #![cfg(feature = "torch")]
 
 mod agentic;
+mod agents;
 mod all_domains;
 mod bad_input;
 mod chaos;

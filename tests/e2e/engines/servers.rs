@@ -2,7 +2,7 @@
 
 use super::mock::{Fault, Mock, RESPONSE};
 use super::*;
-use crate::nats::Nats;
+use crate::{agents, nats::Nats};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{Event, Group, get_blob};
 
@@ -43,6 +43,27 @@ fn assert_never_stale(mock: &Mock) {
 fn wait_for_pause(run: &Run) -> String {
     run.wait_for("the run pauses", |event| matches!(event, Event::Paused { .. }));
     run.command("status", &[]).ok().stdout
+}
+
+#[test]
+fn an_agents_next_call_sends_the_server_the_ids_that_it_sampled() {
+    for engine in ENGINES {
+        let mock = Mock::start();
+        let own = [agents::FILE, "+agent.system_envs.MODE=growing", "agent.max_calls=3"];
+        let settings = [&agents::SELF_SCORED[..1], &agents::SELF_SCORED[2..], &own].concat();
+        let run = served_by(engine, &[&mock], &settings);
+        run.launch(&[]).wait().ok();
+        let asked = Vec::from_iter(mock.state().generated.iter().map(|(_, body)| body.to_string()));
+        for row in groups(&run).iter().flat_map(Group::sequences) {
+            assert_eq!(row.spans.len(), 3);
+            for span in row.spans {
+                let prompt = serde_json::to_string(&row.ids[..span.start]).unwrap();
+                assert!(
+                    asked.iter().any(|body| body.contains(&prompt)) && row.ids[span] == RESPONSE
+                );
+            }
+        }
+    }
 }
 
 #[test]

@@ -75,3 +75,10 @@ fn episodes_show_turn_by_turn_with_markup_as_text() {
     let run = crate::agentic::finished(&["max_steps=1", symbol]);
     drive("episodes", &View::of(&run.path, &[]), &[]);
 }
+
+#[test]
+fn an_agents_calls_show_in_their_order_with_their_rows() {
+    let own = [crate::agents::FILE, "+agent.system_envs.MODE=shapes", "max_steps=1"];
+    let run = Run::finished(&[&crate::agents::SELF_SCORED[..], &own].concat());
+    drive("calls", &View::of(&run.path, &[]), &[]);
+}

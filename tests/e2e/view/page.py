@@ -165,6 +165,17 @@ def episodes(page: Page) -> None:
     expect(page.locator(".response script")).to_have_count(0)
 
 
+def calls(page: Page) -> None:
+    open_tab(page, "Rollouts")
+    episode = page.locator(".response").first
+    expect(episode.locator("header").first).to_contain_text("7 calls")
+    turns = episode.locator(".turn")
+    for number, asked in enumerate(["user: A", "user: B", "assistant: Rewritten"]):
+        expect(turns.nth(number).locator(".observation").first).to_contain_text(asked)
+        expect(turns.nth(number).locator("header")).to_contain_text(f"call{number + 1}row")
+    expect(turns.last).to_contain_text(re.compile(r"0\.\d+.*Ended"))
+
+
 def other_site(page: Page, url: str) -> None:
     server = ThreadingHTTPServer(("127.0.0.1", 0), Blank)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -241,7 +252,7 @@ def main(scenario: str, url: str, *arguments: str) -> None:
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
         try:
-            scenarios = {"tour": tour, "hostile": hostile, "live": live, "episodes": episodes}
+            scenarios = {it.__name__: it for it in [tour, hostile, live, episodes, calls]}
             scenarios[scenario](page, *arguments)
         finally:
             assert not complaints, complaints

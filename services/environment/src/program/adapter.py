@@ -129,7 +129,9 @@ class Episode:
         # A new process would not repeat another's random numbers, and Python sees to its own.
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed()
-        result = self.make(request["row"], variables["OPENAI_BASE_URL"], variables["OPENAI_API_KEY"])
+        result = self.make(
+            request["row"], variables["OPENAI_BASE_URL"], variables["OPENAI_API_KEY"]
+        )
         return {"result": asyncio.run(result) if inspect.iscoroutine(result) else result}
 
     def step(self, request: Message) -> Message:

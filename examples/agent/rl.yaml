@@ -1,0 +1,33 @@
+# yaml-language-server: $schema=../../configs/schema.json
+# GRPO teaches the model whom to look up, and which field to report.
+exp_name: agent
+output_dir: ./output/agent/final
+pretrain: ./output/agent/sft
+
+agent:
+  file: examples/agent/agent.py
+
+max_steps: 30
+eval_steps: 10
+max_ckpt_to_keep: 1
+rollout_batch_size: 8
+num_return_sequences_in_group: 8
+sequence_length: 384
+response_length: 48
+adv_estimator: grpo
+
+actor_train:
+  training_args:
+    learning_rate: 2.0e-5
+    lr_scheduler_type: linear
+    per_device_train_batch_size: 64
+  data_args:
+    file_name: output/agent/data/train.jsonl
+
+actor_infer:
+  generating_args: {temperature: 1.0, top_p: 1.0, top_k: 0}
+
+validation:
+  data_args:
+    file_name: output/agent/data/validation.jsonl
+  generating_args: {temperature: 0.0, num_return_sequences: 1}
