@@ -4,14 +4,18 @@ import json
 import re
 from typing import Any
 
-import openai.resources.chat
 from make_data import TOOLS
+from openai import OpenAI
 
 TURNS = 4
 
+# The client loads most of itself on first use. Here that happens once, and not in each episode.
+CLIENT = OpenAI()
+_ = CLIENT.chat.completions
+
 
 def run(row: dict[str, Any], base_url: str, api_key: str) -> float:
-    client = openai.OpenAI(base_url=base_url, api_key=api_key)
+    client = CLIENT.with_options(base_url=base_url, api_key=api_key)
     messages: list[Any] = [{"role": "user", "content": row["question"]}]
     for _ in range(TURNS):
         reply = client.chat.completions.create(model="policy", messages=messages, tools=TOOLS)

@@ -38,4 +38,4 @@ class Digit(Environment):
 
 
 app = create_fastapi_app(Digit, Guess, Hint, max_concurrent_envs=256)
-uvicorn.run(app, host="127.0.0.1", port=int([8001, *sys.argv[1:]][-1]), log_level="critical")
+uvicorn.run(app, host="127.0.0.1", port=int(["8001", *sys.argv[1:]][-1]), log_level="critical")
