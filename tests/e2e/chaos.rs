@@ -63,7 +63,6 @@ fn chaos_among_agents_ends_on_the_undisturbed_digest() {
     let (mut tally, mut deaths) = (Tally::new(), 0);
     let roles = ROLES.map(|role| if role == "reward" { "environment" } else { role });
     for (seed, program) in (0..).zip([agents::COMMAND, agents::FILE, agents::FILE]) {
-        // Two tasks a step, in the type whose bits depend most on how a cache was built.
         let own = [
             program,
             "max_steps=6",

@@ -79,7 +79,7 @@ impl Cohort {
     ) -> Result<Vec<Result<Answer, Refusal>>, Failure> {
         let (assignment, config) = (job.assignment, job.assignment.config());
         let (mut prompts, mut requests) = (Vec::new(), Vec::new());
-        for AgentCall { id, tag, call, extends, recorded } in calls {
+        for AgentCall { id, tag, call, extends } in calls {
             let template = template(&mut self.templates, assignment, tag, source.tokenizer);
             let (input, template) =
                 ((&call.input, extends.as_ref()), template.map_err(|it| it.message));
@@ -97,10 +97,7 @@ impl Cohort {
                 );
                 let name = format!("a call of an agent in {}", assignment.task.round());
                 let request = Request::new(ids.clone(), name, settings, seed);
-                requests.push((
-                    id.episode,
-                    Request { max_new_tokens, forced: recorded.clone(), ..request },
-                ));
+                requests.push((id.episode, Request { max_new_tokens, ..request }));
             }
         }
         // An agent may come back to its other conversations, so their caches stay.

@@ -210,7 +210,7 @@ impl Generation<'_> {
                 request.name
             ))
         })?;
-        response.ids.push(*request.forced.get(response.ids.len()).unwrap_or(&drawn.token));
+        response.ids.push(drawn.token);
         response.log_probs.push(drawn.log_prob);
         Ok((drawn, request.finish(&response.ids, self.tokenizer)?))
     }

@@ -17,14 +17,12 @@ pub struct Request {
     pub seed: [u64; 5],
     /// How many of the likeliest tokens to report at each step.
     pub alternatives: usize,
-    /// Ids to take in place of sampling.
-    pub forced: Vec<u32>,
 }
 
 impl Request {
     pub fn new(ids: Vec<u32>, name: String, settings: Sampling, seed: [u64; 5]) -> Self {
         let max_new_tokens = settings.max_new_tokens;
-        Self { ids, name, settings, max_new_tokens, seed, alternatives: 0, forced: Vec::new() }
+        Self { ids, name, settings, max_new_tokens, seed, alternatives: 0 }
     }
 
     pub fn of_prompt(assignment: &Assignment, prompt: &Prompt, settings: &Sampling) -> Self {

@@ -108,6 +108,7 @@ impl Role {
     ) -> Result<ActiveRole<'_>> {
         let mut state = lock(&self.0);
         let Backend { device, precision } = backend.for_model(state.weights.architecture())?;
+        crate::kernels::parallel::expect_libtorch(device.is_some());
         let Some(device) = device else {
             state.offload()?;
             return Ok(ActiveRole { state, precision, kept_bytes_max, _roles: None });

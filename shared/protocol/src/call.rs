@@ -61,8 +61,6 @@ pub struct AgentCall {
     pub tag: String,
     pub call: Call,
     pub extends: Option<Extension>,
-    /// If it has been answered before: those ids, which are only run again for their KV cache.
-    pub recorded: Vec<u32>,
 }
 
 /// The earlier call that a call goes on from.

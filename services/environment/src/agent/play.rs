@@ -122,10 +122,7 @@ impl<'a> Play<'a> {
         self.now.pending.iter().map(|(&id, Pending { call, .. })| {
             let (after, extends) = self.now.transcript.extension(call).unzip();
             let tag = self.prompt.tag.clone();
-            Asked {
-                call: AgentCall { id, tag, call: call.clone(), extends, recorded: Vec::new() },
-                after,
-            }
+            Asked { call: AgentCall { id, tag, call: call.clone(), extends }, after }
         })
     }
 

@@ -1,9 +1,9 @@
 //! The answers that a task's agents have been given, by this attempt at the task or an earlier one.
 
 use crate::cohort::unexpected_reply;
-use reroll_protocol::{AgentCall, Answer, AnsweredCall, AnsweredCalls, Call, CallId, Conversation};
-use reroll_protocol::{EpisodeId, Failure, Input, Job, PolicyReply, PolicyRequest, Refusal};
-use std::collections::{BTreeMap, BTreeSet};
+use reroll_protocol::{AgentCall, Answer, AnsweredCall, AnsweredCalls, CallId, Conversation};
+use reroll_protocol::{EpisodeId, Failure, Job, PolicyReply, PolicyRequest, Refusal};
+use std::collections::BTreeMap;
 
 pub struct Record<'a> {
     job: &'a Job<'a>,
@@ -11,10 +11,8 @@ pub struct Record<'a> {
     /// Whether the answers depend on nothing but which calls are sampled together.
     pub is_exact: bool,
     answers: BTreeMap<CallId, Result<Answer, Refusal>>,
-    /// The calls that were sampled together, as logged.
-    batches: Vec<Vec<CallId>>,
-    /// Whether the rollout worker has the caches that those batches left.
-    is_warm: bool,
+    /// How many batches of them are logged.
+    batches: usize,
 }
 
 /// A call that is to be sampled.
@@ -29,10 +27,7 @@ impl<'a> Record<'a> {
         let PolicyReply::Begun { is_exact } = conversation.ask(job, PolicyRequest::Begin)? else {
             return Err(unexpected_reply());
         };
-        let (answers, batches) = Default::default();
-        // A cache that is built anew differs in its last bits, which matters only to an exact run.
-        let is_warm = !is_exact || job.assignment.answered.is_empty();
-        let mut record = Self { job, conversation, is_exact, answers, batches, is_warm };
+        let mut record = Self { job, conversation, is_exact, answers: BTreeMap::new(), batches: 0 };
         for &blob in &job.assignment.answered {
             record.add(job.get(blob)?);
         }
@@ -51,9 +46,6 @@ impl<'a> Record<'a> {
 
     /// Samples the calls, and returns once their answers are in the log.
     pub fn sample(&mut self, asked: Vec<Asked>, ended: Vec<EpisodeId>) -> Result<(), Failure> {
-        if !std::mem::replace(&mut self.is_warm, true) {
-            self.warm()?;
-        }
         let places = Vec::from_iter(asked.iter().map(|it| (it.call.id, it.after)));
         let answers = self.ask(asked.into_iter().map(|it| it.call).collect(), ended)?;
         let stored =
@@ -68,13 +60,13 @@ impl<'a> Record<'a> {
                 AnsweredCall { id, after, answer }
             };
         let calls = AnsweredCalls(places.into_iter().zip(answers).map(stored).collect());
-        self.conversation.record(self.job, self.batches.len(), self.job.put(&calls)?)?;
+        self.conversation.record(self.job, self.batches, self.job.put(&calls)?)?;
         self.add(calls);
         Ok(())
     }
 
     fn add(&mut self, AnsweredCalls(calls): AnsweredCalls) {
-        self.batches.push(calls.iter().map(|call| call.id).collect());
+        self.batches += 1;
         for AnsweredCall { id, after, mut answer } in calls {
             if let Some((answer, ids)) =
                 answer.as_mut().ok().zip(after.and_then(|it| self.ids(&it)))
@@ -83,25 +75,6 @@ impl<'a> Record<'a> {
             }
             self.answers.insert(id, answer);
         }
-    }
-
-    /// Runs the recorded ids through the model in their batches, to get the very same caches.
-    fn warm(&mut self) -> Result<(), Failure> {
-        let mut playing = BTreeSet::new();
-        for batch in self.batches.clone() {
-            let again = |id: &CallId| {
-                let Answer { prompt_ids, response, .. } = self.get(id)?.as_ref().ok()?;
-                let (input, recorded) = (Input::Ids(prompt_ids.clone()), response.ids.clone());
-                let call = Call { input, max_tokens: Some(recorded.len()), stop: Vec::new() };
-                Some(AgentCall { id: *id, tag: String::new(), call, extends: None, recorded })
-            };
-            let calls = batch.iter().filter_map(again).collect();
-            // In lockstep, an episode has a call in every batch until it ends.
-            let before =
-                std::mem::replace(&mut playing, batch.iter().map(|id| id.episode).collect());
-            self.ask(calls, before.difference(&playing).copied().collect())?;
-        }
-        Ok(())
     }
 
     fn ask(

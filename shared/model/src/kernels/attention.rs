@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::buffer::{Element, convert};
 use super::matrix::Matrix;
-use super::panel::{Strided, add_product};
+use super::panel::{Strided, Strips, add_product};
 use super::parallel;
 use super::simd::{self, LANES};
 use crate::Result;
@@ -82,10 +82,9 @@ impl HeadKv<'_> {
     /// Adds the dot product of each of `vectors` with each transposed vector to `output`.
     #[inline(always)]
     pub(super) fn add_dots(self, vectors: Strided, output: &mut [f32], output_step: usize) {
-        for first in (0..self.len).step_by(LANES) {
-            let block = &self.storage[first * vectors.columns..];
-            add_product((&mut output[first..], output_step), vectors, (block, LANES));
-        }
+        let (count, strip_step) = (self.len.div_ceil(LANES), LANES * vectors.columns);
+        let blocks = Strips { values: self.storage, count, row_step: LANES, strip_step };
+        add_product((output, output_step), vectors, blocks);
     }
 
     #[inline(always)]
@@ -97,9 +96,8 @@ impl HeadKv<'_> {
 /// `output` += `weights` · `rows`, where both have rows of `width`.
 #[inline(always)]
 pub(super) fn add_mixtures(output: &mut [f32], weights: Strided, rows: &[f32], width: usize) {
-    for first in (0..width).step_by(LANES) {
-        add_product((&mut output[first..], width), weights, (&rows[first..], width));
-    }
+    let rows = Strips { values: rows, count: width / LANES, row_step: width, strip_step: LANES };
+    add_product((output, width), weights, rows);
 }
 
 /// Stacks the query heads of key/value head `head` from some rows, times `scale`.

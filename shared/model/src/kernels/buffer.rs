@@ -1,5 +1,6 @@
 //! Host memory that both the kernels and libtorch can use.
 
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
@@ -11,8 +12,8 @@ use crate::{Error, Result, lock};
 /// Values that one thread handles at a time in a pass over a flat array.
 pub(crate) const CHUNK: usize = 1 << 15;
 
-/// A number type that matrices hold. Every bit pattern must be a valid value.
-pub(crate) trait Element: Copy + Send + Sync + 'static {
+/// A number type that matrices hold.
+pub(crate) trait Element: bytemuck::Pod + Send + Sync {
     const KIND: Kind;
     fn widen(self) -> f32;
     fn narrow(value: f32) -> Self;
@@ -67,7 +68,7 @@ pub(crate) fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
 
 /// An array that is aligned for vectors, and an error when memory runs out.
 ///
-/// It aligns a plain `calloc` itself. glibc's aligned allocation asks for more than it later frees,
+/// It aligns a plain `malloc` itself. glibc's aligned allocation asks for more than it later frees,
 /// so a freed block is too small for the next one of its size, and the heap grows with every step.
 pub(crate) struct Buffer<E> {
     block: Block,
@@ -114,12 +115,19 @@ impl<E: Element> Buffer<E> {
         const ALIGNMENT: usize = 64;
         let bytes = len.saturating_mul(size_of::<E>());
         // SAFETY: any size may be asked for.
-        let block = unsafe { libc::calloc(1, bytes.saturating_add(ALIGNMENT)) };
+        let block = unsafe { libc::malloc(bytes.saturating_add(ALIGNMENT)) };
         if block.is_null() {
             return Err(Error::Memory { bytes });
         }
         let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         prefer_huge_pages(start.addr(), bytes);
+        // SAFETY: the block has so many bytes after `start`, which need not hold anything yet.
+        let unwritten =
+            unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<u8>>(), bytes) };
+        // `calloc` would leave the other threads waiting, for a twentieth of a training step.
+        parallel::for_each(unwritten.chunks_mut(CHUNK * size_of::<f32>()), |chunk| {
+            chunk.fill(MaybeUninit::new(0))
+        });
         Ok(Self { block: Block::Allocated(block), start: start.cast(), len })
     }
 
@@ -165,7 +173,7 @@ impl<E: Element> Buffer<E> {
 impl<E> Drop for Buffer<E> {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.block, Block::Allocated(std::ptr::null_mut())) {
-            // SAFETY: the block came from `calloc`, and no slice of it outlives the buffer.
+            // SAFETY: the block came from `malloc`, and no slice of it outlives the buffer.
             Block::Allocated(block) => unsafe { libc::free(block) },
             Block::Mapped(mapping) => drop(swap_spare(Some(mapping))),
         }
@@ -201,19 +209,6 @@ fn prefer_huge_pages(start: usize, bytes: usize) {
             unsafe { libc::madvise(first as *mut libc::c_void, length, libc::MADV_HUGEPAGE) };
         }
     }
-}
-
-/// `totals` += `values`.
-pub(crate) fn accumulate<E: Element>(totals: &mut [f32], values: &[E]) {
-    parallel::for_each(
-        totals.chunks_mut(CHUNK).zip(values.chunks(CHUNK)),
-        #[inline(always)]
-        |(totals, values)| {
-            for (total, value) in totals.iter_mut().zip(values) {
-                *total += value.widen();
-            }
-        },
-    );
 }
 
 #[cfg(test)]

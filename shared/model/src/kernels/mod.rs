@@ -1,8 +1,8 @@
 //! The CPU's kernels, each with its derivative.
 //!
-//! libtorch multiplies by the weight matrices. Everything between those products is fused here into
-//! single passes in f32, which generation and training share. Work is cut into pieces by size alone
-//! and partial results are added in order, so no result here depends on thread timing.
+//! Everything between the products with the weight matrices is fused into single passes in f32.
+//! Every sum has one order, so a token's outputs have the same bits whether it is decoded, prefilled
+//! or trained on, in any batch and on any number of threads.
 
 pub(crate) mod attention;
 pub(crate) mod buffer;
@@ -12,6 +12,7 @@ pub(crate) mod norm;
 pub(crate) mod paged;
 mod panel;
 pub(crate) mod parallel;
+mod pool;
 pub(crate) mod rope;
 pub(crate) mod simd;
 pub(crate) mod softmax;
@@ -64,7 +65,7 @@ pub fn set_threads(threads: usize) {
     }
 }
 
-/// Sets the calling thread's number of OpenMP workers for one task. Dropping it ends them.
+/// Sets the calling thread's number of workers for one task. Dropping it ends them.
 #[must_use]
 pub struct TaskThreads(());
 

@@ -1,4 +1,6 @@
 //! Attention in decoding: one new token of each sequence, over pages of keys and values.
+//!
+//! It makes every sum in the order of `attention::forward`, and so gives the same bits.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -99,7 +101,7 @@ impl Span<'_> {
         })
     }
 
-    /// Fills the first padded columns of `scores`, whose rows lie `step` apart.
+    /// Fills the first columns of `scores`, whose rows lie `step` apart, and leaves zeros after them.
     #[inline(always)]
     fn score(&self, place: (usize, usize), queries: Strided, (scores, step): (&mut [f32], usize)) {
         let mut ahead = self.by_page(place).skip(1);
@@ -111,7 +113,7 @@ impl Span<'_> {
             kv.add_dots(queries, &mut scores[first..], step);
         }
         for row in scores.chunks_mut(step).take(queries.rows) {
-            row[self.len..padded(self.len)].fill(f32::NEG_INFINITY);
+            row[self.len..padded(self.len)].fill(0.0);
         }
     }
 
@@ -172,20 +174,27 @@ fn attend_together(
 ) -> Vec<f32> {
     let (prompt, width) = (contexts[0].prompt, padded(heads.size));
     let longest = contexts.iter().map(|context| context.response.len).max().unwrap_or(0);
-    let (shared, columns) = (padded(prompt.len), padded(prompt.len) + padded(longest));
+    let columns = padded(prompt.len + padded(longest));
     let mut scores = vec![0.0; contexts.len() * heads.group() * columns];
-    let mut mixed = vec![0.0; queries.len()];
     prompt.score(place, Strided::new(queries, width), (&mut scores, columns));
-    let vectors =
-        queries.chunks(heads.group() * width).zip(mixed.chunks_mut(heads.group() * width));
-    let rows = contexts.iter().zip(scores.chunks_mut(heads.group() * columns)).zip(vectors);
-    for ((Context { response, .. }, scores), (queries, mixed)) in rows {
-        response.score(place, Strided::new(queries, width), (&mut scores[shared..], columns));
+    let own = scores.chunks_mut(heads.group() * columns).zip(queries.chunks(heads.group() * width));
+    for (Context { response, .. }, (scores, queries)) in contexts.iter().zip(own) {
+        response.score(place, Strided::new(queries, width), (&mut scores[prompt.len..], columns));
+        let len = prompt.len + response.len;
         for row in scores.chunks_mut(columns) {
-            attention::normalise(&mut row[..shared + padded(response.len)]);
+            row[len..padded(len)].fill(f32::NEG_INFINITY);
+            attention::normalise(&mut row[..padded(len)]);
         }
-        response.mix(place, Strided::new(scores, columns).columns(shared, response.len), mixed);
     }
+    let mut mixed = vec![0.0; queries.len()];
     prompt.mix(place, Strided::new(&scores, columns), &mut mixed);
+    let own = scores.chunks(heads.group() * columns).zip(mixed.chunks_mut(heads.group() * width));
+    for (Context { response, .. }, (weights, mixed)) in contexts.iter().zip(own) {
+        response.mix(
+            place,
+            Strided::new(weights, columns).columns(prompt.len, response.len),
+            mixed,
+        );
+    }
     mixed
 }

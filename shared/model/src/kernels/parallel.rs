@@ -1,16 +1,15 @@
-//! Parallel loops on libtorch's own threads.
+//! Parallel loops.
 //!
-//! Its OpenMP workers spin for a while after each matrix product. A second pool would fight them
-//! for the cores hundreds of times a pass, so the kernels borrow these workers instead.
+//! They run on a pool of the calling thread's own, unless libtorch computes between them. Its OpenMP
+//! workers spin for a while after each operation, and a second pool would fight them for the cores,
+//! so the loops then borrow those workers.
 
-use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{LazyLock, Mutex};
 
-use rayon::prelude::*;
-
-use super::{c_function, simd};
+use super::{c_function, pool::Pool, simd};
 use crate::lock;
 
 type GompParallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
@@ -21,9 +20,21 @@ static GOMP_PARALLEL: LazyLock<Option<GompParallel>> = LazyLock::new(|| {
     unsafe { c_function(c"GOMP_parallel") }
 });
 
+thread_local! {
+    /// With the number of threads that it was made for.
+    static POOL: RefCell<Option<(usize, Pool)>> = const { RefCell::new(None) };
+    static IS_BESIDE_LIBTORCH: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says whether libtorch will compute between the calling thread's next loops.
+pub(crate) fn expect_libtorch(is_expected: bool) {
+    IS_BESIDE_LIBTORCH.set(is_expected);
+}
+
 /// Ends the calling thread's workers; its next loop starts new ones. OpenMP counts idle workers
 /// too, and with more of them than cores it sleeps between loops, which would slow another service.
 pub(super) fn dismiss_workers() {
+    POOL.take();
     const PAUSE_SOFT: c_uint = 1;
     type Pause = extern "C" fn(c_uint) -> c_int;
     // SAFETY: OpenMP 5.0 gives the function this signature.
@@ -69,29 +80,30 @@ pub fn map<T, R: Send>(
     results.into_iter().flatten().collect()
 }
 
-struct Region<'a> {
-    work: &'a (dyn Fn() + Sync),
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
 fn on_every_thread(work: &(dyn Fn() + Sync)) {
-    extern "C" fn enter(region: *mut c_void) {
-        // SAFETY: this is the `Region` below, which is `Sync` and outlives the parallel call.
-        let region = unsafe { &*region.cast::<Region>() };
-        // A panic must not unwind through the OpenMP runtime.
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(region.work)) {
-            *lock(&region.panic) = Some(panic);
-        }
+    extern "C" fn enter(work: *mut c_void) {
+        // SAFETY: this is `guarded` below, which is `Sync` and outlives the parallel call.
+        unsafe { (*work.cast::<&dyn Fn()>())() }
     }
 
-    let Some(parallel) = *GOMP_PARALLEL else {
-        return (0..threads()).into_par_iter().for_each(|_| work());
+    // A panic must unwind neither through the OpenMP runtime nor past a helper that is at work.
+    let (panic, threads) = (Mutex::new(None), threads());
+    let guarded: &(dyn Fn() + Sync) = &|| {
+        if let Err(cause) = catch_unwind(AssertUnwindSafe(work)) {
+            *lock(&panic) = Some(cause);
+        }
     };
-    let region = Region { work, panic: Mutex::new(None) };
-    // SAFETY: the runtime calls `enter` on each thread and returns when all of them have.
-    unsafe { parallel(enter, (&raw const region).cast_mut().cast(), threads() as c_uint, 0) };
-    if let Some(panic) = lock(&region.panic).take() {
-        resume_unwind(panic);
+    if let Some(parallel) = GOMP_PARALLEL.filter(|_| IS_BESIDE_LIBTORCH.get()) {
+        // SAFETY: the runtime calls `enter` on each thread and returns when all of them have.
+        unsafe { parallel(enter, (&raw const guarded).cast_mut().cast(), threads as c_uint, 0) };
+    } else {
+        let pool = POOL.take().filter(|(count, _)| *count == threads);
+        let pool = pool.map_or_else(|| Pool::new(threads - 1), |(_, pool)| pool);
+        pool.run(guarded);
+        POOL.set(Some((threads, pool)));
+    }
+    if let Some(cause) = lock(&panic).take() {
+        resume_unwind(cause);
     }
 }
 

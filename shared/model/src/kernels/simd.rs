@@ -139,13 +139,68 @@ pub(crate) fn add(totals: &mut [f32], values: &[f32]) {
 
 /// Asks for `values` to be brought near, where the hardware cannot guess that they come next.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) fn prefetch(values: &[f32]) {
+    values.as_chunks::<LANES>().0.iter().for_each(|line| prefetch_line(line.as_ptr()));
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch_line(address: *const f32) {
     #[cfg(target_arch = "x86_64")]
-    for line in values.as_chunks::<LANES>().0 {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has the instruction, which changes no value.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    // SAFETY: every x86-64 CPU has the instruction, which takes any address and changes no value.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+}
+
+/// Transposes a square of `LANES` rows. Each side comes with the distance between its rows.
+#[inline(always)]
+pub(crate) fn transpose((from, from_step): (&[f32], usize), (to, to_step): (&mut [f32], usize)) {
+    let (from, to) =
+        (&from[..(LANES - 1) * from_step + LANES], &mut to[..(LANES - 1) * to_step + LANES]);
+    #[cfg(target_arch = "x86_64")]
+    if Vectors::detect() >= Vectors::Avx2 {
+        for (row, column) in [(0, 0), (0, 8), (8, 0), (8, 8)] {
+            let (from, to) = (&from[row * from_step + column..], &mut to[column * to_step + row..]);
+            // SAFETY: the CPU has AVX, and each quarter lies within the square.
+            unsafe { transpose_quarter((from.as_ptr(), from_step), (to.as_mut_ptr(), to_step)) };
+        }
+        return;
+    }
+    for (row, column) in (0..LANES * LANES).map(|at| (at / LANES, at % LANES)) {
+        to[column * to_step + row] = from[row * from_step + column];
+    }
+}
+
+/// # Safety
+/// The CPU has AVX, and both sides have eight rows of eight values.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn transpose_quarter(
+    (from, from_step): (*const f32, usize),
+    (to, to_step): (*mut f32, usize),
+) {
+    use std::arch::x86_64::*;
+    // SAFETY: as the caller promises.
+    unsafe {
+        for column in [0, 4] {
+            // Each register takes four values of a row, and those of the row four further down.
+            let mut rows = [_mm256_setzero_ps(); 4];
+            for (at, row) in rows.iter_mut().enumerate() {
+                let start = from.add(at.wrapping_mul(from_step)).add(column);
+                *row = _mm256_loadu2_m128(start.add(from_step.wrapping_mul(4)), start);
+            }
+            let [a, b, c, d] = rows;
+            let halves = [
+                (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)),
+                (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)),
+            ];
+            for (at, (upper, lower)) in halves.into_iter().enumerate() {
+                let row = to.add(to_step.wrapping_mul(column + 2 * at));
+                _mm256_storeu_ps(row, _mm256_shuffle_ps::<0x44>(upper, lower));
+                _mm256_storeu_ps(row.add(to_step), _mm256_shuffle_ps::<0xee>(upper, lower));
+            }
+        }
     }
 }
 

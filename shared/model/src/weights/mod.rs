@@ -232,11 +232,8 @@ fn as_stored(files: &TensorFiles, mut architecture: Architecture) -> Result<Arch
 
 impl Architecture {
     /// Whether the run holds this model in the bf16 of its files, as it does the base of an adapter.
-    /// The exception is the CPU's own kernels in f32, which need all of it in f32.
     pub fn stays_as_stored(&self, config: &Config) -> bool {
-        let wants_bf16 = config.actor_train.model_args.dtype == reroll_config::Dtype::Bf16;
-        let is_bf16 = crate::Precision::choose(wants_bf16) == crate::Precision::Bf16;
-        config.has_lora() && self.is_stored_in_bf16 && (is_bf16 || self.beyond_kernels().is_some())
+        config.has_lora() && self.is_stored_in_bf16
     }
 }
 

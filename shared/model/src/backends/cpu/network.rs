@@ -22,8 +22,8 @@ pub(crate) struct Network<'a, E> {
     pub layout: &'a Layout,
     /// The weights as they are held, which embeddings, norms and biases are read from.
     pub base: &'a Weights,
-    /// The same values as `E`, for matrix products.
-    matrices: &'a [E],
+    /// The same values as `E`, for matrix products. None if those read them in the bf16 of `base`.
+    matrices: Option<&'a [E]>,
     /// A LoRA adapter and its values. With one, only the adapter gets gradients.
     adapter: Option<(&'a Adapter, &'a [E])>,
 }
@@ -44,18 +44,20 @@ pub(crate) type Tape<E> = Vec<(Matrix<f32>, Option<Activations<E>>)>;
 
 impl<'a> Network<'a, f32> {
     pub fn in_f32(weights: &'a Weights) -> Result<Self> {
-        Ok(Self::new(weights, weights.base().values()?, weights.values()?))
+        let base = weights.base();
+        let trained = if weights.is_narrow() { &[] } else { weights.values()? };
+        Ok(Self::new(weights, (!base.is_narrow()).then(|| base.values()).transpose()?, trained))
     }
 }
 
 impl<'a> Network<'a, Bf16> {
     pub fn in_bf16(weights: &'a Weights) -> Result<Self> {
-        Ok(Self::new(weights, weights.base().bf16_values()?, weights.bf16_values()?))
+        Ok(Self::new(weights, Some(weights.base().bf16_values()?), weights.bf16_values()?))
     }
 }
 
 impl<'a, E: Element> Network<'a, E> {
-    fn new(weights: &'a Weights, matrices: &'a [E], trained: &'a [E]) -> Self {
+    fn new(weights: &'a Weights, matrices: Option<&'a [E]>, trained: &'a [E]) -> Self {
         let (base, adapter) = (weights.base(), weights.adapter().map(|adapter| (adapter, trained)));
         let (architecture, layout) = (base.architecture(), base.layout());
         Self { architecture, layout, base, matrices, adapter }
@@ -83,7 +85,10 @@ impl<'a, E: Element> Network<'a, E> {
     }
 
     pub fn linear(&self, linear: &Linear, input: &Matrix<E>) -> Result<Matrix<E>> {
-        let mut output = input.project(&self.matrices[linear.weight.clone()])?;
+        let mut output = match self.matrices {
+            Some(values) => input.project(&values[linear.weight.clone()]),
+            None => input.project(&self.base.bf16_values()?[linear.weight.clone()]),
+        }?;
         if let Some(bias) = &linear.bias {
             elementwise::add_bias(&mut output, self.base.vector(bias));
         }
@@ -101,9 +106,11 @@ impl<'a, E: Element> Network<'a, E> {
         gradient: &Matrix<E>,
         totals: &mut [f32],
     ) -> Result<Matrix<E>> {
+        let mut input_gradient = match self.matrices {
+            Some(values) => gradient.project_back(&values[linear.weight.clone()]),
+            None => gradient.project_back(&self.base.bf16_values()?[linear.weight.clone()]),
+        }?;
         if let Some((adapter, values)) = self.adapter {
-            let mut input_gradient =
-                gradient.project_back(&self.matrices[linear.weight.clone()])?;
             adapter.backward((linear, values), (input, gradient), &mut input_gradient, totals)?;
             return Ok(input_gradient);
         }
@@ -111,7 +118,7 @@ impl<'a, E: Element> Network<'a, E> {
         if let Some(bias) = &linear.bias {
             elementwise::add_rows(gradient, &mut totals[bias.clone()]);
         }
-        gradient.project_back(&self.matrices[linear.weight.clone()])
+        Ok(input_gradient)
     }
 
     fn embed(&self, tokens: &[u32]) -> Result<Matrix<f32>> {

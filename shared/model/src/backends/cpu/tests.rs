@@ -41,6 +41,10 @@ fn every_instruction_set_and_precision_computes_the_same_model() {
         CEILING.set(vectors);
         for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Bf16, 0.1)] {
             let found = compute(&Model { precision, ..model.clone() });
+            assert_eq!(
+                found[0], found[1],
+                "decoding and training differ on {vectors:?} in {precision:?}"
+            );
             for (found, expected) in found.iter().zip([&log_probs, &log_probs, &gradient]) {
                 let distance = relative_distance(found, expected);
                 assert!(distance < tolerance, "{vectors:?} in {precision:?} is off by {distance}");

@@ -1,7 +1,7 @@
-//! Row-major matrices, and their products with weights through libtorch.
+//! Row-major matrices, and their products with weights.
 
-#[cfg(target_arch = "x86_64")]
-mod thin;
+mod operand;
+mod product;
 
 use std::ops::{Deref, DerefMut};
 use std::slice::{Chunks, ChunksMut};
@@ -104,47 +104,6 @@ impl<E: Element> Matrix<E> {
         );
         partials.iter().for_each(|partial| super::simd::add(totals, partial));
     }
-
-    fn operand(&self) -> Operand<'_, E> {
-        Operand::plain(self, self.width)
-    }
-
-    /// `self` · `weight`ᵀ: a projection's forward pass.
-    pub fn project(&self, weight: &[E]) -> Result<Self> {
-        let mut output = Self::zeros(self.rows, weight.len() / self.width)?;
-        #[cfg(target_arch = "x86_64")]
-        if thin::project(self, weight, &mut output) {
-            return Ok(output);
-        }
-        multiply(self.operand(), Operand::plain(weight, self.width).flipped(), &mut output)?;
-        Ok(output)
-    }
-
-    /// `self` · `weight`: the gradient of a projection's input, from that of its output.
-    pub fn project_back(&self, weight: &[E]) -> Result<Self> {
-        let width = weight.len() / self.width;
-        let mut output = Self::zeros(self.rows, width)?;
-        multiply(self.operand(), Operand::plain(weight, width), &mut output)?;
-        Ok(output)
-    }
-
-    /// `totals` += `self`ᵀ · `input`: the gradient of a projection's weight.
-    pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) -> Result<()> {
-        let (left, right) = (self.operand().flipped(), input.operand());
-        if E::KIND == Kind::Float {
-            // SAFETY: the views end with this statement, and only the borrowed `totals` is written.
-            let _ = unsafe {
-                view(totals.as_mut_ptr(), totals.len(), input.width)?
-                    .f_addmm_(&left.tensor()?, &right.tensor()?)?
-            };
-            return Ok(());
-        }
-        // libtorch's CPU products have one type throughout.
-        let mut product = Buffer::<E>::zeros(totals.len())?;
-        multiply(left, right, &mut product)?;
-        crate::kernels::buffer::accumulate(totals, &product);
-        Ok(())
-    }
 }
 
 /// [`Matrix::project`] for libtorch's CPU tensors, of one type. It is the faster for a few rows.
@@ -159,7 +118,7 @@ pub(crate) fn project_tensor(input: &Tensor, weight: &Tensor) -> Result<Tensor> 
         // SAFETY: `weight` is contiguous, holds `E`s in host memory, and outlives the slice.
         let values =
             unsafe { std::slice::from_raw_parts(weight.data_ptr().cast(), weight.numel()) };
-        let product = copy.project(values)?;
+        let product = copy.project::<E>(values)?;
         let mut output = Tensor::f_empty([rows, product.width as i64], (E::KIND, Device::Cpu))?;
         // SAFETY: as above.
         output.f_copy_(&unsafe { view(product.as_ptr(), product.len(), product.width)? })?;
@@ -184,42 +143,6 @@ impl<E> DerefMut for Matrix<E> {
     fn deref_mut(&mut self) -> &mut [E] {
         &mut self.values
     }
-}
-
-/// One side of a product: a row-major matrix, or its transpose.
-#[derive(Clone, Copy)]
-struct Operand<'a, E> {
-    values: &'a [E],
-    width: usize,
-    transposed: bool,
-}
-
-impl<'a, E: Element> Operand<'a, E> {
-    fn plain(values: &'a [E], width: usize) -> Self {
-        Self { values, width, transposed: false }
-    }
-
-    fn flipped(self) -> Self {
-        Self { transposed: true, ..self }
-    }
-
-    /// # Safety
-    /// The tensor must not be written, nor outlive the operand.
-    unsafe fn tensor(self) -> Result<Tensor> {
-        // SAFETY: the pointer covers the slice, and the caller keeps to its lifetime.
-        let tensor = unsafe { view(self.values.as_ptr(), self.values.len(), self.width)? };
-        Ok(if self.transposed { tensor.f_transpose(0, 1)? } else { tensor })
-    }
-}
-
-fn multiply<E: Element>(left: Operand<E>, right: Operand<E>, output: &mut [E]) -> Result<()> {
-    let width = if right.transposed { right.values.len() / right.width } else { right.width };
-    // SAFETY: the views end with this statement, and only the borrowed `output` is written.
-    let _ = unsafe {
-        let output = view(output.as_mut_ptr(), output.len(), width)?;
-        left.tensor()?.f_mm_out(&output, &right.tensor()?)?
-    };
-    Ok(())
 }
 
 /// # Safety
