@@ -8,7 +8,7 @@ use reroll_text::{PolicyText, Remark};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::columns::{listed, messages, missing, reference_text, scalar};
+use crate::columns::{listed, messages, missing, present, reference_text, scalar};
 use crate::formats::{Answers, Columns, Wanted};
 use crate::records::{Encoder, Layout, Record};
 
@@ -189,6 +189,18 @@ pub(crate) fn or_verls<'a>(columns: &Columns, name: &'a str) -> &'a str {
     verls.map_or(name, |(_, verls)| verls)
 }
 
+/// What to add to the question of APPS, TACO or LiveCodeBench. Only their `starter_code` names the
+/// function that the tests call.
+fn starter_code(columns: &Columns, question: &str, worker: Option<&RewardWorker>) -> String {
+    let has = |name| present(columns, name).is_some();
+    let is_contest = worker == Some(&RewardWorker::Code)
+        && (has("input_output") || has("public_test_cases"))
+        && !["test_cases", "test_list", "test"].into_iter().any(has);
+    let code = reference_text(columns, "starter_code")
+        .filter(|code| is_contest && !question.contains(code));
+    code.map(|code| format!("\n\n```python\n{code}\n```")).unwrap_or_default()
+}
+
 struct Label {
     id: String,
     tag: String,
@@ -246,7 +258,7 @@ impl Recipe {
             return Ok((Prompt { row_id, domain, columns, ..Prompt::default() }, Vec::new()));
         }
         let (text, ids, remarks) =
-            if self.has_agent() { Default::default() } else { self.text(&columns, &tag)? };
+            if self.has_agent() { Default::default() } else { self.text(&columns, &tag, &domain)? };
         let ground_truth = self.settings.ground_truth(&columns, &domain)?;
         Ok((
             Prompt { row_id, domain, tag, text, ids, ground_truth, columns, ..Prompt::default() },
@@ -259,6 +271,7 @@ impl Recipe {
         &self,
         columns: &Columns,
         tag: &str,
+        domain: &str,
     ) -> Result<(String, Vec<u32>, Vec<Remark>), String> {
         let (settings, tokenizer) = (&self.settings, &self.text.tokenizer);
         let name = settings.prompt_column().ok_or("data_args names no column for the prompt")?;
@@ -270,7 +283,10 @@ impl Recipe {
         } else {
             match settings.plain_text(columns, name)? {
                 text if text.trim().is_empty() => return Ok(Default::default()),
-                text if settings.question.is_some() => vec![Message::new("user", text)],
+                text if settings.question.is_some() => {
+                    let starter = starter_code(columns, text, settings.workers.get(domain));
+                    vec![Message::new("user", format!("{text}{starter}"))]
+                }
                 text => {
                     let ids = tokenizer.encode_prompt(text).map_err(|error| in_column(&error))?;
                     return Ok((text.to_owned(), ids, Vec::new()));

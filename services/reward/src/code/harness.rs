@@ -3,7 +3,7 @@
 
 use super::extract::Solution;
 use super::output;
-use super::suite::{Suite, Test};
+use super::suite::{Convention, Suite, Test};
 use reroll_config::Reward;
 use reroll_protocol::Reason;
 use serde_json::{Value, json};
@@ -44,9 +44,12 @@ pub fn input(settings: &Reward, suite: &Suite, solution: &Solution<'_>, tests: &
             let row_scripts = Vec::from_iter(suite.scripts().take_while(|_| checks_use));
             json!({ "script": source, "entry_point": entry_point, "row_scripts": row_scripts })
         }
-        Test::Call { function, arguments, expected } => {
-            json!({ "function": function, "arguments": arguments, "expected": expected })
-        }
+        Test::Calls { function, calls } => json!({
+            "function": function,
+            "calls": calls,
+            "may_be_wrapped": suite.convention != Convention::LiveCodeBench,
+            "has_number_keys": suite.convention == Convention::Apps,
+        }),
         Test::Program { stdin, .. } => json!({ "stdin": stdin }),
     });
     let record = |value: Value| {
@@ -57,10 +60,15 @@ pub fn input(settings: &Reward, suite: &Suite, solution: &Solution<'_>, tests: &
 }
 
 /// What the harness's line about one test means.
-pub fn read_report(line: &str, test: &Test, solution: &Solution<'_>) -> Result<Reason, String> {
+pub fn read_report(
+    line: &str,
+    suite: &Suite,
+    test: &Test,
+    solution: &Solution<'_>,
+) -> Result<Reason, String> {
     Ok(match (line.split_once(' ').unwrap_or((line, "")), test) {
-        (("printed", printed), Test::Program { expected, .. }) => compare(printed, expected),
-        (("passed", ""), Test::Script { .. } | Test::Call { .. }) => Reason::Correct,
+        (("printed", printed), Test::Program { expected, .. }) => compare(printed, expected, suite),
+        (("passed", ""), Test::Script { .. } | Test::Calls { .. }) => Reason::Correct,
         (("broken", cause), _) => return Err(format!("a test {cause:.300}")),
         (("unparsable", ""), _) if !solution.is_fenced => Reason::NoAnswer,
         (("over_budget", ""), _) => Reason::OverBudget,
@@ -68,6 +76,10 @@ pub fn read_report(line: &str, test: &Test, solution: &Solution<'_>) -> Result<R
     })
 }
 
-pub fn compare(printed: &str, expected: &str) -> Reason {
-    if output::matches(printed, expected) { Reason::Correct } else { Reason::Wrong }
+pub fn compare(printed: &str, expected: &str, suite: &Suite) -> Reason {
+    if output::matches(printed, expected, suite.convention) {
+        Reason::Correct
+    } else {
+        Reason::Wrong
+    }
 }

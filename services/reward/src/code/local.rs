@@ -72,7 +72,9 @@ impl Runner {
         }
         for test in &suite.tests {
             let reason = match running.next_stage(is_cancelled) {
-                Ok(line) => harness::read_report(&String::from_utf8_lossy(&line), test, solution)?,
+                Ok(line) => {
+                    harness::read_report(&String::from_utf8_lossy(&line), suite, test, solution)?
+                }
                 Err(Ending::Exceeded(_)) => Reason::OverBudget,
                 // The solution can kill the harness, and must gain nothing by it.
                 Err(Ending::Exited(_)) => Reason::Wrong,

@@ -1,9 +1,12 @@
 //! The code reward: 1 if the response's code passes all of the row's tests, else 0.
 
+mod columns;
+mod contests;
 mod extract;
 mod harness;
 mod local;
 mod output;
+mod packed;
 mod server;
 mod suite;
 

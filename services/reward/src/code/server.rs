@@ -86,7 +86,7 @@ impl Runner {
         }
         if let Test::Program { expected, .. } = test {
             return Ok(if is_success {
-                harness::compare(&stdout, expected)
+                harness::compare(&stdout, expected, suite)
             } else {
                 Reason::Wrong
             });
@@ -96,7 +96,7 @@ impl Runner {
             let cause = stderr.lines().next_back().unwrap_or("it printed nothing");
             return Err(format!("the server could not start the tests: {cause:.300}"));
         }
-        let reason = harness::read_report(lines.next().unwrap_or_default(), test, solution)?;
+        let reason = harness::read_report(lines.next().unwrap_or_default(), suite, test, solution)?;
         // Another process on the server may hold the same output, but not the exit status.
         Ok(if reason == Reason::Correct && !is_success { Reason::Wrong } else { reason })
     }

@@ -1,12 +1,19 @@
-//! A row's tests, from ROLL's columns or from those of HumanEval or MBPP.
+//! A row's tests, from ROLL's columns or from a data set's own.
 
+use super::columns::{Columns, each, is_blank, lines, list, text};
+use super::contests;
 use crate::text::pattern;
 use regex::Regex;
+use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::sync::LazyLock;
 
-type Columns = Map<String, Value>;
+const LEETCODE_COMPARISONS: [&str; 2] = ["is_same_list", "is_same_tree"];
+/// A first line that is an import, and not a sentence that begins like one.
+static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\A\s*(?:import [\w.]+(?:(?:, *| as )[\w.]+)*|from [\w.]+ import .+) *\r?\n")
+});
 
 #[derive(Default)]
 pub struct Suite {
@@ -18,6 +25,18 @@ pub struct Suite {
     pub prefix_is_stub: bool,
     /// The tests look at the response as text, and no code of it runs.
     pub reads_text: bool,
+    pub convention: Convention,
+}
+
+/// Whose rules compare a result with the expected one.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Convention {
+    #[default]
+    Roll,
+    /// TACO's too.
+    Apps,
+    LiveCodeBench,
+    CodeContests,
 }
 
 pub enum Test {
@@ -26,16 +45,22 @@ pub enum Test {
         source: String,
         entry_point: Option<String>,
     },
-    /// The arguments and the result are JSON texts, so that long integers stay exact.
-    Call {
+    /// Calls of one function, in turn and in one process.
+    Calls {
         function: String,
-        arguments: Vec<String>,
-        expected: String,
+        calls: Vec<Call>,
     },
     Program {
         stdin: String,
         expected: String,
     },
+}
+
+/// The arguments and the result are JSON texts, so that long integers stay exact.
+#[derive(Clone, Serialize)]
+pub struct Call {
+    pub arguments: Vec<String>,
+    pub expected: String,
 }
 
 impl Suite {
@@ -51,7 +76,11 @@ impl Suite {
         } else if let Some(source) = text(columns, "test") {
             Self::from_test_column(columns, source)
         } else {
-            Err("it has no tests: `test_cases` is missing or empty".to_owned())
+            let (tests, convention) = contests::read(columns)?.ok_or(
+                "it has no tests: `test_cases` is missing or empty, and so are `test`, \
+                 `test_list`, `input_output`, `public_tests` and `public_test_cases`",
+            )?;
+            Ok(Self { tests, convention, ..Self::default() })
         }
     }
 
@@ -70,7 +99,7 @@ impl Suite {
                 .map_err(|cause| format!("{cause} (`case_type` is `{case_type:.40}`)")),
         })?;
         let prefix = lines(&cases[0]["import_prefix"]);
-        Ok(Self { tests, prefix, prefix_is_stub: false, reads_text: case_type == "text" })
+        Ok(Self { tests, prefix, reads_text: case_type == "text", ..Self::default() })
     }
 
     fn from_test_column(columns: &Columns, source: &str) -> Result<Self, String> {
@@ -89,9 +118,22 @@ impl Suite {
                     .iter()
                     .any(|start| prompt.trim_start().starts_with(start))
         };
-        let stub = text(columns, "prompt").filter(is_stub);
-        let prefix = stub.unwrap_or_default().to_owned();
-        Ok(Self { tests: vec![test], prefix, prefix_is_stub: stub.is_some(), reads_text: false })
+        let prompt = text(columns, "prompt");
+        let stub = prompt.filter(is_stub);
+        // LeetCodeDataset's is imports, and helpers for lists and trees.
+        let is_preamble = |prompt: &&str| entry_point.contains("().") && IMPORT.is_match(prompt);
+        let prefix = stub.or(prompt.filter(is_preamble)).unwrap_or_default().to_owned();
+        let is_lacking = |helper: &&str| {
+            let is_defined = |code| definitions(code).any(|name| name == *helper);
+            source.contains(&format!("{helper}(")) && !is_defined(source) && !is_defined(&prefix)
+        };
+        // The solution could define it, and so grade itself.
+        if let Some(helper) = LEETCODE_COMPARISONS.into_iter().find(is_lacking) {
+            return Err(format!(
+                "`test` calls `{helper}`, which the column `prompt` has to define"
+            ));
+        }
+        Ok(Self { tests: vec![test], prefix, prefix_is_stub: stub.is_some(), ..Self::default() })
     }
 
     pub fn scripts(&self) -> impl Iterator<Item = &str> {
@@ -114,7 +156,7 @@ impl Suite {
             Test::Script { source, .. } => {
                 is_in(source) && !definitions(source).any(|defined| defined == name)
             }
-            Test::Call { function, .. } => function == name,
+            Test::Calls { function, .. } => function == name,
             Test::Program { .. } => false,
         })
     }
@@ -161,10 +203,19 @@ fn source(case: &Value) -> Result<&str, String> {
 fn input_and_output(case: &Value, function: Option<&str>) -> Result<Test, String> {
     let field = |name| case.get(name).ok_or_else(|| format!("has no `{name}`"));
     let (stdin, expected) = (field("stdin")?, field("expected_stdout")?);
+    if function.is_none() && expected.is_null() {
+        return Err("has no `expected_stdout`".to_owned());
+    }
+    run_or_call(function, stdin, expected)
+}
+
+/// Without a function the input goes to a program. With one, it has an argument on each line.
+pub fn run_or_call(
+    function: Option<&str>,
+    stdin: &Value,
+    expected: &Value,
+) -> Result<Test, String> {
     let Some(function) = function else {
-        if expected.is_null() {
-            return Err("has no `expected_stdout`".to_owned());
-        }
         return Ok(Test::Program { stdin: lines(stdin), expected: lines(expected) });
     };
     let arguments: Vec<_> = match stdin {
@@ -174,49 +225,9 @@ fn input_and_output(case: &Value, function: Option<&str>) -> Result<Test, String
     let expected = expected.as_str().map_or_else(|| expected.to_string(), String::from);
     let is_not_json = |text: &&String| serde_json::from_str::<IgnoredAny>(text).is_err();
     if let Some(text) = arguments.iter().chain([&expected]).find(is_not_json) {
-        return Err(format!("holds `{text:.40}`, but `test_case_function` needs JSON values"));
+        return Err(format!(
+            "holds `{text:.40}`, but a call of `{function:.40}` needs JSON values"
+        ));
     }
-    Ok(Test::Call { function: function.to_owned(), arguments, expected })
-}
-
-fn each(
-    column: &str,
-    cases: &[Value],
-    read: impl Fn(&Value) -> Result<Test, String>,
-) -> Result<Vec<Test>, String> {
-    let placed = |(index, case): (usize, &Value)| {
-        read(case).map_err(|cause| format!("test {} of `{column}` {cause}", index + 1))
-    };
-    cases.iter().enumerate().map(placed).collect()
-}
-
-/// A list, or a JSON string of one. `None` if it is missing or empty.
-fn list(columns: &Columns, name: &str) -> Result<Option<Vec<Value>>, String> {
-    let items = match columns.get(name) {
-        None | Some(Value::Null) => Vec::new(),
-        Some(Value::String(json)) if is_blank(json) => Vec::new(),
-        Some(Value::String(json)) => serde_json::from_str(json)
-            .map_err(|error| format!("`{name}` is not a JSON list: {:.200}", error.to_string()))?,
-        Some(Value::Array(items)) => items.clone(),
-        Some(_) => return Err(format!("`{name}` is not a list")),
-    };
-    Ok((!items.is_empty()).then_some(items))
-}
-
-fn text<'a>(columns: &'a Columns, name: &str) -> Option<&'a str> {
-    columns.get(name)?.as_str().filter(|text| !is_blank(text))
-}
-
-/// Some data sets give a text as the list of its lines.
-fn lines(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(lines)).join("\n"),
-        other => other.to_string(),
-    }
-}
-
-fn is_blank(text: &str) -> bool {
-    text.trim().is_empty()
+    Ok(Test::Calls { function: function.to_owned(), calls: vec![Call { arguments, expected }] })
 }

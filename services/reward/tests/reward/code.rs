@@ -1,5 +1,6 @@
 mod cheats;
 mod corpus;
+mod data_sets;
 mod names;
 mod server;
 

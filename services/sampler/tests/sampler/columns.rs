@@ -63,6 +63,20 @@ fn only_some_graders_need_a_ground_truth() {
 }
 
 #[test]
+fn a_contests_starter_code_follows_its_question() {
+    let asked = |question: &str, starter: &str| json!({"question": question, "starter_code": starter, "input_output": "{}"});
+    let rows =
+        [asked("Add.", "def f(x):\n  "), asked("2 + 2?", ""), asked("Use def f(x):", "def f(x):")];
+    let mut fixture = Fixture::with_rows(&rows).asking("question");
+    fixture.config.rewards["math"].worker_cls = RewardWorker::Code;
+    let expected = ["Add.\n\n```python\ndef f(x):\n```", "2 + 2?", "Use def f(x):"];
+    assert_eq!(
+        fixture.each(|prompt| prompt.text),
+        expected.map(|it| RENDERED.replace("2 + 2?", it))
+    );
+}
+
+#[test]
 #[ignore = "needs ../shared"]
 fn corpus_of_gsm8k_loads_whole() {
     let path = fixture_path("../../../shared/data/gsm8k/test.jsonl");

@@ -12,8 +12,11 @@ from typing import Any
 import prelude
 import usage
 from link import Link, Printed
+from wire import Nodes
 
 PRELUDE = {name: value for name, value in vars(prelude).items() if not name.startswith("__")}
+# The sandbox has no /proc, and some contests have their programs use these two files.
+STREAMS = {"/dev/stdin": 0, "input.txt": 0, "output.txt": 1}
 
 
 class CandidateLink(Link):
@@ -52,6 +55,7 @@ def run(link: CandidateLink) -> None:
     link.printed = sys.stdout = Printed(output_bytes)
     names = new_module("solution")
     run_prefix(prefix, names)
+    link.nodes = Nodes(names)
     given = set(names) - usage.operands(code, usage.STORES)
     exec(code, names)
     link.printed.take()
@@ -70,11 +74,12 @@ def run_program(code: CodeType, stdin: str) -> None:
         file.seek(0)
         os.dup2(file.fileno(), 0)
 
-    def open_without_proc(file: Any, *arguments: Any, **keywords: Any) -> Any:
-        return builtins.open(os.dup(0) if file == "/dev/stdin" else file, *arguments, **keywords)
+    def open_stream(file: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_stream = isinstance(file, str) and file in STREAMS
+        return builtins.open(os.dup(STREAMS[file]) if is_stream else file, *arguments, **keywords)
 
     names = new_module("__main__")
-    names["open"] = open_without_proc
+    names["open"] = open_stream
     try:
         exec(code, names)
     except SystemExit as ending:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import usage
 from candidate import PRELUDE, run_prefix
 from link import FAILED, OVER_BUDGET, BrokenTest, Handle, Link, Printed, give_up
+from wire import Nodes
 
 # Tests measure with these, so a solution's own versions would let it grade itself.
 INSTRUMENTS = {*vars(builtins), "isclose", "fabs", "inf", "Counter", "deepcopy"}
@@ -58,7 +59,16 @@ def examine(link: ExaminerLink, solution: dict[str, Any], test: dict[str, Any]) 
     try:
         return run_test(link, solution, test)
     except BrokenTest as error:
-        return b"broken " + ascii(str(error))[1:-1].encode()
+        cause = str(error)
+    except ModuleNotFoundError as error:
+        if error.name is None:  # An exception of the solution's arrives without attributes.
+            raise
+        cause = not_installed(error.name)
+    return b"broken " + ascii(cause)[1:-1].encode()
+
+
+def not_installed(module: str) -> str:
+    return f"imports `{module}`, which is not installed for {sys.executable}"
 
 
 def prepare(source: str, file: str) -> CodeType:
@@ -67,7 +77,7 @@ def prepare(source: str, file: str) -> CodeType:
     except (SyntaxError, ValueError) as error:
         raise BrokenTest(f"is not valid Python: {error}") from error
     if absent := usage.absent_modules(source, code):
-        raise BrokenTest(f"imports `{absent[0]}`, which is not installed")
+        raise BrokenTest(not_installed(absent[0]))
     return code
 
 
@@ -92,17 +102,35 @@ def run_test(link: ExaminerLink, solution: dict[str, Any], test: dict[str, Any])
         sources = test["row_scripts"]
         if sources and not any(uses_solution(source, set(defined)) for source in sources):
             os._exit(FAILED)  # Otherwise the prelude's `gcd` would pass for an answer.
-        run_script(look_up, set(defined), prefix, script, test, solution["response"])
+        run_script(link, look_up, set(defined), prefix, script, test, solution["response"])
     else:
         if "Solution" not in defined and test["function"] not in defined:
             os._exit(FAILED)
-        owner = look_up("Solution")() if "Solution" in defined else None
-        function = look_up(test["function"]) if owner is None else getattr(owner, test["function"])
-        result = as_lists(function(*map(json.loads, test["arguments"])))
-        expected = json.loads(test["expected"])
-        if result != expected and [result] != expected:
-            os._exit(FAILED)
+        name = test["function"]
+        for call in test["calls"]:
+            owner = look_up("Solution")() if "Solution" in defined else None
+            function = look_up(name) if owner is None else getattr(owner, name)
+            if not returns_expected(function, call, test):
+                os._exit(FAILED)
     return b"passed"
+
+
+def returns_expected(function: Handle, call: dict[str, Any], test: dict[str, Any]) -> bool:
+    arguments = [json.loads(argument) for argument in call["arguments"]]
+    accepted = [json.loads(call["expected"])]
+    if test["may_be_wrapped"] and type(accepted[0]) is list and len(accepted[0]) == 1:
+        accepted += accepted[0]
+    if test["has_number_keys"]:
+        arguments[:1] = map(with_number_keys, arguments[:1])
+        accepted += [with_number_keys(value) for value in accepted]
+    return as_lists(function(*arguments)) in accepted
+
+
+def with_number_keys(value: Any) -> Any:
+    """JSON has made texts of a dictionary's integer keys."""
+    if type(value) is dict and all(re.fullmatch(r"-?[0-9]+", key) for key in value):
+        return {int(key): item for key, item in value.items()}
+    return value
 
 
 def as_lists(value: Any) -> Any:
@@ -125,6 +153,7 @@ def uses_solution(source: str, defined: set[str]) -> bool:
 
 
 def run_script(
+    link: ExaminerLink,
     look_up: Handle,
     defined: set[str],
     prefix: CodeType,
@@ -136,6 +165,7 @@ def run_script(
     has_functions = re.search(r"^\s*(async +)?def +test", test["script"], re.MULTILINE)
     names = {**PRELUDE, "__name__": "tests" if has_functions else "__main__"}
     run_prefix(prefix, names)
+    link.nodes = Nodes(dict(names))
     names["__response__"] = response
 
     entry = test.get("entry_point") or ""

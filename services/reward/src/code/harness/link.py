@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from wire import MUTABLE, Exchange, contents, refill
+from wire import MUTABLE, Exchange, Nodes, contents, refill
 
 # Exit statuses.
 FAILED, OVER_BUDGET, NO_MORE_TESTS = 70, 71, 72
@@ -117,6 +117,7 @@ for name in (*FORWARDED, *BINARY):
 class Link:
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.incoming, self.outgoing = open(incoming, "rb"), open(outgoing, "wb")
+        self.nodes = Nodes({})
         self.exported: dict[int, Any] = {}
         self.adopted: dict[int, Any] = {}
         self.adopted_numbers: dict[int, int] = {}
@@ -177,7 +178,7 @@ class Link:
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         self.return_borrowed()
-        exchange = Exchange(self.export, self.adopt)
+        exchange = Exchange(self.export, self.adopt, self.nodes)
         self.send("ask", operation, exchange.encode_all(list(arguments)))
         sent = exchange.containers[:]
         try:
@@ -202,7 +203,7 @@ class Link:
         return result
 
     def answer(self, operation: str, encoded: list[Any]) -> None:
-        exchange = Exchange(self.export, self.adopt)
+        exchange = Exchange(self.export, self.adopt, self.nodes)
         arguments = exchange.decode_all(encoded)
         received = exchange.containers[:]
         try:

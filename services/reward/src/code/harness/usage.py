@@ -41,7 +41,8 @@ def needed(code: CodeType) -> set[str]:
 def absent_modules(source: str, code: CodeType) -> list[str]:
     """Those that it cannot do without: an indented import may have a fallback."""
     indent = "" if "except" in source else r"[ \t]*"
-    names = set(re.findall(rf"^{indent}(?:import|from) +(\w+)", source, re.MULTILINE))
+    lines = re.findall(rf"^{indent}(?:import|from) .*", source, re.MULTILINE)
+    names = set(re.findall(r"\w+", " ".join(lines)))
     names -= {"solution", *sys.modules}
     if names:
         parts = (code, *nested(code))

@@ -1,4 +1,5 @@
-"""Values as JSON. Decoding builds only built-in types, so no code crosses. Pickle would let it."""
+"""Values as JSON. Decoding builds only built-in types and those of the row's prefix, so no code
+crosses. Pickle would let it."""
 
 from __future__ import annotations
 
@@ -31,13 +32,43 @@ MOMENTS = (date, datetime, time)
 TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*SCALARS, *MUTABLE, *ARGUMENTS, *MOMENTS)}
 
 
+class Nodes:
+    """The prefix's classes that only hold data, such as `ListNode`. Both sides have run the prefix,
+    so their instances cross as copies, and behave on each side as its own."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.names = names
+        self.given = {name: value for name, value in names.items() if self.is_plain(value)}
+
+    def is_plain(self, value: Any) -> bool:
+        if type(value) is not type or value.__module__ != self.names["__name__"]:
+            return False
+        members = {name for name in vars(value) if callable(getattr(value, name, None))}
+        return value.__bases__ == (object,) and members == {"__init__"} and has_dict(value)
+
+    def kind(self, name: str) -> Any:
+        """A solution may have defined the class again."""
+        given, latest = self.given[name], self.names.get(name)
+        return latest if type(latest) is type and has_dict(latest) else given
+
+    def include(self, value: Any) -> bool:
+        name = type(value).__name__
+        return name in self.given and type(value) in (self.given[name], self.kind(name))
+
+
+def has_dict(kind: type) -> bool:
+    return "__dict__" in vars(kind)
+
+
 def contents(container: Any) -> list[Any]:
+    container = container if type(container) in MUTABLE else vars(container)
     if isinstance(container, dict):
         return [part for pair in container.items() for part in pair]
     return list(container)
 
 
 def refill(container: Any, items: list[Any]) -> None:
+    container = container if type(container) in MUTABLE else vars(container)
     container.clear()
     if isinstance(container, dict):
         for key, value in zip(items[::2], items[1::2]):
@@ -52,8 +83,10 @@ class Exchange:
     """One request and its reply. Both ends number their mutable containers alike, which keeps
     cycles and identity, and lets a change to an argument reach the caller."""
 
-    def __init__(self, export: Callable[[Any], Any], adopt: Callable[..., Any]) -> None:
-        self.export, self.adopt = export, adopt
+    def __init__(
+        self, export: Callable[[Any], Any], adopt: Callable[..., Any], nodes: Nodes
+    ) -> None:
+        self.export, self.adopt, self.nodes = export, adopt, nodes
         self.containers: list[Any] = []
         self.numbers: dict[int, int] = {}
 
@@ -79,6 +112,8 @@ class Exchange:
             self.remember(value)
             option = getattr(value, "maxlen", getattr(value, "default_factory", None))
             return ["mutable", kind.__name__, self.encode_all([option, *contents(value)])]
+        if self.nodes.include(value):
+            return self.encode_nodes(value)
         if kind in ARGUMENTS:
             return ["built", kind.__name__, self.encode_all(ARGUMENTS[kind](value))]
         if kind in MOMENTS:
@@ -95,6 +130,18 @@ class Exchange:
             return ["numpy", value.dtype.str, value.shape, self.encode(value.tolist())]
         return ["handle", *self.export(value)]
 
+    def encode_nodes(self, first: Any) -> list[Any]:
+        """Side by side, since a linked list would nest deeper than JSON can."""
+        self.remember(first)
+        found = [first]
+        for node in found:
+            for linked in vars(node).values():
+                if id(linked) not in self.numbers and self.nodes.include(linked):
+                    self.remember(linked)
+                    found.append(linked)
+        names = [type(node).__name__ for node in found]
+        return ["nodes", names, [self.encode_all(contents(node)) for node in found]]
+
     def decode(self, item: list[Any]) -> Any:
         tag, *parts = item
         if tag == "again":
@@ -109,6 +156,13 @@ class Exchange:
                 container.default_factory = option
             refill(container, items)
             return container
+        if tag == "nodes":
+            found = [object.__new__(self.nodes.kind(name)) for name in parts[0]]
+            for node in found:
+                self.remember(node)
+            for node, items in zip(found, parts[1]):
+                refill(node, self.decode_all(items))
+            return found[0]
         if tag == "built":
             return TYPES[parts[0]](*self.decode_all(parts[1]))
         if tag == "moment":

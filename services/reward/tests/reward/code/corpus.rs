@@ -1,7 +1,8 @@
-//! HumanEval and MBPP as they are published, and converted to ROLL's columns.
-//! `REROLL_CODE_STRIDE=1` takes every row.
+//! HumanEval and MBPP as they are published, and converted to ROLL's columns:
+//! `REROLL_CODE_STRIDE=1` takes every row. Then responses to LeetCodeDataset and APPS.
 
-use super::{run, settings};
+use super::{reason, run, settings};
+use crate::math::corpus;
 use crate::{Bench, row};
 use reroll_protocol::Reason::{Correct, Wrong};
 use serde_json::{Value, json};
@@ -82,4 +83,16 @@ fn sandboxed_mbpp_solutions_pass_and_emptied_ones_fail() {
         forms.extend((!setup.is_empty()).then(|| converted("", setup)));
         forms
     });
+}
+
+#[test]
+#[ignore = "needs user namespaces and ../shared/data"]
+fn sandboxed_corpus_of_graded_responses_gets_its_verdicts() {
+    let (rows, mut bench) = (corpus("data/graded/code.jsonl"), Bench::new(settings()));
+    assert!(!rows.is_empty());
+    for (line, columns) in (1..).zip(rows) {
+        let given =
+            reason(&mut bench, &row(columns.clone()), columns["response"].as_str().unwrap());
+        assert_eq!(given == Correct, columns["expected"] == true, "line {line}: {given:?}");
+    }
 }
