@@ -1,5 +1,5 @@
 use crate::harness::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
@@ -40,4 +40,27 @@ fn eval_takes_a_config_and_other_data() {
     assert_ne!(of_config.stdout, run.command("eval", &["--step", "0"]).ok().stdout);
     reroll(&["eval", TINY, "memory_limit_gib=0.1"]).says(2, "memory_limit_gib allows");
     reroll(&["eval", TINY, "~validation"]).says(2, "validation.data_args.file_name");
+}
+
+#[test]
+fn eval_gives_ifevals_four_figures() {
+    let folder = tempfile::tempdir().unwrap();
+    let row = |ids: &[&str]| {
+        let messages = json!([{"role": "user", "content": "What is 6 + 5?"}]);
+        let kwargs = vec![json!({}); ids.len()];
+        json!({"messages": messages, "instruction_id_list": ids, "kwargs": kwargs})
+    };
+    // The model answers with a number, which has no comma and no title.
+    let (met, missed) = ("punctuation:no_comma", "detectable_format:title");
+    let data = folder.path().join("rows.jsonl");
+    std::fs::write(&data, format!("{}\n{}\n", row(&[met]), row(&[met, met, missed]))).unwrap();
+    let files = ["validation", "actor_train"]
+        .map(|role| format!("{role}.data_args.file_name={}", data.display()));
+    let grader = "rewards.arithmetic.worker_cls=ifeval";
+    let command = ["eval", TINY, grader, "rollout_batch_size=2", &files[0], &files[1]];
+    reroll(&command).says(0, "loose by instruction 0.750");
+    let report = reroll(&[&command[..], &["--json"]].concat()).ok().lines().remove(0);
+    let figures = ["prompt_strict", "instruction_strict", "prompt_loose", "instruction_loose"]
+        .map(|name| number(&report["all"]["ifeval"][name]["mean"]));
+    assert_eq!(figures, [0.5, 0.75, 0.5, 0.75]);
 }

@@ -1,6 +1,7 @@
 //! Validation alone, of a model or of any step of a run. Nothing is logged.
 
 use crate::command::{changed_config, changed_setup, refuse_fixed};
+use crate::instructions::InstructionScores;
 use crate::launch::started;
 use crate::{Preflight, State, Validation, overlay::Overlay, store_graders};
 use anyhow::{Result, bail};
@@ -58,6 +59,9 @@ pub struct Scores {
     pub cut_off_rate: Estimate,
     /// A grader's named parts, each over the prompts that have it.
     pub components: BTreeMap<String, Estimate>,
+    /// IFEval's figures, over the prompts that its grader scored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ifeval: Option<InstructionScores>,
 }
 
 /// The step of a run that is being evaluated.
@@ -73,6 +77,7 @@ struct Answered {
     /// The scores of the responses that were graded without an error.
     scores: Vec<f64>,
     components: BTreeMap<String, Vec<f64>>,
+    followed: Vec<Followed>,
     correct: usize,
     responses: usize,
     cut_off: usize,
@@ -235,6 +240,7 @@ impl Answered {
         }
         Self {
             components,
+            followed: verdicts.iter().filter_map(Followed::of).collect(),
             tag: group.prompt.tag.clone(),
             scores: verdicts.iter().filter_map(|verdict| verdict.score).collect(),
             correct: verdicts.iter().filter(|verdict| group.is_correct(verdict)).count(),
@@ -275,6 +281,7 @@ impl Scores {
                 .sum(),
             mean_score: estimate(&|answered| mean(&answered.scores)),
             components: names.into_iter().map(component).collect(),
+            ifeval: InstructionScores::of(answers.iter().map(|it| it.followed.as_slice())),
             pass_at: (0..=most.ilog2())
                 .map(|power| 1 << power)
                 .chain([most])

@@ -16,6 +16,7 @@ mod graders;
 mod history;
 mod housekeeping;
 mod imports;
+mod instructions;
 mod launch;
 mod mirror;
 mod opened;

@@ -115,6 +115,8 @@ fn row(name: &str, scores: &Scores) -> String {
     ];
     cells.extend(scores.pass_at.iter().map(|(k, estimate)| format!("pass@{k} {}", show(estimate))));
     cells.extend(scores.components.iter().map(|(name, it)| format!("{name} {}", show(it))));
+    let ifeval = scores.ifeval.iter().flat_map(|figures| figures.named());
+    cells.extend(ifeval.map(|(name, it)| format!("{name} {}", show(it))));
     cells.push(format!("cut off {}", show(&scores.cut_off_rate)));
     cells.extend(
         (scores.grader_errors > 0).then(|| format!("{} grader errors", scores.grader_errors)),

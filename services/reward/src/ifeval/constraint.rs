@@ -31,11 +31,30 @@ pub enum Constraint {
     Ending(String),
     Quotation,
     NoCommas,
+    NoWhitespace,
+    /// No text meets it.
+    Impossible,
+    /// A check of the text. The other variants are those that two formats share, or that the
+    /// search for content has to know.
+    Rule(Check),
+    /// A rule that says what the reply is, so that the reply needs no words of its own.
+    Dictation(Check),
+}
+
+type Check = Box<dyn Fn(&str) -> bool>;
+
+pub fn rule(check: impl Fn(&str) -> bool + 'static) -> Constraint {
+    Constraint::Rule(Box::new(check))
+}
+
+pub fn dictation(check: impl Fn(&str) -> bool + 'static) -> Constraint {
+    Constraint::Dictation(Box::new(check))
 }
 
 pub enum Counted {
     Keyword(String),
     Letter(char),
+    Letters,
     Words,
     CapitalWords,
     Sentences,
@@ -100,6 +119,9 @@ impl Constraint {
                 inside.is_some_and(|inside| !inside.trim().is_empty())
             }
             Self::NoCommas => !text.contains(COMMAS),
+            Self::NoWhitespace => !text.contains(char::is_whitespace),
+            Self::Impossible => false,
+            Self::Rule(check) | Self::Dictation(check) => check(text),
         }
     }
 }
@@ -112,11 +134,12 @@ impl Counted {
             (Self::Letter(letter), _) => {
                 text.chars().filter(|c| c.to_lowercase().eq(letter.to_lowercase())).count()
             }
+            (Self::Letters, _) => text.chars().filter(|c| c.is_alphabetic()).count(),
             (Self::Words, Source::Roll) => text.split_whitespace().count(),
             (Self::Words, Source::Google) => prose::LETTER_RUN.find_iter(text).count(),
             (Self::CapitalWords, Source::Roll) => prose::capital_words(&text.replace('-', " ")),
             (Self::CapitalWords, Source::Google) => prose::capital_words(text),
-            (Self::Sentences, _) => prose::sentences(text),
+            (Self::Sentences, _) => prose::sentences(text).len(),
             (Self::Paragraphs, Source::Roll) => layout::parts_between(text, "* * *", source)?.len(),
             (Self::Paragraphs, Source::Google) => layout::parts_between(text, "***", source)?.len(),
             (Self::Placeholders, _) => layout::PLACEHOLDER.find_iter(text).count(),

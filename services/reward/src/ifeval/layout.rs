@@ -1,7 +1,7 @@
 //! Paragraphs, Markdown and other marks of form.
 
 use super::{Source, prose};
-use crate::text::pattern;
+use crate::text::{pattern, splits_a_word};
 use regex::Regex;
 use serde::de::IgnoredAny;
 use std::sync::LazyLock;
@@ -34,11 +34,16 @@ pub fn parts_between<'a>(mut text: &'a str, divider: &str, source: Source) -> Op
     text.split(divider).map(|part| Some(content(part)).filter(|part| !part.is_empty())).collect()
 }
 
-/// A bullet has a space after its mark, and is more than a rule such as `* * *`.
 pub fn bullets(text: &str) -> usize {
-    let items = text.lines().filter_map(|line| line.trim_start().strip_prefix(['*', '-']));
+    text.lines().filter_map(bullet_mark).count()
+}
+
+/// A bullet has a space after its mark, and is more than a rule such as `* * *`.
+fn bullet_mark(line: &str) -> Option<char> {
+    let item = line.trim_start().strip_prefix(['*', '-'])?;
     let is_content = |c: char| !c.is_whitespace() && !matches!(c, '*' | '-');
-    items.filter(|item| item.starts_with(char::is_whitespace) && item.contains(is_content)).count()
+    let is_bullet = item.starts_with(char::is_whitespace) && item.contains(is_content);
+    line.trim_start().chars().next().filter(|_| is_bullet)
 }
 
 /// Where `marker` opens a line or a sentence: the text before it and the text after it.
@@ -80,10 +85,109 @@ pub fn has_postscript(text: &str, marker: &str) -> bool {
 
 /// One JSON value, which may be in a code fence.
 pub fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(unfenced(text)).is_ok()
+}
+
+/// The inside of a code fence around the whole text, or else the text.
+pub fn unfenced(text: &str) -> &str {
     let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    let json = fenced.map_or(text, |inside| match inside.split_at_checked(4) {
+    fenced.map_or(text, |inside| match inside.split_at_checked(4) {
         Some((language, json)) if language.eq_ignore_ascii_case("json") => json,
         _ => inside,
-    });
-    serde_json::from_str::<IgnoredAny>(json).is_ok()
+    })
+}
+
+/// How deep brackets of any kind nest. Only those that are closed in order count.
+pub fn bracket_depth(text: &str) -> usize {
+    let mut nest = Nest::default();
+    for mark in text.chars() {
+        match mark {
+            '(' => nest.open(')'),
+            '[' => nest.open(']'),
+            '{' => nest.open('}'),
+            ')' | ']' | '}' if !nest.close(mark) => nest.open.clear(),
+            _ => {}
+        }
+    }
+    nest.deepest
+}
+
+/// How deep double and single quotes nest by turns.
+pub fn quote_depth(text: &str) -> usize {
+    let (text, mut nest) = (straight_quotes(text), Nest::default());
+    for (at, mark) in text.char_indices().filter(|(_, mark)| matches!(mark, '"' | '\'')) {
+        let is_apostrophe = mark == '\'' && splits_a_word(&text[..at], &text[at + 1..]);
+        if !is_apostrophe && !nest.close(mark) {
+            nest.open(mark);
+        }
+    }
+    nest.deepest
+}
+
+/// Whether words follow each phrase in double quotes, before the next one.
+pub fn explains_quotes(text: &str) -> bool {
+    let text = straight_quotes(text);
+    text.split('"').step_by(2).skip(1).all(|after| after.contains(char::is_alphabetic))
+}
+
+fn straight_quotes(text: &str) -> String {
+    text.replace(['“', '”'], "\"").replace(['‘', '’'], "'")
+}
+
+#[derive(Default)]
+struct Nest {
+    /// The mark that closes each open level, and the depth of what has been closed inside it.
+    open: Vec<(char, usize)>,
+    deepest: usize,
+}
+
+impl Nest {
+    fn open(&mut self, closer: char) {
+        self.open.push((closer, 0));
+    }
+
+    /// False if the mark does not close the innermost level.
+    fn close(&mut self, mark: char) -> bool {
+        let Some((_, inside)) = self.open.pop_if(|(closer, _)| *closer == mark) else {
+            return false;
+        };
+        self.deepest = self.deepest.max(inside + 1);
+        if let Some((_, outer)) = self.open.last_mut() {
+            *outer = (inside + 1).max(*outer);
+        }
+        true
+    }
+}
+
+/// Whether there is a `*` bullet, and each has a `-` bullet under it.
+pub fn has_sub_bullets(text: &str) -> bool {
+    let marks = String::from_iter(text.lines().filter_map(bullet_mark));
+    marks.contains('*') && marks.split('*').skip(1).all(|below| !below.is_empty())
+}
+
+/// Two sentences that end in a period, then two `*` bullets, and nothing else after them.
+pub fn has_sentences_then_bullets(text: &str) -> bool {
+    let lines = Vec::from_iter(prose::lines(text));
+    let is_bullet = |line: &&str| bullet_mark(line) == Some('*');
+    let (lead, list) = lines.split_at(lines.iter().position(is_bullet).unwrap_or(lines.len()));
+    let lead = lead.join("\n");
+    let sentences = prose::sentences(&lead).into_iter();
+    sentences.filter(|sentence| prose::final_stop(sentence) == Some('.')).count() >= 2
+        && list.len() >= 2
+        && list.iter().all(is_bullet)
+}
+
+/// How often `mark` opens an item: at the start of a line, or with spaces around it.
+pub fn marked_items(text: &str, mark: &str) -> usize {
+    // Anywhere else, a dash is punctuation.
+    if mark == "-" {
+        return text.lines().filter(|line| bullet_mark(line) == Some('-')).count();
+    }
+    let opens_item = |(at, _): &(usize, &str)| {
+        let (before, after) = (&text[..*at], &text[at + mark.len()..]);
+        let indented = before.trim_end_matches([' ', '\t']);
+        let is_spaced = indented.len() < before.len() && after.starts_with(char::is_whitespace);
+        indented.is_empty() || indented.ends_with('\n') || is_spaced
+    };
+    text.match_indices(mark).filter(opens_item).count()
 }

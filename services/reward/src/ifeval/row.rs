@@ -1,21 +1,22 @@
-//! Reads a row's constraints, as ROLL writes them or as Google does.
+//! Reads a row's constraints, as ROLL, Google or open-instruct writes them.
 
-use super::Source;
+use super::arguments::{Arguments, Result};
 use super::constraint::{Constraint, Counted};
-use super::language::Language;
+use super::{Source, ifbench, ifrlvr, literal};
 use reroll_protocol::Prompt;
 use serde_json::Value;
-use std::ops::Range;
-
-type Result<T> = std::result::Result<T, String>;
 
 const IDS: &str = "instruction_id_list";
+/// What open-instruct calls that list.
+const RLVR_IDS: &str = "instruction_id";
 const GOOGLE_OPTIONS: [&str; 3] = ["My answer is yes.", "My answer is no.", "My answer is maybe."];
 
 pub struct Row {
     /// Never empty.
     pub constraints: Vec<Constraint>,
     pub source: Source,
+    /// What the constraints were given, such as keywords and a closing phrase.
+    pub arguments: Value,
 }
 
 impl Row {
@@ -30,14 +31,19 @@ impl Row {
         if prompt.ground_truth.trim().is_empty() {
             return Err(format!("there is neither a ground_truth nor an {IDS}"));
         }
-        let fields: Value = serde_json::from_str(&prompt.ground_truth)
+        let fields = literal::unwrapped(&prompt.ground_truth)
             .map_err(|cause| format!("ground_truth is not JSON: {cause}"))?;
         let row = match fields["func_name"].as_str() {
             Some(name) => roll_constraint(name, &Arguments(&fields))
-                .map(|constraint| Self { constraints: vec![constraint], source: Source::Roll })
+                .map(|constraint| Self {
+                    constraints: vec![constraint],
+                    source: Source::Roll,
+                    arguments: fields.clone(),
+                })
                 .map_err(|cause| format!("{name:.60}: {cause}")),
             None if !fields[IDS].is_null() => google_row(&fields[IDS], &fields["kwargs"]),
-            None => Err(format!("expected an object with func_name or {IDS}")),
+            None if !fields[RLVR_IDS].is_null() => google_row(&fields[RLVR_IDS], &fields["kwargs"]),
+            None => Err(format!("expected an object with func_name, {IDS} or {RLVR_IDS}")),
         };
         row.map_err(|cause| format!("ground_truth: {cause}"))
     }
@@ -64,7 +70,7 @@ fn google_row(ids: &Value, kwargs: &Value) -> Result<Row> {
             .map_err(|cause| format!("{IDS}[{index}] and its kwargs: {id:.60}: {cause}"))
     };
     let constraints = ids.iter().zip(&kwargs).enumerate().map(read).collect::<Result<_>>()?;
-    Ok(Row { constraints, source: Source::Google })
+    Ok(Row { constraints, source: Source::Google, arguments: kwargs.into() })
 }
 
 fn roll_constraint(name: &str, given: &Arguments<'_>) -> Result<Constraint> {
@@ -86,7 +92,9 @@ fn roll_constraint(name: &str, given: &Arguments<'_>) -> Result<Constraint> {
         "validate_placeholders" => Count(Counted::Placeholders, given.at_least("N")?),
         "verify_bullet_points" => Count(Counted::Bullets, given.exactly("N")?),
         "validate_title" => Title,
-        "validate_choice" => given.choice()?,
+        "validate_choice" => {
+            Choice { options: given.options()?, ignores_case: given.0["options"].is_string() }
+        }
         "validate_highlighted_sections" => Count(Counted::Highlights, given.at_least("N")?),
         "validate_sections" => {
             Count(Counted::Sections(given.text("section_splitter")?), given.exactly("N")?)
@@ -114,7 +122,7 @@ fn google_constraint(id: &str, given: &Arguments<'_>) -> Result<Constraint> {
             Count(Counted::Keyword(given.text("keyword")?), given.related("relation", "frequency")?)
         }
         "keywords:forbidden_words" => ForbiddenWords(given.texts("forbidden_words")?),
-        "keywords:letter_frequency" => {
+        "keywords:letter_frequency" | "letters:letter_counting2" => {
             Count(given.letter()?, given.related("let_relation", "let_frequency")?)
         }
         "language:response_language" => given.language()?,
@@ -128,7 +136,11 @@ fn google_constraint(id: &str, given: &Arguments<'_>) -> Result<Constraint> {
             Count(Counted::Words, given.related("relation", "num_words")?)
         }
         "length_constraints:nth_paragraph_first_word" => {
-            given.first_word("num_paragraphs", "nth_paragraph")?
+            // Google's generator can ask for one past the last, and training sets have such rows.
+            match given.count("nth_paragraph")? == given.count("num_paragraphs")? + 1 {
+                true => Impossible,
+                false => given.first_word("num_paragraphs", "nth_paragraph")?,
+            }
         }
         "detectable_content:number_placeholders" => {
             Count(Counted::Placeholders, given.at_least("num_placeholders")?)
@@ -160,97 +172,9 @@ fn google_constraint(id: &str, given: &Arguments<'_>) -> Result<Constraint> {
         "change_case:english_capital" => Uppercase,
         "change_case:english_lowercase" => Lowercase,
         "punctuation:no_comma" => NoCommas,
-        _ => return Err("no instruction has this id".to_owned()),
+        _ => match ifbench::constraint(id, given)? {
+            Some(constraint) => constraint,
+            None => ifrlvr::constraint(id, given)?.ok_or("no instruction has this id")?,
+        },
     })
-}
-
-/// Keys that a constraint does not take are ignored: tables give every row all of them.
-struct Arguments<'a>(&'a Value);
-
-impl Arguments<'_> {
-    fn refusal(&self, key: &str, wanted: &str) -> String {
-        match &self.0[key] {
-            Value::Null => format!("`{key}` is missing"),
-            value => format!("`{key}` must be {wanted}, not {:.60}", value.to_string()),
-        }
-    }
-
-    /// A table with gaps in a column may have turned its 3 into 3.0.
-    fn count(&self, key: &str) -> Result<usize> {
-        let is_count = |n: &f64| n.fract() == 0.0 && (0.0..=f64::from(i32::MAX)).contains(n);
-        let count = self.0[key].as_f64().filter(is_count).map(|count| count as usize);
-        count.ok_or_else(|| self.refusal(key, "a whole number from 0"))
-    }
-
-    fn text(&self, key: &str) -> Result<String> {
-        filled(&self.0[key]).ok_or_else(|| self.refusal(key, "text that is not blank"))
-    }
-
-    fn texts(&self, key: &str) -> Result<Vec<String>> {
-        let items = self.0[key].as_array().filter(|items| !items.is_empty());
-        let texts = items.and_then(|items| items.iter().map(filled).collect());
-        texts.ok_or_else(|| self.refusal(key, "a list of texts that are not blank"))
-    }
-
-    fn exactly(&self, key: &str) -> Result<Range<usize>> {
-        self.count(key).map(|count| count..count + 1)
-    }
-
-    fn at_least(&self, key: &str) -> Result<Range<usize>> {
-        Ok(self.count(key)?..usize::MAX)
-    }
-
-    fn quantified(&self, leeway: impl Fn(usize) -> usize) -> Result<Range<usize>> {
-        let count = self.count("N")?;
-        match self.0["quantifier"].as_str() {
-            Some("at least") => Ok(count..usize::MAX),
-            Some("at most") => Ok(0..count + 1),
-            Some("around") => Ok(count.saturating_sub(leeway(count))..count + leeway(count) + 1),
-            _ => Err(self.refusal("quantifier", r#""at least", "at most" or "around""#)),
-        }
-    }
-
-    fn related(&self, relation: &str, key: &str) -> Result<Range<usize>> {
-        match self.0[relation].as_str() {
-            Some("at least") => self.at_least(key),
-            Some("less than") => Ok(0..self.count(key)?),
-            _ => Err(self.refusal(relation, r#""at least" or "less than""#)),
-        }
-    }
-
-    fn letter(&self) -> Result<Counted> {
-        let letter = self.0["letter"].as_str().and_then(|letter| letter.parse().ok());
-        letter.map(Counted::Letter).ok_or_else(|| self.refusal("letter", "one character"))
-    }
-
-    fn language(&self) -> Result<Constraint> {
-        let language = Language::named(&self.text("language")?);
-        language.map(Constraint::Language).map_err(|cause| format!("`language` {cause}"))
-    }
-
-    fn first_word(&self, count_key: &str, position_key: &str) -> Result<Constraint> {
-        let (count, position) = (self.count(count_key)?, self.count(position_key)?);
-        if !(1..=count).contains(&position) {
-            return Err(self.refusal(position_key, &format!("from 1 to {count}")));
-        }
-        Ok(Constraint::FirstWord { count, index: position - 1, word: self.text("first_word")? })
-    }
-
-    /// A list, or as in Tülu's rows one text: "yes/no/maybe", "a), b)", "I know or I don't know".
-    fn choice(&self) -> Result<Constraint> {
-        let Some(joined) = self.0["options"].as_str() else {
-            return Ok(Constraint::Choice { options: self.texts("options")?, ignores_case: false });
-        };
-        let separator = ["/", ",", " or "].into_iter().find(|mark| joined.contains(mark));
-        let options: Vec<String> =
-            joined.split(separator.unwrap_or("/")).map(|option| option.trim().into()).collect();
-        if options.iter().any(String::is_empty) {
-            return Err(self.refusal("options", "options that are not blank"));
-        }
-        Ok(Constraint::Choice { options, ignores_case: true })
-    }
-}
-
-fn filled(value: &Value) -> Option<String> {
-    value.as_str().map(str::trim).filter(|text| !text.is_empty()).map(String::from)
 }

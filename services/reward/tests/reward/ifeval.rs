@@ -1,10 +1,13 @@
+mod content;
+mod published;
+
 use crate::math::corpus;
 use crate::{Bench, prompt, row};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use reroll_config::{Reward, RewardWorker};
-use reroll_protocol::Reason::{Correct, NoAnswer, Wrong};
-use reroll_protocol::{Prompt, Verdict};
+use reroll_protocol::Reason::{NoAnswer, Wrong};
+use reroll_protocol::{Followed, Prompt, Verdict};
 use reroll_reward::check_row;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -30,9 +33,11 @@ fn constrained(name: &str, mut arguments: Value) -> Prompt {
 #[track_caller]
 fn assert_sorts(name: &str, arguments: Value, passing: &[&str], failing: &[&str]) {
     let prompt = constrained(name, arguments);
-    for (texts, expected) in [(passing, Correct), (failing, Wrong)] {
+    for (texts, passes) in [(passing, true), (failing, false)] {
         for text in texts {
-            assert_eq!(verdict(&prompt, text).reason, expected, "{name}: {text:?}");
+            let Verdict { score, reason, .. } = verdict(&prompt, text);
+            let expected = (Some(f64::from(passes)), !passes);
+            assert_eq!((score, reason == Wrong), expected, "{name}: {text:?}");
         }
     }
 }
@@ -180,6 +185,36 @@ fn exactly_one_option_is_given() {
 }
 
 #[test]
+fn an_everyday_word_is_not_an_option() {
+    let given = ["A", "A.", "(A) a cat", "A is right", "A cat, so B", "I pick A because it purrs"];
+    let not_given = ["A cat sat on the mat.", "A “cat”", "An A-frame", "U.S.A.", "A B", "A vs B"];
+    for options in [json!(["A", "B", "C"]), json!("A/B/C")] {
+        assert_sorts("validate_choice", json!({"options": options}), &given, &not_given);
+    }
+    let words = json!({"options": "yes/no/maybe"});
+    assert_sorts("validate_choice", words, &["No it is not", "Yes, no doubt"], &["No idea"]);
+}
+
+#[test]
+fn the_loose_reading_forgives_asterisks_and_the_first_and_last_line() {
+    let ids = ["startend:quotation", "punctuation:no_comma"];
+    let prompt = row(json!({"instruction_id_list": ids, "kwargs": [{}, {}]}));
+    let table = [
+        ("\"Rain falls\"", 1.0, 1.0),
+        ("**\"Rain falls\"**", 0.5, 1.0),
+        ("Sure, here:\n\"Rain falls\"\nWell, enjoy", 0.0, 1.0),
+        ("Here:\n\"Rain, hail\"", 0.0, 1.0),
+        ("Sure, here:\nRain, hail\nWell, enjoy", 0.0, 0.0),
+        ("Rain, hail", 0.0, 0.0),
+        ("", 0.0, 0.0),
+    ];
+    for (text, strict, loose) in table {
+        let expected = Followed { asked: 2.0, strict, loose };
+        assert_eq!(Followed::of(&verdict(&prompt, text)), Some(expected), "{text}");
+    }
+}
+
+#[test]
 fn every_language_of_googles_rows_is_told_from_the_others() {
     let samples = [
         ("ar", "الطقس جميل اليوم وسوف نذهب للمشي على ضفة النهر مع الأصدقاء."),
@@ -305,8 +340,12 @@ fn all_of_a_rows_instructions_must_hold_wherever_they_are_written() {
         row(columns.clone()),
         row(json!({"instruction_id_list": ids.to_string(), "kwargs": kwargs.to_string()})),
         row(json!({"instruction_id_list": null, "ground_truth": columns.to_string()})),
+        prompt(
+            "[{'instruction_id': ['punctuation:no_comma', 'detectable_format:number_bullet_lists'], \
+             'kwargs': [None, {'num_bullets': 1, 'note': \"it's \\x41\", 'flag': True}]}]",
+        ),
     ] {
-        assert_eq!(verdict(&prompt, "* a").reward(), Some(1.0));
+        assert_eq!(verdict(&prompt, "* rain").reward(), Some(1.0));
         let half = verdict(&prompt, "* a, b");
         assert_eq!((half.reward(), half.components["constraints_met"]), (Some(0.0), 0.5));
     }
@@ -331,6 +370,13 @@ fn an_invalid_row_is_refused_with_its_column_and_cause() {
             constrained("a:b", json!({})),
             "instruction_id_list[0] and its kwargs: a:b: no instruction",
         ),
+        (constrained("count:words_japanese", json!({"N": 0})), "`N` must be a whole number from 1"),
+        (constrained("ratio:stop_words", json!({"percentage": 101})), "a number from 0 to 100"),
+        (
+            constrained("count:word_count_range", json!({"min_words": 3, "max_words": 2})),
+            "`max_words` must be at least `min_words`",
+        ),
+        (constrained("copy:copy", json!({})), "copy:copy: `prompt_to_repeat` is missing"),
         (row(json!({"instruction_id_list": ["startend:quotation"]})), "kwargs must be a list"),
         (row(json!({"instruction_id_list": ["startend:quotation"], "kwargs": []})), "1 and 0"),
     ];
