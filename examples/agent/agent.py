@@ -1,4 +1,4 @@
-"""Answers a question about staff with one tool. It is ordinary code for OpenAI's client."""
+"""Finds the phone to call, with one tool. It is ordinary code for OpenAI's client."""
 
 import json
 import re

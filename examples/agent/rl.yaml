@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../configs/schema.json
-# GRPO teaches the model whom to look up, and which field to report.
+# GRPO teaches the model to go on looking up deputies until it finds one who is in.
 exp_name: agent
 output_dir: ./output/agent/final
 pretrain: ./output/agent/sft
@@ -8,19 +8,19 @@ agent:
   file: examples/agent/agent.py
 
 max_steps: 30
-eval_steps: 10
+eval_steps: 5
 max_ckpt_to_keep: 1
 rollout_batch_size: 16
 num_return_sequences_in_group: 4
 sequence_length: 384
 response_length: 48
 adv_estimator: grpo
-# Without it the model settles on one field for every question, and stops trying others.
+# Without it the model settles on one number of look-ups, and stops trying others.
 entropy_loss_coef: 0.1
 
 actor_train:
   training_args:
-    learning_rate: 1.5e-5
+    learning_rate: 2.0e-5
     lr_scheduler_type: linear
     per_device_train_batch_size: 64
   data_args:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../configs/schema.json
-# Teaches the form of a tool call, from a player who answers at random.
+# Teaches the form of a tool call, from a player who stops at random.
 pipeline: sft
 exp_name: agent-sft
 output_dir: ./output/agent/sft
@@ -11,7 +11,7 @@ max_ckpt_to_keep: 1
 
 actor_train:
   training_args:
-    learning_rate: 2.0e-4
+    learning_rate: 1.5e-4
     lr_scheduler_type: linear
     per_device_train_batch_size: 8
     num_train_epochs: 1

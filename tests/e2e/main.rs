@@ -35,6 +35,7 @@ mod own_reward;
 mod recipes;
 mod replay;
 mod safety;
+mod same_bits;
 mod score;
 mod steering;
 mod stored_run;

@@ -11,6 +11,11 @@ use reroll_journal::JournalError;
 use reroll_protocol::{Failure, FailureKind};
 use std::io::{self, Write};
 
+/// Tokenizing is mostly small allocations. In a process that runs a model, glibc's would all take
+/// one lock, since its arenas cannot hold large arrays.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const FAILED: i32 = 1;
 const BAD_INPUT: i32 = 2;
 

@@ -14,6 +14,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(400);
 const RETRY_AFTER_DAMAGE: Duration = Duration::from_secs(10);
 /// Requests wait while this many records are indexed.
 const RECORDS_PER_LOCK: usize = 1024;
+/// Of text. A larger run is not read whole just because someone looks at its curves.
+const READ_AHEAD_BYTES_MAX: usize = 1 << 30;
 
 pub struct Followed {
     pub folder: RunFolder,
@@ -68,10 +70,29 @@ impl Followed {
             }
         }
     }
+
+    /// Reads groups ahead of the first search, until the deadline or the end of the `budget` of text.
+    fn sketch_groups(&self, deadline: Instant, budget: &mut usize) {
+        let blobs = FileBlobs(self.folder.clone());
+        while Instant::now() < deadline && *budget > 0 {
+            let next = self.update().index.as_mut().and_then(|Index { groups, .. }| {
+                groups
+                    .unsketched
+                    .pop()
+                    .map(|(round, index)| groups.rounds.get(&round)?.groups.get(&index).cloned())
+            });
+            let Some(entry) = next else { return };
+            if let Some(entry) = entry.filter(|it| it.sketch.get().is_none())
+                && let Ok(group) = get_blob(&blobs, entry.blob)
+            {
+                *budget = budget.saturating_sub(entry.searched_text(&group).len());
+            }
+        }
+    }
 }
 
 fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
-    let mut log: Option<OpenLog> = None;
+    let (mut log, mut budget) = (None::<OpenLog>, READ_AHEAD_BYTES_MAX);
     while let Some(followed) = watched.upgrade() {
         let metadata = fs::metadata(followed.folder.0.join("log")).ok();
         let identity = metadata.map(|log| (log.ino(), log.created().ok()));
@@ -96,6 +117,7 @@ fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
         let next_poll = Instant::now() + POLL_PERIOD;
         if depth == Depth::LogAndPrompts {
             followed.index_prompts(next_poll);
+            followed.sketch_groups(next_poll, &mut budget);
         }
         thread::sleep(next_poll.saturating_duration_since(Instant::now()));
     }

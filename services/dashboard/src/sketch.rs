@@ -22,6 +22,14 @@ impl Sketch {
     }
 }
 
+/// Character by character, so that a part of a text folds as it does within the text.
+pub fn fold_case(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+}
+
 fn places(text: &str, words: usize) -> impl Iterator<Item = (usize, u64)> {
     text.as_bytes().array_windows::<GRAM_BYTES>().map(move |gram| {
         let hash = u64::from(u32::from_le_bytes(*gram)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;

@@ -5,12 +5,14 @@ use crate::columns::missing;
 use reroll_protocol::filled_column;
 use reroll_protocol::{Columns, column};
 use reroll_text::{PolicyText, Remark};
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use rayon::prelude::*;
 use reroll_config::Config;
 use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
 
+use crate::index_cache::Entry;
 use crate::progress::Progress;
 use crate::recipe::{Recipe, Settings};
 use crate::rows::DataFile;
@@ -66,18 +68,23 @@ impl<'a> Source<'a> {
     }
 
     pub fn key(&self) -> Digest {
+        self.key_at(Some(self.now_ms))
+    }
+
+    fn key_at(&self, now_ms: Option<u64>) -> Digest {
         let files: Vec<_> = self.files.iter().map(|file| (file.name(), file.digest)).collect();
         let text = PolicyText::key(self.run.0, self.run.1);
-        Digest::of(&encode(&(&self.settings, files, text, self.now_ms, self.tokens_max)))
+        Digest::of(&encode(&(&self.settings, files, text, now_ms, self.tokens_max)))
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Row {
     pub id: String,
     pub tokens: usize,
     pub domain: String,
     /// What the user should know about it. If it has no tokens, the first says why.
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<Cow<'static, str>>,
     file: usize,
     index: usize,
 }
@@ -93,7 +100,8 @@ pub(crate) struct Dataset {
 }
 
 impl Dataset {
-    pub fn load(source: &Source<'_>, check: RowCheck<'_>) -> Result<Self, Failure> {
+    /// Without a `check` for each row, it takes what an earlier load of the same data has found.
+    pub fn load(source: &Source<'_>, check: Option<RowCheck<'_>>) -> Result<Self, Failure> {
         let read = |file| DataFile::read(file, source.settings.wanted());
         let files: Vec<_> = source.files.par_iter().map(read).collect();
         let mut dataset = Self {
@@ -108,23 +116,38 @@ impl Dataset {
             dropped: Vec::new(),
             domains: BTreeMap::new(),
         };
-        let counts: Vec<_> = dataset.files.iter().map(DataFile::row_count).collect();
-        let mut progress = Progress::new(source.name, counts.iter().sum());
-        for (file, count) in counts.into_iter().enumerate() {
-            for start in (0..count).step_by(CHUNK_ROWS) {
-                let chunk = (start..count.min(start + CHUNK_ROWS)).into_par_iter();
-                // Collected whole, so that the error is that of the first bad row.
-                let rows: Vec<_> = chunk.map(|index| dataset.check(file, index, check)).collect();
-                progress.advance(rows.len());
-                for row in rows {
-                    dataset.add(row?, source.tokens_max);
-                }
+        let entry =
+            Entry::of(source.key_at(dataset.recipe.reads_the_time().then_some(source.now_ms)));
+        // Records have no grader, and so no check.
+        let known = entry.as_ref().filter(|_| check.is_none() || dataset.recipe.has_records());
+        let rows = match known.and_then(Entry::read) {
+            Some(rows) => rows,
+            None => {
+                let rows = dataset.check_all(source.name, check.unwrap_or(&|_| Ok(None)))?;
+                entry.and_then(|entry| entry.write(&rows));
+                rows
             }
-        }
+        };
+        rows.into_iter().for_each(|row| dataset.add(row, source.tokens_max));
         if dataset.rows.is_empty() {
             return Err(Failure::invalid(dataset.why_empty(source)));
         }
         Ok(dataset)
+    }
+
+    fn check_all(&self, name: &'static str, check: RowCheck<'_>) -> Result<Vec<Row>, Failure> {
+        let counts: Vec<_> = self.files.iter().map(DataFile::row_count).collect();
+        let (mut progress, mut all) = (Progress::new(name, counts.iter().sum()), Vec::new());
+        for (file, count) in counts.into_iter().enumerate() {
+            for start in (0..count).step_by(CHUNK_ROWS) {
+                let chunk = (start..count.min(start + CHUNK_ROWS)).into_par_iter();
+                // Collected whole, so that the error is that of the first bad row.
+                let rows: Vec<_> = chunk.map(|index| self.check(file, index, check)).collect();
+                progress.advance(rows.len());
+                all.extend(rows.into_iter().collect::<Result<Vec<_>, _>>()?);
+            }
+        }
+        Ok(all)
     }
 
     fn why_empty(&self, source: &Source<'_>) -> String {
@@ -139,7 +162,7 @@ impl Dataset {
                 let why = self
                     .dropped
                     .iter()
-                    .find_map(|row| row.remarks.first().copied())
+                    .find_map(|row| row.remarks.first().cloned())
                     .unwrap_or_default();
                 format!("no {name} row is left after dropping those {why}")
             }
@@ -188,6 +211,7 @@ impl Dataset {
             } else {
                 remarks.extend(check(&prompt)?);
             }
+            let remarks = remarks.into_iter().map(Cow::from).collect();
             Ok(Row { id: prompt.row_id, tokens, domain: prompt.domain, remarks, file, index })
         })
     }

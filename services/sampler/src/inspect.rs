@@ -35,7 +35,7 @@ pub fn inspect(
             false => check(prompt),
         }
     };
-    let train = Dataset::load(&source, &check_training)?;
+    let train = Dataset::load(&source, Some(&check_training))?;
     train.check_as_typed(&source)?;
     train.check_named_columns(&source, |_| true)?;
     let ids: HashSet<_> = train.all_rows().map(|row| &row.id).collect();
@@ -69,7 +69,7 @@ pub fn inspect(
 
     if !inputs.validation.is_empty() {
         let source = Source::new(config, inputs, Split::Validation, now_ms);
-        let validation = Dataset::load(&source, check)?;
+        let validation = Dataset::load(&source, Some(check))?;
         validation.check_as_typed(&source)?;
         let is_own = |key: &str| !config.get(&format!("validation.data_args.{key}")).is_null();
         validation.check_named_columns(&source, |key| key == "ground_truth" || is_own(key))?;
@@ -80,15 +80,14 @@ pub fn inspect(
 
 /// How many training rows an offline run can use.
 pub fn count_records(config: &Config, inputs: &Inputs) -> Result<Option<u64>, Failure> {
-    let count = || Dataset::load(&Source::new(config, inputs, Split::Train, 0), &|_| Ok(None));
+    let count = || Dataset::load(&Source::new(config, inputs, Split::Train, 0), None);
     config.plan().records().map(|_| Ok(count()?.rows.len() as u64)).transpose()
 }
 
 /// Whether some validation row belongs to `domain`.
 pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bool, Failure> {
     let source = Source::new(config, inputs, Split::Validation, 0);
-    Ok(!inputs.validation.is_empty()
-        && Dataset::load(&source, &|_| Ok(None))?.domains.contains_key(domain))
+    Ok(!inputs.validation.is_empty() && Dataset::load(&source, None)?.domains.contains_key(domain))
 }
 
 fn check_context_length(config: &Config, inputs: &Inputs) -> Result<(), Failure> {
@@ -138,7 +137,7 @@ fn row_notices(source: &Source<'_>, dataset: &Dataset) -> Vec<String> {
     }
     let mut unfit = BTreeMap::<_, Vec<_>>::new();
     for row in empty {
-        let why = row.remarks.first().copied().filter(|_| dataset.recipe.has_records());
+        let why = row.remarks.first().map(|it| &**it).filter(|_| dataset.recipe.has_records());
         unfit.entry(why.unwrap_or("with an empty prompt")).or_default().push(&row.id);
     }
     notices.extend(unfit.iter().map(|(why, ids)| {

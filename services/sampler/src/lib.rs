@@ -5,6 +5,7 @@ mod dataset;
 mod episodes;
 mod files;
 mod formats;
+mod index_cache;
 mod inspect;
 mod loose;
 mod order;
@@ -47,7 +48,7 @@ impl SamplerService {
         let position = self.datasets.iter().position(|(cached, _)| *cached == key);
         let entry = match position.and_then(|position| self.datasets.remove(position)) {
             Some(entry) => entry,
-            None => (key, Dataset::load(&source, &|_| Ok(None))?),
+            None => (key, Dataset::load(&source, None)?),
         };
         self.datasets.push_front(entry);
         self.datasets.truncate(CACHED_DATASETS);

@@ -239,6 +239,10 @@ impl Recipe {
         self.settings.records.is_some()
     }
 
+    pub fn reads_the_time(&self) -> bool {
+        self.text.reads_the_time()
+    }
+
     pub fn has_agent(&self) -> bool {
         self.settings.has_agent
     }

@@ -1,7 +1,7 @@
 //! Blobs over the bus, in chunks, for workers that do not see the run's folder.
 
 use crate::{Bus, Incoming, Timeouts, ask, message};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{BlobReply, BlobRequest, Blobs, CHUNK_BYTES_MAX, Chunk, Digest, Failure};
 use reroll_protocol::{RunId, decode};
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 const REQUESTS_IN_FLIGHT_MAX: usize = 16;
+const CHUNKS_IN_FLIGHT_MAX: usize = 4;
 
 /// Answers the requests on a run's blob subject.
 pub async fn serve_blobs(bus: &dyn Bus, requests: impl Stream<Item = Incoming>, blobs: &FileBlobs) {
@@ -36,11 +37,18 @@ pub struct RemoteBlobs {
     bus: Arc<dyn Bus>,
     run: RunId,
     runtime: Handle,
+    folder: Option<FileBlobs>,
 }
 
 impl RemoteBlobs {
     pub fn new(bus: Arc<dyn Bus>, run: RunId) -> Self {
-        Self { bus, run, runtime: Handle::current() }
+        Self { bus, run, runtime: Handle::current(), folder: None }
+    }
+
+    /// Reads from `folder` whatever this machine has there. Its digest shows that a file is the right
+    /// one, but nothing shows that the folder is the coordinator's, so nothing is written to it.
+    pub fn reading_first(self, folder: FileBlobs) -> Self {
+        Self { folder: Some(folder), ..self }
     }
 
     pub(crate) async fn fetch(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
@@ -61,10 +69,19 @@ impl RemoteBlobs {
     pub(crate) async fn store(&self, bytes: impl AsRef<[u8]>) -> Result<Digest, Failure> {
         let bytes = bytes.as_ref();
         let (digest, total) = (Digest::of(bytes), bytes.len() as u64);
-        for start in (0..bytes.len().max(1)).step_by(CHUNK_BYTES_MAX) {
+        let put = |start: usize| {
             let bytes = bytes[start..bytes.len().min(start + CHUNK_BYTES_MAX)].to_vec();
-            self.ask(&BlobRequest::Put { digest, offset: start as u64, total, bytes }).await?;
-        }
+            async move {
+                self.ask(&BlobRequest::Put { digest, offset: start as u64, total, bytes })
+                    .await
+                    .map(drop)
+            }
+        };
+        // The last chunk has the blob checked, so it waits for the others.
+        let last = bytes.len().saturating_sub(1) / CHUNK_BYTES_MAX * CHUNK_BYTES_MAX;
+        let earlier = stream::iter((0..last).step_by(CHUNK_BYTES_MAX)).map(Ok);
+        earlier.try_for_each_concurrent(CHUNKS_IN_FLIGHT_MAX, put).await?;
+        put(last).await?;
         Ok(digest)
     }
 
@@ -78,7 +95,8 @@ impl RemoteBlobs {
 
 impl Blobs for RemoteBlobs {
     fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
-        self.runtime.block_on(self.fetch(digest))
+        let at_hand = self.folder.as_ref().and_then(|folder| folder.get(digest).ok());
+        at_hand.map_or_else(|| self.runtime.block_on(self.fetch(digest)), Ok)
     }
 
     fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {

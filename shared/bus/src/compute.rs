@@ -95,7 +95,10 @@ impl Executor for ComputeThread {
     async fn execute(&mut self, assignment: Assignment, cancelled: Arc<AtomicBool>) -> Outcome {
         let blobs = match assignment.task.queue_under(assignment.config()).shares_folder() {
             true => folder_blobs(&assignment)?,
-            false => Box::new(RemoteBlobs::new(self.bus.clone(), assignment.run.clone())),
+            false => Box::new(
+                RemoteBlobs::new(self.bus.clone(), assignment.run.clone())
+                    .reading_first(FileBlobs(assignment.folder.clone())),
+            ),
         };
         let handle = |service: &mut dyn Service, job: &Job<'_>| redacted(service.handle(job), job);
         self.call(Arc::new(assignment), blobs, cancelled, handle).await

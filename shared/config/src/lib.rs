@@ -34,3 +34,9 @@ pub use secrets::{Secrets, is_secret_name};
 pub use system_envs::{SystemEnvs, Variables, WANDB_KEY_VARIABLE, variable, withhold_logins};
 pub use template::fill_template;
 pub use types::*;
+
+/// Where reroll keeps, for this user, what it can fetch or compute again.
+pub fn cache_folder() -> Option<std::path::PathBuf> {
+    let stated = std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(Into::into);
+    stated.or_else(|| Some(std::env::home_dir()?.join(".cache"))).map(|it| it.join("reroll"))
+}

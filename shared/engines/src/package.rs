@@ -79,9 +79,7 @@ impl Package {
     }
 
     fn folder(self) -> Option<PathBuf> {
-        let stated = env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-        let cache = stated.or_else(|| Some(env::home_dir()?.join(".cache")))?;
-        Some(cache.join("reroll/engines").join(self.to_string()))
+        Some(reroll_config::cache_folder()?.join("engines").join(self.to_string()))
     }
 
     /// The engine's Python: the one that the user names, or else the one from [`Package::install`].

@@ -37,6 +37,11 @@ impl PolicyText {
         Digest::of(&encode(&(inputs.model.digest(), config.templates(), files, variables)))
     }
 
+    /// Whether a template may show the date.
+    pub fn reads_the_time(&self) -> bool {
+        self.templates.values().flatten().any(|template| template.reads_the_time)
+    }
+
     /// One of the config's `templates`. A model may lack it for as long as no row is a chat.
     pub fn template(&self, name: &str) -> Result<&ChatTemplate, Failure> {
         named(&self.templates, name)

@@ -2,7 +2,7 @@
 
 use super::App;
 use crate::index::{GroupEntry, Index, Outcome};
-use crate::sketch::Sketch;
+use crate::sketch::fold_case;
 use anyhow::Result;
 use reroll_protocol::{Group, Reason, Round, Setup, Split, Step, get_blob};
 use serde::{Deserialize, Serialize};
@@ -125,25 +125,8 @@ impl Filter {
     }
 }
 
-/// Character by character, so that a part of a text folds as it does within the text.
-fn fold_case(text: &str) -> String {
-    if text.is_ascii() {
-        return text.to_ascii_lowercase();
-    }
-    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
-}
-
 fn contains(entry: &GroupEntry, group: &Group, needle: &str) -> bool {
-    if needle.is_empty() {
-        return true;
-    }
-    let responses = group.responses.iter().map(|response| response.text.as_str());
-    let texts = [group.prompt.row_id.as_str(), &group.prompt.text].into_iter().chain(responses);
-    let turns = group.episodes.iter().flat_map(|episode| &episode.turns);
-    let texts = texts.chain(turns.flat_map(|turn| [&*turn.observation, &*turn.response]));
-    let all = Vec::from_iter(texts.map(fold_case)).join("\0");
-    entry.sketch.get_or_init(|| Sketch::of(&all));
-    all.contains(needle)
+    needle.is_empty() || entry.searched_text(group).contains(needle)
 }
 
 /// The text from just before the needle on, if it is in there.

@@ -1,7 +1,7 @@
 //! Every group's verdicts, and where its texts lie.
 
-use crate::sketch::Sketch;
-use reroll_protocol::{Digest, Event, Reason, Round, Verdict};
+use crate::sketch::{Sketch, fold_case};
+use reroll_protocol::{Digest, Event, Group, Reason, Round, Verdict};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -11,6 +11,8 @@ pub struct Groups {
     pub rounds: BTreeMap<Round, RoundEntry>,
     pub domains: Names,
     components: Names,
+    /// The groups that have not been read ahead of a search, the newest last.
+    pub unsketched: Vec<(Round, u32)>,
 }
 
 #[derive(Default)]
@@ -28,7 +30,7 @@ pub struct GroupEntry {
     pub blob: Digest,
     /// Empty until the group is scored.
     pub grades: Box<[Grade]>,
-    /// Built by the first search that reads the group, so that later ones can skip it.
+    /// Built when the group is first read, so that searches can skip it.
     pub sketch: OnceLock<Sketch>,
 }
 
@@ -69,6 +71,7 @@ impl Groups {
     pub fn absorb(&mut self, event: &Event) {
         match event {
             Event::GroupsGenerated { round, groups, .. } => {
+                self.unsketched.extend(groups.iter().map(|group| (*round, group.index)));
                 let entries = &mut self.rounds.entry(*round).or_default().groups;
                 for group in groups {
                     let entry = GroupEntry {
@@ -115,6 +118,17 @@ impl Groups {
 }
 
 impl GroupEntry {
+    /// All the text of its `group` that a search looks at. It leaves the sketch of that.
+    pub fn searched_text(&self, group: &Group) -> String {
+        let responses = group.responses.iter().map(|response| response.text.as_str());
+        let texts = [group.prompt.row_id.as_str(), &group.prompt.text].into_iter().chain(responses);
+        let turns = group.episodes.iter().flat_map(|episode| &episode.turns);
+        let texts = texts.chain(turns.flat_map(|turn| [&*turn.observation, &*turn.response]));
+        let all = Vec::from_iter(texts.map(fold_case)).join("\0");
+        self.sketch.get_or_init(|| Sketch::of(&all));
+        all
+    }
+
     fn scores(&self) -> impl Iterator<Item = f32> {
         self.grades.iter().map(|grade| grade.score).filter(|score| !score.is_nan())
     }

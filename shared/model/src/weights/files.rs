@@ -39,7 +39,7 @@ pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]], durability: Durabili
     })
 }
 
-fn fill_by_rename(
+pub(super) fn fill_by_rename(
     path: &Path,
     durability: Durability,
     fill: impl FnOnce(&mut File) -> Result<()>,
@@ -89,7 +89,11 @@ pub(crate) fn write_tensors(
 
 /// All that comes before the tensors. It takes a single `note`, since several would come out in a
 /// random order.
-fn header(path: &Path, tensors: Vec<(String, TensorInfo)>, note: (&str, &str)) -> Result<Vec<u8>> {
+pub(super) fn header(
+    path: &Path,
+    tensors: Vec<(String, TensorInfo)>,
+    note: (&str, &str),
+) -> Result<Vec<u8>> {
     let notes = HashMap::from([(note.0.to_owned(), note.1.to_owned())]);
     let metadata = Metadata::new(Some(notes), tensors).map_err(|e| Error::invalid(path, e))?;
     let mut header = serde_json::to_vec(&metadata).map_err(|e| Error::invalid(path, e))?;
@@ -271,19 +275,27 @@ impl TensorFiles {
         }
         let length = places[0].1.data_offsets.1 - places[0].1.data_offsets.0;
         for at in (0..length).step_by(CHUNK_BYTES) {
-            let [head, embedding] = places.map(|(shard, info)| {
+            let [head, embedding] = [HEAD, EMBEDDING].map(|name| {
                 let mut chunk = vec![0; CHUNK_BYTES.min(length - at)];
-                let read = shard.file.read_exact_at(
-                    &mut chunk,
-                    shard.data_start + (info.data_offsets.0 + at) as u64,
-                );
-                read.map(|()| chunk).map_err(Error::read(&shard.path))
+                self.fill_part((name, shape), at, &mut chunk).map(|()| chunk)
             });
             if head? != embedding? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Reads the bytes of a tensor of this name and shape, from `offset` on.
+    pub fn fill_part(
+        &self,
+        (name, shape): (&str, &[usize]),
+        offset: usize,
+        bytes: &mut [u8],
+    ) -> Result<()> {
+        let (shard, info) = self.find(name, shape)?;
+        let start = shard.data_start + (info.data_offsets.0 + offset) as u64;
+        shard.file.read_exact_at(bytes, start).map_err(Error::read(&shard.path))
     }
 
     pub fn note(&self, key: &str) -> Option<&str> {

@@ -4,6 +4,7 @@ pub(crate) mod adapter;
 pub(crate) mod critic;
 pub(crate) mod export;
 pub(crate) mod files;
+mod handover;
 pub(crate) mod merge;
 pub(crate) mod policy;
 pub(crate) mod store;

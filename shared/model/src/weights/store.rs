@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use reroll_config::ModelRole;
+use reroll_config::{Dtype, ModelRole};
 use reroll_engines::FolderStore;
 use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
 
-use crate::{Durability, Error, PolicyShape, Weights, lock};
+use crate::{Architecture, Durability, Error, PolicyShape, Precision, Site, Weights, lock};
 
 type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
@@ -58,8 +58,12 @@ impl WeightStore {
             Medium::Disk(_) => {
                 for (policy, weights) in trained {
                     let path = assignment.folder.published(*policy);
-                    if !path.exists() {
-                        weights.save(&path, Durability::Cached)?;
+                    match path.exists() {
+                        true => {}
+                        false if is_sampled_in_bf16(assignment, weights) => {
+                            weights.hand_over_in_bf16(&path, policy.digest)?
+                        }
+                        false => weights.save(&path, Durability::Cached)?,
                     }
                 }
             }
@@ -101,10 +105,31 @@ impl WeightStore {
                 };
                 let (_, shape) = known.insert((assignment.run.clone(), shape));
                 let path = assignment.folder.published(policy);
-                shape.load(&path, policy.digest).map_err(|error| discard_if_damaged(&path, error))
+                let narrow = match shape {
+                    PolicyShape::Whole(whole) => {
+                        Weights::take_over_in_bf16(&path, whole, policy.digest).transpose()
+                    }
+                    PolicyShape::Adapter(_) => None,
+                };
+                narrow
+                    .unwrap_or_else(|| shape.load(&path, policy.digest))
+                    .map_err(|error| discard_if_damaged(&path, error))
             }
         }
     }
+}
+
+/// Whether a sampler on a machine like this one would read no more of the weights than a bf16 copy
+/// holds. An adapter is too small to matter, and a head that the config calls tied needs its tensor's name.
+fn is_sampled_in_bf16(assignment: &Assignment, weights: &Weights) -> bool {
+    let placement = assignment.config().placement(ModelRole::ActorInfer);
+    let as_configured = Architecture::read(&assignment.inputs().model.folder).ok();
+    Site::choose(placement).is_ok_and(|site| site == Site::Kernels)
+        && Precision::choose(placement.dtype == Dtype::Bf16) == Precision::Bf16
+        && weights.adapter().is_none()
+        && as_configured.is_some_and(|it| {
+            it.beyond_kernels().is_none() && it.output == weights.architecture().output
+        })
 }
 
 fn discard_if_damaged(path: &Path, error: Error) -> Failure {

@@ -14,7 +14,7 @@ pub(super) enum Values {
         values: Buffer<f32>,
         copy: OnceLock<Buffer<Bf16>>,
     },
-    /// Frozen weights, as their files have them.
+    /// Weights that are not trained here, as their files have them.
     Narrow {
         values: Buffer<Bf16>,
         copy: OnceLock<Buffer<f32>>,
@@ -38,15 +38,22 @@ fn widened(values: &[Bf16]) -> Vec<f32> {
     values.iter().map(|value| value.widen()).collect()
 }
 
+impl Layout {
+    /// Where the norms and biases lie, with neighbours joined.
+    pub(super) fn vector_runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.entries.chunk_by(|a, b| a.shape.len() == b.shape.len());
+        let runs = runs.filter(|run| run[0].shape.len() == 1);
+        runs.map(|run| run[0].range.start..run[run.len() - 1].range.end)
+    }
+}
+
 impl Values {
     pub fn wide(values: Buffer<f32>) -> Self {
         Self::Wide { values, copy: OnceLock::new() }
     }
 
     pub fn narrow(values: Buffer<Bf16>, layout: &Layout) -> Self {
-        let runs = layout.entries.chunk_by(|a, b| a.shape.len() == b.shape.len());
-        let ranges = runs.filter(|run| run[0].shape.len() == 1);
-        let ranges = ranges.map(|run| run[0].range.start..run[run.len() - 1].range.end);
+        let ranges = layout.vector_runs();
         let vectors = ranges.map(|range| (range.start, widened(&values[range]))).collect();
         Self::Narrow { values, copy: OnceLock::new(), vectors }
     }

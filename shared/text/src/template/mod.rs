@@ -42,6 +42,7 @@ pub struct ChatTemplate {
     /// The tokenizer's end tokens, as text.
     end_tokens: Vec<String>,
     habits: OnceLock<Habits>,
+    pub(crate) reads_the_time: bool,
 }
 
 /// Something about a chat that its author may not expect. It completes "3 of 100 rows …".
@@ -129,6 +130,7 @@ impl ChatTemplate {
                 .filter(|it| !matches!(it.as_deref(), Ok("")))
                 .collect::<Result<_>>()?,
             habits: OnceLock::new(),
+            reads_the_time: false,
         };
         template.add(DEFAULT, &template.source.clone())?;
         Ok(template)
@@ -137,6 +139,7 @@ impl ChatTemplate {
     fn add(&mut self, name: &'static str, source: &str) -> Result<()> {
         // Python's Jinja reads every line ending as `\n`.
         let source = jinja::translated(&source.replace("\r\n", "\n")).into_owned();
+        self.reads_the_time |= source.contains("strftime_now");
         self.environment.add_template_owned(name, source).map_err(failure)
     }
 

@@ -20,9 +20,9 @@ use crate::{Architecture, Result, Weights};
 pub(crate) struct Network<'a, E> {
     pub architecture: &'a Architecture,
     pub layout: &'a Layout,
-    /// The weights as they are held, which embeddings, norms and biases are read from.
+    /// The weights as they are held, which norms and biases are read from.
     pub base: &'a Weights,
-    /// The same values as `E`, for matrix products. None if those read them in the bf16 of `base`.
+    /// The same values as `E`, for the matrices. None if those are read in the bf16 of `base`.
     matrices: Option<&'a [E]>,
     /// A LoRA adapter and its values. With one, only the adapter gets gradients.
     adapter: Option<(&'a Adapter, &'a [E])>,
@@ -125,9 +125,9 @@ impl<'a, E: Element> Network<'a, E> {
         self.architecture.check_tokens(tokens)?;
         let rows = tokens.iter().map(|&token| token as usize);
         let (table, width) = (self.layout.embedding.clone(), self.architecture.hidden_size);
-        match self.base.is_narrow() {
-            true => Matrix::gather(&self.base.bf16_values()?[table], width, rows)?.converted(),
-            false => Matrix::gather(&self.base.values()?[table], width, rows),
+        match self.matrices {
+            Some(values) => Matrix::gather(&values[table], width, rows)?.converted(),
+            None => Matrix::gather(&self.base.bf16_values()?[table], width, rows)?.converted(),
         }
     }
 
