@@ -41,16 +41,16 @@ def make_row(rng: random.Random, names: list[str]) -> Row:
 
 
 def demonstrate(rng: random.Random, row: Row) -> Row:
-    """It shows how the tool is called, and pays no heed to who is away."""
+    """It shows how the tool is called. It says who is away, but does not act on that."""
     messages: list[Row] = [{"role": "user", "content": row["question"]}]
-    name = next(iter(row["staff"]))
+    name, remark = next(iter(row["staff"])), ""
     for _ in range(1 + rng.randint(0, DEPUTIES_MAX)):
         record = row["staff"][name]
         call = {"type": "function", "function": {"name": "look_up", "arguments": {"name": name}}}
-        messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        messages.append({"role": "assistant", "content": remark, "tool_calls": [call]})
         messages.append({"role": "tool", "content": json.dumps(record)})
-        name = record["deputy"]
-    messages.append({"role": "assistant", "content": f"Call {record['phone']}."})
+        name, remark = record["deputy"], f"They are {record['status']}"
+    messages.append({"role": "assistant", "content": f"{remark}. Call {record['phone']}."})
     return {"messages": messages, "tools": TOOLS}
 
 

@@ -7,8 +7,8 @@ pretrain: ./output/agent/sft
 agent:
   file: examples/agent/agent.py
 
-max_steps: 30
-eval_steps: 5
+max_steps: 16
+eval_steps: 8
 max_ckpt_to_keep: 1
 rollout_batch_size: 16
 num_return_sequences_in_group: 4
@@ -16,7 +16,7 @@ sequence_length: 384
 response_length: 48
 adv_estimator: grpo
 # Without it the model settles on one number of look-ups, and stops trying others.
-entropy_loss_coef: 0.1
+entropy_loss_coef: 0.05
 
 actor_train:
   training_args:
