@@ -96,3 +96,40 @@ fn metrics_can_be_scraped() {
             && page.contains("reroll_task_duration_seconds_count{service=\"trainer\"}")
     });
 }
+
+#[test]
+fn a_run_outlives_the_server_of_a_nats_cluster_that_leads_its_queues() {
+    let free = || std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let places = [(); 3].map(|()| (format!("nats://{}", free()), free().port().to_string()));
+    let routes = Vec::from_iter(places.iter().map(|it| it.0.as_str())).join(",");
+    let mut servers = Vec::from_iter(places.iter().map(|(route, port)| {
+        Nats::with(&[
+            "--name",
+            port,
+            "-m",
+            port,
+            "--cluster_name",
+            "test",
+            "--cluster",
+            route,
+            "--routes",
+            &routes,
+        ])
+    }));
+    let report = || {
+        let url = format!("http://127.0.0.1:{}/jsz?streams=true", places[0].1);
+        let output = std::process::Command::new("curl").args(["-s", &url]).output().unwrap();
+        serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_default()
+    };
+    wait_until("the servers have a leader", || report()["meta_cluster"]["leader"].is_string());
+
+    let settings = ["worker_timeout_s=2", "max_task_attempts=100"];
+    let (run, grader) = (Run::new(&settings), TestGrader::allowing(2, &servers[0]));
+    let process = run.launch_without_reward(&servers[0]);
+    run.wait_for_steps(2);
+    let leader = report()["account_details"][0]["stream_detail"][0]["cluster"]["leader"].take();
+    drop(servers.remove(places.iter().position(|(_, port)| leader == **port).unwrap()));
+    grader.allow_all();
+    process.wait().ok();
+    assert_eq!(run.digest(), Run::finished(&settings).digest());
+}

@@ -190,6 +190,7 @@ pub fn notices(config: &Config, engines: &Engines, gpus: usize) -> Vec<String> {
             Package::Fsdp2 => !FSDP2_KEYS.contains(name),
             Package::Deepspeed => DEEPSPEED_UNREAD.contains(name) || name.starts_with("train_"),
             Package::Megatron => MEGATRON_UNREAD.contains(name),
+            Package::Vllm if *name == "VLLM_USE_V1" => true,
             Package::Vllm | Package::Sglang => *name == "load_format" && settings[*name] == "dummy",
         };
         let unread = Vec::from_iter(settings.keys().map(String::as_str).filter(is_unread));

@@ -13,6 +13,8 @@ use reroll_telemetry::Watch;
 use std::{collections::HashMap, fmt::Display, time::Duration};
 use tokio::{sync::Mutex, time::timeout};
 
+/// The fewest that can lose one and still elect a leader.
+const CLUSTER_REPLICAS: usize = 3;
 const STREAM: &str = "REROLL_TASKS";
 /// Tickets of runs that are gone must not pile up. A live run republishes those that expire.
 const TICKET_AGE_MAX: Duration = Duration::from_secs(3600);
@@ -62,6 +64,14 @@ impl NatsBus {
             max_age: TICKET_AGE_MAX,
             ..Default::default()
         };
+        // With one replica, the queues would be out of reach for as long as that server is down.
+        if self.client.server_info().cluster.is_some() {
+            let replicated = stream::Config { num_replicas: CLUSTER_REPLICAS, ..config.clone() };
+            match self.jetstream.get_or_create_stream(replicated).await {
+                Err(error) if is_too_small(&error) => {}
+                outcome => return outcome.map_err(broker),
+            }
+        }
         self.jetstream.get_or_create_stream(config).await.map_err(broker)
     }
 
@@ -168,4 +178,14 @@ impl Bus for NatsBus {
 
 fn broker(error: impl Display) -> BusError {
     BusError::Broker(error.to_string())
+}
+
+/// Whether the cluster has too few servers for the replicas.
+fn is_too_small(error: &jetstream::context::CreateStreamError) -> bool {
+    const INSUFFICIENT_RESOURCES: u64 = 10023;
+    const NO_SUITABLE_PEERS: u64 = 10005;
+    const NOT_CLUSTERED: u64 = 10074;
+    let codes =
+        [INSUFFICIENT_RESOURCES, NO_SUITABLE_PEERS, NOT_CLUSTERED].map(jetstream::ErrorCode);
+    matches!(error.kind(), jetstream::context::CreateStreamErrorKind::JetStream(it) if codes.contains(&it.error_code()))
 }

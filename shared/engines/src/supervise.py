@@ -18,21 +18,29 @@ import psutil
 MARK = "REROLL_SUPERVISOR"
 
 
-def own_address(home: str) -> str:
+def own_host(home: str) -> str:
     family = socket.AF_INET6 if ":" in home else socket.AF_INET
     # Connecting a datagram socket sends nothing; it only picks the interface.
     with socket.socket(family, socket.SOCK_DGRAM) as route:
         route.connect((home, 9))
-        host = route.getsockname()[0]
+        return str(route.getsockname()[0])
+
+
+def free_address(host: str) -> str:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, 0), family=family) as free:
         port = free.getsockname()[1]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def environment(order: dict[str, Any]) -> dict[str, str]:
+def environment(order: dict[str, Any], host: str) -> dict[str, str]:
     variables = {**os.environ, **order["variables"], MARK: str(os.getpid())}
     # Engines call tools of their own environment, such as ninja.
     variables["PATH"] = os.path.dirname(sys.executable) + os.pathsep + variables.get("PATH", "")
+    # gloo would take the address of the host's name, which on many nodes is a loopback one.
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(it.address == host for it in addresses):
+            variables.setdefault("GLOO_SOCKET_IFNAME", name)
     visible = variables.get("CUDA_VISIBLE_DEVICES")
     if order["gpus"] and visible != "":
         names = dict(enumerate(visible.split(","))) if visible else {}
@@ -58,14 +66,15 @@ def kill_all(child: subprocess.Popen[bytes]) -> None:
 
 
 def main() -> None:
-    print(own_address(sys.argv[1]), flush=True)
+    host = own_host(sys.argv[1])
+    print(free_address(host), flush=True)
     line = sys.stdin.readline()
     if not line:
         return
     order = json.loads(line)
     child = subprocess.Popen(
         [sys.executable, *order["arguments"]],
-        env=environment(order),
+        env=environment(order, host),
         stdin=subprocess.DEVNULL,
         stdout=sys.stderr,
         start_new_session=True,

@@ -137,6 +137,11 @@ fn route(state: &State, request: &str) -> (String, &'static str) {
             (format!("302 Found\r\n{about}\r\nlocation: {}/store/{file}", state.store), "")
         }
         ("team", _) => (format!("307 Temporary Redirect\r\nlocation: /api/{file}"), ""),
+        ("busy", _) if state.requests.len() == 1 => {
+            ("429 Too Many Requests\r\nratelimit: \"resolvers\";r=0;t=2".to_owned(), "")
+        }
+        ("busy", _) => (format!("307 Temporary Redirect\r\nlocation: /api/{file}"), ""),
+        ("swamped", _) => ("429 Too Many Requests\r\nretry-after: 3600".to_owned(), ""),
         ("gated", _) => ("401 Unauthorized\r\nx-error-code: GatedRepo".to_owned(), ""),
         ("broken", _) => ("503 Service Unavailable".to_owned(), ""),
         _ => ("401 Unauthorized".to_owned(), ""),
@@ -221,6 +226,14 @@ fn a_failed_download_leaves_nothing_broken() {
             usize::from(fault == Fault::Cut)
         );
     }
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_unless_that_would_take_too_long() {
+    let (fixture, started) = (Fixture::new(), std::time::Instant::now());
+    assert_whole(&fixture.hub.model("busy/model", |_| Ok(())).unwrap());
+    assert!(started.elapsed() >= Duration::from_secs(2));
+    assert_fails(fixture.hub.model("swamped/model", |_| Ok(())), true, "429");
 }
 
 #[test]

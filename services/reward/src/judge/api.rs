@@ -7,6 +7,7 @@ use crate::text::pattern;
 use regex::Regex;
 use reroll_protocol::{ChatReply, Failure};
 use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
 const ROUTE: &str = "/chat/completions";
@@ -25,7 +26,16 @@ static CONTROL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"(<)({angled})|(\[)(/?INST\])"))
 });
 
-pub struct Api(Endpoint);
+/// How OpenAI's reasoning models, and their resellers, refuse a field that older ones take.
+static UNSUPPORTED: LazyLock<Regex> =
+    LazyLock::new(|| pattern("(?i)unsupported|not support|deprecated"));
+
+pub struct Api {
+    endpoint: Endpoint,
+    /// What the server has turned out not to take.
+    refuses_temperature: AtomicBool,
+    refuses_max_tokens: AtomicBool,
+}
 
 impl Api {
     pub fn open(grading: &Grading<'_>) -> Result<Self, Failure> {
@@ -37,27 +47,51 @@ impl Api {
         });
         let url = completions_url(settings.judge_api_url.as_deref().unwrap_or_default());
         let timeout = Duration::from_secs_f64(settings.request_timeout);
-        Ok(Self(Endpoint::new(&url, key.transpose()?, timeout)))
+        let (refuses_temperature, refuses_max_tokens) = Default::default();
+        Ok(Self {
+            endpoint: Endpoint::new(&url, key.transpose()?, timeout),
+            refuses_temperature,
+            refuses_max_tokens,
+        })
     }
 
     pub fn check_reachable(&self, grading: &Grading<'_>) -> Result<(), Failure> {
-        self.0.check_reachable().map_err(|cause| grading.invalid("judge_api_url", cause))
+        self.endpoint.check_reachable().map_err(|cause| grading.invalid("judge_api_url", cause))
     }
 
     pub fn ask(&self, group: &Grading<'_>, request: &str, read: Read<'_>) -> Answer {
         let mut body = json!({
             "model": group.settings.judge_model_name,
             "messages": [{"role": "user", "content": without_control_tokens(request)}],
-            "temperature": 0,
         });
-        if let Some(tokens) = group.settings.judge_model.generating_args.max_new_tokens {
-            body["max_tokens"] = tokens.into();
+        if !self.refuses_temperature.load(Relaxed) {
+            body["temperature"] = 0.into();
         }
-        match self.0.try_post(group.job, &body, |completion| read(&chat_reply(&completion)?)) {
+        if let Some(tokens) = group.settings.judge_model.generating_args.max_new_tokens {
+            let is_refused = self.refuses_max_tokens.load(Relaxed);
+            body[if is_refused { "max_completion_tokens" } else { "max_tokens" }] = tokens.into();
+        }
+        match self.endpoint.try_post(group.job, &body, |completion| read(&chat_reply(&completion)?))
+        {
             Ok(verdict) => Answer::Given(Ok(verdict)),
+            Err(failure) if self.learns_from(&failure, &body) => self.ask(group, request, read),
             Err(failure) if is_refusal(&failure) => Answer::Refused(failure.cause),
             Err(failure) => Answer::Given(Err(failure.cause)),
         }
+    }
+
+    /// Whether the server has refused a field of `body` that later requests can do without.
+    fn learns_from(&self, failure: &RequestError, body: &Value) -> bool {
+        let fields =
+            [("temperature", &self.refuses_temperature), ("max_tokens", &self.refuses_max_tokens)];
+        let named = fields
+            .into_iter()
+            .find(|(name, _)| body.get(name).is_some() && failure.cause.contains(name));
+        let is_unsupported = failure.status == Some(400) && UNSUPPORTED.is_match(&failure.cause);
+        named
+            .filter(|_| is_unsupported)
+            .inspect(|(_, refuses)| refuses.store(true, Relaxed))
+            .is_some()
     }
 }
 

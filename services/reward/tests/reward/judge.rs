@@ -97,6 +97,33 @@ fn assert_read(template: &str, cases: &'static [(&str, Option<f64>)]) {
 }
 
 #[test]
+fn a_reasoning_model_is_asked_without_the_fields_that_it_refuses() {
+    let mock = Mock::start(|earlier, _, _| match earlier {
+        0 => (
+            StatusCode::BAD_REQUEST,
+            "Unsupported parameter: 'max_tokens' is not supported with this model.",
+        )
+            .into_response(),
+        1 => (
+            StatusCode::BAD_REQUEST,
+            "Unsupported value: 'temperature' does not support 0 with this model.",
+        )
+            .into_response(),
+        _ => completion("YES"),
+    });
+    let mut settings = Reward { max_open_requests: 1, ..mock.settings() };
+    settings.judge_model.generating_args.max_new_tokens = Some(900);
+    assert_eq!(scores(&grade(settings, &["The pancreas", "Pancreas"]).unwrap()), [Some(1.0); 2]);
+    let last = mock.last();
+    assert!(
+        last["max_completion_tokens"] == 900
+            && last["max_tokens"].is_null()
+            && last["temperature"].is_null()
+    );
+    assert_eq!(mock.requests.lock().unwrap().len(), 4);
+}
+
+#[test]
 fn a_verdict_is_a_whole_word_that_is_meant_as_one() {
     let (yes, no) = (Some(1.0), Some(0.0));
     let cases = vec![

@@ -9,6 +9,10 @@ use super::{sglang::Sglang, transformers::Transformers, vllm::Vllm};
 
 pub const KEY_VARIABLE: &str = "REROLL_SERVER_KEY";
 
+/// The share of a GPU's memory for a server that takes turns on it. The other processes keep their
+/// CUDA contexts and NCCL's buffers there meanwhile, and they may not have started yet.
+pub const SHARED_MEMORY_FRACTION: f64 = 0.7;
+
 /// A route, and the body to post to it.
 pub type Call = (&'static str, Value);
 

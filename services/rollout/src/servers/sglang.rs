@@ -4,10 +4,10 @@ use std::path::Path;
 
 use reroll_config::Config;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::dialect::{Call, Dialect, Fault, GroupRequest, Launch, Loaded, Sample, Start};
-use super::dialect::{common_flags, lacking};
+use super::dialect::{SHARED_MEMORY_FRACTION, common_flags, lacking};
 
 pub struct Sglang;
 
@@ -24,11 +24,29 @@ struct MetaInfo {
     output_token_logprobs: Option<Vec<(f32, Option<u32>, Value)>>,
 }
 
+/// ROLL's files have flags that SGLang 1.0 has removed. Its `server_args.py` names their successors.
+fn replace_removed(flags: &mut Map<String, Value>) {
+    if flags.shift_remove("disable_cuda_graph") == Some(true.into()) {
+        flags.extend(
+            ["disable_decode_cuda_graph", "disable_prefill_cuda_graph"]
+                .map(|it| (it.into(), true.into())),
+        );
+    }
+    if flags.shift_remove("enable_dp_attention") == Some(true.into()) {
+        let sizes = ["dp_size", "data_parallel_size"].map(|name| flags.shift_remove(name));
+        flags.extend(sizes.into_iter().flatten().map(|size| ("attn_dp_size".into(), size)));
+    }
+}
+
 impl Dialect for Sglang {
     fn launch(&self, start: &Start<'_>) -> Launch {
         let (config, mut flags) = (start.config, common_flags(start, "context_length"));
         flags.insert("model_path".into(), json!(start.model.to_string_lossy()));
         flags.entry("enable_memory_saver").or_insert(start.sleeps.into());
+        if start.sleeps {
+            flags.entry("mem_fraction_static").or_insert(SHARED_MEMORY_FRACTION.into());
+        }
+        replace_removed(&mut flags);
         if config.has_lora() {
             flags.insert("enable_lora".into(), true.into());
             flags.insert("max_lora_rank".into(), config.actor_train.model_args.lora_rank.into());
@@ -123,5 +141,23 @@ impl Dialect for Sglang {
 
     fn wake(&self) -> Call {
         ("/resume_memory_occupation", json!({}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removed_flags_become_their_successors() {
+        let replaced = |mut flags: Value| {
+            replace_removed(flags.as_object_mut().unwrap());
+            flags
+        };
+        let on = json!({"tp_size": 8, "dp_size": 4, "enable_dp_attention": true, "disable_cuda_graph": true});
+        let new = json!({"tp_size": 8, "attn_dp_size": 4, "disable_decode_cuda_graph": true, "disable_prefill_cuda_graph": true});
+        assert_eq!(replaced(on), new);
+        let off = json!({"dp_size": 4, "enable_dp_attention": false, "disable_cuda_graph": false});
+        assert_eq!(replaced(off), json!({"dp_size": 4}));
     }
 }

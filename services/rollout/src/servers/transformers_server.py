@@ -228,6 +228,8 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     torch.set_num_threads(flags.threads)
+    # cuDNN's attention makes a plan for each new shape, and every token brings one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     policy = Policy(flags)
     orders: queue.Queue[Order] = queue.Queue()
     listen((flags.host, flags.port), orders)

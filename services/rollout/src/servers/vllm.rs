@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::dialect::{Call, Dialect, Fault, GroupRequest, Launch, Loaded, Sample, Start};
-use super::dialect::{common_flags, lacking, plain_flag};
+use super::dialect::{SHARED_MEMORY_FRACTION, common_flags, lacking, plain_flag};
 
 /// The only values that `--max-lora-rank` takes.
 const LORA_RANKS: [usize; 9] = [1, 8, 16, 32, 64, 128, 256, 320, 512];
@@ -48,10 +48,17 @@ impl Dialect for Vllm {
         let temperature = config.log_prob_temperature();
         let is_processed = temperature != 1.0 && samples_plainly(&config.sampling(), temperature);
         let mode = if is_processed { "processed_logprobs" } else { "raw_logprobs" };
-        flags.retain(|name, _| name != SLEEP_LEVEL);
+        // ROLL sets the second as a variable, for an engine that vLLM no longer has.
+        flags.retain(|name, _| name != SLEEP_LEVEL && name != "VLLM_USE_V1");
+        if let Some(sizes) = flags.shift_remove("cuda_graph_sizes") {
+            flags.entry("cudagraph_capture_sizes").or_insert(sizes);
+        }
         flags.insert("logprobs_mode".into(), mode.into());
         flags.insert("generation_config".into(), "vllm".into());
-        flags.extend(start.sleeps.then(|| ("enable_sleep_mode".into(), true.into())));
+        if start.sleeps {
+            flags.insert("enable_sleep_mode".into(), true.into());
+            flags.entry("gpu_memory_utilization").or_insert(SHARED_MEMORY_FRACTION.into());
+        }
         let mut variables = vec![("VLLM_SERVER_DEV_MODE", "1".to_owned())];
         variables.push(("VLLM_NO_USAGE_STATS", "1".to_owned()));
         if config.has_lora() {

@@ -60,13 +60,10 @@ impl Group {
             |error| Failure::invalid(format!("cannot listen for ranks on {home}: {error}"));
         let listener = TcpListener::bind((home, 0)).map_err(unreachable)?;
         let token = format!("{:032x}", rand::random::<u128>());
-        let mut variables = vec![
+        let variables = [
             ("REROLL_TRAINER", listener.local_addr().map_err(unreachable)?.to_string()),
             ("REROLL_TRAINER_TOKEN", token.clone()),
         ];
-        if home.is_loopback() && cfg!(target_os = "linux") {
-            variables.push(("GLOO_SOCKET_IFNAME", "lo".to_owned()));
-        }
 
         let places =
             Nodes(config).holding(devices_of(config, role, &assignment.inputs().engines))?;

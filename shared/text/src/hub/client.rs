@@ -1,7 +1,8 @@
 //! Requests to the hub, and what its refusals mean.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use reroll_http::blocking::{self, ClientBuilder, RequestBuilder, Response};
 use reroll_http::{Url, cause};
@@ -12,6 +13,8 @@ use crate::{Error, Result};
 
 const ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The hub counts requests in windows of five minutes, so a limit has lifted within this time.
+const RATE_LIMIT_WAIT_MAX: Duration = Duration::from_secs(330);
 const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client<'a> {
@@ -52,7 +55,7 @@ impl<'a> Client<'a> {
             {
                 request = request.bearer_auth(token);
             }
-            let response = request.send().map_err(failed)?;
+            let response = self.send_within_limit(&request)?;
             let next = header(&response, "location").and_then(|it| response.url().join(it).ok());
             url = match next.filter(|_| response.status().is_redirection()) {
                 _ if response.status().is_success() || is_enough(&response) => return Ok(response),
@@ -61,6 +64,34 @@ impl<'a> Client<'a> {
             };
         }
         Err(self.unreachable("too many redirects"))
+    }
+
+    /// Waits for as long as the hub says that it has had too many requests.
+    fn send_within_limit(&self, request: &RequestBuilder) -> Result<Response> {
+        let (started, mut backoff) = (Instant::now(), Duration::from_secs(1));
+        loop {
+            let copy =
+                request.try_clone().ok_or_else(|| self.unreachable("the request is malformed"))?;
+            let response = copy.send().map_err(|error| self.unreachable(cause(&error)))?;
+            if response.status() != 429 {
+                return Ok(response);
+            }
+            let pause = asked_pause(&response).unwrap_or_default().max(backoff);
+            let Hub { endpoint, .. } = self.hub;
+            if pause > RATE_LIMIT_WAIT_MAX.saturating_sub(started.elapsed()) {
+                // Not `Unavailable`, which would be tried again.
+                return Err(Error::Input(format!(
+                    "{endpoint} keeps answering 429 Too Many Requests; try later, or set HF_TOKEN for a higher limit"
+                )));
+            }
+            let _ = writeln!(
+                io::stderr(),
+                "note: {endpoint} limits its requests; waiting {} s",
+                pause.as_secs()
+            );
+            std::thread::sleep(pause);
+            backoff *= 2;
+        }
     }
 
     /// How long another process may be silent before it too must have given up.
@@ -180,6 +211,13 @@ pub(super) fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<
         }
     }
     attempt()
+}
+
+/// From `Retry-After`, or from the hub's own `RateLimit: "resolvers";r=0;t=SECONDS`.
+fn asked_pause(response: &Response) -> Option<Duration> {
+    let own =
+        || header(response, "ratelimit")?.split(';').find_map(|it| it.trim().strip_prefix("t="));
+    header(response, "retry-after").or_else(own)?.trim().parse().ok().map(Duration::from_secs)
 }
 
 fn header<'r>(response: &'r Response, name: &str) -> Option<&'r str> {

@@ -28,6 +28,8 @@ def choose_device(order: Message) -> torch.device:
 def start(order: Message, device: torch.device) -> Engine:
     torch.set_num_threads(order["threads"])
     torch.manual_seed(order["seed"])
+    # cuDNN's attention makes a plan for each new shape, and nearly every micro-batch has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(seconds=order["timeout_s"]))
     family, use = order["strategy"].split("_")

@@ -35,6 +35,9 @@ def deepspeed_config(launch: Launch) -> dict[str, Any]:
         raise Refusal("zero_optimization.stage must be 1, 2 or 3")
     if not launch.trains and zero["stage"] != 3:
         zero = {"stage": 0}
+    # DeepSpeed would add gradients up in bf16. For ZeRO-1, f32 would select another optimizer.
+    if launch.trains and zero["stage"] > 1:
+        config["data_types"] = {"grad_accum_dtype": "fp32", **config.get("data_types", {})}
     return config | {
         "zero_optimization": zero,
         "bf16": {"enabled": launch.dtype == torch.bfloat16},

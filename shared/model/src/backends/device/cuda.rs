@@ -14,6 +14,9 @@ const CAPABILITY_MAJOR: c_int = 75;
 /// Ampere brought bf16 products and the flash kernel.
 const BF16_CAPABILITY_MIN: c_int = 8;
 
+/// That of PyTorch's wheel, for a runtime that will not tell its version without a fitting driver.
+const RUNTIME_VERSION: c_int = 13_000;
+
 pub struct Gpu {
     pub free_bytes: usize,
     pub has_bf16: bool,
@@ -50,15 +53,40 @@ fn call(function: impl FnOnce(&Runtime) -> c_int) -> std::result::Result<(), &'s
     }
 }
 
+/// As 1,000 times the major version plus 10 times the minor one. A missing driver has 0.
+fn version(function: &CStr) -> Option<c_int> {
+    let mut version = 0;
+    // SAFETY: both functions that report a version have this signature in `cuda_runtime_api.h`.
+    let ask = unsafe { c_function::<extern "C" fn(&mut c_int) -> c_int>(function) }?;
+    (ask(&mut version) == 0).then_some(version)
+}
+
+/// Refuses a machine whose GPUs are out of reach only because its driver is too old. The CPU would
+/// otherwise stand in, for days.
+pub fn check_driver() -> Result<()> {
+    let are_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|it| it.is_empty());
+    let driver = version(c"cudaDriverGetVersion").filter(|_| !are_hidden && count().is_err());
+    match driver.and_then(|driver| {
+        outdated(driver, version(c"cudaRuntimeGetVersion").unwrap_or(RUNTIME_VERSION))
+    }) {
+        Some(why) => Err(unusable(0, &why)),
+        None => Ok(()),
+    }
+}
+
+/// Within one major version, any driver will do.
+fn outdated(driver: c_int, runtime: c_int) -> Option<String> {
+    let (major, minor, needed) = (driver / 1000, driver % 1000 / 10, runtime / 1000);
+    (1..needed).contains(&major).then(|| {
+        format!("the NVIDIA driver supports CUDA {major}.{minor}, and this libtorch needs CUDA {needed}. Update the driver, or build with LIBTORCH set to a libtorch for CUDA {major}")
+    })
+}
+
 /// The number of GPUs, or the reason why there is none.
 pub fn count() -> std::result::Result<usize, &'static str> {
     static COUNT: LazyLock<std::result::Result<usize, &str>> = LazyLock::new(|| {
         // The runtime describes a missing driver as one that is too old.
-        let mut version: c_int = 0;
-        // SAFETY: this is the signature in `cuda_runtime_api.h`.
-        let ask =
-            unsafe { c_function::<extern "C" fn(&mut c_int) -> c_int>(c"cudaDriverGetVersion") };
-        if ask.is_some_and(|ask| ask(&mut version) == 0 && version == 0) {
+        if version(c"cudaDriverGetVersion") == Some(0) {
             return Err("this machine has no NVIDIA driver");
         }
         let mut count = 0;
@@ -125,6 +153,16 @@ fn avoid_cudnn_attention() -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_driver_of_an_earlier_major_version_is_outdated() {
+        assert!(
+            outdated(12_080, 13_000)
+                .unwrap()
+                .contains("supports CUDA 12.8, and this libtorch needs CUDA 13")
+        );
+        assert_eq!([0, 13_000, 14_010].map(|driver| outdated(driver, 13_020)), [None, None, None]);
+    }
 
     #[test]
     fn this_libtorch_has_the_switch_for_cudnn_attention() {

@@ -53,6 +53,9 @@ impl Site {
             }
             None => (),
         }
+        if !placement.gpus.is_empty() {
+            cuda::check_driver()?;
+        }
         let gpu = placement.gpus.first().and_then(|&id| Some(id as usize % Self::gpus().ok()?));
         Ok(gpu.map_or(Self::Kernels, Self::Gpu))
     }
