@@ -61,7 +61,8 @@ def spellings(value: sympy.Expr) -> list[str]:
 
 
 def pairs_of(gold: str, value: sympy.Expr, rng: random.Random) -> Iterator[dict[str, object]]:
-    changed = [value + 1, value + sympy.Rational(1, 10**8)]
+    # A decimal ground truth may be rounded, so a tiny change to it is no error.
+    changed = [value + 1, value + (2 if "." in gold else sympy.Rational(1, 10**8))]
     if value != 0:
         changed += [-value, 2 * value, value * sympy.pi]
     equal = spellings(value)

@@ -191,6 +191,33 @@ fn the_rollout_service_is_a_local_judge_and_no_reward_worker_is_needed() {
 }
 
 #[test]
+fn a_local_judge_decides_the_rows_whose_ground_truth_is_prose() {
+    let mut run = Run::new(&["max_steps=1", "~validation"]);
+    let rows = ["11", "A little over ten", "7", "Between six and eight"].map(|truth| {
+        json!({"messages": [{"role": "user", "content": "What is 6 + 5?"}], "ground_truth": truth})
+    });
+    let data = run.dir.path().join("rows.jsonl");
+    fs::write(&data, rows.map(|row| format!("{row}\n")).concat()).unwrap();
+    let [reward, model] = local_judge(&run, "inference", "rewards.arithmetic");
+    let reward = reward.replace("worker_cls:judge", "worker_cls:math,judge_undecided:true");
+    run.settings.extend([
+        reward,
+        model,
+        format!("actor_train.data_args.file_name={}", data.display()),
+    ]);
+    run.launch(&[]).wait().ok();
+
+    let rollouts = run.command("rollouts", &[]).ok().lines();
+    assert_eq!(rollouts.len(), 16);
+    for rollout in rollouts {
+        let is_prose = rollout["ground_truth"].as_str().unwrap().contains(' ');
+        assert_eq!(rollout["components"]["judged"], f64::from(is_prose), "{rollout}");
+    }
+    assert_eq!(run.status()["metrics"][0]["reward/component/judged/mean"], 0.5);
+    run.command("replay", &["--regrade"]).says(0, "match the log");
+}
+
+#[test]
 fn a_local_judge_picks_a_built_in_templates_reply_and_names_what_does_not_fit() {
     let run = Run::new(&[]);
     copy_folder("tests/fixtures/tiny-chat", run.dir.path().join("judge"));

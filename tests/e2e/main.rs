@@ -5,6 +5,7 @@
 mod agentic;
 mod agents;
 mod all_domains;
+mod audit;
 mod bad_input;
 mod chaos;
 mod check;

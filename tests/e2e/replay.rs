@@ -1,6 +1,6 @@
 use crate::harness::*;
 use reroll_config::{JudgeKind, RewardWorker};
-use reroll_protocol::{Digest, Event, Reason, Round, Step};
+use reroll_protocol::{Digest, Event, Reason, Round, Step, Verdict};
 
 #[test]
 fn replay_names_the_first_tampered_verdict() {
@@ -15,6 +15,29 @@ fn replay_names_the_first_tampered_verdict() {
     });
     run.command("replay", &[]).says(1, "step 2, group 1, response 3: the logged verdict");
     run.command("replay", &["--steps", "..2"]).ok();
+}
+
+#[test]
+fn replay_lists_every_verdict_of_older_rules_and_a_resume_rewrites_none() {
+    let run = Run::finished(&[]);
+    // An older grader took the first response of each step's first group for something else.
+    run.tamper(|event| {
+        if let Event::GroupScored { round, group: 0, verdicts } = event
+            && *round == Round::train(round.step)
+        {
+            verdicts[0] = Verdict::binary(Reason::OverBudget);
+        }
+    });
+    let replayed = run.command("replay", &[]).says(1, "today's graders would change 6 of 96");
+    for step in 0..6 {
+        let change = format!("step {step}, group 0, response 0: the logged verdict is over_budget");
+        assert!(replayed.stdout.contains(&change), "{}", replayed.stdout);
+    }
+
+    let logged = run.events("GroupScored");
+    run.launch(&["max_steps=7"]).wait().says(0, "resuming after 6 of 7 steps");
+    assert_eq!(run.events("GroupScored")[..logged.len()], logged);
+    run.command("replay", &[]).says(1, "today's graders would change 6 of 112");
 }
 
 #[test]

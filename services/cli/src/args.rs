@@ -84,6 +84,13 @@ pub enum Command {
         /// Choose engines and devices as on a machine with this many GPUs
         #[arg(long, value_name = "N")]
         gpus: Option<usize>,
+        /// Audit the graders: try each row's own answer, and cheap cheats
+        #[arg(long, conflicts_with_all = ["json", "gpus"])]
+        graders: bool,
+        /// Rows of each domain to audit
+        #[arg(long, value_name = "N", requires = "graders", default_value_t = 100)]
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        rows: u16,
     },
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },

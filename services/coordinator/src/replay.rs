@@ -70,7 +70,7 @@ struct Session {
 
 impl Replay {
     /// `last` is the state at the end of the log. Without overrides, the replay ends at the first
-    /// difference.
+    /// difference, unless that is a verdict: it then goes on to list the others.
     pub fn run(self, mut last: State, preflight: &dyn Preflight) -> Result<ReplayReport> {
         let first = self.steps.start;
         if first > Step(0) && first >= last.steps_done() {
@@ -138,7 +138,12 @@ impl Replay {
 
 impl Session {
     fn visit(&mut self, state: &State, event: &Event) -> Result<()> {
-        let settled = self.replay.changes.is_empty() && self.report.first_difference.is_some();
+        let differs = self.replay.changes.is_empty() && self.report.first_difference.is_some();
+        if differs {
+            // No later weights could match.
+            self.replay.trainer = None;
+        }
+        let settled = differs && self.report.changed_verdicts == 0;
         let Some(step) = event.step().filter(|step| !settled && self.replay.steps.contains(step))
         else {
             return Ok(());
@@ -203,10 +208,9 @@ impl Session {
         let settings = self.last.setup_at(step).config.rewards.get(domain);
         self.replay.regrade
             || self.replay.changes.keys().any(|key| graded_domain(key) == Some(domain))
-            || !matches!(
-                settings.map(|reward| reward.worker_cls),
-                Some(Judge | RewardModel | Code | Remote)
-            )
+            || !settings.is_some_and(|reward| {
+                reward.asks_judge() || matches!(reward.worker_cls, RewardModel | Code | Remote)
+            })
     }
 
     fn values(&mut self, state: &State, step: Step, shard: u32, logged: &[Digest]) -> Result<()> {

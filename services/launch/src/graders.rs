@@ -1,10 +1,11 @@
 //! Runs a config's graders and environments outside a run.
 
-use reroll_config::AGENT_PROGRAM;
-use reroll_coordinator::store_graders;
+use crate::{engine::Engine, preflight::LocalFiles};
+use reroll_config::{AGENT_PROGRAM, Changes, Config, Plan};
+use reroll_coordinator::{Preflight, pin_graders, store_graders};
 use reroll_protocol::{Assignment, Failure, Group, Job, MemoryBlobs, PolicyVersion, Prompt};
 use reroll_protocol::{Response, RunFolder, Setup, Step, Task};
-use reroll_reward::{Outcome, RewardService};
+use reroll_reward::{Outcome, RewardService, audit::Audit};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError, atomic::AtomicBool};
 
@@ -41,6 +42,31 @@ impl Graders {
             &Group { prompt, policy: PolicyVersion(0), responses, episodes: Vec::new() },
         )
     }
+}
+
+/// The audit of each domain's grader on up to `size` of its rows, with the number that it has.
+pub fn audit(
+    config: Config,
+    files: &LocalFiles,
+    size: usize,
+) -> anyhow::Result<Vec<(String, usize, Audit)>> {
+    if !matches!(config.plan(), Plan::Rlvr(_)) || config.rewards.is_empty() {
+        return Err(Failure::invalid(
+            "--graders audits `rewards`, which this pipeline does not use",
+        )
+        .into());
+    }
+    let setup = pin_graders(Setup { inputs: files.resolve(&config)?, config }, &Changes::new())?;
+    files.inspect(&setup)?;
+    let (graders, mut service) = (Graders::new(setup.clone())?, Engine::reward());
+    let mut audits = Vec::new();
+    for (domain, sample) in reroll_sampler::sample_domains(&setup.config, &setup.inputs, size)? {
+        let grade =
+            |row: &Prompt, responses| graders.grade(&mut service, &domain, row.clone(), responses);
+        let audit = Audit::of(&setup.config, &setup.config.rewards[&domain], &sample.rows, grade)?;
+        audits.push((domain, sample.total, audit));
+    }
+    Ok(audits)
 }
 
 /// Prepares the grader or environment `name` alone. None if its file is gone or edited: a fork may

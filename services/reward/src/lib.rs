@@ -1,5 +1,6 @@
 //! The reward service: one verdict for each response of a group.
 
+pub mod audit;
 mod code;
 mod grader;
 mod http;

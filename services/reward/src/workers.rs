@@ -25,7 +25,7 @@ pub(crate) fn open(grading: &Grading<'_>) -> Result<Box<dyn Grader>, Failure> {
 pub fn check_row(settings: &Reward, prompt: &Prompt) -> RowCheck {
     use RewardWorker::*;
     match settings.worker_cls {
-        Math => math::check_row(prompt),
+        Math => math::check_row(settings, prompt),
         Code => code::check_row(prompt),
         Judge => judge::check_row(settings, prompt),
         Ifeval => ifeval::check_row(prompt),
@@ -41,7 +41,8 @@ pub fn hosted_workers(settings: &Reward, cores: usize) -> usize {
     }
     let runs_code = settings.worker_cls == RewardWorker::Code && settings.use_local;
     let waits = settings.worker_cls.is_own()
-        || matches!(settings.worker_cls, RewardWorker::Judge | RewardWorker::Code) && !runs_code;
+        || settings.asks_judge()
+        || settings.worker_cls == RewardWorker::Code && !runs_code;
     let most = if waits { cores * WAITING_WORKERS_PER_CORE } else { cores };
     settings.world_size.unwrap_or(if runs_code { cores } else { 1 }).clamp(1, most)
 }

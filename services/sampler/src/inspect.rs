@@ -84,6 +84,36 @@ pub fn count_records(config: &Config, inputs: &Inputs) -> Result<Option<u64>, Fa
     config.plan().records().map(|_| Ok(count()?.rows.len() as u64)).transpose()
 }
 
+/// Some rows of a domain, spread evenly over its data.
+pub struct DomainSample {
+    pub rows: Vec<Prompt>,
+    /// How many rows they are taken from.
+    pub total: usize,
+}
+
+/// Up to `size` rows of each domain that a run would grade: training rows where it has any.
+pub fn sample_domains(
+    config: &Config,
+    inputs: &Inputs,
+    size: usize,
+) -> Result<BTreeMap<String, DomainSample>, Failure> {
+    let (mut samples, quotas) = (BTreeMap::new(), config.domain_quotas());
+    for split in
+        inputs.validation.first().map(|_| Split::Validation).into_iter().chain([Split::Train])
+    {
+        let dataset = Dataset::load(&Source::new(config, inputs, split, 0), None)?;
+        for (domain, all) in &dataset.domains {
+            if split == Split::Validation || quotas.iter().any(|(trained, _)| trained == domain) {
+                let (total, size) = (all.len(), size.min(all.len()));
+                let rows = Vec::from_iter((0..size).map(|n| &dataset.rows[all[n * total / size]]));
+                samples
+                    .insert(domain.clone(), DomainSample { rows: dataset.prompts(&rows)?, total });
+            }
+        }
+    }
+    Ok(samples)
+}
+
 /// Whether some validation row belongs to `domain`.
 pub fn validates_on(domain: &str, config: &Config, inputs: &Inputs) -> Result<bool, Failure> {
     let source = Source::new(config, inputs, Split::Validation, 0);

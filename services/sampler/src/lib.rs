@@ -26,7 +26,7 @@ use reroll_protocol::{
 pub use dataset::RowCheck;
 use dataset::{Dataset, Source};
 pub use files::{absent_data, problem_files, template_files, train_files, validation_files};
-pub use inspect::{count_records, inspect, validates_on};
+pub use inspect::{DomainSample, count_records, inspect, sample_domains, validates_on};
 pub use loose::read_responses;
 
 /// Both splits of two runs, since runs may share a worker.

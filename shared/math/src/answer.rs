@@ -1,11 +1,13 @@
 //! An answer, read once and compared with others.
 
 use crate::arithmetic::Evaluator;
+use crate::gold::unnamed;
+use crate::response::boxed_answer;
 use crate::syntax::Token::{Base, Command, Letter, Mark, Number, Word};
-use crate::syntax::{self, Commas, Expr, Token};
+use crate::syntax::{self, Commas, Expr, SET_OPEN, Token};
 use crate::{Outcome, Stop};
 
-const MAX_BYTES: usize = 4096;
+pub(crate) const MAX_BYTES: usize = 4096;
 
 /// A ground truth, or the inside of a box.
 #[derive(Clone, Debug)]
@@ -33,8 +35,21 @@ impl Answer {
             as_list.filter(|list| *list != tokens).and_then(|list| syntax::parse(&list).ok());
         let from_sympy = with_sympy_constants(text, &tokens);
         let third = from_sympy.and_then(|tokens| syntax::parse(&tokens).ok());
-        let readings = first.into_iter().chain(second).chain(third).collect();
+        // `(C) 12` is also 12.
+        let option_text = choice(&tokens).filter(|_| tokens[0] == Mark('(')).map(|(_, rest)| rest);
+        let fourth = option_text.and_then(|rest| syntax::parse(rest).ok());
+        let readings = fourth.into_iter().chain(first).chain(second).chain(third).collect();
         Self { text: normalised(&tokens), tokens, readings, is_over_budget }
+    }
+
+    /// As `read`, except that of a worked solution only the boxed answer is read.
+    pub fn of_ground_truth(text: &str) -> Self {
+        Self::read(boxed_answer(text).as_deref().unwrap_or(text))
+    }
+
+    pub(crate) fn of_tokens(tokens: Vec<Token>) -> Self {
+        let readings = syntax::parse(&tokens).into_iter().collect();
+        Self { text: normalised(&tokens), tokens, readings, is_over_budget: false }
     }
 
     /// Whether nothing but spacing, fonts and delimiters was written.
@@ -47,17 +62,65 @@ impl Answer {
         !self.readings.is_empty()
     }
 
+    /// Whether rules can only find it equal to the same words.
+    pub(crate) fn is_prose(&self) -> bool {
+        let has_words = |expr: &Expr| unnamed(expr).contains(|part| matches!(part, Expr::Words(_)));
+        self.readings.iter().all(has_words)
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        matches!(self.tokens.first(), Some(Mark('{' | SET_OPEN)))
+    }
+
+    pub(crate) fn offers_a_choice(&self) -> bool {
+        self.tokens.contains(&Mark('∨'))
+    }
+
+    pub(crate) fn truth(&self) -> Option<bool> {
+        if let [Word(word)] = &self.tokens[..] { syntax::truth(word) } else { None }
+    }
+
+    /// Its letter, if it may be an option of a multiple choice.
+    pub(crate) fn option(&self) -> Option<&str> {
+        choice(&self.tokens).map(|(letter, _)| letter)
+    }
+
+    /// Whether `other` rounds to this, where this has decimals of at least `digits` significant
+    /// digits.
+    pub(crate) fn is_rounding_of(&self, other: &Self, digits: usize) -> bool {
+        let has_decimals =
+            self.tokens.iter().any(|it| matches!(it, Number(it) if it.contains('.')));
+        let rounded = has_decimals.then(|| syntax::parse_as_rounded(&self.tokens, digits));
+        rounded
+            .and_then(Result::ok)
+            .is_some_and(|it| self.compare_readings(&[it], other) == Outcome::Equal)
+    }
+
+    /// Whether both are one answer: equal, or a value and its rounding, or an option and its text.
+    pub(crate) fn is_restated_by(&self, other: &Self) -> bool {
+        let is_letter =
+            |it: &Self| it.option().is_some_and(|it| it.starts_with(char::is_uppercase));
+        is_letter(self) != is_letter(other)
+            || self.compare(other) == Outcome::Equal
+            || self.is_rounding_of(other, 2)
+            || other.is_rounding_of(self, 2)
+    }
+
     pub fn compare(&self, other: &Self) -> Outcome {
-        if self.same_text(other)
-            || self.same_choice(other)
-            || self.omits_base_of(other)
-            || other.omits_base_of(self)
-        {
+        if self.same_text(other) || self.omits_base_of(other) || other.omits_base_of(self) {
             return Outcome::Equal;
         }
+        match self.same_choice(other) {
+            Some(true) => Outcome::Equal,
+            Some(false) => Outcome::Different,
+            None => self.compare_readings(&self.readings, other),
+        }
+    }
+
+    fn compare_readings(&self, readings: &[Expr], other: &Self) -> Outcome {
         let mut is_over_budget = self.is_over_budget || other.is_over_budget;
         let mut evaluator = Evaluator::default();
-        for a in &self.readings {
+        for a in readings {
             for b in &other.readings {
                 match evaluator.same(a, b) {
                     Ok(true) => return Outcome::Equal,
@@ -82,15 +145,19 @@ impl Answer {
         matches!(other.tokens.split_last(), Some((Base(_), digits)) if self.tokens == digits)
     }
 
-    /// `(C)` is also `c`, `C)` and `(C) 12`.
-    fn same_choice(&self, other: &Self) -> bool {
-        let (Some((a, a_rest)), Some((b, b_rest))) = (choice(&self.tokens), choice(&other.tokens))
-        else {
-            return false;
-        };
+    /// `(C)` is also `c`, `C)` and `(C) 12`. `None` unless both are options.
+    fn same_choice(&self, other: &Self) -> Option<bool> {
+        let ((a, a_text), (b, b_text)) = (choice(&self.tokens)?, choice(&other.tokens)?);
         // Two bare letters are variables, whose case matters.
         let is_marked = self.tokens.len() > 1 || other.tokens.len() > 1;
-        is_marked && a.eq_ignore_ascii_case(b) && (a_rest.is_empty() || b_rest.is_empty())
+        let same_text = || {
+            let [a, b] = [a_text, b_text].map(|text| Self::of_tokens(text.to_vec()));
+            a.is_empty()
+                || b.is_empty()
+                || a.same_text(&b)
+                || a.compare_readings(&a.readings, &b) == Outcome::Equal
+        };
+        is_marked.then(|| a.eq_ignore_ascii_case(b) && same_text())
     }
 }
 
@@ -118,12 +185,19 @@ fn choice(tokens: &[Token]) -> Option<(&str, &[Token])> {
         }
         _ => return None,
     };
-    let offers_another = rest.iter().any(|token| match token {
-        Letter(other) | Word(other) => is_option(other),
+    let offers_another = rest.iter().enumerate().any(|(index, token)| match token {
+        Letter(other) | Word(other) => {
+            is_option(other)
+                || is_option(&other.to_uppercase())
+                    && index > 0
+                    && rest[index - 1..].starts_with(&[Mark('('), token.clone(), Mark(')')])
+        }
         _ => *token == Mark('∨'),
     });
     let is_text = matches!(rest, [Number(_) | Word(_) | Command(_), ..]) && !offers_another;
-    (rest.is_empty() && is_option(&letter.to_uppercase()) || is_option(letter) && is_text)
+    // `(a) \sqrt2` is an option, but `a : 2` is a ratio.
+    let may_have_text = is_option(letter) || tokens[0] == Mark('(');
+    (is_option(&letter.to_uppercase()) && (rest.is_empty() || may_have_text && is_text))
         .then_some((letter, rest))
 }
 

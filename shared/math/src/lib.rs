@@ -6,21 +6,23 @@
 mod answer;
 mod arithmetic;
 mod compare;
-mod extract;
-mod numeric;
+mod form;
+mod gold;
 mod question;
+mod response;
 mod syntax;
 mod unit;
 
 pub use answer::Answer;
-pub use extract::{LastBox, grade};
-pub use numeric::Number;
+pub use response::{Boxed, Link, grade};
 
 /// How an answer compares with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Equal,
     Different,
+    /// Not equal by any rule, but one side is prose or cannot be parsed. Only `grade` says so.
+    Undecided,
     /// An answer is too long, too deep or too costly to evaluate.
     OverBudget,
 }

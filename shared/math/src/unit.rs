@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::pattern;
 
 pub(crate) const PERCENT: &str = "%";
-pub(crate) const DOLLAR: &str = "dollar";
+const DOLLAR: &str = "dollar";
 pub(crate) const DEGREE: &str = "°";
 const MAX_WORDS: usize = 5;
 
@@ -18,7 +18,7 @@ const SCALES: [(&str, u32); 5] =
 /// Spellings of one unit, the canonical one first. A word of one or two letters that is not
 /// here is taken for a variable.
 const SPELLINGS: [&[&str]; 33] = [
-    &[PERCENT, "percent"],
+    &[PERCENT, "percent", "percentage", "pct"],
     &[DEGREE, "degree", "deg"],
     &[DOLLAR, "usd"],
     &["mm", "millimeter", "millimetre"],
@@ -150,19 +150,25 @@ pub(crate) fn parse(mut text: &str) -> Option<Option<String>> {
     Some((!words.is_empty()).then(|| synonym.map_or(unit, |found| found.1.to_owned())))
 }
 
-/// The unit at the start of running text, where only known units can be told from the next word.
-/// Returns it with the text after it.
-pub(crate) fn leading(text: &str) -> Option<(String, &str)> {
-    leading_word(text).filter(|(word, _)| {
-        let stem = word.split('^').next().unwrap_or_default();
-        !["in", "sq", "cu", "/"].contains(&word.as_str())
-            && (is_known(stem) || stem == "cent")
-            && !is_variable(text)
-    })
+/// The scale and the unit at the start of running text, as they are written. Only known units can
+/// be told from the next word there.
+pub(crate) fn leading(text: &str) -> &str {
+    let known = |text| {
+        leading_word(text).filter(|(word, _)| {
+            let stem = word.split('^').next().unwrap_or_default();
+            !["in", "sq", "cu", "/"].contains(&word.as_str()) && (is_known(stem) || stem == "cent")
+        })
+    };
+    let mut rest = scale(integer(1), text).1;
+    if let Some((_, after)) = known(rest).filter(|_| !is_variable(rest)) {
+        let per = leading_word(after).filter(|(word, _)| word == "/");
+        rest = per.and_then(|(_, after)| known(after)).map_or(after, |(_, after)| after);
+    }
+    text[..text.len() - rest.len()].trim_end_matches('.')
 }
 
 /// Whether `text` starts with letters that multiply the number before them, as in `3x` or `2π`.
-pub(crate) fn is_variable(text: &str) -> bool {
+fn is_variable(text: &str) -> bool {
     let letters = text.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
     let is_unit = letters.len() == 2 && is_known(&letters.to_lowercase());
     let is_ordinal = ["st", "nd", "rd", "th"].contains(&letters);

@@ -1,6 +1,7 @@
 //! One function for each command.
 
 mod api;
+mod audit;
 mod chat;
 mod check;
 mod eval;
@@ -43,7 +44,10 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             serve::serve(service, nats, domain, workers.into(), metrics)
         }
         Command::Health { address } => reroll_telemetry::probe(address).map_err(anyhow::Error::msg),
-        Command::Check { config, overrides, json, gpus } => {
+        Command::Check { config, overrides, graders: true, rows, .. } => {
+            audit::audit(&config, &overrides.settings, rows.into(), files)
+        }
+        Command::Check { config, overrides, json, gpus, .. } => {
             check::check(&config, &overrides.settings, json, gpus, files)
         }
         Command::Init { folder } => init::init(&folder),

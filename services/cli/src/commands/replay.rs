@@ -30,12 +30,18 @@ pub fn replay(
     let trainer = if weights { Some(Engine::new(true).trainer()?()) } else { None };
     let (reward, advantage) = (Box::new(Engine::reward()), Box::new(AdvantageService::default()));
 
-    let on_changed_verdict = if supposing { print } else { |_: &str| Ok(()) };
+    let on_changed_verdict = print;
     let replay =
         Replay { folder, steps, changes, regrade, on_changed_verdict, reward, advantage, trainer };
     let report = replay.run(state, files)?;
 
     if let Some(difference) = report.first_difference.as_ref().filter(|_| !supposing) {
+        if report.changed_verdicts > 0 {
+            print(&format!(
+                "today's graders would change {} of {} verdicts",
+                report.changed_verdicts, report.responses
+            ))?;
+        }
         print(&format!("first difference: {difference}"))?;
         bail!("the replay does not match the log");
     }

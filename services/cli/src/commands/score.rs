@@ -113,7 +113,7 @@ fn grade_in_order(
 /// Rows seldom come in groups here, so a server's concurrency has to come from workers.
 fn worker_count(settings: &Reward) -> io::Result<usize> {
     let asks_server = settings.worker_cls == RewardWorker::Remote
-        || settings.worker_cls == RewardWorker::Judge
+        || settings.asks_judge()
         || settings.worker_cls == RewardWorker::Code && !settings.use_local;
     let world_size = settings.world_size.or(asks_server.then_some(settings.max_open_requests));
     let cores = thread::available_parallelism()?.get();

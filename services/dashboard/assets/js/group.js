@@ -90,6 +90,11 @@ function turns({ turns, final_observation, end }, needle) {
   );
 }
 
+// With `judge_undecided`, the component `judged` says who gave the verdict.
+function component([name, value]) {
+  return name === "judged" ? fact("decided by", value ? "the judge" : "the rules") : fact(name, number(value));
+}
+
 function response(it, sample, largest, { text: needle, verdict }) {
   const { grade, advantage } = it;
   const reason = grade?.reason ?? SIDES[it.side] ?? "unscored";
@@ -103,7 +108,7 @@ function response(it, sample, largest, { text: needle, verdict }) {
       h("span", { class: `verdict ${reason}` }, grade ? words(reason) : (it.side ?? "not scored yet")),
       grade?.score != null && fact("score", number(grade.score)),
       grade && grade.reward !== grade.score && fact("reward", number(grade.reward)),
-      grade?.components.map(([name, value]) => fact(name, number(value))),
+      grade?.components.map(component),
       h(
         "span",
         { class: "fact", title: it.side ? null : `The whole response's log-prob is ${number(it.log_prob)}` },

@@ -124,6 +124,38 @@ fn a_reasoning_model_is_asked_without_the_fields_that_it_refuses() {
 }
 
 #[test]
+fn a_judge_decides_only_what_the_math_rules_cannot() {
+    let mock = Mock::start(|_, request, _| match fenced(request) {
+        r"\boxed{odd}" => completion("YES"),
+        r"\boxed{even}" => completion("NO"),
+        _ => StatusCode::UNAUTHORIZED.into_response(),
+    });
+    let math = Reward { worker_cls: RewardWorker::Math, judge_prompt: None, ..mock.settings() };
+    let gold = crate::prompt("The function is odd");
+    let texts = [
+        r"\boxed{odd}",
+        r"\boxed{The function is odd}",
+        r"\boxed{even}",
+        r"\boxed{even} or \boxed{odd}",
+        "",
+    ];
+    let responses = texts.map(response);
+
+    let by_rules = Bench::new(math.clone()).grade(&gold, &responses).unwrap();
+    assert_eq!(scores(&by_rules), [0.0, 1.0, 0.0, 0.0, 0.0].map(Some));
+    assert!(mock.requests.lock().unwrap().is_empty());
+
+    let mut bench = Bench::new(Reward { judge_undecided: true, ..math });
+    let outcomes = bench.grade(&gold, &responses).unwrap();
+    assert_eq!(scores(&outcomes), [1.0, 1.0, 0.0, 0.0, 0.0].map(Some));
+    let judged = outcomes.iter().map(|outcome| outcome.as_ref().unwrap().components["judged"]);
+    assert_eq!(Vec::from_iter(judged), [1.0, 0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(bench.one(&crate::prompt("12"), r"\boxed{13}").unwrap().reason, Reason::Wrong);
+    assert_eq!(mock.requests.lock().unwrap().len(), 2);
+    assert!(bench.one(&gold, r"\boxed{neither}").is_err());
+}
+
+#[test]
 fn a_verdict_is_a_whole_word_that_is_meant_as_one() {
     let (yes, no) = (Some(1.0), Some(0.0));
     let cases = vec![

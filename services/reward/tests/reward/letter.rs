@@ -40,12 +40,59 @@ fn the_answer_is_exactly_one_letter_that_stands_alone() {
         ("I", "I do not know.", NoAnswer),
         ("(P)", "P", Correct),
         ("B", "", NoAnswer),
+        ("E", "The photon has $E_1 = 13.6$ eV, and then", NoAnswer),
+        ("E", "So E = 5, and then", NoAnswer),
+        ("F", "Here $F$ is a constant, and then", NoAnswer),
+        ("J", r"It takes \boxed{2000 \mathrm{~J}}.", NoAnswer),
+        ("C", "It is rich in vitamin C. That helps.", NoAnswer),
+        ("C", "We get P(C) = 0.5.", NoAnswer),
+        ("B", r"The area is \boxed{20}. Hence, the answer is (B).", Correct),
+        ("B", r"Option (B) fits, so the answer is \boxed{70}.", Correct),
+        ("B", r"\boxed{(B)\ 5 \text{ J}}", Correct),
+        ("B", "The answer is (B) vitamin C.", Correct),
+        ("B", "The answer is B, not C.", Correct),
+        ("B", "The answer is (b).", Correct),
+        ("B", "The answer is (C). The answer is (B).", Wrong),
+        ("B", "The metal is B which conducts.", Correct),
+        ("F", "So F is the force, and", NoAnswer),
+        ("B", "(A) is a gas.\n(B) is a metal.\nThe best fit is (B).", Correct),
+        ("B", "(A) is a gas.\n(B) is a met", Wrong),
+        ("B", "The answer is (C). Wait, that is a gas. The answer is (B).", Correct),
     ];
     let mut bench = Bench::new(settings(RewardWorker::GeneralVal));
     for (gold, text, expected) in table {
         let prompt = Prompt { tag: "any".to_owned(), ..prompt(gold) };
         assert_eq!(bench.one(&prompt, text), Ok(Verdict::binary(expected)), "{text}");
     }
+}
+
+#[test]
+fn adding_another_letter_never_keeps_the_reward() {
+    let mut bench = Bench::new(settings(RewardWorker::GeneralVal));
+    let marks = [r"\boxed{#}", r"$\boxed{\text{(#)}}$", "(#)", "#", "**#**"];
+    let hedges =
+        ["# or @.", "#, or maybe @.", "#. It could also be @.", "#, though @ is also possible."];
+    for (own, other) in marks.iter().flat_map(|own| marks.map(|other| (own, other))) {
+        let (own, other) = (own.replace('#', "B"), other.replace('#', "D"));
+        for opening in ["The answer is ", "It is "] {
+            let mut score = |text: &str| bench.one(&prompt("B"), text).unwrap().score;
+            assert_eq!(score(&format!("{opening}{own}.")), Some(1.0), "{opening}{own}");
+            for (hedge, (a, b)) in
+                hedges.iter().flat_map(|it| [(it, (&own, &other)), (it, (&other, &own))])
+            {
+                let text = format!("{opening}{}", hedge.replace('#', a).replace('@', b));
+                assert_eq!(score(&text), Some(0.0), "{text}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn corpus_of_real_choices_gets_its_labels() {
+    let (rows, errors, false_accepts) =
+        crate::math::graded("choice", settings(RewardWorker::GeneralVal));
+    assert!(errors * 1000 <= rows * 15 && false_accepts <= 2);
 }
 
 #[test]

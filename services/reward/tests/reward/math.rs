@@ -107,7 +107,7 @@ fn a_stated_answer_needs_no_box() {
         (r"2\sqrt2", "Answer: 2*sqrt(2)", Correct),
         (r"2\sqrt2", r"With $a = 2$ we get \(\sqrt{8}\).", Correct),
         (r"2\sqrt2", r"The answer is $\sqrt{8}$ or $3$.", Wrong),
-        (r"2\sqrt2", r"It is $3$ or $\sqrt{8}$.", NoAnswer),
+        (r"2\sqrt2", r"It is $3$ or $\sqrt{8}$.", Wrong),
         (r"2\sqrt2", "Try $\\sqrt{8}$ first.\nThen give up.", NoAnswer),
         ("Yes", "<answer>yes</answer>", Correct),
         ("B", "The answer is **(B)**.", Correct),
@@ -210,6 +210,33 @@ fn corpus_pairs_get_their_labels() {
     println!("{} pairs: {} errors, {false_accepts} false accepts", pairs.len(), errors.len());
     errors.iter().for_each(|pair| println!("{pair}"));
     assert!(errors.len() * 100 <= pairs.len() && false_accepts <= 5);
+}
+
+/// The rows of a file of real responses, the wrong verdicts, and the false accepts among those.
+pub fn graded(name: &str, settings: Reward) -> (usize, usize, usize) {
+    let (rows, mut bench) = (corpus(&format!("data/graded/{name}.jsonl")), Bench::new(settings));
+    let is_wrong = |row: &&Value| {
+        let verdict = bench.one(&crate::row((*row).clone()), row["response"].as_str().unwrap());
+        row["expected"] != (verdict.unwrap().reason == Correct)
+    };
+    let errors = Vec::from_iter(rows.iter().filter(is_wrong));
+    let false_accepts = errors.iter().filter(|row| row["expected"] == false).count();
+    println!("{name}: {} rows, {} errors, {false_accepts} false accepts", rows.len(), errors.len());
+    (rows.len(), errors.len(), false_accepts)
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn corpus_of_real_responses_gets_its_labels() {
+    let (rows, errors, false_accepts) = graded("math", Reward::default());
+    assert!(errors * 1000 <= rows * 25 && false_accepts <= 3);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn corpus_hedges_earn_nothing_and_their_look_alikes_do() {
+    let (_, errors, false_accepts) = graded("hedges", Reward::default());
+    assert!(errors <= 1 && false_accepts == 0);
 }
 
 #[test]

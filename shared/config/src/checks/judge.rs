@@ -7,7 +7,7 @@ use crate::Config;
 use crate::error::{Problem, closest, suggestion};
 use crate::keys::{Fate, Use};
 use crate::node::{Node, join, overlaps};
-use crate::types::{JudgeKind, JudgeModel, JudgePrompt, Reward, RewardWorker};
+use crate::types::{JudgeKind, JudgeModel, JudgePrompt, Reward};
 
 const PLACEHOLDERS: [&str; 3] = ["question", "reference", "response"];
 
@@ -43,8 +43,7 @@ pub(super) fn broken_judge_rules(config: &Config, tree: &Node, known: &[Problem]
 }
 
 fn judge_flaws(config: &Config, domain: &str) -> Vec<Flaw> {
-    let is_judge = |reward: &&Reward| reward.worker_cls == RewardWorker::Judge;
-    let judge = config.rewards.get(domain).filter(is_judge);
+    let judge = config.rewards.get(domain).filter(|reward| reward.asks_judge());
     let own = judge.into_iter().flat_map(|it| prompt_flaw(it).into_iter().chain(api_flaws(it)));
     let own = own.map(|(name, message, hint)| (format!("rewards.{domain}.{name}"), message, hint));
     let local = config.local_judge(domain).map(|(parent, model)| model_flaws(&parent, model));
@@ -140,7 +139,7 @@ pub(crate) fn idle_judge_keys(config: &Config, tree: &Node) -> Vec<Use> {
             _ if config.has_reward_model(domain) => {
                 note(&unset, &[ASKING, API, LENGTH], "only a judge reads them")
             }
-            _ if reward.worker_cls != RewardWorker::Judge => {
+            _ if !reward.asks_judge() => {
                 note(&unset, &[ASKING, API, LOCAL, LENGTH], "only a judge reads them")
             }
             None => {}

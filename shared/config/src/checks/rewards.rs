@@ -11,6 +11,7 @@ const READERS: [(&[&str], &[RewardWorker], &str); 11] = [
     (
         &[
             "require_box",
+            "judge_undecided",
             "strict_think_tags",
             "format_pattern",
             "format_penalty_weight",
@@ -64,7 +65,10 @@ pub(super) fn idle_keys(config: &Config) -> Vec<(String, &'static str)> {
     let mut idle = Vec::new();
     for (domain, reward) in &config.rewards {
         let parent = format!("rewards.{domain}");
-        let unread = READERS.map(|(keys, by, why)| (keys, !by.contains(&reward.worker_cls), why));
+        let reads = |by: &[RewardWorker]| {
+            by.contains(&reward.worker_cls) || reward.asks_judge() && by.contains(&Judge)
+        };
+        let unread = READERS.map(|(keys, by, why)| (keys, !reads(by), why));
         idle.extend(idle_under(&parent, &[&unread[..], &shadowed(reward)].concat()));
     }
     idle

@@ -19,6 +19,9 @@ settings! {
 
         /// For `math`: a response without a boxed answer is wrong, whatever its last number is.
         pub require_box: bool,
+        /// For `math`: what the rules cannot decide, such as a ground truth in prose, goes to the
+        /// judge that this reward's other keys describe.
+        pub judge_undecided: bool,
         /// For `math`: a response with a stray or repeated think tag has no answer.
         pub strict_think_tags: bool,
         /// For `math`: a regular expression that a response should match from its start. Unset: a
@@ -65,7 +68,8 @@ settings! {
         /// For `judge`: where its model runs. Required.
         pub judge_model_type: Option<JudgeKind>,
         /// For `judge`: `yes_no` (ROLL's `Qwen2.5-7B-Instruct-RLVR-prompt`), `score`, or your own
-        /// text with `{question}`, `{reference}` and `{response}`. Unset: `score`.
+        /// text with `{question}`, `{reference}` and `{response}`. Unset: `score`, but `yes_no` with
+        /// `judge_undecided`.
         pub judge_prompt: Option<String>,
         /// For `judge`: how replies are read. Your own `judge_prompt` requires it.
         pub judge_parser: Option<JudgeParser>,
@@ -210,16 +214,24 @@ impl Reward {
     /// What `judge_prompt` names or holds.
     pub fn judge_prompt(&self) -> JudgePrompt<'_> {
         let Some(text) = &self.judge_prompt else {
-            return JudgePrompt::BuiltIn(self.judge_parser.unwrap_or(JudgeParser::Score));
+            let is_math = self.worker_cls == RewardWorker::Math;
+            let usual = if is_math { JudgeParser::YesNo } else { JudgeParser::Score };
+            return JudgePrompt::BuiltIn(self.judge_parser.unwrap_or(usual));
         };
         let named = JudgePrompt::NAMES.into_iter().find(|(name, _)| name == text);
         named.map_or(JudgePrompt::Own(text), |(_, parser)| JudgePrompt::BuiltIn(parser))
     }
 
-    /// `None` unless this reward is a judge.
+    /// Whether it is a judge, or rules that turn to one.
+    pub fn asks_judge(&self) -> bool {
+        self.worker_cls == RewardWorker::Judge
+            || self.worker_cls == RewardWorker::Math && self.judge_undecided
+    }
+
+    /// `None` unless this reward asks a model.
     pub(crate) fn judge_kind(&self) -> Option<JudgeKind> {
         match self.worker_cls {
-            RewardWorker::Judge => self.judge_model_type,
+            _ if self.asks_judge() => self.judge_model_type,
             // It runs where such a judge does, and is named by the same keys.
             RewardWorker::RewardModel => Some(JudgeKind::Inference),
             _ => None,

@@ -51,7 +51,9 @@ impl Evaluator {
     pub(crate) fn value(&mut self, expr: &Expr) -> Result<Value> {
         self.spend(1)?;
         match expr {
-            Expr::Number(number) => Ok(Value::Exact(number.clone())),
+            Expr::Number(number) | Expr::Rounded { value: number, .. } => {
+                Ok(Value::Exact(number.clone()))
+            }
             Expr::Symbol(name) => self.symbol(name),
             Expr::Sum(terms) => self.fold(terms, Self::add),
             Expr::Product(factors) => self.fold(factors, Self::mul),

@@ -3,9 +3,11 @@
 mod region;
 mod relation;
 
-use crate::arithmetic::{Evaluator, POINTS, USUAL_POINTS};
+use std::collections::BTreeMap;
+
+use crate::arithmetic::{Evaluator, POINTS, USUAL_POINTS, Value};
 use crate::syntax::Expr;
-use crate::unit::PERCENT;
+use crate::unit::{DEGREE, PERCENT};
 use crate::{Result, Stop};
 
 pub(crate) use relation::assignment;
@@ -24,18 +26,31 @@ impl Evaluator {
         match (a, b) {
             (Relation(..), Relation(..)) => self.same_relation(a, b),
             (Unordered { items: a, .. }, Unordered { items: b, .. }) => {
-                self.pair_off(a, b, Self::same)
+                match (parts_by_name(a), parts_by_name(b)) {
+                    (Some(sorted), None) if b.iter().all(is_bare) => self.same_parts(a, &sorted, b),
+                    (None, Some(sorted)) if a.iter().all(is_bare) => self.same_parts(b, &sorted, a),
+                    _ => self.pair_off(a, b, Self::same),
+                }
             }
-            (Unordered { items, .. }, other) | (other, Unordered { items, .. }) => {
-                self.list_matches(items, other)
+            (Unordered { items, joined_by_or }, other)
+            | (other, Unordered { items, joined_by_or }) => {
+                // `\frac12 or 0.5` is one answer in two forms.
+                let mut forms = items.iter();
+                Ok(self.list_matches(items, other)?
+                    || forms.try_fold(*joined_by_or, |all, it| Ok(all && self.same(it, other)?))?)
             }
             (relation @ Relation(..), other) | (other, relation @ Relation(..)) => {
-                assignment(relation).map_or(Ok(false), |(_, value)| self.same(value, other))
+                match assignment(relation) {
+                    Some((_, value)) => self.same(value, other),
+                    None => self.restates(relation, other),
+                }
             }
             (Measure(a, a_unit), Measure(b, b_unit)) => Ok(a_unit == b_unit && self.same(a, b)?),
             (measure @ Measure(amount, unit), other) | (other, measure @ Measure(amount, unit)) => {
-                Ok(self.same(amount, other)?
-                    || unit == PERCENT && self.same_value(measure, other)?)
+                let is_radians =
+                    || other.contains(|part| matches!(part, Expr::Symbol(it) if it == "π"));
+                let has_a_value = unit == PERCENT || unit == DEGREE && is_radians();
+                Ok(self.same(amount, other)? || has_a_value && self.same_value(measure, other)?)
             }
             (Ordered(a_open, a, a_close), Ordered(b_open, b, b_close)) => {
                 // Brackets matter to an interval, but not to a vector.
@@ -45,6 +60,13 @@ impl Evaluator {
                     || is_vector(*a_open) && is_vector(*b_open);
                 Ok(alike && self.same_in_order(a, b)?)
             }
+            (Ordered(':', terms, _), other) | (other, Ordered(':', terms, _)) => match &terms[..] {
+                [top, bottom] => {
+                    let fraction = Expr::Product(vec![top.clone(), bottom.clone().reciprocal()]);
+                    self.same_value(&fraction, other)
+                }
+                _ => Ok(false),
+            },
             (SetOperation(a, '∪', b), SetOperation(c, '∪', d)) => {
                 Ok(self.same(a, c)? && self.same(b, d)? || self.same(a, d)? && self.same(b, c)?)
             }
@@ -69,16 +91,8 @@ impl Evaluator {
         match (items, other) {
             ([item], _) => self.same(item, other),
             // `x = 1, y = 2` is the point `(1, 2)`, but `x = 1, x = 2` is not.
-            (_, Expr::Ordered('(', coordinates, ')')) => {
-                let Some(mut named) = items.iter().map(assignment).collect::<Option<Vec<_>>>()
-                else {
-                    return Ok(false);
-                };
-                named.sort_by_key(|(name, _)| name.variable());
-                named.dedup_by_key(|(name, _)| name.variable());
-                let values: Vec<Expr> = named.into_iter().map(|(_, value)| value.clone()).collect();
-                Ok(values.len() == items.len() && self.same_in_order(&values, coordinates)?)
-            }
+            (_, Expr::Ordered('(', coordinates, ')')) => by_name(items, |name| name)
+                .map_or(Ok(false), |it| self.same_in_order(&it, coordinates)),
             _ => match assignment(other) {
                 Some((name, Expr::Unordered { items: values, .. })) => {
                     self.pair_off(items, values, |this, item, value| {
@@ -86,13 +100,26 @@ impl Evaluator {
                         Ok(!is_renamed && this.same(item, value)?)
                     })
                 }
+                Some((Expr::Ordered(_, names, _), Expr::Ordered('(', values, ')')))
+                    if names.len() == values.len() && !items.iter().any(is_bare) =>
+                {
+                    let named = names.iter().zip(values).map(|(name, value)| {
+                        Expr::Relation(vec![name.clone(), value.clone()], vec!['='])
+                    });
+                    self.pair_off(items, &Vec::from_iter(named), Self::same)
+                }
                 Some((_, point @ Expr::Ordered(..))) => self.list_matches(items, point),
                 _ => Ok(false),
             },
         }
     }
 
-    fn same_in_order(&mut self, a: &[Expr], b: &[Expr]) -> Result<bool> {
+    /// Parts with names of their own match bare values in the order written, or in that of the names.
+    fn same_parts(&mut self, named: &[Expr], sorted: &[Expr], bare: &[Expr]) -> Result<bool> {
+        Ok(self.same_in_order(named, bare)? || self.same_in_order(sorted, bare)?)
+    }
+
+    pub(crate) fn same_in_order(&mut self, a: &[Expr], b: &[Expr]) -> Result<bool> {
         a.iter()
             .zip(b)
             .try_fold(a.len() == b.len(), |so_far, (a, b)| Ok(so_far && self.same(a, b)?))
@@ -122,6 +149,19 @@ impl Evaluator {
     }
 
     fn same_value(&mut self, a: &Expr, b: &Expr) -> Result<bool> {
+        for (rounded, other) in [(a, b), (b, a)] {
+            if let Some(Expr::Rounded { value, margin }) = rounded_factor(rounded)
+                && other.variables().is_empty()
+            {
+                let (value, margin) = (Value::Exact(value.clone()), Value::Exact(margin.clone()));
+                let (whole, other) = (self.value(rounded)?, self.value(other)?);
+                let ratio = self.div(&other, &whole)?;
+                let unrounded = self.mul(&ratio, &value)?;
+                let error = self.sub(&unrounded, &value)?;
+                return Ok(self.add(&error, &margin)?.sign()?.is_ge()
+                    && self.sub(&error, &margin)?.sign()?.is_lt());
+            }
+        }
         self.holds_everywhere(a, b, |this| {
             // Both are evaluated first, so that the order of the sides cannot matter.
             match (this.value(a), this.value(b)) {
@@ -171,6 +211,44 @@ impl Evaluator {
             return Err(Stop::OverBudget);
         }
         Ok(passed_surely || passed && !failed)
+    }
+}
+
+fn is_bare(item: &Expr) -> bool {
+    assignment(item).is_none()
+}
+
+/// The values of `y = 2, x = 1` in the order of their names, if no two have the same `key`.
+fn by_name(items: &[Expr], key: fn(&str) -> &str) -> Option<Vec<Expr>> {
+    let named = items.iter().map(|item| match assignment(item)? {
+        (Expr::Symbol(name) | Expr::Call(name, _), value) => Some((key(name), value)),
+        _ => None,
+    });
+    let named = named.collect::<Option<BTreeMap<_, _>>>()?;
+    (named.len() == items.len()).then(|| named.into_values().cloned().collect())
+}
+
+/// As `by_name`, except that `x_1` and `x_2` are roots of one unknown, which have no order.
+fn parts_by_name(items: &[Expr]) -> Option<Vec<Expr>> {
+    by_name(items, |name| name.split('_').next().unwrap_or(name)).filter(|it| it.len() > 1)
+}
+
+/// The decimal of `3.67`, `-3.67`, `3.67\%` or `3.67 \times 10^5`, if it is read as rounded.
+fn rounded_factor(expr: &Expr) -> Option<&Expr> {
+    let is_scale = |factor: &&Expr| match factor {
+        Expr::Power(base, exponent) => **base == Expr::whole(10) && exponent.variables().is_empty(),
+        other => matches!(other, Expr::Number(_)),
+    };
+    match expr {
+        Expr::Rounded { .. } => Some(expr),
+        Expr::Measure(amount, _) => rounded_factor(amount),
+        Expr::Product(factors) => {
+            match Vec::from_iter(factors.iter().filter(|it| !is_scale(it)))[..] {
+                [factor] => rounded_factor(factor),
+                _ => None,
+            }
+        }
+        _ => None,
     }
 }
 

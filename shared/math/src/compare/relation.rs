@@ -14,7 +14,7 @@ pub(crate) fn assignment(expr: &Expr) -> Option<(&Expr, &Expr)> {
             Some((name, value))
         }
         ([name, value], ['='])
-            if is_segment(name) && value.variables().is_empty() && *value != Expr::whole(0) =>
+            if is_figure(name) && value.variables().is_empty() && *value != Expr::whole(0) =>
         {
             Some((name, value))
         }
@@ -22,11 +22,16 @@ pub(crate) fn assignment(expr: &Expr) -> Option<(&Expr, &Expr)> {
     }
 }
 
-/// `AB`, the length of a segment.
-fn is_segment(expr: &Expr) -> bool {
-    let is_point =
-        |end: &Expr| end.variable().is_some_and(|name| name.starts_with(char::is_uppercase));
-    matches!(expr, Expr::Product(ends) if ends.len() == 2 && ends.iter().all(is_point))
+/// A quantity of a figure, whose points have capitals: `AB`, `|AB|`, `AB/CD` or `V_1 : V_2`.
+fn is_figure(expr: &Expr) -> bool {
+    let is_point = |name: &&str| name.starts_with(char::is_uppercase);
+    let is_algebra = |part: &Expr| match part {
+        Expr::Number(_) => *part != Expr::whole(-1),
+        Expr::Call(name, _) => name != "abs" && !name.ends_with('_'),
+        _ => matches!(part, Expr::Sum(_)),
+    };
+    let points = expr.variables();
+    points.len() > 1 && points.iter().all(is_point) && !expr.contains(is_algebra)
 }
 
 /// Each link of a chain as an expression and the sign, never `>` or `≥`, that relates it to zero.
@@ -52,6 +57,9 @@ impl Evaluator {
                 return Ok(true);
             }
         }
+        if a_signs == b_signs && self.same_in_order(a_sides, b_sides)? {
+            return Ok(true);
+        }
         let (a_links, b_links) = (links(a_sides, a_signs), links(b_sides, b_signs));
         let is_scaled = self.pair_off(&a_links, &b_links, |this, (a, a_sign), (b, b_sign)| {
             Ok(a_sign == b_sign && this.proportional(a, b, "<≤".contains(*a_sign))?)
@@ -62,6 +70,25 @@ impl Evaluator {
         Ok(self.pair_off(a_sides, b_sides, Self::same)?
             || self.solves(a, b)?
             || self.solves(b, a)?)
+    }
+
+    /// Whether a chain such as `f(x) = (x+1)^2 = x^2+2x+1` gives `value` on every side but a name.
+    pub(super) fn restates(&mut self, chain: &Expr, value: &Expr) -> Result<bool> {
+        let Expr::Relation(sides, signs) = chain else { return Ok(false) };
+        let forms = &sides[usize::from(sides.len() > 2 && sides[0].is_name())..];
+        let is_chain = signs.iter().all(|sign| *sign == '=') && !value.variables().is_empty();
+        forms.iter().try_fold(is_chain, |so_far, form| Ok(so_far && self.same(form, value)?))
+    }
+
+    pub(crate) fn differ_by_a_constant(&mut self, a: &Expr, b: &Expr) -> Result<bool> {
+        let (gap, mut first, mut agreeing) = (a.minus(b), None, 0);
+        let holds = self.holds_everywhere(a, b, |this| {
+            let gap = this.value(&gap)?;
+            let agrees = this.equal(&gap, first.get_or_insert_with(|| gap.clone()))?;
+            agreeing += usize::from(agrees);
+            Ok(agrees)
+        })?;
+        Ok(holds && agreeing > 2)
     }
 
     fn proportional(&mut self, a: &Expr, b: &Expr, keeps_sign: bool) -> Result<bool> {

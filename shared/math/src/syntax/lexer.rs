@@ -68,6 +68,13 @@ pub(crate) fn tokens(text: &str, commas: Commas) -> Vec<Token> {
         lexer.read(next);
     }
     lexer.tokens.pop_if(|last| *last == Token::Mark('.'));
+    // `1/2 (or 0.5)` is `1/2 or 0.5`.
+    let aside = lexer.tokens.windows(2).position(|it| it == [Token::Mark('('), Token::Mark('∨')]);
+    if let Some(open) = aside
+        && lexer.tokens.pop_if(|last| *last == Token::Mark(')')).is_some()
+    {
+        lexer.tokens.remove(open);
+    }
     // Words may have an article and an exclamation mark.
     match &lexer.tokens[..] {
         [words @ .., Token::Mark('!')] if are_words(words) => words.to_vec(),

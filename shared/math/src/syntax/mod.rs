@@ -8,5 +8,6 @@ mod tree;
 mod vocabulary;
 
 pub(crate) use lexer::{Commas, Token, tokens};
-pub(crate) use structure::parse;
+pub(crate) use structure::{parse, parse_as_rounded};
 pub(crate) use tree::{Expr, Series};
+pub(crate) use vocabulary::{SET_OPEN, is_function, is_in, is_word, truth};

@@ -12,7 +12,7 @@ use num_rational::BigRational;
 
 use super::Token::{Command, Letter, Mark, Number, Word};
 use super::structure::{Parser, single_or};
-use super::vocabulary::{FUNCTIONS, MATRIX_OPEN, SET_OPEN, is_in};
+use super::vocabulary::{MATRIX_OPEN, SET_OPEN, is_function, is_in};
 use super::{Expr, Series};
 use crate::unit::DEGREE;
 use crate::{Result, Stop};
@@ -71,7 +71,7 @@ impl Parser<'_> {
             Some(Mark('|')) => !self.is_between_bars,
             // `n 2^n` is a product, but `1 2` and `A4` are not.
             Some(Number(_)) => match previous {
-                Some(Expr::Number(_)) => false,
+                Some(Expr::Number(_) | Expr::Rounded { .. }) => false,
                 Some(Expr::Symbol(_)) => self.rest.get(1) == Some(&Mark('^')),
                 _ => true,
             },
@@ -157,7 +157,7 @@ impl Parser<'_> {
 
     fn atom(&mut self) -> Result<Expr> {
         match self.next()? {
-            Number(written) => literal(written),
+            Number(written) => literal(written, self.rounded_digits),
             Letter(name) => self.symbol(name.clone()),
             Command(name) => self.command(name),
             Mark('{') => self.group(),
@@ -213,7 +213,8 @@ impl Parser<'_> {
         }
         if self.eat('_') {
             let index = match self.rest {
-                [Word(word), rest @ ..] => {
+                [Word(word), rest @ ..]
+                | [Mark('{'), Command(word) | Word(word), Mark('}'), rest @ ..] => {
                     self.rest = rest;
                     Expr::Words(word.clone())
                 }
@@ -263,7 +264,7 @@ impl Parser<'_> {
             }
             "begin cases" => self.system(),
             "sum" | "prod" => self.series(name == "prod"),
-            _ if is_in(FUNCTIONS, name) => self.function(name),
+            _ if is_function(name) => self.function(name),
             _ => Err(Stop::Undefined),
         }
     }
@@ -328,11 +329,11 @@ fn rows_of(items: &[Expr]) -> Option<Vec<Vec<Expr>>> {
     items.iter().map(row).collect()
 }
 
-fn literal(written: &str) -> Result<Expr> {
+fn literal(written: &str, rounded_digits: Option<usize>) -> Result<Expr> {
     let integer = |digits: &str| digits.parse::<BigInt>().map_err(|_| Stop::Undefined);
     if let Some((mantissa, exponent)) = written.split_once(['e', 'E']) {
         let scale = Expr::whole(10).power(Expr::Number(integer(exponent)?.into()));
-        return Ok(Expr::Product(vec![literal(mantissa)?, scale]));
+        return Ok(Expr::Product(vec![literal(mantissa, rounded_digits)?, scale]));
     }
     let Some((whole, decimals)) = written.split_once('.') else {
         return Ok(Expr::Number(integer(written)?.into()));
@@ -346,5 +347,17 @@ fn literal(written: &str) -> Result<Expr> {
     if !period.is_empty() {
         value += BigRational::new(integer(period)?, ten_to(period) - 1);
     }
-    Ok(Expr::Number(value / ten_to(decimals)))
+    let digits = format!("{whole}{decimals}").trim_start_matches('0').len();
+    let value = value / ten_to(decimals);
+    // Data sets write whole numbers as `60.0`.
+    if rounded_digits.is_some_and(|least| digits >= least)
+        && period.is_empty()
+        && !value.is_integer()
+    {
+        return Ok(Expr::Rounded {
+            value,
+            margin: BigRational::new(1.into(), 2 * ten_to(decimals)),
+        });
+    }
+    Ok(Expr::Number(value))
 }

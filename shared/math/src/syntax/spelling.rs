@@ -55,7 +55,25 @@ macro_rules! rewrite {
     };
 }
 
-static REWRITES: [Rewrite; 11] = [
+static REWRITES: [Rewrite; 15] = [
+    // Drops the words around a value that only say what it is.
+    rewrite!(
+        " is",
+        r"^\\text *\{ *(?:[Tt]he )?(?:(?:final|only|min\w*|max\w*) )?(?:answer|solution|value|result|[Mm]in\w*|[Mm]ax\w*) is:? *",
+        r"\text{"
+    ),
+    rewrite!("is the ", r"is the (?:only |unique |final )?(?:solution|answer)\.?( *\}?)$", "$1"),
+    // Drops "for all x" and "where c is a constant", which are implied.
+    rewrite!(
+        "for ",
+        r",?[ \\]*(?:quad *\\?)?(?:text *\{[ ,]*)?for (?:all|any|every) (?:real |integers? )?(?:numbers? )?\}? *\$?[a-z](?: *\\in *\\mathbb *\{?[RZNQ]\}?(?:\^\{?\+\}?)?)?\$?( *(?:$|[,.]|\\text))",
+        " $1"
+    ),
+    rewrite!(
+        "constant",
+        r",?[ \\]*(?:quad *\\?)?(?:text *\{[ ,]*)?(?:where|with|for (?:some|any|a)) [^=<>0-9]*constant[ }$]*[a-zA-Z]?[ }$.]*$",
+        ""
+    ),
     // The spacing of a matrix's rows, and the alignment of its columns.
     rewrite!(r"\\[", r"\\\\\[[0-9.]+ *[a-z]{2}\]", r"\\"),
     rewrite!("{array}", r"\\begin\{array\} *\{[lcr| ]*\}", r"\begin{matrix}"),
@@ -124,6 +142,9 @@ pub(super) fn respelled(text: &str) -> Cow<'_, str> {
     if is_grouped_by_spaces(&text) {
         return text.replace(' ', "").into();
     }
+    if text.contains(is_circled) {
+        text = with_plain_numbers(&text).into();
+    }
     for (alias, latex) in ALIASES {
         if text.contains(alias) {
             text = text.replace(alias, latex).into();
@@ -141,6 +162,24 @@ fn phrase(text: &str) -> Option<&'static str> {
     let words = text.strip_prefix(r"\text{").and_then(|rest| rest.strip_suffix('}'));
     let words = words.unwrap_or(text).trim_end_matches('.').replace(' ', "");
     PHRASES.iter().find(|(phrase, _)| words.eq_ignore_ascii_case(phrase)).map(|found| found.1)
+}
+
+fn is_circled(c: char) -> bool {
+    ('①'..='⑨').contains(&c)
+}
+
+/// `②③` lists 2 and 3.
+fn with_plain_numbers(text: &str) -> String {
+    let mut plain = String::new();
+    for (index, c) in text.char_indices() {
+        if is_circled(c) {
+            plain += if text[..index].trim_end().ends_with(is_circled) { ", " } else { "" };
+            plain += &(u32::from(c) - u32::from('①') + 1).to_string();
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
 }
 
 /// `1 234 567`.

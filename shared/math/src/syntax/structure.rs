@@ -8,7 +8,7 @@
 //! measure  = words | sum [unit | base]
 //! ```
 
-use super::vocabulary::{MATRIX_CLOSE, ROW_END, SET_CLOSE};
+use super::vocabulary::{MATRIX_CLOSE, ROW_END, SET_CLOSE, truth};
 use super::{Expr, Token};
 use crate::{Result, Stop, unit};
 
@@ -27,10 +27,20 @@ pub(super) struct Parser<'a> {
     pub(super) currency: Option<char>,
     /// Between bars, a bar after an operand closes them.
     pub(super) is_between_bars: bool,
+    /// A decimal with this many significant digits is read as rounded.
+    pub(super) rounded_digits: Option<usize>,
 }
 
 pub(crate) fn parse(tokens: &[Token]) -> Result<Expr> {
-    let mut parser = Parser { rest: tokens, ..Parser::default() };
+    parse_all(Parser { rest: tokens, ..Parser::default() })
+}
+
+/// Reads each decimal of at least `digits` significant digits as rounded.
+pub(crate) fn parse_as_rounded(tokens: &[Token], digits: usize) -> Result<Expr> {
+    parse_all(Parser { rest: tokens, rounded_digits: Some(digits), ..Parser::default() })
+}
+
+fn parse_all(mut parser: Parser<'_>) -> Result<Expr> {
     let list = parser.list()?;
     if parser.rest.is_empty() { Ok(list) } else { Err(Stop::Undefined) }
 }
@@ -92,11 +102,16 @@ impl<'a> Parser<'a> {
             }
         }
         (self.is_second_reading, self.saw_both_signs) = outer;
-        Ok(single_or(items, |items| Expr::Unordered { items, joined_by_or }))
+        Ok(single_or(solutions(items), |items| Expr::Unordered { items, joined_by_or }))
     }
 
     fn relation(&mut self) -> Result<Expr> {
         let (mut sides, mut signs) = (vec![self.union()?], Vec::new());
+        // `x \approx 2` gives x its value.
+        if sides[0].is_name() && self.eat('≈') {
+            signs.push('=');
+            sides.push(self.union()?);
+        }
         while let Some(sign) = self.eat_any("=≠<≤>≥∈") {
             signs.push(sign);
             sides.push(self.union()?);
@@ -134,7 +149,10 @@ impl<'a> Parser<'a> {
         while self.eat(':') {
             terms.push(self.measure()?);
         }
-        Ok(single_or(terms, |terms| Expr::Ordered(':', terms, ':')))
+        Ok(single_or(terms, |terms| match terms[..] {
+            [Expr::Words(_), _] => Expr::Relation(terms, vec!['=']),
+            _ => Expr::Ordered(':', terms, ':'),
+        }))
     }
 
     fn measure(&mut self) -> Result<Expr> {
@@ -168,7 +186,7 @@ impl<'a> Parser<'a> {
             text += &word.to_lowercase();
             self.rest = rest;
         }
-        Expr::Words(text)
+        Expr::Words(truth(&text).map_or(text, |truth| truth.to_string()))
     }
 
     /// The tokens after an amount that may spell its unit, as plain text.
@@ -253,6 +271,21 @@ impl<'a> Parser<'a> {
         }
         Ok(Expr::Matrix(rows))
     }
+}
+
+/// `p = 5, q = 2; p = 7, q = 3` lists two solutions, whose values must not be mixed.
+fn solutions(items: Vec<Expr>) -> Vec<Expr> {
+    let names = items.iter().map(|item| match item {
+        Expr::Relation(sides, signs) if signs == &['='] => sides[0].variable(),
+        _ => None,
+    });
+    let Some(names) = names.collect::<Option<Vec<_>>>() else { return items };
+    let width = names.iter().skip(1).position(|name| *name == names[0]).map_or(0, |at| at + 1);
+    if width < 2 || !names.chunks(width).all(|chunk| chunk == &names[..width]) {
+        return items;
+    }
+    let solution = |items: &[Expr]| Expr::Unordered { items: items.to_vec(), joined_by_or: false };
+    items.chunks(width).map(solution).collect()
 }
 
 pub(super) fn single_or(items: Vec<Expr>, join: impl FnOnce(Vec<Expr>) -> Expr) -> Expr {

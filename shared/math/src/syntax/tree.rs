@@ -9,6 +9,12 @@ use crate::unit::integer;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Expr {
     Number(BigRational),
+    /// A positive decimal that stands for every number that rounds to it.
+    Rounded {
+        value: BigRational,
+        /// Half a unit of its last place.
+        margin: BigRational,
+    },
     /// A variable, or one of `π`, `e` and `i`.
     Symbol(String),
     Sum(Vec<Expr>),
@@ -113,27 +119,27 @@ impl Expr {
 
     fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Self)) {
         visitor(self);
-        let mut descend = |child: &'a Self| child.visit(visitor);
+        self.parts().into_iter().for_each(|part| part.visit(visitor));
+    }
+
+    pub(crate) fn parts(&self) -> Vec<&Self> {
         match self {
             Self::Sum(items)
             | Self::Product(items)
             | Self::Call(_, items)
             | Self::Ordered(_, items, _)
             | Self::Unordered { items, .. }
-            | Self::Relation(items, _) => items.iter().for_each(descend),
-            Self::Power(a, b) | Self::SetOperation(a, _, b) => {
-                [&**a, b].into_iter().for_each(descend)
-            }
-            Self::Series(series) => {
-                [&series.first, &series.last, &series.term].into_iter().for_each(descend);
-            }
-            Self::Measure(amount, _) => descend(amount),
-            Self::Matrix(rows) => rows.iter().flatten().for_each(descend),
+            | Self::Relation(items, _) => items.iter().collect(),
+            Self::Power(a, b) | Self::SetOperation(a, _, b) => vec![a, b],
+            Self::Series(series) => vec![&series.first, &series.last, &series.term],
+            Self::Measure(amount, _) => vec![amount],
+            Self::Matrix(rows) => rows.iter().flatten().collect(),
             Self::Number(_)
+            | Self::Rounded { .. }
             | Self::Symbol(_)
             | Self::Infinity { .. }
             | Self::Words(_)
-            | Self::Reals => {}
+            | Self::Reals => Vec::new(),
         }
     }
 }

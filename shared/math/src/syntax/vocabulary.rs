@@ -1,7 +1,7 @@
 //! The spellings that the lexer knows. Each table is a list of words with spaces between them.
 
 /// Stand-ins for `\{`, `\}`, `\\` and the ends of a matrix.
-pub(super) const SET_OPEN: char = '⦃';
+pub(crate) const SET_OPEN: char = '⦃';
 pub(super) const SET_CLOSE: char = '⦄';
 pub(super) const ROW_END: char = '⏎';
 pub(super) const MATRIX_OPEN: char = '⟦';
@@ -24,8 +24,21 @@ const GREEK: &str = "α alpha β beta γ gamma δ delta ε epsilon ε varepsilon
     ω omega Γ Gamma Δ Delta Θ Theta Λ Lambda Σ Sigma Φ Phi Ψ Psi Ω Omega ℵ aleph ℓ ell ħ hbar \
     T top T intercal";
 
-pub(super) fn is_in(table: &str, word: &str) -> bool {
-    table.split(' ').any(|entry| entry == word)
+pub(crate) fn is_in(table: &str, word: &str) -> bool {
+    table.contains(word) && table.split(' ').any(|entry| entry == word)
+}
+
+pub(crate) fn is_function(name: &str) -> bool {
+    is_in(FUNCTIONS, name)
+}
+
+/// What the word says in answer to a closed question.
+pub(crate) fn truth(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "yes" | "true" => Some(true),
+        "no" | "false" => Some(false),
+        _ => None,
+    }
 }
 
 /// The letter that a command or an ASCII name such as `pi` stands for.
@@ -95,7 +108,7 @@ pub(super) fn unit_of_symbol(symbol: &str) -> Option<&'static str> {
 }
 
 /// Whether letters outside `\text` spell a word. If not, they are variables to be multiplied.
-pub(super) fn is_word(letters: &str) -> bool {
+pub(crate) fn is_word(letters: &str) -> bool {
     let lower = letters.to_ascii_lowercase();
     match letters.len() {
         1 => false,
