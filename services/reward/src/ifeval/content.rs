@@ -42,6 +42,13 @@ static OPEN_ENDED: LazyLock<Regex> = LazyLock::new(|| {
           |what\ (?:are|happened|can|could|might|should|would)|differences?|history) \b",
     )
 });
+/// Signs that a number may be the whole answer.
+static NUMERIC: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x) \d | \b (?:how\ \w+|when|year|age|number|average|sum|product|total|plus|minus|times
+          |calculate|compute|solve|count|value|point|speed|size|length|height|population) \b",
+    )
+});
 static LIST_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^[ \t*#]*\d{1,2}[.)][ \t]"));
 static LEADING_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s?\d+"));
 
@@ -52,6 +59,7 @@ pub struct Content<'a> {
     /// The words of the prompt and of the arguments.
     given: HashSet<String>,
     may_be_short: bool,
+    may_be_a_number: bool,
 }
 
 impl<'a> Content<'a> {
@@ -76,7 +84,8 @@ impl<'a> Content<'a> {
             || question.is_empty()
             || ONE_WORD.is_match(&question)
             || FACTUAL.is_match(&question) && !OPEN_ENDED.is_match(&question);
-        Self { row, phrases: texts, given, may_be_short }
+        let may_be_a_number = limits_length || question.is_empty() || NUMERIC.is_match(&question);
+        Self { row, phrases: texts, given, may_be_short, may_be_a_number }
     }
 
     /// `answer` meets the row's constraints.
@@ -95,7 +104,8 @@ impl<'a> Content<'a> {
             let is_letter = word.len() == 1 && !word.starts_with(|c: char| c.is_ascii_digit());
             !is_letter && !self.given.contains(*word) && !english::is_empty_word(word)
         };
-        let least = if self.may_be_short && !is_bare { 1 } else { OWN_WORDS };
+        let is_out_of_place = !self.may_be_a_number && !body.contains(char::is_alphabetic);
+        let least = if self.may_be_short && !is_bare && !is_out_of_place { 1 } else { OWN_WORDS };
         let needed = (words(&body).count() / WORDS_PER_OWN_WORD).clamp(least, OWN_WORDS_MAX);
         HashSet::<&str>::from_iter(words(&body).filter(is_own)).len() >= needed
     }
