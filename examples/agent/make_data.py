@@ -29,12 +29,17 @@ TOOLS = [
 
 def make_row(rng: random.Random, names: list[str]) -> Row:
     """The answer is the phone of the first one who is in, along the chain of deputies."""
-    people, phones = rng.sample(names, DEPUTIES_MAX + 2), rng.sample(range(10, 100), DEPUTIES_MAX + 2)
+    people, phones = (
+        rng.sample(names, DEPUTIES_MAX + 2),
+        rng.sample(range(10, 100), DEPUTIES_MAX + 2),
+    )
     away = rng.randint(0, DEPUTIES_MAX)
     states = ["away"] * away + ["in"] + [rng.choice(["away", "in"]) for _ in people]
     staff = {
         name: {"phone": phone, "deputy": deputy, "status": status}
-        for name, phone, deputy, status in zip(people, phones, people[1:] + people, states, strict=False)
+        for name, phone, deputy, status in zip(
+            people, phones, people[1:] + people, states, strict=False
+        )
     }
     question = f"Which phone do I call for {people[0]}? Whoever is away has a deputy."
     return {"question": question, "staff": staff, "answer": str(phones[away])}

@@ -6,6 +6,7 @@ on every group. A run's first step is left out. Use an otherwise idle machine.
   short     8 sums x 8 responses of 32 tokens, beside TRL
   math      4 GSM8K questions x 8 responses of 128 tokens with a KL loss, beside TRL
   overhead  the share of bus, log and weight hand-over, in one process and over NATS
+  busy      `short` beside one process that computes without pause
   generate  batched generation beside llama.cpp, in f32
   tenfold   time and memory with ten times the prompts of `short`
   long      memory with responses of 1,280 tokens, beside the estimate of `reroll check`
@@ -16,6 +17,7 @@ import functools
 import json
 import os
 import statistics
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +29,8 @@ from runs import Json, OwnTiming, RunFailed, Timing, Workload
 ENDLESS_TEMPERATURE = 5.0
 # TRL's best on two cores.
 MICRO_BATCHES = {"short": 32, "math": 4}
+# How many times as fast as TRL a step should be.
+SPEED_UPS = {("short", "bf16"): 7, ("math", "bf16"): 5, ("short", "fp32"): 4, ("math", "fp32"): 4}
 HEADER = (
     f"{'':22}  step s  generate s  train s  prompt tok  response tok  generated/s  trained/s"
     "  peak GiB  first step s"
@@ -117,7 +121,8 @@ class Benchmark:
         finding = (
             f"a step is {ratio:.2f} times as fast as TRL's, {per_token:.2f} per response token"
         )
-        judge(finding, "3", ratio >= 3)
+        target = SPEED_UPS[name, self.args.dtype]
+        judge(finding, str(target), ratio >= target)
         self._matrix_work(workload, ours)
         return best
 
@@ -133,7 +138,7 @@ class Benchmark:
             f"training's {flop / 1e12:.2f} TFLOP of weight products, over all of its time, make "
             f"{rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of libtorch's peak of {peak / 1e9:.0f}"
         )
-        judge(finding, "70%", rate >= 0.7 * peak)
+        judge(finding, "75%", rate >= 0.75 * peak)
 
     def short(self) -> None:
         self._beside_trl("short", self._short, self._own_short)
@@ -148,7 +153,7 @@ class Benchmark:
         workload = self._sized(Workload(rows, steps=2, prompt_tokens=256, new_tokens=128, kl=0.001))
         ours = runs.time_reroll(self.args, workload)
         share = ours.peak_gib / self._beside_trl("math", workload, ours).peak_gib
-        judge(f"peak memory is {share:.0%} of TRL's", "60%", share <= 0.6)
+        judge(f"peak memory is {share:.0%} of TRL's", "55%", share <= 0.55)
 
     def overhead(self) -> None:
         # Workers write and read weights within their tasks' times. Steps with next to no work show
@@ -162,15 +167,26 @@ class Benchmark:
         if apart.digest != alone.digest:
             raise RunFailed("the run over NATS ended on other weights than in one process")
         hand_over = max(0.0, busy_s(idle_apart) - busy_s(idle_alone))
-        cases = [("in one process", alone, 0.0, 0.03), ("over NATS", apart, hand_over, 0.1)]
-        for name, run, files_s, limit in cases:
+        cases = [("in one process", alone, 0.0), ("over NATS", apart, hand_over)]
+        for name, run, files_s in cases:
             outside = run.step_s - busy_s(run)
             share = (outside + files_s) / run.step_s
             finding = (
                 f"{name}: {outside:.2f} s outside the model workers and {files_s:.2f} s to pass "
                 f"weights by file are {share:.1%} of a `short` step of {run.step_s:.1f} s"
             )
-            judge(finding, f"under {limit:.0%}", share < limit)
+            judge(finding, "under 3%", share < 0.03)
+
+    def busy(self) -> None:
+        alone = self._own_short
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                beside = runs.time_reroll(self.args, self._short)
+            finally:
+                other.kill()
+        ratio = beside.step_s / alone.step_s
+        finding = f"a step of {alone.step_s:.1f} s takes {ratio:.2f} times as long"
+        judge(finding, "at most 1.7", ratio <= 1.7)
 
     def generate(self) -> None:
         if not self.args.gguf:
