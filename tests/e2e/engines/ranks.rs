@@ -93,6 +93,11 @@ fn zero_3_with_asynchronous_rollouts_matches_the_built_in_engine() {
     matches_the_built_in_engine_through_a_kill(&[ZERO_3, NO_REFERENCE, "async_generation_ratio=1"]);
 }
 
+#[test]
+fn ranks_pack_rows_and_chunk_logits_where_the_model_allows_it() {
+    python("packing.py", &[]);
+}
+
 fn offline(settings: &[&str]) -> Run {
     let common = [TWO_RANKS, "max_steps=3", "~validation"];
     Run { config: OFFLINE.to_owned(), ..Run::new(&[&common[..], settings].concat()) }

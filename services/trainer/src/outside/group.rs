@@ -17,10 +17,11 @@ macro_rules! package {
     };
 }
 
-const PACKAGE: [(&str, &str); 11] = package!(
+const PACKAGE: [(&str, &str); 12] = package!(
     "__init__.py",
     "serve.py",
     "engine.py",
+    "forward.py",
     "fsdp.py",
     "heads.py",
     "hub_model.py",

@@ -17,29 +17,36 @@ pub struct Passes<'a> {
     pub infos: &'a [RankInfo],
 }
 
-/// Cuts rows of these `lengths` into micro-batches, which are padded to their longest row. Number n
+/// Cuts rows of these `lengths` into micro-batches, in which `tokens` go through the model. Number n
 /// goes to replica n % `replicas`. Ranks wait for each other in every pass, so empty ones make up
 /// the last round.
-fn split(lengths: &[usize], unit: usize, budget: usize, replicas: usize) -> Vec<Range<usize>> {
+fn split(
+    lengths: &[usize],
+    tokens: fn(&[usize]) -> usize,
+    unit: usize,
+    budget: usize,
+    replicas: usize,
+) -> Vec<Range<usize>> {
     let rows_max = lengths.len().div_ceil(unit).div_ceil(replicas) * unit;
-    let (mut runs, mut longest) = (Vec::<Range<usize>>::new(), 0);
-    for (start, together) in (0..).step_by(unit).zip(lengths.chunks(unit)) {
-        let (own, end) = (together.iter().copied().max().unwrap_or(0), start + together.len());
+    let mut runs = Vec::<Range<usize>>::new();
+    for start in (0..lengths.len()).step_by(unit) {
+        let end = lengths.len().min(start + unit);
+        let fits = |first: usize| end - first <= rows_max && tokens(&lengths[first..end]) <= budget;
         match runs.last_mut() {
-            Some(run)
-                if end - run.start <= rows_max
-                    && (end - run.start) * own.max(longest) <= budget =>
-            {
-                (run.end, longest) = (end, own.max(longest));
-            }
-            _ => {
-                runs.push(start..end);
-                longest = own;
-            }
+            Some(run) if fits(run.start) => run.end = end,
+            _ => runs.push(start..end),
         }
     }
     runs.resize(runs.len().max(1).next_multiple_of(replicas), lengths.len()..lengths.len());
     runs
+}
+
+fn packed(lengths: &[usize]) -> usize {
+    lengths.iter().sum()
+}
+
+fn padded(lengths: &[usize]) -> usize {
+    lengths.len() * lengths.iter().max().unwrap_or(&0)
 }
 
 fn sampled(row: &Sequence) -> impl Iterator<Item = usize> {
@@ -71,7 +78,8 @@ impl Passes<'_> {
         let lengths = Vec::from_iter(query.rows.iter().map(|row| row.ids.len()));
         let unit = self.config.plan().rows_together();
         let replicas = self.replicas();
-        let runs = split(&lengths, unit, microbatch::budget(self.config), replicas);
+        let tokens = if self.infos.iter().all(|info| info.packs) { packed } else { padded };
+        let runs = split(&lengths, tokens, unit, microbatch::budget(self.config), replicas);
         for (rank, info) in self.infos.iter().enumerate() {
             let own = runs.iter().skip(info.replica).step_by(replicas);
             self.group
@@ -183,9 +191,10 @@ mod tests {
 
     #[test]
     fn every_replica_gets_as_many_microbatches_and_no_pair_is_parted() {
-        assert_eq!(split(&[5, 5, 5, 5], 1, 100, 2), [0..2, 2..4]);
-        assert_eq!(split(&[2, 9, 2, 30, 2], 1, 20, 2), [0..2, 2..3, 3..4, 4..5]);
-        assert_eq!(split(&[2, 9, 2, 30, 2, 2], 2, 20, 2), [0..2, 2..4, 4..6, 6..6]);
-        assert_eq!(split(&[], 1, 20, 2), [0..0, 0..0]);
+        assert_eq!(split(&[5, 5, 5, 5], padded, 1, 100, 2), [0..2, 2..4]);
+        assert_eq!(split(&[2, 9, 2, 30, 2], padded, 1, 20, 2), [0..2, 2..3, 3..4, 4..5]);
+        assert_eq!(split(&[2, 9, 2, 30, 2, 2], padded, 2, 20, 2), [0..2, 2..4, 4..6, 6..6]);
+        assert_eq!(split(&[2, 9, 2, 30, 2], packed, 1, 20, 2), [0..3, 3..4, 4..5, 5..5]);
+        assert_eq!(split(&[], padded, 1, 20, 2), [0..0, 0..0]);
     }
 }

@@ -100,6 +100,8 @@ pub struct RankInfo {
     pub reports_outputs: bool,
     /// True for the ranks that hold the model's last layer.
     pub needs_gradients: bool,
+    /// Whether it lays rows end to end. Otherwise it pads them to the longest.
+    pub packs: bool,
 }
 
 pub fn send(mut stream: &TcpStream, order: &Order) -> io::Result<()> {

@@ -31,6 +31,7 @@ class RankInfo:
     replica: int
     reports_outputs: bool = True
     needs_gradients: bool = True
+    packs: bool = False
 
 
 class Engine(ABC):

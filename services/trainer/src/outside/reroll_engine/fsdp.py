@@ -20,6 +20,7 @@ from torch.distributed.fsdp import (
 
 from . import hub_model
 from .engine import Engine, Exchange, Launch, RankInfo, step_if_finite
+from .forward import Forward
 from .heads import Batch
 
 DTYPES = {
@@ -32,11 +33,14 @@ DTYPES = {
 
 class Fsdp(Engine):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.info = launch, RankInfo(dist.get_rank())
+        self.launch = launch
         stored = torch.float32 if launch.trains else launch.dtype
         # Only one rank reads the files, or a node would hold a copy for each of its GPUs.
         self.model = hub_model.load(launch, stored, is_empty=dist.get_rank() > 0)
         self._shard()
+        self.forward = Forward(self.model, self.model, launch.device)
+        self.info = RankInfo(dist.get_rank(), packs=self.forward.packs)
+        self._reshard()
         if launch.trains:
             self.trained = hub_model.trained(self.model)
             self.optimizer = torch.optim.AdamW(self.trained.values())
@@ -79,20 +83,20 @@ class Fsdp(Engine):
             owner, _, attribute = name.rpartition(".")
             setattr(model.get_submodule(owner), attribute, value)
 
-    def _outputs(self, batch: Batch) -> Tensor:
-        return batch.outputs(self.model(input_ids=batch.ids, use_cache=False).logits)
-
     def score(self, batches: list[Batch], exchange: Exchange) -> None:
         for batch in batches:
-            exchange(self._outputs(batch))
-        # Without `reshard_after_forward`, only a backward pass would.
+            exchange(self.forward(batch))
+        self._reshard()
+
+    def _reshard(self) -> None:
+        """Without `reshard_after_forward`, only a backward pass would."""
         for module in self.model.modules():
             if isinstance(module, FSDPModule):
                 module.reshard()
 
     def train(self, batches: list[Batch], exchange: Exchange, adamw: dict[str, Any]) -> float:
         for batch in batches:
-            outputs = self._outputs(batch)
+            outputs = self.forward(batch)
             gradient = exchange(outputs.detach())
             # FSDP2 takes the mean over ranks.
             ((outputs * gradient).sum() * dist.get_world_size()).backward()

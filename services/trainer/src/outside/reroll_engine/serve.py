@@ -87,7 +87,8 @@ def compute(engine: Engine, order: Message, trainer: Trainer, device: torch.devi
             return None
         return torch.tensor(trainer.order()["columns"], device=device).view(outputs.shape)
 
-    batches = [Batch(rows, order["head"], device) for rows in order["batches"]]
+    packs = engine.info.packs
+    batches = [Batch(rows, order["head"], device, packs=packs) for rows in order["batches"]]
     if order["op"] == "train":
         trainer.report(norm=engine.train(batches, exchange, order["adamw"]))
         return

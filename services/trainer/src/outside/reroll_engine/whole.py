@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import hub_model
 from .engine import Engine, Exchange, Launch, RankInfo, step_if_finite
+from .forward import Forward
 from .heads import Batch
 from .wire import Message
 
@@ -31,7 +32,7 @@ def widen_head(model: Any) -> None:
 
 class Whole(Engine):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.info = launch, RankInfo(dist.get_rank())
+        self.launch = launch
         # Only what is trained needs 32 bits.
         stored = torch.float32 if launch.trains and not launch.lora else launch.dtype
         self.model = hub_model.load(launch, stored).to(launch.device)
@@ -39,22 +40,23 @@ class Whole(Engine):
         for parameter in self.trained.values():
             parameter.data = parameter.data.float()
         widen_head(self.model)
+        self.forward = Forward(self.model, self._call, launch.device)
+        self.info = RankInfo(dist.get_rank(), packs=self.forward.packs)
         if launch.trains:
             self.optimizer = torch.optim.AdamW(self.trained.values(), fused=True)
 
-    def _outputs(self, batch: Batch) -> Tensor:
+    def _call(self, **inputs: Any) -> Any:
         is_mixed = self.launch.trains and self.launch.dtype != torch.float32
         with torch.autocast(self.launch.device.type, torch.bfloat16, enabled=is_mixed):
-            logits = self.model(input_ids=batch.ids, use_cache=False).logits
-        return batch.outputs(logits)
+            return self.model(**inputs)
 
     def score(self, batches: list[Batch], exchange: Exchange) -> None:
         for batch in batches:
-            exchange(self._outputs(batch))
+            exchange(self.forward(batch))
 
     def train(self, batches: list[Batch], exchange: Exchange, adamw: Message) -> float:
         for batch in batches:
-            outputs = self._outputs(batch)
+            outputs = self.forward(batch)
             (outputs * exchange(outputs.detach())).sum().backward()
         norm = torch.nn.utils.clip_grad_norm_(self.trained.values(), adamw["max_grad_norm"])
         return step_if_finite(self.optimizer, norm, adamw)

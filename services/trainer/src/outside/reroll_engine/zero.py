@@ -12,6 +12,7 @@ from transformers.integrations import HfDeepSpeedConfig
 
 from . import hub_model
 from .engine import Engine, Exchange, Launch, RankInfo, configure
+from .forward import Forward
 from .heads import Batch
 from .wire import Refusal
 
@@ -51,7 +52,7 @@ def deepspeed_config(launch: Launch) -> dict[str, Any]:
 
 class Zero(Engine):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.info = launch, RankInfo(dist.get_rank())
+        self.launch = launch
         # On CPUs it would compile a kernel to take gloo's place, which needs a compiler.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         deepspeed.init_distributed(dist_backend="gloo" if launch.device.type == "cpu" else "nccl")
@@ -67,20 +68,20 @@ class Zero(Engine):
         elif launch.trains:
             optimizer = torch.optim.AdamW(self.trained)
         self.engine = deepspeed.initialize(model=self.model, optimizer=optimizer, config=config)[0]
-
-    def _outputs(self, batch: Batch) -> Tensor:
-        return batch.outputs(self.engine(input_ids=batch.ids, use_cache=False).logits)
+        self.engine.eval()
+        self.forward = Forward(self.model, self.engine, launch.device)
+        self.info = RankInfo(dist.get_rank(), packs=self.forward.packs)
 
     def score(self, batches: list[Batch], exchange: Exchange) -> None:
         # ZeRO-3 prefetches by the order of a training pass, unless it is told that this is none.
         self.engine.eval()
         for batch in batches:
-            exchange(self._outputs(batch))
+            exchange(self.forward(batch))
 
     def train(self, batches: list[Batch], exchange: Exchange, adamw: dict[str, Any]) -> float:
         self.engine.train()
         for batch in batches:
-            outputs = self._outputs(batch)
+            outputs = self.forward(batch)
             gradient = exchange(outputs.detach())
             # DeepSpeed takes the mean over ranks.
             self.engine.backward((outputs * gradient).sum() * dist.get_world_size())
