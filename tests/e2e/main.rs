@@ -18,6 +18,7 @@ mod docs;
 mod dynamic_sampling;
 mod engines;
 mod eval;
+mod experiments;
 mod export;
 mod faithful;
 mod fork;

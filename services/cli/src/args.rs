@@ -1,5 +1,6 @@
 //! The command line. The doc comments here are the help text.
 
+use crate::named_step::NamedStep;
 use clap::{Parser, Subcommand, ValueEnum};
 use reroll_launch::WorkerKind;
 use reroll_protocol::{RunFolder, Step};
@@ -45,6 +46,9 @@ pub enum Command {
         config: PathBuf,
         #[command(flatten)]
         overrides: Overrides,
+        /// Sweep: one run for each combination of values such as seed=1,2, under output_dir
+        #[arg(short, long)]
+        multirun: bool,
         #[command(flatten)]
         hosting: Hosting,
     },
@@ -110,6 +114,32 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List the runs under a folder, with their best validations and the keys that differ
+    Runs {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Compare two validations row by row, and give B's gain over A with its 95% interval
+    Compare {
+        /// RUN for its latest validation, RUN@STEP or RUN@best
+        a: String,
+        /// Likewise
+        b: String,
+        /// Print one object, with every row that was won or lost
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's settings, as YAML that `run` accepts
+    Config {
+        #[command(flatten)]
+        run: Run,
+        /// Those in force at this step [default: the latest]
+        #[arg(long, value_name = "N|best")]
+        step: Option<NamedStep>,
+    },
     /// Print a run's events, one a line
     Log {
         #[command(flatten)]
@@ -118,8 +148,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         /// Only the events of this step
-        #[arg(long, value_name = "N")]
-        step: Option<u64>,
+        #[arg(long, value_name = "N|best")]
+        step: Option<NamedStep>,
         /// Keep printing until the run finishes or is stopped
         #[arg(long)]
         follow: bool,
@@ -145,8 +175,8 @@ pub enum Command {
         #[command(flatten)]
         run: Run,
         /// The number of steps to keep
-        #[arg(long, value_name = "N")]
-        step: u64,
+        #[arg(long, value_name = "N|best")]
+        step: NamedStep,
         #[command(flatten)]
         overrides: Overrides,
         #[command(flatten)]
@@ -178,8 +208,8 @@ pub enum Command {
         #[arg(value_name = "RUN|CONFIG")]
         source: PathBuf,
         /// The weights after this many steps [default: the latest]
-        #[arg(long, value_name = "N")]
-        step: Option<u64>,
+        #[arg(long, value_name = "N|best")]
+        step: Option<NamedStep>,
         #[command(flatten)]
         overrides: Overrides,
         /// Print one object
@@ -202,8 +232,8 @@ pub enum Command {
         #[command(flatten)]
         run: Run,
         /// The weights after this many steps [default: the latest]
-        #[arg(long, value_name = "N")]
-        step: Option<u64>,
+        #[arg(long, value_name = "N|best")]
+        step: Option<NamedStep>,
         /// Write a LoRA run's adapter for PEFT, in place of the merged model
         #[arg(long)]
         adapter: bool,
@@ -236,8 +266,8 @@ pub struct Model {
     #[arg(value_name = "MODEL|RUN")]
     pub name: String,
     /// A run's weights after this many steps [default: the latest]
-    #[arg(long, value_name = "N")]
-    pub step: Option<u64>,
+    #[arg(long, value_name = "N|best")]
+    pub step: Option<NamedStep>,
     /// dtype, sequence_length, rollout_token_budget, global_template, chat_template_kwargs, threads
     /// or trust_remote_code
     #[arg(value_name = "KEY=VALUE")]

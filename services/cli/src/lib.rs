@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod named_step;
 mod progress;
 mod terminal;
 

@@ -52,6 +52,14 @@ impl Curves {
             .map(|row| row.iter().map(|(name, value)| (name.clone(), *value)).collect())
     }
 
+    /// One metric in each step, or NaN where a step lacks it.
+    pub(crate) fn of(&self, name: &str) -> Vec<f64> {
+        let in_part = |part: &Packed| {
+            part.names.binary_search_by(|it| it.as_str().cmp(name)).ok().map(|at| part.values[at])
+        };
+        self.steps.iter().map(|row| row.0.iter().find_map(in_part).unwrap_or(f64::NAN)).collect()
+    }
+
     pub(crate) fn pop(&mut self) -> Option<Metrics> {
         self.last().inspect(|_| drop(self.steps.pop()))
     }

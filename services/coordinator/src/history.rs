@@ -1,5 +1,6 @@
 //! A run's curves and status, derived from its log, so that a resume leaves no gap or repeat.
 
+use crate::collapse::{Collapse, collapses};
 use crate::curves::{Curves, Packed};
 use crate::state::{Phase, Pipeline};
 use crate::{Folded, State, Waiting, read_log};
@@ -40,6 +41,17 @@ impl History {
             Ok(())
         })?;
         Ok((folded, history))
+    }
+
+    /// The first validation with the highest score, or the lowest loss. Those on other data than
+    /// the last one's do not compete.
+    pub fn best(&self, state: &State) -> Option<&Validation> {
+        let data =
+            |it: &Validation| state.setup_at(it.step).inputs.validation.iter().map(|it| it.digest);
+        let last = self.validations.last()?;
+        let alike = self.validations.iter().filter(|it| data(it).eq(data(last)));
+        let valid = alike.filter(|it| it.evaluation.responses > 0 && it.merit().is_finite());
+        valid.min_by(|a, b| b.merit().total_cmp(&a.merit()))
     }
 
     pub fn absorb(&mut self, record: &Record) {
@@ -135,6 +147,8 @@ pub struct Status {
     pub waiting_for: Vec<Waiting>,
     /// The steps at which a checkpoint is kept.
     pub checkpoints: Vec<PolicyVersion>,
+    pub best_step: Option<Step>,
+    pub warnings: Vec<Collapse>,
     pub validations: Vec<Validation>,
     pub metrics: Curves,
 }
@@ -144,6 +158,19 @@ pub struct Validation {
     pub step: Step,
     #[serde(flatten)]
     pub evaluation: Evaluation,
+}
+
+impl Validation {
+    /// The mean score, or the loss in a pipeline that has no scores.
+    pub fn score(&self) -> f64 {
+        let Evaluation { loss, metrics, accuracy, .. } = &self.evaluation;
+        loss.or(metrics.get("val_score/all/mean").copied()).unwrap_or(*accuracy)
+    }
+
+    /// Higher is better.
+    fn merit(&self) -> f64 {
+        if self.evaluation.loss.is_some() { -self.score() } else { self.score() }
+    }
 }
 
 impl Status {
@@ -164,7 +191,10 @@ impl Status {
                 .map(|first| Waiting { more: pending.len() - 1, ..Waiting::unclaimed(first) });
             Vec::from_iter(first)
         };
+        let best = history.best(state);
         Self {
+            best_step: best.map(|best| best.step),
+            warnings: collapses(&history.steps, best.zip(history.validations.last())),
             run: state.run().clone(),
             step: state.steps_done(),
             max_steps: state.steps_planned(),

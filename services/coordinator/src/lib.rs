@@ -4,7 +4,9 @@
 //! results and hands out what is pending. The other modules work on a run through its log.
 
 mod clock;
+mod collapse;
 mod command;
+mod compare;
 mod control;
 mod copy;
 mod curves;
@@ -27,6 +29,7 @@ mod relocation;
 mod replay;
 mod rollouts;
 mod roster;
+mod runs;
 mod shell;
 mod state;
 mod store;
@@ -34,6 +37,7 @@ mod tracking;
 mod waiting;
 
 pub use command::{Answer, Command, Preflight, change_settings};
+pub use compare::{Comparison, Validated};
 pub use control::{Control, ask_coordinator, listen, send_command};
 pub use curves::Curves;
 pub use eval::{Eval, EvalReport, Evaluated, Scores};
@@ -44,6 +48,7 @@ pub use launch::{check_launch, launch};
 pub use opened::Opened;
 pub use replay::{Replay, ReplayReport};
 pub use rollouts::{Rollout, for_each_rollout};
+pub use runs::{Listed, list_runs};
 pub use shell::{Coordinator, Ending, UPDATES_UNSHOWN_MAX, Update, is_coordinated};
 pub use state::{Folded, Pending, State, load_state, read_log};
 pub use store::{DiskStore, Store};

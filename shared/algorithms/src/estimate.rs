@@ -2,6 +2,7 @@
 
 use crate::stats::Spread;
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// A mean over independent values. Without values there is none, and one value has no error.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -22,6 +23,15 @@ impl Estimate {
     }
 }
 
+/// Student's 95% interval for the mean of independent values. It takes two or more.
+pub fn interval(values: &[f64]) -> Option<[f64; 2]> {
+    let estimate = Estimate::of(values.iter().copied());
+    let distribution = StudentsT::new(0.0, 1.0, values.len() as f64 - 1.0).ok()?;
+    let (mean, margin) =
+        (estimate.mean?, estimate.standard_error? * distribution.inverse_cdf(0.975));
+    Some([mean - margin, mean + margin])
+}
+
 /// The chance that k of these responses, drawn without replacement, include a correct one: an
 /// unbiased estimate of pass@k. None if there are fewer than k.
 pub fn pass_at_k(responses: usize, correct: usize, k: usize) -> Option<f64> {
@@ -33,6 +43,8 @@ pub fn pass_at_k(responses: usize, correct: usize, k: usize) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
 
     #[test]
     fn pass_at_k_counts_the_draws_with_a_correct_response() {
@@ -42,6 +54,26 @@ mod tests {
             [Some(0.25), Some(0.5), Some(1.0), None]
         );
         assert_eq!(pass_at_k(4, 0, 4), Some(0.0));
+    }
+
+    #[test]
+    fn the_interval_of_paired_differences_covers_the_truth_95_times_in_100() {
+        let mut rng = ChaCha8Rng::seed_from_u64(0);
+        for rows in [40, 200] {
+            let covers = |_: &u32| {
+                // A row is as hard for both, and the second is right a tenth more often.
+                let mut difference = |_| {
+                    let chance = rng.random_range(0.0..0.9);
+                    f64::from(rng.random_bool(chance + 0.1)) - f64::from(rng.random_bool(chance))
+                };
+                let [low, high] =
+                    interval(&Vec::from_iter((0..rows).map(&mut difference))).unwrap();
+                (low..=high).contains(&0.1)
+            };
+            let covered = (0..4000).filter(covers).count();
+            assert!((93 * 40..=97 * 40).contains(&covered), "{covered} of 4000 with {rows} rows");
+        }
+        assert_eq!([interval(&[1.0]), interval(&[0.0, 0.0])], [None, Some([0.0, 0.0])]);
     }
 
     #[test]

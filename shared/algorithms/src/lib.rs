@@ -24,7 +24,7 @@ mod stats;
 
 pub use advantage::episodes::{Played, PlayedTurn, episode_advantages};
 pub use advantage::{DomainAdvantages, Grade, Scored, Teacher, domain_advantages};
-pub use estimate::{Estimate, pass_at_k};
+pub use estimate::{Estimate, interval, pass_at_k};
 pub use loss::difficulty_weight;
 pub use loss::{CriticLoss, CriticRow, LossMetrics, Minibatch, Row, RowLoss, critic_loss};
 pub use minibatches::{RowIndex, adjusted_row_count, critic_minibatch_plan, minibatch_plan};

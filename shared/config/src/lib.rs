@@ -18,11 +18,13 @@ mod node;
 mod plan;
 mod secrets;
 mod set;
+mod sweep;
 mod system_envs;
 mod template;
 #[cfg(test)]
 mod tests;
 mod types;
+mod written;
 
 pub use changes::{Changes, FOLDER_KEYS};
 pub use error::ConfigError;
@@ -31,6 +33,7 @@ pub use load::{Loaded, compose, load, read_secrets};
 pub use lone::{LONE_DOMAIN, load_reward, load_served};
 pub use plan::*;
 pub use secrets::{Secrets, is_secret_name};
+pub use sweep::{Combination, sweep};
 pub use system_envs::{SystemEnvs, Variables, WANDB_KEY_VARIABLE, variable, withhold_logins};
 pub use template::fill_template;
 pub use types::*;

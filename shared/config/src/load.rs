@@ -174,11 +174,7 @@ fn follower_notices(config: &Config, tree: &Node, not_honoured: &[Use]) -> Vec<S
 }
 
 fn idle_notices(config: &Config, tree: &Node) -> Vec<String> {
-    let rewards = config.rewards.keys().map(|domain| (domain.clone(), Default::default()));
-    let envs = config.custom_envs.keys().map(|tag| (tag.clone(), Default::default()));
-    let teachers = config.teacher.keys().map(|name| (name.clone(), Default::default()));
-    let (rewards, custom_envs, teacher) = (rewards.collect(), envs.collect(), teachers.collect());
-    let defaults = Config { rewards, custom_envs, teacher, ..Config::default() };
+    let defaults = config.defaults();
     let is_domain =
         |key: &str| key.strip_prefix("rewards.").is_some_and(|rest| !rest.contains('.'));
     let room = config.sequence_length().saturating_sub(config.prompt_length);

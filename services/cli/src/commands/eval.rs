@@ -1,4 +1,5 @@
 use super::{load_runnable, parse_overrides};
+use crate::named_step::{NamedStep, step_of};
 use crate::progress::{sample_lines, validation_line};
 use crate::terminal::{notice, one_line, print, print_json};
 use anyhow::{Result, bail};
@@ -17,7 +18,7 @@ use std::{io, path::PathBuf};
 
 pub fn eval(
     source: PathBuf,
-    step: Option<Step>,
+    step: Option<NamedStep>,
     overrides: &[String],
     json: bool,
     files: LocalFiles,
@@ -26,7 +27,7 @@ pub fn eval(
     let files = LocalFiles { grades: true, plays: true, ..files };
     let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
     let evaluated = if holds_run(&folder) {
-        let (mut state, step) = load_state(&folder)?.up_to(step)?;
+        let (mut state, step) = load_state(&folder)?.up_to(step_of(&folder, step)?)?;
         files.authorize(&folder, &state)?;
         state.relocate(&folder, &files)?;
         let changes = parse_overrides(&state, step, overrides)?;

@@ -1,4 +1,5 @@
 use crate::args::Model;
+use crate::named_step::step_of;
 use crate::terminal::{notice, print, say};
 use anyhow::Result;
 use reroll_config::Config;
@@ -76,7 +77,7 @@ pub fn served(
         return step
             .map_or_else(|| Ok((Served::start(name, settings)?, None)), |_| Err(no_run().into()));
     }
-    let (state, step) = load_state(&folder)?.up_to(step.map(Step))?;
+    let (state, step) = load_state(&folder)?.up_to(step_of(&folder, *step)?)?;
     let dir = reroll_sandbox::temporary_folder()?;
     write(
         (state, &folder),

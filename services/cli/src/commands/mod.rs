@@ -4,25 +4,29 @@ mod api;
 mod audit;
 mod chat;
 mod check;
+mod compare;
 mod eval;
 mod export;
 mod init;
 mod log;
 mod replay;
 mod run;
+mod runs;
 mod score;
 mod serve;
 mod status;
 mod steer;
+mod sweep;
 mod view;
 
 use crate::args::Dtype;
 use crate::args::{Args, Command};
+use crate::named_step::step_of;
 use crate::terminal::{notice, print, print_json};
 use anyhow::Result;
 use clap::CommandFactory;
 use reroll_config::{Changes, Config, FOLDER_KEYS, Loaded};
-use reroll_coordinator::{Command as Order, State, for_each_rollout};
+use reroll_coordinator::{Command as Order, State, for_each_rollout, load_state};
 use reroll_launch::model_folder::{Contents, Precision};
 use reroll_launch::{preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, Step};
@@ -32,7 +36,10 @@ use std::path::Path;
 pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
     let files = LocalFiles::trusting(trust);
     match command {
-        Command::Run { config, overrides, hosting } => {
+        Command::Run { config, overrides, multirun: true, .. } => {
+            sweep::sweep(&config, &overrides.settings)
+        }
+        Command::Run { config, overrides, hosting, .. } => {
             run::run(&config, &overrides.settings, hosting, files)
         }
         Command::Serve { service, nats, domain, config, workers, metrics } => {
@@ -62,14 +69,25 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             Ok(print(&format!("installed {engine} into {}", folder.display()))?)
         }
         Command::Status { run, json } => status::status(&run.folder(), json),
+        Command::Runs { dir, json } => runs::runs(&dir, json),
+        Command::Compare { a, b, json } => compare::compare([&a, &b], json),
+        Command::Config { run, step } => {
+            let folder = run.folder();
+            let (state, at) = load_state(&folder)?.up_to(step_of(&folder, step)?)?;
+            let setup = if step.is_some() { state.setup_at(at) } else { state.latest() };
+            Ok(print(&setup.config.to_yaml())?)
+        }
         Command::Log { run, json, step, follow } => {
-            log::log(&run.folder(), json, step.map(Step), follow)
+            let folder = run.folder();
+            log::log(&folder, json, step_of(&folder, step)?, follow)
         }
         Command::Replay { run, overrides, weights, regrade, steps } => {
             replay::replay(run.folder(), &overrides.settings, weights, regrade, steps.range, &files)
         }
         Command::Fork { run, step, overrides, hosting } => {
-            run::fork(run.folder(), Step(step), &overrides.settings, hosting, files)
+            let folder = run.folder();
+            let step = step.of(&folder)?;
+            run::fork(folder, step, &overrides.settings, hosting, files)
         }
         Command::Set { run, overrides } => steer::set(&run.folder(), &overrides, &files),
         Command::Pause(run) => steer::order(&run.folder(), &Order::Pause),
@@ -84,7 +102,7 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             printed
         }
         Command::Eval { source, step, overrides, json } => {
-            eval::eval(source, step.map(Step), &overrides.settings, json, files)
+            eval::eval(source, step, &overrides.settings, json, files)
         }
         Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
         Command::Export { run, step, adapter, dtype, force, dir } => {
@@ -96,7 +114,8 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
                 Some(Dtype::Float16) => Contents::ModelIn(Precision::Float16),
             };
             let target = export::Target { dir: &dir, contents, force };
-            export::export(&run.folder(), step.map(Step), &target, &files)
+            let folder = run.folder();
+            export::export(&folder, step_of(&folder, step)?, &target, &files)
         }
         Command::View(args) => view::view(args),
         Command::Chat(args) => chat::chat(args, &files),

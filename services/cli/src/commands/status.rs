@@ -38,9 +38,17 @@ fn describe(status: &Status, folder: &RunFolder) -> String {
     rows.extend(status.validations.last().map(|last| {
         ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))
     }));
+    let best = status.validations.iter().find(|it| Some(it.step) == status.best_step);
+    rows.extend(best.map(|best| {
+        ("best", format!("after {} steps: {}", best.step, validation_line(&best.evaluation)))
+    }));
     rows.extend(
         status.checkpoints.last().map(|step| ("checkpoint", format!("after {step} steps"))),
     );
+    for warning in &status.warnings {
+        let fork = format!("reroll fork {} --step {}", folder.quoted(), warning.fork_step);
+        rows.push(("warning", format!("{}; `{fork}` goes back to before", warning.symptom)));
+    }
     for waiting in &status.waiting_for {
         rows.push((
             "waiting to",

@@ -15,6 +15,7 @@ use std::path::Path;
 use serde_json::Value;
 
 pub(crate) use interpolate::Outside;
+pub(crate) use override_value::alternatives;
 pub(crate) use overrides::{Action, Override, split_signs};
 pub(crate) use yaml::parse as parse_yaml;
 

@@ -21,8 +21,26 @@ pub(super) fn parse(text: &str) -> Result<Node, &'static str> {
     let value = scanner.value(0)?;
     match scanner.rest.trim_start().chars().next() {
         None => Ok(value),
-        Some(',') => Err("a comma outside brackets is a sweep, which is not supported"),
+        Some(',') => Err("a comma outside brackets is a sweep, which needs `reroll run -m`"),
         Some(_) => Err("the value has a parenthesis, bracket or quote where none can be"),
+    }
+}
+
+/// The text of each value in a sweep's `a,b,c`.
+pub(crate) fn alternatives(text: &str) -> Result<Vec<&str>, &'static str> {
+    let (mut scanner, mut found) = (Scanner { rest: text }, Vec::new());
+    loop {
+        let start = scanner.rest;
+        scanner.value(0)?;
+        found.push(start[..start.len() - scanner.rest.len()].trim());
+        if !scanner.eat(',') {
+            break;
+        }
+    }
+    match found.len() {
+        _ if !scanner.rest.is_empty() => Err("a sweep is `a,b`, `choice(a,b)` or `range(1,4)`"),
+        2.. if found.contains(&"") => Err("a sweep has an empty value"),
+        _ => Ok(found),
     }
 }
 

@@ -83,7 +83,11 @@ fn what_a_constraint_asks_for_is_not_content() {
 #[test]
 fn one_word_answers_a_question_of_fact_or_a_request_for_brevity() {
     let no_commas = |text| asking(text, "punctuation:no_comma", json!({}));
-    assert_pays(&no_commas("What is the capital of France?"), &["Paris"], &["France", "Sure.", "1"]);
+    assert_pays(
+        &no_commas("What is the capital of France?"),
+        &["Paris"],
+        &["France", "Sure.", "1"],
+    );
     assert_pays(&no_commas("What is 6 + 5?"), &["11"], &["6 + 5"]);
     assert_pays(&no_commas("Is ice warm?"), &["No."], &["It is."]);
     assert_pays(&no_commas("Describe winter in one word."), &["Cold"], &["Winter"]);
