@@ -77,19 +77,3 @@ fn the_printed_config_gives_the_same_run() {
     again.launch(&[]).wait().ok();
     assert_eq!(again.digest(), run.digest());
 }
-
-#[test]
-fn every_recipe_is_read_back_from_its_printed_form() {
-    let file = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
-    let odd = [r"exp_name='a: \${b} # é'".to_owned()];
-    let paths = ["configs", "tests/fixtures", "examples/agent"].into_iter().flat_map(entries);
-    let configs = Vec::from_iter(paths.filter_map(|path| reroll_config::load(path, &odd).ok()));
-    assert!(configs.len() > 15);
-    for loaded in configs {
-        let text = loaded.config.to_yaml();
-        fs::write(&file, &text).unwrap();
-        let read =
-            reroll_config::load(&file, &[]).unwrap_or_else(|error| panic!("{error}\n{text}"));
-        assert_eq!(read.config.diff(&loaded.config), Default::default(), "{text}");
-    }
-}

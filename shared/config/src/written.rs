@@ -4,21 +4,18 @@ use serde_json::Value;
 
 use crate::Config;
 
-/// Without these, a file's other keys would decide them.
-const ALWAYS: [&str; 2] = ["pipeline", "max_steps"];
+/// A file must state these, or its other keys would decide them.
+const ALWAYS: [&str; 4] = ["pipeline", "max_steps", "worker_cls", "env_type"];
 /// What YAML would not read as text.
 const NOT_TEXT: [&str; 7] = ["null", "true", "false", "yes", "no", "on", "off"];
 
 impl Config {
     /// The keys that differ from their defaults. [`load`](crate::load) reads this config from them.
     pub fn to_yaml(&self) -> String {
-        let mut defaults = self.defaults().to_json();
+        let defaults = self.defaults().to_json();
         let mut stated = self.to_json();
         // Names of domains, environments and teachers count even if all under them is a default.
         let named = ["rewards", "custom_envs", "teacher"];
-        for key in ALWAYS {
-            defaults[key] = Value::Null;
-        }
         drop_defaults(&mut stated, &defaults, &named);
         let mut text = String::new();
         write(&stated, 0, &mut text);
@@ -40,7 +37,9 @@ impl Config {
 fn drop_defaults(value: &mut Value, defaults: &Value, named: &[&str]) {
     let Value::Object(map) = value else { return };
     map.retain(|name, value| {
-        let Some(default) = defaults.get(name) else { return true };
+        let Some(default) = defaults.get(name).filter(|_| !ALWAYS.contains(&name.as_str())) else {
+            return true;
+        };
         if let Some(entries) = value.as_object_mut().filter(|_| named.contains(&name.as_str())) {
             entries.iter_mut().for_each(|(name, entry)| drop_defaults(entry, &default[name], &[]));
             return !entries.is_empty();

@@ -44,8 +44,7 @@ fn render(name: &str, tokenizer: &Tokenizer, messages: &[Value]) -> reroll_text:
     const LEAP_DAY_MS: u64 = 1_709_208_000_000;
     let chat =
         Chat { messages: Message::list(&json!(messages)).unwrap_or_default(), ..Chat::default() };
-    let template = ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?;
-    template.check(&chat).and_then(|()| template.new_turn(&chat))
+    ChatTemplate::named(name, tokenizer, LEAP_DAY_MS)?.new_turn(&chat)
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn an_environment_that_keeps_failing_pauses_the_run_until_it_is_mended() {
     own("python", &format!("env_file:{TROUBLED},env_class:Nope"))
         .launch(&[])
         .wait()
-        .says(2, "no class `Nope`");
+        .says(2, "does not define `Nope`");
     own("command", "env_command:[no-such-program]")
         .launch(&[])
         .wait()

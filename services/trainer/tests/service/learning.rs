@@ -79,6 +79,8 @@ fn a_batch_with_every_row_dropped_leaves_the_weights() {
 /// A step in which the first group's responses are all alike, with its metrics and weights.
 fn step_with_a_uniform_group(skips: bool, change: fn(&mut Config)) -> (Metrics, Weights) {
     let (mut run, mut trainer) = (Run::new(), trainer());
+    // The weights are then published whole, and need no rebuilding under the changed config.
+    run.setup.config.actor_infer.model_args.dtype = Dtype::Fp32;
     run.step(&mut trainer);
     run.setup.config.skip_zero_gradient_groups = skips;
     change(&mut run.setup.config);

@@ -7,6 +7,7 @@ mod judge;
 mod parity;
 mod properties;
 mod system_envs;
+mod written;
 
 use reroll_config::{Config, ConfigError, Loaded};
 use tempfile::TempDir;
