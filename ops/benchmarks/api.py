@@ -46,7 +46,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     args = parser.parse_args()
 
-    run = time_reroll(args, Workload(rows(), ROUNDS, 128, TOKENS, group=1, skips_groups=True))
+    # One response to each prompt, as in the requests, so that neither side shares a prompt's work.
+    workload = Workload(rows(), ROUNDS, 128, TOKENS, group=1, skips_groups=True)
+    run = time_reroll(args, workload, "adv_estimator=reinforce")
     engine = run.response_tokens / run.generate_s
     print(f"a run's task {engine:7.0f} tokens/s")
     command = [args.reroll, "api", MODEL, "--listen", "0"]

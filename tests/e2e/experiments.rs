@@ -69,6 +69,18 @@ fn best_names_the_highest_validation_and_compare_pairs_its_rows() {
 }
 
 #[test]
+fn a_score_is_listed_beside_the_settings_that_earned_it() {
+    let sweep = Run::new(&["-m", "seed=1,2", "max_steps=2"]);
+    sweep.launch(&[]).wait().ok();
+    let first = format!("{}/seed=1", sweep.path);
+    reroll(&["set", &first, "kl_loss_coef=0.5"]).ok();
+    assert_eq!(sweep.command("runs", &["--json"]).ok().lines()[0]["settings"], json!({"seed": 1}));
+    let second = format!("{}/seed=2", sweep.path);
+    assert_eq!(compared(&first, &second)["config"], json!({"seed": [1, 2]}));
+    assert!(reroll(&["config", &first]).ok().stdout.contains("kl_loss_coef: 0.5"));
+}
+
+#[test]
 fn the_printed_config_gives_the_same_run() {
     let run = Run::finished(&[]);
     let mut again = Run::new(&[]);

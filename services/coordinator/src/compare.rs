@@ -84,11 +84,16 @@ impl Validated {
         }
         scores.retain(|_, scores| !scores.is_empty());
         if scores.is_empty() {
-            bail!(refuse(format!(
-                "has no scores by row after {step} steps: a loss has none, and a fork's earlier ones stay with its parent"
-            )));
+            bail!(refuse(match state.parent() {
+                Some((_, forked)) if step < *forked => {
+                    format!(
+                        "inherited its validation after {step} steps: compare its parent at @{step}"
+                    )
+                }
+                _ => format!("has no scores by row after {step} steps; a loss cannot be compared"),
+            }));
         }
-        Ok(Self { step, config, scores })
+        Ok(Self { step, config: state.config_behind(step).clone(), scores })
     }
 }
 

@@ -43,13 +43,16 @@ impl History {
         Ok((folded, history))
     }
 
-    /// The first validation with the highest score, or the lowest loss. Those on other data than
-    /// the last one's do not compete.
+    /// The first validation with the highest score, or the lowest loss. Those with other data,
+    /// rewards or environments than the last one's do not compete.
     pub fn best(&self, state: &State) -> Option<&Validation> {
-        let data =
-            |it: &Validation| state.setup_at(it.step).inputs.validation.iter().map(|it| it.digest);
-        let last = self.validations.last()?;
-        let alike = self.validations.iter().filter(|it| data(it).eq(data(last)));
+        let task = |it: &Validation| {
+            let Setup { config, inputs } = state.setup_at(it.step);
+            let data = Vec::from_iter(inputs.validation.iter().map(|file| file.digest));
+            (data, &config.rewards, &config.custom_envs)
+        };
+        let last = task(self.validations.last()?);
+        let alike = self.validations.iter().filter(|it| task(it) == last);
         let valid = alike.filter(|it| it.evaluation.responses > 0 && it.merit().is_finite());
         valid.min_by(|a, b| b.merit().total_cmp(&a.merit()))
     }

@@ -17,6 +17,7 @@ pub struct Listed {
     /// The mean validation score, or the loss in a pipeline that has no scores.
     pub best_score: Option<f64>,
     pub best_step: Option<Step>,
+    pub is_loss: bool,
     /// Its values of the keys in which the listed runs differ.
     pub settings: Changes,
 }
@@ -45,9 +46,10 @@ pub fn list_runs(root: &Path, notify: &dyn Fn(String)) -> Result<Vec<Listed>, Fa
         let (state, settings) = (folded.state, Changes::new());
         let best = history.best(&state);
         let (best_score, best_step) = best.map(|it| (it.score(), it.step)).unzip();
+        let is_loss = best.is_some_and(|it| it.evaluation.loss.is_some());
         let (step, finished) = (state.steps_done(), state.is_finished());
-        runs.push(Listed { path, step, finished, best_score, best_step, settings });
-        configs.push(state.latest().config.clone());
+        runs.push(Listed { path, step, finished, best_score, best_step, is_loss, settings });
+        configs.push(state.config_behind(step).clone());
     }
     let keys = differing_keys(&configs);
     for (run, config) in runs.iter_mut().zip(&configs) {

@@ -25,6 +25,10 @@ pub fn sweep(overrides: &[String]) -> Result<Vec<Combination>, ConfigError> {
         let key = split_signs(target).1;
         let refuse = |why: &str| Problem::new(&Place::CommandLine, key, why);
         let values = values(text).map_err(refuse)?;
+        let is_same = |other: &&String| split_signs(other).1.split('=').next() == Some(key);
+        if values.len() > 1 && overrides.iter().filter(is_same).count() > 1 {
+            return Err(refuse("a key that is swept can be given only once").into());
+        }
         if combinations.len() * values.len() > COMBINATIONS_MAX {
             return Err(refuse(&format!("a sweep has at most {COMBINATIONS_MAX} runs")).into());
         }
@@ -79,6 +83,7 @@ mod tests {
         assert_eq!(varied, ["a=[1,2] f=5", "a=[1,2] f=3", "a='x,y' f=5", "a='x,y' f=3"]);
         assert_eq!(all[3].overrides, ["+a='x,y'", "~b", "c={d:1,e:2}", "f=3"]);
         assert_eq!(of(&["a=choice(1, 2)"]).unwrap(), of(&["a=1,2"]).unwrap());
+        assert!(of(&["a=1,2", "++a=3"]).is_err());
         for bad in ["a=1,", "a=range(0)", "a=range(0,1,0)", "a=range(9999999999)", "a=glob(*)"] {
             assert!(of(&[bad]).is_err(), "{bad}");
         }

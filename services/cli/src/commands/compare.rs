@@ -3,7 +3,7 @@ use crate::terminal::{one_line, print, print_json};
 use anyhow::Result;
 use reroll_coordinator::{Comparison, Validated};
 use reroll_journal::holds_run;
-use reroll_protocol::RunFolder;
+use reroll_protocol::{Failure, RunFolder};
 use std::io;
 
 const ROWS_SHOWN: usize = 5;
@@ -20,10 +20,11 @@ pub fn compare([a, b]: [&str; 2], json: bool) -> Result<()> {
 
 /// A folder's own name may hold an `@`.
 fn validated(name: &str) -> Result<Validated> {
-    let parts = name.rsplit_once('@').filter(|_| !holds_run(&RunFolder(name.into())));
-    let parts = parts.and_then(|(run, step)| Some((run, Some(step.parse().ok()?))));
-    let (run, step) = parts.unwrap_or((name, None));
-    let folder = RunFolder(run.into());
+    let is_run = |path: &str| holds_run(&RunFolder(path.into()));
+    let parts = name.rsplit_once('@').filter(|(run, _)| is_run(run) && !is_run(name));
+    let step = parts.map(|(_, step)| step.parse()).transpose();
+    let step = step.map_err(|why| Failure::invalid(format!("{name}: after the @, {why}")))?;
+    let folder = RunFolder(parts.map_or(name, |(run, _)| run).into());
     Validated::read(&folder, step_of(&folder, step)?)
 }
 

@@ -19,12 +19,13 @@ fn table(runs: &[Listed]) -> String {
     let header =
         ["path", "step", "finished", "best_score", "best_step", "settings"].map(String::from);
     let cells = |run: &Listed| {
+        let kind = if run.is_loss { "loss " } else { "" };
         let settings = run.settings.iter().map(|(key, value)| format!("{key}={value}"));
         [
             one_line(&run.path),
             run.step.to_string(),
             if run.finished { "yes" } else { "no" }.to_owned(),
-            run.best_score.map_or("-".to_owned(), |score| format!("{score:.3}")),
+            run.best_score.map_or("-".to_owned(), |score| format!("{kind}{score:.3}")),
             run.best_step.map_or("-".to_owned(), |step| step.to_string()),
             Vec::from_iter(settings).join(" "),
         ]

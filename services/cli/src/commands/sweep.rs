@@ -23,7 +23,11 @@ pub fn sweep(path: &Path, overrides: &[String]) -> Result<()> {
         let parent = load_runnable(path, &combination.overrides)?.config.output_dir;
         let folder = Path::new(&parent).join(folder_name(&combination));
         planned.push((combination, folder));
-        root.get_or_insert(parent);
+        if *root.get_or_insert_with(|| parent.clone()) != parent {
+            bail!(Failure::invalid(
+                "a sweep has one output_dir, and gives each run a folder in it"
+            ));
+        }
     }
     let is_swept =
         |word: &String| overrides.contains(word) || ["-m", "--multirun"].contains(&&**word);
@@ -63,7 +67,7 @@ pub fn sweep(path: &Path, overrides: &[String]) -> Result<()> {
 fn folder_name(combination: &Combination) -> String {
     let mut varied = combination.varied.clone();
     varied.sort();
-    let whole = varied.join("+");
+    let whole = if varied.is_empty() { "run".to_owned() } else { varied.join("+") };
     let safe = |c: char| if c.is_ascii_alphanumeric() || "=+-._".contains(c) { c } else { '_' };
     let name = String::from_iter(whole.chars().take(NAME_CHARS_MAX).map(safe));
     if name == whole {

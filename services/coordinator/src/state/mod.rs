@@ -116,6 +116,11 @@ impl State {
         self.schedule.at(step)
     }
 
+    /// The config of the last of so many steps. A later change has not touched their weights.
+    pub(crate) fn config_behind(&self, steps: Step) -> &Config {
+        &self.setup_at(Step(steps.0.saturating_sub(1))).config
+    }
+
     pub(crate) fn setups_from(&self, step: Step) -> impl Iterator<Item = (Step, &Setup)> {
         self.schedule.spans_from(step)
     }
