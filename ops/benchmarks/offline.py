@@ -99,7 +99,7 @@ class Bench:
             print(
                 f"{pipeline}: losses {theirs['losses'][0]:.3f} to {theirs['losses'][-1]:.3f}, "
                 f"within {gap:.1e} of TRL's (target: 1e-3); {ours:.2f} s a step, TRL {seconds:.2f} "
-                f"at micro-batch {job['micro_batch']}: {seconds / ours:.2f} times (target: 1.3)"
+                f"at micro-batch {job['micro_batch']}: {seconds / ours:.2f} times (target: 2.5)"
             )
 
 
