@@ -15,7 +15,7 @@ mod usage;
 pub use janitor::{Janitor, remove_temporary_folders, temporary_folder};
 pub use json_lines::{Process, Unanswered};
 pub use running::{Ending, Limit, Output, Running};
-pub use trusted::Trusted;
+pub use trusted::{Trusted, kill_with_parent};
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -27,20 +27,25 @@ pub struct Trusted {
     janitor: Option<Janitor>,
 }
 
+/// Has the kernel kill the program when the thread that starts it ends.
+pub fn kill_with_parent(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: `prctl` is async-signal-safe, and takes no pointers here.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        });
+    }
+}
+
 impl Trusted {
     pub fn spawn(command: &mut Command) -> Result<(Self, ChildStdin, ChildStdout), String> {
         let owner = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         command.env(OWNER_VARIABLE, &owner);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         // A program that hangs would not notice its stdin closing, so the kernel kills it.
-        #[cfg(target_os = "linux")]
-        // SAFETY: `prctl` is async-signal-safe, and takes no pointers here.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                Ok(())
-            });
-        }
+        kill_with_parent(command);
         let mut child = command.spawn().map_err(|error| {
             format!("cannot start {}: {error}", command.get_program().display())
         })?;

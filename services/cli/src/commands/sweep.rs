@@ -6,7 +6,6 @@ use anyhow::{Result, bail};
 use reroll_config::Combination;
 use reroll_journal::holds_run;
 use reroll_protocol::{Digest, Failure, RunFolder};
-use std::os::unix::process::CommandExt;
 use std::{env, path::Path, process::Command};
 
 const NAME_CHARS_MAX: usize = 160;
@@ -43,13 +42,8 @@ pub fn sweep(path: &Path, overrides: &[String]) -> Result<()> {
         let quoted = folder.display().to_string().replace('\'', r"\'");
         let mut run = Command::new(env::current_exe()?);
         run.args(&others).args(&combination.overrides).arg(format!("output_dir='{quoted}'"));
-        // SAFETY: `prctl` is safe between fork and exec. A run that outlived the sweep would keep its lease.
-        unsafe {
-            run.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                Ok(())
-            });
-        }
+        // A run that outlived the sweep would keep its lease.
+        reroll_sandbox::kill_with_parent(&mut run);
         if !run.status()?.success() {
             failed.push(folder.display().to_string());
         }
