@@ -43,7 +43,7 @@ fn success(setup: &Setup, policy: RandomPolicy) -> f64 {
         let job = Job { assignment, blobs: &blobs, cancelled: &AtomicBool::new(false) };
         service.handle(&job).unwrap().pop()
     };
-    let sample = Task::Sample { round, cursors: Cursors::new(), refill: None };
+    let sample = Task::sample(round);
     let Some(Event::PromptsSampled { shards, .. }) = serve(&mut SamplerService::default(), sample)
     else {
         panic!("the sampler gave no seeds")

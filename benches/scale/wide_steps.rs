@@ -35,7 +35,13 @@ impl Service for Mover {
                 let shards = (0..PROMPTS / GROUPS_PER_SHARD)
                     .map(|_| put(16_000))
                     .collect::<Result<_, _>>()?;
-                Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
+                Event::PromptsSampled {
+                    round,
+                    shards,
+                    cursors,
+                    columns: Vec::new(),
+                    rows: Vec::new(),
+                }
             }
             Task::Generate(reroll_protocol::Shard { round, shard, policy, .. }) => {
                 let group = |index| {
@@ -74,6 +80,7 @@ impl Service for Mover {
                 let (optimizer_step, earlier, files) = Default::default();
                 Event::CheckpointSaved(Checkpoint {
                     is_timed: false,
+                    stays_while_best: false,
                     policy: lineage.head(),
                     optimizer_step,
                     earlier,
@@ -116,6 +123,7 @@ pub fn run() {
         run: RunId("wide".into()),
         setup: Box::new(Setup { config, ..Setup::default() }),
         threads: 1,
+        launch: None,
     };
     drop(
         Writer::create(

@@ -106,6 +106,7 @@ impl Maker<'_> {
             40,
             Event::PromptsSampled {
                 columns: Vec::new(),
+                rows: Vec::new(),
                 round,
                 shards: sampled,
                 cursors: [].into(),

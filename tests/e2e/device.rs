@@ -73,3 +73,22 @@ fn the_cpu_stands_in_for_gpus_that_are_absent() {
     run.launch(&[]).wait().says(0, "the CPU stands in for the GPUs of device_mapping");
     assert_eq!(run.digest(), Run::finished(&["max_steps=1"]).digest());
 }
+
+#[test]
+fn batch_sizes_come_from_the_device_unless_stated_and_a_restart_keeps_them() {
+    let run = Run::new(&[]);
+    let launch = |gib, steps| {
+        let variables = [("REROLL_DEVICE", "cpu"), ("REROLL_DEVICE_MEMORY_GIB", gib)];
+        let args = ["run", TINY, &run.output_dir(), "prompt_length=400", steps];
+        spawn_with(&args, &variables).wait()
+    };
+    launch("80", "max_steps=1").says(0, "in_train=16384 rollout_token_budget=131072\n");
+    let restart = launch("0.01", "max_steps=2").ok();
+    assert!(!restart.stderr.contains("sized for"), "{restart:?}");
+    let config = run.command("config", &[]).ok().stdout;
+    assert!(config.contains("budget: 131072") && config.contains("task_size: 8"), "{config}");
+    let small = [("REROLL_DEVICE", "cpu"), ("REROLL_DEVICE_MEMORY_GIB", "0.01")];
+    let other = Run::new(&[]);
+    let ended = spawn_with(&["run", TINY, &other.output_dir()], &small).wait().ok();
+    assert!(!ended.stderr.contains("sized for"), "{ended:?}");
+}

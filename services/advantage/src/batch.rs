@@ -1,7 +1,7 @@
 //! A step's batch, its metrics, and what it leaves for the next step.
 
 use crate::report::Report;
-use crate::tally::{Tally, valid_score};
+use crate::tally::Tally;
 use crate::{malformed, read_group};
 use reroll_algorithms::{Grade, Scored, Teacher, domain_advantages};
 use reroll_config::{AdvantagePlan, Config};
@@ -133,7 +133,8 @@ pub fn per_response(
     let responses = group.responses.iter().zip(&scored.verdicts).enumerate();
     let responses = responses.map(|(index, (response, verdict))| Scored {
         tokens: response.ids.len(),
-        grade: valid_score(verdict)
+        grade: verdict
+            .usable_score()
             .zip(verdict.reward())
             .map(|(score, reward)| Grade { score, reward }),
         log_ratios: reference.as_ref().map(|lists| log_ratios(index, lists)),

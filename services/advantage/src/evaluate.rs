@@ -1,7 +1,7 @@
 //! The summary of a validation round.
 
 use crate::report::Report;
-use crate::tally::{CORRECT, CUT_OFF, RESPONSE_LENGTH, SCORE, Tally, valid_score};
+use crate::tally::{CORRECT, CUT_OFF, RESPONSE_LENGTH, SCORE, Tally};
 use crate::{episodes::EpisodeStatistics, read_group};
 use reroll_config::Config;
 use reroll_protocol::{Evaluation, Failure, Group, Job, Metrics, Sample, ScoredGroup};
@@ -62,7 +62,7 @@ fn first_response(config: &Config, group: &Group, scored: &ScoredGroup) -> Optio
     Some(Sample {
         question: cut(&group.prompt.question(config)),
         response: cut(&group.responses.first()?.text),
-        score: valid_score(scored.verdicts.first()?),
+        score: scored.verdicts.first()?.usable_score(),
         is_won: group.episodes.first().map(|_| group.is_correct(&scored.verdicts[0])),
     })
 }

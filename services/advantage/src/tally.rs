@@ -24,11 +24,6 @@ pub struct Tally {
     components: BTreeMap<String, Summary>,
 }
 
-/// None for a failed grader, whether it said so or gave a score that is not finite.
-pub fn valid_score(verdict: &Verdict) -> Option<f64> {
-    verdict.score.filter(|_| verdict.is_usable())
-}
-
 /// The metrics `NAME/mean`, `NAME/max` and `NAME/min`.
 pub fn ranges(name: String, summary: &Summary) -> impl Iterator<Item = (String, f64)> {
     summary.reductions().map(move |(how, value)| (format!("{name}/{how}"), value))
@@ -44,7 +39,7 @@ impl Tally {
             let prompt_length =
                 first_turn.map_or(&group.prompt.ids, |it| &it.prompt_ids).len() as f64;
             *self.counts.entry("token/response_tokens").or_default() += response.ids.len();
-            let score = valid_score(verdict);
+            let score = verdict.usable_score();
             let reason = score.map_or(Reason::GraderError, |_| verdict.reason);
             *self.verdicts.entry(reason).or_default() += 1;
             let Some(score) = score else { continue };

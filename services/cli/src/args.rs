@@ -49,6 +49,9 @@ pub enum Command {
         /// Sweep: one run for each combination of values such as seed=1,2, under output_dir
         #[arg(short, long)]
         multirun: bool,
+        /// In a sweep: drop the worse half of the runs at each validation
+        #[arg(long, requires = "multirun")]
+        halve: bool,
         #[command(flatten)]
         hosting: Hosting,
     },
@@ -139,6 +142,17 @@ pub enum Command {
         /// Those in force at this step [default: the latest]
         #[arg(long, value_name = "N|best")]
         step: Option<NamedStep>,
+    },
+    /// Delete the checkpoints that the log can rebuild: all but the latest and the best
+    Prune {
+        #[command(flatten)]
+        run: Run,
+        /// Also where rebuilt weights may differ in their last bits, as on GPUs
+        #[arg(long)]
+        inexact: bool,
+        /// Print one object
+        #[arg(long)]
+        json: bool,
     },
     /// Print a run's events, one a line
     Log {
@@ -246,7 +260,7 @@ pub enum Command {
         /// A new or empty folder
         dir: PathBuf,
     },
-    /// Show a run's curves and rollouts in a browser, and print the page's URL
+    /// Show runs' curves and rollouts in a browser, and print the page's URL
     View(View),
     /// Talk to a model or a run; with piped input, answer it once
     Chat(Chat),
@@ -304,8 +318,9 @@ pub enum Dtype {
 
 #[derive(clap::Args)]
 pub struct View {
-    #[command(flatten)]
-    pub run: Run,
+    /// Runs' output_dirs, or folders with runs under them
+    #[arg(value_name = "RUN", required = true)]
+    pub runs: Vec<PathBuf>,
     /// Serve on this port of 127.0.0.1, or on IP:PORT [default: the first free port from 8420]
     #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,
@@ -361,6 +376,9 @@ pub struct Hosting {
     /// Serve /metrics and /health on this port of 127.0.0.1, or on IP:PORT
     #[arg(long, value_name = "ADDRESS", value_parser = listen_address)]
     pub metrics: Option<SocketAddr>,
+    /// For `--halve`: stop once the weights after this many steps are validated
+    #[arg(long, hide = true)]
+    pub until_validated: Option<u64>,
 }
 
 impl Hosting {

@@ -5,6 +5,7 @@ mod commands;
 mod named_step;
 mod progress;
 mod terminal;
+mod validating;
 
 use clap::Parser;
 use reroll_config::ConfigError;

@@ -1,7 +1,7 @@
 //! A step as the command line names it.
 
 use anyhow::Result;
-use reroll_coordinator::History;
+use reroll_coordinator::load_state;
 use reroll_protocol::{Failure, RunFolder, Step};
 use std::str::FromStr;
 
@@ -28,9 +28,8 @@ impl FromStr for NamedStep {
 impl NamedStep {
     pub fn of(self, folder: &RunFolder) -> Result<Step> {
         let Self::Number(number) = self else {
-            let (folded, history) = History::read(folder)?;
             let none = || Failure::invalid(format!("{} has no validation", folder.0.display()));
-            return Ok(history.best(&folded.state).ok_or_else(none)?.step);
+            return Ok(load_state(folder)?.state.best_step().ok_or_else(none)?);
         };
         Ok(Step(number))
     }

@@ -1,9 +1,10 @@
 //! What a live run shows: a bar, a line for each step, and anything that is going wrong.
 
 use crate::terminal::{one_line, printable, say};
+use crate::validating::Pace;
 use indicatif::{ProgressBar, ProgressStyle};
 use reroll_config::Config;
-use reroll_coordinator::{History, State, Update, Validation, Waiting};
+use reroll_coordinator::{History, State, Update, Validating, Validation, Waiting};
 use reroll_protocol::{Evaluation, Event, Metrics, Record, RunFolder, Sample, Step};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub struct Progress {
     setup: Arc<reroll_protocol::Setup>,
     /// The waits that were last told of, and when.
     told: (Vec<String>, Instant),
+    validation: Option<(Step, Pace)>,
 }
 
 impl Progress {
@@ -37,6 +39,7 @@ impl Progress {
             folder,
             setup: state.latest().clone(),
             told: (Vec::new(), Instant::now()),
+            validation: None,
         }
     }
 
@@ -50,7 +53,17 @@ impl Progress {
                     self.line(&line);
                 }
             }
-            Update::Waiting(waiting) => self.show_waiting(&waiting),
+            Update::Waiting(mut waiting, Some(validating)) => {
+                // Tasks are bound to queue behind a validation's, and its progress tells how long.
+                waiting.retain(|wait| wait.worker.is_some() || wait.is_stalled());
+                self.show_waiting(&waiting);
+                self.show_validating(validating);
+            }
+            Update::Waiting(waiting, None) => {
+                let first = waiting.first().map(|first| format!("({})", one_line(&first.task)));
+                self.bar.set_message(first.unwrap_or_default());
+                self.show_waiting(&waiting);
+            }
         }
     }
 
@@ -109,9 +122,17 @@ impl Progress {
         ));
     }
 
+    fn show_validating(&mut self, Validating { step, done, all }: Validating) {
+        self.validation.take_if(|(earlier, _)| *earlier != step);
+        let (_, pace) = self.validation.get_or_insert((step, Pace::new(Instant::now(), done)));
+        let (progress, is_due) = pace.describe(Instant::now(), done, all);
+        self.bar.set_message(format!("(validating: {progress})"));
+        if is_due {
+            self.line(&format!("validating after {step} steps: {progress}"));
+        }
+    }
+
     fn show_waiting(&mut self, waiting: &[Waiting]) {
-        let first = waiting.first().map(|first| format!("({})", one_line(&first.task)));
-        self.bar.set_message(first.unwrap_or_default());
         let worrying = |wait: &&Waiting| {
             wait.waited_s >= if wait.is_stalled() { STALL_GRACE_S } else { LONG_WAIT_S }
         };
@@ -190,16 +211,21 @@ pub fn validation_line(evaluation: &Evaluation) -> String {
     format!("accuracy {accuracy:.3}{score}, cut off {cut_off_rate:.3} ({responses} responses)")
 }
 
-/// The first and the last validation, each with a sample answer.
-pub fn before_and_after(validations: &[Validation]) -> String {
+/// The last validation, and the first that measured the same, each with a sample answer.
+pub fn before_and_after(validations: &[Validation], state: &State) -> String {
     let mut text = String::new();
-    let after = validations.last().filter(|_| validations.len() > 1);
-    for (label, validation) in [("before", validations.first()), ("after", after)] {
+    let Some((last, earlier)) = validations.split_last() else { return text };
+    let first = earlier.iter().find(|it| state.validates_alike(it.step, last.step));
+    for (label, validation) in [("before", first), ("after", Some(last))] {
         let Some(Validation { step, evaluation }) = validation else { continue };
         text += &format!("{label:<6} ({step} steps): {}\n", validation_line(evaluation));
         if evaluation.loss.is_none() {
             text += &format!("{}\n", sample_lines(&evaluation.sample));
         }
+    }
+    let is_best = |it: &&Validation| Some(it.step) == state.best_step() && it.step != last.step;
+    if let Some(Validation { step, evaluation }) = validations.iter().find(is_best) {
+        text += &format!("best   ({step} steps): {}\n", validation_line(evaluation));
     }
     text
 }

@@ -50,7 +50,8 @@ pub fn collapses(
             Some(near.iter().sum::<f64>() / LASTING_STEPS as f64)
         };
         let gain = around(latest.step).zip(around(best.step)).map(|(now, then)| now - then);
-        gain > Some(SCORE_CHANGE_MIN) && best.score() - latest.score() > SCORE_CHANGE_MIN
+        let fall = best.evaluation.score() - latest.evaluation.score();
+        gain > Some(SCORE_CHANGE_MIN) && fall > SCORE_CHANGE_MIN
     });
     let symptom = "the reward rises while validation falls";
     lasting.chain(overfits.map(|(best, _)| Collapse { symptom, fork_step: best.step })).collect()

@@ -4,7 +4,9 @@ use crate::state::Pipeline;
 use crate::{State, Waiting, pin_graders};
 use anyhow::{Result, bail};
 use reroll_config::{Changes, Config, Scope, sets_length, why_fixed};
-use reroll_protocol::{ChangeSource, Event, Failure, Inputs, ModelSource, RunFolder, Setup, Step};
+use reroll_protocol::{
+    ChangeSource, Event, Failure, Inputs, ModelSource, Policy, RunFolder, Setup, Step,
+};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -16,6 +18,8 @@ pub trait Preflight {
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs>;
     /// Loads the data, and refuses what cannot run.
     fn inspect(&self, setup: &Setup) -> Result<()>;
+    /// The batch sizes that suit this machine's GPUs, for those that a new run's file leaves open.
+    fn batch_sizes(&self, setup: &Setup) -> Changes;
     /// Finds a model by its folder or its name on the hub, if it is on this machine.
     fn find_model(&self, name: &str) -> Option<ModelSource>;
     /// The file that the config being launched was read from.
@@ -27,6 +31,7 @@ pub trait Preflight {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Set { source: ChangeSource, changes: Changes, inputs: Option<Box<Inputs>> },
+    Prune(Vec<Policy>),
     Pause,
     Resume,
     Stop,
@@ -140,6 +145,11 @@ impl Command {
                         ", which lies past max_steps: it has no effect until the run is extended";
                 }
                 done(Some(Event::ConfigChanged { first_step, source, changes, inputs }), &message)
+            }
+            Self::Prune(mut policies) => {
+                // A live run may have lost its latest checkpoint since the command was made.
+                policies.retain(|policy| state.prunable_checkpoints().any(|it| it == *policy));
+                done((!policies.is_empty()).then_some(Event::CheckpointsPruned { policies }), "")
             }
             _ if state.is_finished() => done(None, "the run has finished"),
             Self::Pause if state.is_halted() => done(None, "the run is already paused"),

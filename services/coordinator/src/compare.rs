@@ -79,8 +79,8 @@ impl Validated {
             prompt.load_columns(&blobs)?;
             let question = prompt.question(&config);
             let row = Row { row_id: prompt.row_id, question, ground_truth: prompt.ground_truth };
-            let usable = scored.verdicts.iter().filter(|it| it.is_usable());
-            scores.entry(row).or_default().extend(usable.filter_map(|it| it.score));
+            let usable = scored.verdicts.iter().filter_map(Verdict::usable_score);
+            scores.entry(row).or_default().extend(usable);
         }
         scores.retain(|_, scores| !scores.is_empty());
         if scores.is_empty() {

@@ -115,7 +115,7 @@ impl Eval<'_> {
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
         let subject = Subject { state, folder, step, blobs };
         let round = Round::validation(step);
-        let task = Task::Sample { round, cursors: Cursors::new(), refill: None };
+        let task = Task::sample(round);
         let (_, Event::PromptsSampled { shards, .. }) = self.compute(&subject, task)? else {
             bail!("the sampler gave no prompts");
         };

@@ -43,18 +43,8 @@ impl History {
         Ok((folded, history))
     }
 
-    /// The first validation with the highest score, or the lowest loss. Those with other data,
-    /// rewards or environments than the last one's do not compete.
     pub fn best(&self, state: &State) -> Option<&Validation> {
-        let task = |it: &Validation| {
-            let Setup { config, inputs } = state.setup_at(it.step);
-            let data = Vec::from_iter(inputs.validation.iter().map(|file| file.digest));
-            (data, &config.rewards, &config.custom_envs)
-        };
-        let last = task(self.validations.last()?);
-        let alike = self.validations.iter().filter(|it| task(it) == last);
-        let valid = alike.filter(|it| it.evaluation.responses > 0 && it.merit().is_finite());
-        valid.min_by(|a, b| b.merit().total_cmp(&a.merit()))
+        self.validations.iter().find(|it| Some(it.step) == state.best_step())
     }
 
     pub fn absorb(&mut self, record: &Record) {
@@ -140,7 +130,11 @@ pub struct Status {
     /// Steps done.
     pub step: Step,
     pub max_steps: Step,
+    /// For a fork: how many steps it has inherited.
+    pub forked_at: Option<Step>,
     pub finished: bool,
+    /// Whether it finished because validation no longer improved.
+    pub stopped_early: bool,
     pub stopped: bool,
     /// The reason, while the run is paused.
     pub paused: Option<String>,
@@ -163,19 +157,6 @@ pub struct Validation {
     pub evaluation: Evaluation,
 }
 
-impl Validation {
-    /// The mean score, or the loss in a pipeline that has no scores.
-    pub fn score(&self) -> f64 {
-        let Evaluation { loss, metrics, accuracy, .. } = &self.evaluation;
-        loss.or(metrics.get("val_score/all/mean").copied()).unwrap_or(*accuracy)
-    }
-
-    /// Higher is better.
-    fn merit(&self) -> f64 {
-        if self.evaluation.loss.is_some() { -self.score() } else { self.score() }
-    }
-}
-
 impl Status {
     /// Writes one line of JSON. It may hold millions of numbers, and `cli` is barely optimised.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -196,7 +177,9 @@ impl Status {
         };
         let best = history.best(state);
         Self {
-            best_step: best.map(|best| best.step),
+            best_step: state.best_step(),
+            stopped_early: state.is_finished() && state.steps_done() < state.steps_planned(),
+            forked_at: state.parent().map(|(_, step)| *step),
             warnings: collapses(&history.steps, best.zip(history.validations.last())),
             run: state.run().clone(),
             step: state.steps_done(),

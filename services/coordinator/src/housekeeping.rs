@@ -24,8 +24,31 @@ pub struct Housekeeper {
     running: Option<(mpsc::SyncSender<()>, JoinHandle<Result<()>>)>,
 }
 
+/// What the state does not name. If the run has `ended`, no task needs anything either.
+pub(crate) fn leftovers(folder: &RunFolder, state: &State, ended: bool) -> Vec<PathBuf> {
+    let mut needed: Vec<_> =
+        state.checkpoints_on_disk().map(|policy| folder.checkpoint(policy)).collect();
+    let mut found: Vec<_> =
+        own_entries(&folder.checkpoints()).chain(own_entries(&folder.weights())).collect();
+    if ended {
+        found.extend(own_entries(&folder.blobs()).chain(own_entries(&folder.engines())));
+    } else {
+        let places = |policy| [folder.published(policy), folder.published_folder(policy)];
+        needed.extend(state.policies_in_use().flat_map(places));
+    }
+    found.retain(|path| !needed.contains(path));
+    found
+}
+
+/// Published weights are not synced to disk, so a machine that went down may have lost parts of them.
+fn predates_boot(path: &Path) -> bool {
+    let age = path.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+    age.is_some_and(|age| age.as_secs() > rustix::system::sysinfo().uptime as u64)
+}
+
 impl Housekeeper {
     pub fn start(folder: RunFolder, state: &State, warn: fn(String)) -> Result<Self> {
+        own_entries(&folder.weights()).filter(|it| predates_boot(it)).for_each(|it| delete(&it));
         let (wake, woken) = mpsc::sync_channel(1);
         let work = Arc::<Mutex<Work>>::default();
         let (source, requested) = (folder.clone(), work.clone());
@@ -60,19 +83,7 @@ impl Housekeeper {
         if !(ended || saved || has(|event| matches!(event, Event::StepTrained { .. }))) {
             return;
         }
-        let folder = &self.folder;
-        let mut needed: Vec<_> =
-            state.checkpoints_on_disk().map(|policy| folder.checkpoint(policy)).collect();
-        let mut found: Vec<_> =
-            own_entries(&folder.checkpoints()).chain(own_entries(&folder.weights())).collect();
-        if ended {
-            found.extend(own_entries(&folder.blobs()).chain(own_entries(&folder.engines())));
-        } else {
-            let places = |policy| [folder.published(policy), folder.published_folder(policy)];
-            needed.extend(state.policies_in_use().flat_map(places));
-        }
-        found.retain(|path| !needed.contains(path));
-        self.request(|work| work.delete = found);
+        self.request(|work| work.delete = leftovers(&self.folder, state, ended));
         if ended || saved {
             self.mirror(state);
         }

@@ -9,7 +9,7 @@ use reroll_protocol::*;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Keys that decide what is generated, which a replay cannot do again.
-const GENERATION_KEYS: [&str; 17] = [
+const GENERATION_KEYS: [&str; 18] = [
     "chat_template_kwargs",
     "logits_topk",
     "custom_envs",
@@ -26,6 +26,7 @@ const GENERATION_KEYS: [&str; 17] = [
     "response_length",
     "sequence_length",
     "exclude_rows",
+    "draw_by_history",
     "temperature_scaled_log_probs",
 ];
 

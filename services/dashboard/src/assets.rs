@@ -16,6 +16,7 @@ const FILES: &[(&str, &str)] = embedded![
     "css/charts.css",
     "css/rollouts.css",
     "css/events.css",
+    "css/unsolved.css",
     "js/api.js",
     "js/chart.js",
     "js/dom.js",
@@ -34,6 +35,7 @@ const FILES: &[(&str, &str)] = embedded![
     "js/views/events.js",
     "js/views/rollouts.js",
     "js/views/time.js",
+    "js/views/unsolved.js",
 ];
 
 pub async fn serve(uri: Uri) -> Response {

@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use reroll_journal::{FileBlobs, Reader, holds_run};
 use reroll_protocol::{Prompts, Record, RunFolder, get_blob};
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
@@ -20,6 +21,8 @@ const READ_AHEAD_BYTES_MAX: usize = 1 << 30;
 pub struct Followed {
     pub folder: RunFolder,
     known: RwLock<Known>,
+    /// Whether its blobs are indexed too. A run that only lends its curves does not need that.
+    is_opened: AtomicBool,
 }
 
 #[derive(Default)]
@@ -32,22 +35,18 @@ pub struct Known {
     pub damage: Option<String>,
 }
 
-/// How much of a run to index.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Depth {
-    Log,
-    LogAndPrompts,
-}
-
 impl Followed {
     /// The thread ends when the result is dropped.
-    pub fn start(folder: RunFolder, interpret: Interpret, depth: Depth) -> io::Result<Arc<Self>> {
-        let followed = Arc::new(Self { folder, known: RwLock::default() });
+    pub fn start(folder: RunFolder, interpret: Interpret) -> io::Result<Arc<Self>> {
+        let followed = Arc::new(Self { folder, known: RwLock::default(), is_opened: false.into() });
         let watched = Arc::downgrade(&followed);
-        thread::Builder::new()
-            .name("follow".into())
-            .spawn(move || follow(&watched, interpret, depth))?;
+        thread::Builder::new().name("follow".into()).spawn(move || follow(&watched, interpret))?;
         Ok(followed)
+    }
+
+    /// Call it when the run's own page is looked at.
+    pub fn open(&self) {
+        self.is_opened.store(true, Ordering::Relaxed);
     }
 
     pub fn known(&self) -> RwLockReadGuard<'_, Known> {
@@ -91,7 +90,7 @@ impl Followed {
     }
 }
 
-fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
+fn follow(watched: &Weak<Followed>, interpret: Interpret) {
     let (mut log, mut budget) = (None::<OpenLog>, READ_AHEAD_BYTES_MAX);
     while let Some(followed) = watched.upgrade() {
         let metadata = fs::metadata(followed.folder.0.join("log")).ok();
@@ -115,7 +114,7 @@ fn follow(watched: &Weak<Followed>, interpret: Interpret, depth: Depth) {
         }
         followed.update().loaded = true;
         let next_poll = Instant::now() + POLL_PERIOD;
-        if depth == Depth::LogAndPrompts {
+        if followed.is_opened.load(Ordering::Relaxed) {
             followed.index_prompts(next_poll);
             followed.sketch_groups(next_poll, &mut budget);
         }

@@ -37,7 +37,9 @@ pub struct Standing {
     pub step: Step,
     pub max_steps: Step,
     pub finished: bool,
+    pub stopped_early: bool,
     pub stopped: bool,
+    pub best_step: Option<Step>,
     /// The reason, while the run is paused.
     pub paused: Option<String>,
     pub weights_digest: Digest,
@@ -54,9 +56,9 @@ pub struct Wait {
 }
 
 pub struct Dashboard {
-    /// The run's folder. It need not hold a run yet.
-    pub folder: RunFolder,
-    /// The run to draw beneath this one. Without it, a fork's parent is looked for.
+    /// The runs' folders, which need not hold runs yet. Each has a page, with the others' curves.
+    pub folders: Vec<RunFolder>,
+    /// The run to draw beneath each. Without it, a fork's parent is looked for.
     pub parent: Option<RunFolder>,
     /// Names that the page may be opened under, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
@@ -69,7 +71,7 @@ impl Dashboard {
     /// Serves until the future is dropped.
     pub async fn serve(self, listener: TcpListener) -> Result<()> {
         let hosts: Arc<[String]> = self.allowed_hosts.clone().into();
-        let routes = api::routes(self)?.fallback(assets::serve);
+        let routes = api::routes(self)?;
         Ok(axum::serve(listener, routes.layer(from_fn_with_state(hosts, guard::guard))).await?)
     }
 }

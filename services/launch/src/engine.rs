@@ -1,6 +1,7 @@
 //! All that the command line asks of libtorch. `no_engine.rs` takes its place in a build without.
 
 use crate::Build;
+pub use crate::batch_sizes::batch_sizes;
 use crate::devices::announcing;
 pub use crate::devices::{announce_devices, worker_notice};
 use crate::model_folder::{Contents, Precision};

@@ -1,5 +1,7 @@
 //! Takes a config to what a run needs: checked inputs, estimates, engines and workers.
 
+#[cfg(feature = "torch")]
+mod batch_sizes;
 mod before_each;
 #[cfg(feature = "torch")]
 mod devices;

@@ -2,7 +2,7 @@
 
 use crate::Build;
 use anyhow::Result;
-use reroll_config::Config;
+use reroll_config::{Changes, Config, ModelRole};
 use reroll_protocol::{Assignment, Digest, Failure, Job, ModelSource, Setup};
 use reroll_reward::RewardService;
 use std::{path::Path, sync::mpsc::Receiver};
@@ -38,6 +38,10 @@ impl Engine {
     pub fn trainer(&self) -> Result<Build> {
         absent("train")
     }
+}
+
+pub fn batch_sizes(_setup: &Setup, _is_hosted: impl Fn(ModelRole) -> bool) -> Changes {
+    Changes::new()
 }
 
 /// The model workers check it instead.

@@ -22,6 +22,8 @@ pub struct LocalFiles {
     pub config_file: Option<PathBuf>,
     /// Whether the user has said `--trust`.
     pub is_trusting: bool,
+    /// The keys of the batch sizes that the launched file leaves to the machine.
+    pub open_sizes: Vec<&'static str>,
 }
 
 impl LocalFiles {
@@ -161,6 +163,17 @@ impl Preflight for LocalFiles {
             );
         }
         Ok(())
+    }
+
+    fn batch_sizes(&self, setup: &Setup) -> Changes {
+        let is_hosted = |role| self.hosted.hosts(role) && !self.open_sizes.is_empty();
+        let mut sizes = crate::engine::batch_sizes(setup, is_hosted);
+        sizes.retain(|key, _| self.open_sizes.contains(&key.as_str()));
+        if !sizes.is_empty() {
+            let settings = Vec::from_iter(sizes.iter().map(|(key, size)| format!("{key}={size}")));
+            notice(format!("sized for the device's memory: {}", settings.join(" ")));
+        }
+        sizes
     }
 
     fn find_model(&self, name: &str) -> Option<ModelSource> {

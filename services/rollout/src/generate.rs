@@ -111,7 +111,7 @@ impl Generation<'_> {
     ) -> Result<(), Failure> {
         match policy.generator(tokens)? {
             Generator::Kernels(model) => self.run_on(Kernels { model, memory }, feed),
-            Generator::Device(decoder) => self.run_on(decoder, feed),
+            Generator::Device(decoder) => self.run_on(*decoder, feed),
         }
     }
 

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use std::{borrow::Cow, collections::BTreeMap};
 
 use rayon::prelude::*;
+use reroll_algorithms::split_mix;
 use reroll_config::Config;
-use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, Split, encode};
+use reroll_protocol::{Digest, Failure, FileSource, Inputs, Prompt, RowKey, Split, encode};
 
 use crate::index_cache::Entry;
 use crate::progress::Progress;
@@ -179,6 +180,11 @@ impl Dataset {
     /// Every row of the files, used or not.
     pub fn all_rows(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().chain(&self.dropped)
+    }
+
+    /// Unlike its id, this differs between two rows, and between two versions of a file.
+    pub fn key(&self, row: &Row) -> RowKey {
+        split_mix(self.files[row.file].digest.as_seed(), row.index as u64)
     }
 
     pub fn place(&self, row: &Row) -> String {

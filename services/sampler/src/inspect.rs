@@ -45,7 +45,7 @@ pub fn inspect(
             "exclude_rows: no training row has the id `{id}`; the first has `{example}`"
         )));
     }
-    order::draw(&train, config, config.domain_quotas(), &Cursors::new())?;
+    order::draw(&train, config, config.domain_quotas(), (&Cursors::new(), &Default::default()))?;
 
     if train.recipe.has_records() && config.steps_over(train.rows.len() as u64) == 0 {
         return Err(Failure::invalid("num_train_epochs leaves too few rows for one update"));

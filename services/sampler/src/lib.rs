@@ -80,7 +80,7 @@ impl Service for SamplerService {
         if let Task::Read(shard) = job.assignment.task {
             return Ok(vec![self.records(job, shard)?]);
         }
-        let Task::Sample { round, cursors, refill } = &job.assignment.task else {
+        let Task::Sample { round, cursors, refill, streaks } = &job.assignment.task else {
             return Err(job.misrouted());
         };
         let config = job.assignment.config();
@@ -94,6 +94,7 @@ impl Service for SamplerService {
                 shards,
                 cursors,
                 columns: Vec::new(),
+                rows: Vec::new(),
             }]);
         }
         let dataset = self.dataset(job.assignment, round.split)?;
@@ -104,12 +105,14 @@ impl Service for SamplerService {
                 let quotas = refill
                     .as_ref()
                     .map_or_else(|| config.domain_quotas(), |refill| refill.quotas.clone());
-                (order::draw(dataset, config, quotas, cursors)?, config.sampling())
+                (order::draw(dataset, config, quotas, (cursors, streaks))?, config.sampling())
             }
             Split::Validation => {
                 ((dataset.rows.iter().collect(), Cursors::new()), config.val_sampling())
             }
         };
+        let has_history = round.split == Split::Train && config.draws_by_history();
+        let keys = rows.iter().filter(|_| has_history).map(|row| dataset.key(row)).collect();
         let mut prompts = dataset.prompts(&rows)?;
         let first_index = refill.as_ref().map_or(0, |refill| refill.first_index);
         prompts.iter_mut().for_each(|prompt| prompt.index += first_index);
@@ -125,6 +128,7 @@ impl Service for SamplerService {
             shards,
             cursors,
             columns: Vec::from_iter(columns),
+            rows: keys,
         }])
     }
 }

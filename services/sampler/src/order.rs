@@ -5,17 +5,22 @@ use std::collections::HashSet;
 
 use reroll_algorithms::split_mix;
 use reroll_config::Config;
-use reroll_protocol::{Cursors, Digest, Failure};
+use reroll_protocol::{Cursors, Digest, Failure, Streaks};
 
 use crate::dataset::{Dataset, Row};
 
+/// Each group with equal rewards halves a row's chance of being drawn, this many times at most. So a
+/// row that was too hard comes up again, and gets its full chance back once it teaches something.
+const HALVINGS_MAX: u8 = 4;
+
 /// Each domain's quota of rows from its cursor on, and the cursors after them. An excluded row
-/// keeps its place and is passed over, so excluding it does not reorder the others.
+/// keeps its place and is passed over, so excluding it does not reorder the others. So is a row
+/// that loses the lottery of its streak.
 pub(crate) fn draw<'a>(
     dataset: &'a Dataset,
     config: &Config,
     quotas: Vec<(String, usize)>,
-    cursors: &Cursors,
+    (cursors, streaks): (&Cursors, &Streaks),
 ) -> Result<(Vec<&'a Row>, Cursors), Failure> {
     let excluded: HashSet<_> = config.exclude_rows.iter().collect();
     let (mut drawn, mut cursors) = (Vec::new(), cursors.clone());
@@ -36,11 +41,18 @@ pub(crate) fn draw<'a>(
             )));
         }
         let cursor = cursors.entry(domain.clone()).or_default();
-        let endless =
-            endless_order(config.seed, &domain, rows.len(), *cursor).inspect(|_| *cursor += 1);
-        drawn.extend(
-            endless.map(|index| rows[index]).filter(|row| !excluded.contains(&row.id)).take(quota),
-        );
+        let endless = endless_order(config.seed, &domain, rows.len(), *cursor).zip(*cursor..);
+        let mut taken = HashSet::new();
+        let is_drawn = |&(index, place): &(usize, u64)| {
+            *cursor = place + 1;
+            let key = dataset.key(rows[index]);
+            let halvings = streaks.get(&key).map_or(0, |streak| HALVINGS_MAX.min(*streak));
+            !excluded.contains(&rows[index].id)
+                && split_mix(config.seed ^ key, place).is_multiple_of(1 << halvings)
+                // Passing over rows makes epochs short, and one batch would often span several.
+                && (!config.draws_by_history() || taken.insert(index))
+        };
+        drawn.extend(endless.filter(is_drawn).take(quota).map(|(index, _)| rows[index]));
     }
     Ok((drawn, cursors))
 }
@@ -54,7 +66,7 @@ fn endless_order(seed: u64, domain: &str, rows: usize, cursor: u64) -> impl Iter
 /// A Fisher-Yates shuffle.
 fn permutation(seed: u64, domain: &str, epoch: u64, rows: usize) -> Vec<usize> {
     let key = Digest::of(&[&seed.to_le_bytes(), &epoch.to_le_bytes(), domain.as_bytes()].concat());
-    let stream = u64::from_le_bytes(std::array::from_fn(|byte| key.0[byte]));
+    let stream = key.as_seed();
     let mut order: Vec<_> = (0..rows).collect();
     for (last, draw) in (1..rows).rev().zip(0..) {
         order.swap(last, (split_mix(stream, draw) % (last as u64 + 1)) as usize);

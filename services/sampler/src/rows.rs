@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use reroll_protocol::{Failure, FileSource};
+use reroll_protocol::{Digest, Failure, FileSource};
 
 use crate::formats::{Answers, Columns, Fault, Format, RowLocation, Table, Wanted};
 
 pub(crate) struct DataFile {
     path: PathBuf,
     name: String,
+    pub digest: Digest,
     table: Box<dyn Table>,
 }
 
@@ -29,7 +30,7 @@ impl DataFile {
         if table.row_count() == 0 {
             return Err(Failure::invalid(format!("{} has no rows", path.display())));
         }
-        Ok(Self { path, name, table })
+        Ok(Self { path, name, digest: source.digest, table })
     }
 
     /// Refuses a row that a spreadsheet seems to have added or changed. Only data that is new to a

@@ -1,6 +1,7 @@
 //! What a trainer keeps of one run between tasks, and how it serves each task from that.
 
 use reroll_config::{ModelRole, StrategyArgs};
+use reroll_engines::EngineLock;
 use reroll_model::WeightStore;
 use reroll_protocol::{ConfigVersion, Digest, Event, Failure, Job, Lineage};
 use reroll_protocol::{Policy, Role, Setup, Step, Task};
@@ -19,6 +20,10 @@ pub struct RunCache {
     validation: records::ValidationCache,
     /// The settings and GPUs that each outside engine was started with.
     launches: Vec<(StrategyArgs, Vec<u32>)>,
+    /// Held while its models are on GPUs that rollout servers use too. It is dropped after them.
+    pub turn: Option<EngineLock>,
+    /// How often the turn has been looked at since the last task.
+    pub idle_polls: u32,
 }
 
 /// What decides a train task's result, whichever checkpoint its lineage starts from.
@@ -39,17 +44,18 @@ impl RunCache {
         let launches =
             Vec::from_iter(config.model_roles().into_iter().filter(has_ranks).map(launch));
         if self.launches != launches {
-            *self = Self { launches, ..Self::default() };
+            *self = Self { launches, turn: self.turn.take(), ..Self::default() };
         }
         if self.state.as_mut().is_some_and(State::is_lost) {
             (self.state, self.answered) = (None, None);
         }
     }
 
-    /// Frees the GPUs that outside engines hold.
-    pub fn park(&mut self) {
+    /// Frees the GPUs that outside engines hold, and lets others have them.
+    pub fn end_turn(&mut self) {
         self.state.iter_mut().for_each(|state| state.actor.park());
         self.frozen.park();
+        self.turn = None;
     }
 
     pub fn serve(&mut self, job: &Job<'_>, store: &WeightStore) -> Result<Vec<Event>, Failure> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use reroll_config::ModelRole;
 use reroll_engines::{PolicyFolder, link_files};
-use reroll_model::{AdamW, Architecture, Durability, PolicyShape, Role, Weights};
+use reroll_model::{AdamW, Architecture, PolicyShape, Role, Weights};
 use reroll_protocol::{Assignment, Checkpoint, Digest, Failure, FailureKind};
 use reroll_protocol::{ModelSource, Policy, RunFolder};
 
@@ -56,10 +56,10 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
 
     match &mut state.actor {
         Model::BuiltIn(role) => {
-            role.save_optimizer(&draft.path().join(OPTIMIZER_FILE), Durability::Cached)?;
+            role.save_optimizer(&draft.path().join(OPTIMIZER_FILE))?;
             for held in &state.policies {
                 let path = draft.path().join(file_name(held.policy, current));
-                held.weights.iter().try_for_each(|it| it.save(&path, Durability::Cached))?;
+                held.weights.iter().try_for_each(|it| it.save(&path))?;
             }
         }
         Model::Outside(ranks) => {
@@ -70,8 +70,8 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
         }
     }
     if let Some(critic) = &state.critic {
-        critic.weights()?.save(&draft.path().join(CRITIC_FILE), Durability::Cached)?;
-        critic.save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE), Durability::Cached)?;
+        critic.weights()?.save(&draft.path().join(CRITIC_FILE))?;
+        critic.save_optimizer(&draft.path().join(CRITIC_OPTIMIZER_FILE))?;
     }
     let files = seal(draft.path()).map_err(failure)?;
 
@@ -86,6 +86,7 @@ pub fn save(state: &mut State, assignment: &Assignment) -> Result<Checkpoint, Fa
         earlier: earlier.collect(),
         files,
         is_timed: false,
+        stays_while_best: false,
     })
 }
 

@@ -16,15 +16,17 @@ mod policies;
 mod records;
 mod state;
 mod step;
+mod turn;
 
-use reroll_engines::EngineLock;
 use reroll_model::{TaskThreads, WeightStore};
 use reroll_protocol::{Event, Failure, Job, RunId, Service};
+use std::sync::{Arc, Mutex};
 
 pub use crate::built_in::KEPT_ACTIVATION_BYTES_MAX;
 use crate::cache::RunCache;
 pub use crate::head::{head_folder, head_weights};
 pub use crate::microbatch::DEFAULT_TOKENS as DEFAULT_MICROBATCH_TOKENS;
+use crate::turn::lock;
 
 /// Small, because each cached run holds several copies of a model.
 const CACHED_RUNS_MAX: usize = 2;
@@ -33,7 +35,7 @@ const CACHED_RUNS_MAX: usize = 2;
 pub struct TrainerService {
     store: WeightStore,
     /// The most recently served comes last.
-    runs: Vec<(RunId, RunCache)>,
+    runs: Vec<(RunId, Arc<Mutex<RunCache>>)>,
 }
 
 impl TrainerService {
@@ -49,18 +51,15 @@ impl Service for TrainerService {
         let run = &job.assignment.run;
         // Taken out while it is in use, so that a panic cannot leave half an update behind.
         let position = self.runs.iter().position(|(id, _)| id == run);
-        let mut cache = position.map(|index| self.runs.remove(index).1).unwrap_or_default();
+        let cache = position.map(|index| self.runs.remove(index).1).unwrap_or_default();
         // Outside engines take whole GPUs, which leaves no room for another run's.
         let kept = if job.assignment.inputs().engines.is_empty() { CACHED_RUNS_MAX - 1 } else { 0 };
         self.runs.drain(..self.runs.len().saturating_sub(kept));
-        cache.drop_unusable(job.assignment.setup());
-        let answer = EngineLock::on_devices(job).and_then(|lock| {
-            let answer = cache.serve(job, &self.store);
-            if lock.is_some() {
-                cache.park();
-            }
-            answer
-        });
+        let answer = {
+            let mut held = lock(&cache);
+            held.drop_unusable(job.assignment.setup());
+            turn::take(&cache, &mut held, job).and_then(|()| held.serve(job, &self.store))
+        };
         self.runs.push((run.clone(), cache));
         answer
     }

@@ -1,6 +1,6 @@
 //! The policies that a trainer holds, in the forms that rollouts and checkpoints need.
 
-use reroll_config::ModelRole;
+use reroll_config::{Dtype, ModelRole};
 use reroll_engines::{PolicyFolder, Probe};
 use reroll_model::{Role, Weights};
 use reroll_protocol::{Assignment, Failure, Policy, Sequence};
@@ -76,7 +76,10 @@ impl HeldPolicy {
                 reroll_model::Trained::Weights(&role.weights()?),
                 &source.folder,
                 folder.path(),
-                Some(reroll_model::Dtype::F32),
+                Some(match config.placement(ModelRole::ActorInfer).dtype {
+                    Dtype::Bf16 => reroll_model::Dtype::BF16,
+                    _ => reroll_model::Dtype::F32,
+                }),
             )?,
         }
         Ok(self.folder.insert(folder).clone())

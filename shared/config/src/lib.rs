@@ -29,7 +29,7 @@ mod written;
 pub use changes::{Changes, FOLDER_KEYS};
 pub use error::ConfigError;
 pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
-pub use load::{Loaded, compose, load, read_secrets};
+pub use load::{BATCH_SIZE_KEYS, Loaded, compose, load, read_secrets};
 pub use lone::{LONE_DOMAIN, load_reward, load_served};
 pub use plan::*;
 pub use secrets::{Secrets, is_secret_name};

@@ -26,6 +26,10 @@ const STRAY_HELPER: &str = "default_history_length";
 
 const TRACKER_SECRET: &str = "tracker_kwargs.api_key";
 
+/// The keys that say how much the built-in engine computes at once.
+pub const BATCH_SIZE_KEYS: [&str; 3] =
+    ["rollout_task_size", "rollout_token_budget", "actor_train.max_tokens_per_microbatch_in_train"];
+
 /// A file that passed every check.
 #[derive(Clone, Debug)]
 pub struct Loaded {
@@ -39,6 +43,8 @@ pub struct Loaded {
     pub notices: Vec<String>,
     /// Settings that need something which is not built yet. A run must refuse to start on any.
     pub unbuilt: Vec<String>,
+    /// Those of the [`BATCH_SIZE_KEYS`] that the file leaves to the machine.
+    pub open_sizes: Vec<&'static str>,
 }
 
 /// Reads the file at `path`, applies `key=value` overrides and checks the result.
@@ -108,7 +114,9 @@ pub(crate) fn check(mut composed: Composed) -> Result<Loaded, ConfigError> {
     notices.extend(idle_tracker_secret(&config, &tree));
     let [notices, unbuilt] = [notices, unbuilt(&config, &tree, &not_honoured)]
         .map(|lines| lines.iter().map(|line| spellings.restore(line)).collect());
-    Ok(Loaded { config, composed: json, secrets, notices, unbuilt })
+    let is_open = |key: &&str| tree.get(key).is_none() || config.get(key) == 0;
+    let open_sizes = BATCH_SIZE_KEYS.into_iter().filter(is_open).collect();
+    Ok(Loaded { config, composed: json, secrets, notices, unbuilt, open_sizes })
 }
 
 /// A `pipeline` that is not valid counts as RLVR here, whose checks then refuse it.

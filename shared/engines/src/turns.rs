@@ -2,7 +2,7 @@
 //! folder, so a process that is killed loses its turn.
 
 use std::fs::{self, File, TryLockError};
-use std::{thread, time::Duration};
+use std::{path::Path, thread, time::Duration};
 
 use reroll_config::ModelRole;
 use reroll_protocol::{Failure, Job, Setup};
@@ -24,7 +24,11 @@ pub fn shares_devices(setup: &Setup) -> bool {
 }
 
 /// A turn on shared GPUs or servers. It lasts until it is dropped.
-pub struct EngineLock(#[expect(dead_code, reason = "closing it ends the turn")] File);
+pub struct EngineLock {
+    _turn: File,
+    /// Whoever waits for the turn holds a shared lock on this.
+    queue: File,
+}
 
 impl EngineLock {
     /// Waits for the GPUs, if they are shared. Free their memory before dropping the lock.
@@ -38,20 +42,31 @@ impl EngineLock {
         is_attached.then(|| Self::wait(job, "servers.lock")).transpose()
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.queue.try_lock().map(|()| self.queue.unlock()).is_err()
+    }
+
     fn wait(job: &Job<'_>, name: &str) -> Result<Self, Failure> {
         let parent = job.assignment.folder.engines();
         let path = parent.join(name);
-        let file = fs::create_dir_all(parent).and_then(|()| File::create(&path));
-        let file = file.map_err(crate::unwritable(&path))?;
+        let create = |path: &Path| {
+            // Over NFS, a shared lock needs a file that is open for reading.
+            let open = || File::options().read(true).append(true).create(true).open(path);
+            let file = fs::create_dir_all(&parent).and_then(|()| open());
+            file.map_err(crate::unwritable(path))
+        };
+        let (turn, queue) = (create(&path)?, create(&path.with_extension("queue"))?);
+        let unlockable = |error| Failure::fatal(format!("cannot lock {}: {error}", path.display()));
+        queue.lock_shared().map_err(unlockable)?;
         loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(file)),
+            match turn.try_lock() {
+                Ok(()) => break,
                 Err(TryLockError::WouldBlock) => job.check_cancelled()?,
-                Err(TryLockError::Error(error)) => {
-                    return Err(Failure::fatal(format!("cannot lock {}: {error}", path.display())));
-                }
+                Err(TryLockError::Error(error)) => return Err(unlockable(error)),
             }
             thread::sleep(POLL);
         }
+        queue.unlock().map_err(unlockable)?;
+        Ok(Self { _turn: turn, queue })
     }
 }

@@ -43,7 +43,6 @@ pub use training::{AdamW, AdamWSettings, Gradients, Update};
 pub use weights::Weights;
 pub use weights::critic::{check_critic, check_reward_model};
 pub use weights::export::{Dtype, Trained, describe_model, export, export_adapter, export_folder};
-pub use weights::files::Durability;
 pub use weights::merge::merge_adapter;
 pub use weights::policy::{PolicyShape, initial_policy};
 pub use weights::store::WeightStore;

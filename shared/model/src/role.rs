@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::backends::device::{Backend, Decoder, Device, Head, Resident, Work};
-use crate::{AdamW, AdamWSettings, Critic, Durability, Error, Gradients, Model, Precision};
+use crate::{AdamW, AdamWSettings, Critic, Error, Gradients, Model, Precision};
 use crate::{Choices, Likeliest, Result, Row, TokenValues, Weights, lock};
 
 /// Weights, with their optimizer if they are trained. Once activated on a device they stay there
@@ -85,11 +85,11 @@ impl Role {
     }
 
     /// As [`AdamW::save`], wherever the moments are.
-    pub fn save_optimizer(&self, path: &Path, durability: Durability) -> Result<()> {
+    pub fn save_optimizer(&self, path: &Path) -> Result<()> {
         let state = lock(&self.0);
         let copy = state.resident.as_ref().map(|resident| resident.optimizer(&state.weights));
         let copy = copy.transpose()?.flatten();
-        copy.as_ref().or(state.optimizer.as_ref()).ok_or_else(Error::frozen)?.save(path, durability)
+        copy.as_ref().or(state.optimizer.as_ref()).ok_or_else(Error::frozen)?.save(path)
     }
 
     pub fn is_on_a_device(&self) -> bool {
@@ -179,7 +179,7 @@ pub struct ActiveRole<'a> {
 /// What an active role generates with, on either backend.
 pub enum Generator<'a> {
     Kernels(Model),
-    Device(Decoder<'a>),
+    Device(Box<Decoder<'a>>),
 }
 
 impl ActiveRole<'_> {
@@ -196,7 +196,9 @@ impl ActiveRole<'_> {
         let RoleState { weights, resident, .. } = &*self.state;
         Ok(match resident {
             None => Generator::Kernels(self.model()),
-            Some(resident) => Generator::Device(Decoder::new(resident.network(weights), tokens)?),
+            Some(resident) => {
+                Generator::Device(Box::new(Decoder::new(resident.network(weights), tokens)?))
+            }
         })
     }
 

@@ -8,6 +8,11 @@ use std::{fmt, fs::File, io, path::Path, str::FromStr};
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
+    /// Its first eight bytes, to start a stream of random numbers.
+    pub fn as_seed(&self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|byte| self.0[byte]))
+    }
+
     pub fn of(bytes: &[u8]) -> Self {
         blake3::hash(bytes).into()
     }

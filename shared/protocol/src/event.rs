@@ -10,6 +10,13 @@ use std::collections::BTreeMap;
 /// Rows drawn so far from each domain, excluded ones included. An absent domain is at 0.
 pub type Cursors = BTreeMap<String, u64>;
 
+/// Names a training row by its file's content and its place there.
+pub type RowKey = u64;
+
+/// For each row whose latest group had equal rewards throughout: how many such groups it has had in
+/// a row.
+pub type Streaks = BTreeMap<RowKey, u8>;
+
 /// One entry of the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -35,6 +42,9 @@ pub enum Event {
         run: RunId,
         setup: Box<Setup>,
         threads: usize,
+        /// The config as it was launched, if `setup` has batch sizes from the machine in its place.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        launch: Option<Box<Config>>,
     },
     /// Every step from `first_step` on runs with these changes. `inputs` is present when they
     /// name other files.
@@ -66,6 +76,9 @@ pub enum Event {
         /// The blobs that the prompts name as their `stored_columns`.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         columns: Vec<Digest>,
+        /// With `draw_by_history`: each prompt's row, in sample order.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        rows: Vec<RowKey>,
     },
     /// Agents' calls were sampled, and are about to be answered. `calls` is an
     /// [`AnsweredCalls`](crate::AnsweredCalls).
@@ -120,6 +133,10 @@ pub enum Event {
     CheckpointLost {
         policy: PolicyVersion,
         reason: String,
+    },
+    /// The user has had these checkpoints deleted.
+    CheckpointsPruned {
+        policies: Vec<Policy>,
     },
     /// A rollout worker could not find these weights, so the trainer must publish them again.
     WeightsLost {
@@ -217,6 +234,19 @@ pub struct Evaluation {
     pub sample: Sample,
 }
 
+impl Evaluation {
+    /// The mean score, or the loss in a pipeline that has no scores.
+    pub fn score(&self) -> f64 {
+        self.loss.or(self.metrics.get("val_score/all/mean").copied()).unwrap_or(self.accuracy)
+    }
+
+    /// The score as a number to rank by, of which more is better. None if nothing was measured.
+    pub fn merit(&self) -> Option<f64> {
+        let merit = if self.loss.is_some() { -self.score() } else { self.score() };
+        Some(merit).filter(|merit| self.responses > 0 && merit.is_finite())
+    }
+}
+
 /// One response from a validation, to show to the user. Each text is cut to 1,000 characters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
@@ -239,9 +269,13 @@ pub struct Checkpoint {
     pub earlier: Vec<Policy>,
     /// [`Digest::of_file`] for each file in the folder.
     pub files: BTreeMap<String, Digest>,
-    /// Saved only because the one before had grown old. The next checkpoint replaces it.
+    /// Saved outside `save_steps`: the one before had grown old, or these weights are the best so
+    /// far. The next checkpoint replaces it.
     #[serde(default)]
     pub is_timed: bool,
+    /// Whether nothing replaces it while its weights have the best validation.
+    #[serde(default)]
+    pub stays_while_best: bool,
 }
 
 impl Event {
@@ -267,6 +301,7 @@ impl Event {
             Self::Rebased { policies } => policies.last().map(|policy| policy.version.step()),
             Self::RunStarted { .. }
             | Self::InputsMoved { .. }
+            | Self::CheckpointsPruned { .. }
             | Self::Paused { .. }
             | Self::Resumed {}
             | Self::StopRequested {}

@@ -1,7 +1,7 @@
 //! The work that the coordinator hands out, and what each kind must answer.
 
 use crate::{Carry, Checkpoint, ConfigVersion, Cursors, Digest, GroupRef, Inputs, Policy};
-use crate::{Queue, Round, RunFolder, RunId, Setup, Step, TaskId, Verdict, encode};
+use crate::{Queue, Round, RunFolder, RunId, Setup, Step, Streaks, TaskId, Verdict, encode};
 use reroll_config::Config;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, sync::Arc};
@@ -10,8 +10,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 pub enum Task {
     /// Sampler. Draws the step's prompts (by domain, in quota order) or takes every validation
     /// row, cuts them into [`Prompts`](crate::Prompts) blobs of [`shard_size`], and answers
-    /// `PromptsSampled`. With `refill` it draws only what that asks for.
-    Sample { round: Round, cursors: Cursors, refill: Option<Refill> },
+    /// `PromptsSampled`. With `refill` it draws only what that asks for. It passes over some of
+    /// the rows that have `streaks`.
+    Sample { round: Round, cursors: Cursors, refill: Option<Refill>, streaks: Streaks },
     /// Rollout. Samples a [`Group`](crate::Group) of responses for each prompt, and answers
     /// `GroupsGenerated`. The round's split selects the sampling settings and the group's size.
     Generate(Shard),
@@ -190,6 +191,11 @@ impl Assignment {
 }
 
 impl Task {
+    /// A round's first draw, from the start of the data.
+    pub fn sample(round: Round) -> Self {
+        Self::Sample { round, cursors: Cursors::new(), refill: None, streaks: Streaks::new() }
+    }
+
     pub fn id(&self, run: &RunId, config: ConfigVersion) -> TaskId {
         TaskId(Digest::of(&encode(&(run, config, self))).short())
     }

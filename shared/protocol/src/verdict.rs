@@ -52,6 +52,11 @@ impl Verdict {
         self.with_reward(reward)
     }
 
+    /// None for a failed grader, whether it said so or gave a number that is not finite.
+    pub fn usable_score(&self) -> Option<f64> {
+        self.score.filter(|_| self.is_usable())
+    }
+
     /// Whether it has a score, and every number in it is finite.
     pub fn is_usable(&self) -> bool {
         let mut numbers = self.score.iter().chain(&self.shaped).chain(self.components.values());

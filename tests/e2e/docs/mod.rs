@@ -58,7 +58,7 @@ fn readers_folder() -> TempDir {
         fs::create_dir_all(at(name).parent().unwrap()).unwrap();
         symlink(absolute(SHIM).unwrap(), at(name)).unwrap();
     }
-    for name in ["ops/test", "ops/package", "ops/gpu-check"] {
+    for name in ["ops/test", "ops/package", "ops/wheel", "ops/gpu-check"] {
         symlink("/bin/true", at(name)).unwrap();
     }
     copy_folder("configs", at("configs"));

@@ -6,7 +6,7 @@ use crate::nats::Nats;
 use reroll_journal::FileBlobs;
 use reroll_protocol::{Blobs, Event, Group, Response, encode, get_blob};
 use reroll_text::Tokenizer;
-use std::{env, process::Command};
+use std::{collections::BTreeSet, env, process::Command};
 
 const HOSTILE: &str = "<script>window.ran=1</script><img src=x onerror=window.ran=1>é数🙂";
 
@@ -25,6 +25,22 @@ fn every_view_of_a_restarted_fork_can_be_clicked_through() {
     fork.command("set", &["max_steps=7", &format!("{LEARNING_RATE}=2e-4")]).ok();
     fork.command("run", &[]).ok();
     drive("tour", &View::of(&fork.path, &[]), &[]);
+}
+
+#[test]
+fn a_sweeps_runs_are_drawn_together_and_each_has_its_unsolved_rows() {
+    let sweep = Run::finished(&["-m", "seed=1,2", "max_steps=4,20"]);
+    let unsolved = |run: &str| {
+        let responses =
+            crate::harness::reroll(&["rollouts", &format!("{}/{run}", sweep.path)]).lines();
+        let ids = |all: bool| {
+            let counted = responses.iter().filter(|it| all || it["verdict"] == "correct");
+            BTreeSet::from_iter(counted.map(|it| it["row_id"].as_str().unwrap().to_owned()))
+        };
+        Vec::from_iter(&ids(true) - &ids(false)).join(" ")
+    };
+    let unsolved = ["max_steps=20+seed=1", "max_steps=4+seed=2"].map(unsolved);
+    drive("sweep", &View::of(&sweep.path, &[]), &[&unsolved[0], &unsolved[1]]);
 }
 
 #[test]

@@ -37,6 +37,7 @@ def tour(page: Page) -> None:
     score = chart(page, "critic/score/mean")
     tooltip = page.get_by_role("tooltip")
     expect(page.locator("#standing")).to_have_text("Finished7 of 7 steps")
+    expect(page.locator("#notices")).to_contain_text("Steps 0 to 2 are inherited from run")
     expect(score.locator(".mark text")).to_have_text(["config + fork", "config + restart"])
     expect(score.locator(".line.dashed")).to_have_count(1)
     page.mouse.move(*position(score, 5))
@@ -69,6 +70,8 @@ def tour(page: Page) -> None:
     expect(page.locator(".lane", has_text="Training")).to_contain_text("1 task")
     open_tab(page, "Events")
     expect(page.locator(".story .restart")).to_contain_text("Step 5")
+    expect(page.locator(".story .start")).to_contain_text("inherited")
+    expect(page.locator(".story .restart")).not_to_contain_text("inherited")
     page.get_by_role("searchbox").fill("actor_train.training_args.learning_rate")
     expect(page.locator(".settings").last.locator("dd")).to_have_text(["2e-4"])
 
@@ -123,6 +126,42 @@ def tour_rollouts(page: Page) -> None:
     expect(page.locator(".response .advantage")).to_have_count(0)
 
 
+def sweep(page: Page, first_unsolved: str, last_unsolved: str) -> None:
+    """There are four runs, two of them with 20 steps. The arguments list rows of the first and last."""
+    score, menu = chart(page, "critic/score/mean"), page.get_by_label("Run", exact=True)
+    expect(score.locator(".line")).to_have_count(4)
+    expect(chart(page, "val_correct/all/mean").locator(".line")).to_have_count(4)
+    page.mouse.move(*position(score, 10))
+    names = ["max_steps=20+seed=1", "max_steps=20+seed=2"]
+    expect(page.get_by_role("tooltip").locator(".readout span")).to_have_text(names)
+    page.get_by_role("button", name=names[1]).click()
+    expect(score.locator(".line")).to_have_count(3)
+
+    open_tab(page, "Unsolved")
+    for name, ids in [
+        (None, first_unsolved.split()),
+        ("max_steps=4+seed=2", last_unsolved.split()),
+    ]:
+        if name:
+            menu.select_option(name)
+            expect(page).to_have_title(f"{name} · reroll")
+        expect(page.get_by_role("heading", name="Never solved")).to_contain_text(f": {len(ids)} of")
+        expect(page.locator(".unsolved header")).not_to_contain_text("so far")
+        assert sorted(page.locator(".row a").all_inner_texts()) == ids
+    question = page.locator(".row p").first.inner_text()
+    page.locator(".row a").first.click()
+    expect(page.locator(".question")).to_have_text(question)
+    expect(page.locator(".entry .squares .correct")).to_have_count(0)
+    open_tab(page, "Curves")
+    expect(score.locator(".line")).to_have_count(4)
+    menu.select_option(names[0])
+    expect(page.locator("#standing")).to_have_text("Finished20 of 20 steps")
+    page.set_viewport_size({"width": 380, "height": 700})
+    open_tab(page, "Unsolved")
+    expect(page.locator(".row").first).to_be_visible()
+    assert page.locator("body").evaluate("body => body.scrollWidth <= innerWidth")
+
+
 def hostile(page: Page, text: str) -> None:
     """Each name and text in the run is `text`, which would set `window.ran` if it were markup."""
     expect(page.locator("#model")).to_have_text(text)
@@ -139,6 +178,8 @@ def hostile(page: Page, text: str) -> None:
     expect(page.locator(".response header").first).to_contain_text(f"{text}0.25")
     page.locator(".tokens span", has_text="🙂").hover()
     expect(page.get_by_role("tooltip")).to_contain_text('"🙂" (4 tokens)')
+    open_tab(page, "Unsolved")
+    expect(page.locator(".unsolved h3, .unsolved .empty")).to_be_visible()
     expect(page.locator("script")).to_have_count(1)
     expect(page.locator("img")).to_have_count(1)
     assert page.evaluate("window.ran") is None
@@ -252,7 +293,7 @@ def main(scenario: str, url: str, *arguments: str) -> None:
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
         try:
-            scenarios = {it.__name__: it for it in [tour, hostile, live, episodes, calls]}
+            scenarios = {it.__name__: it for it in [tour, sweep, hostile, live, episodes, calls]}
             scenarios[scenario](page, *arguments)
         finally:
             assert not complaints, complaints

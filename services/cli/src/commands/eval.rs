@@ -1,9 +1,10 @@
 use super::{load_runnable, parse_overrides};
 use crate::named_step::{NamedStep, step_of};
 use crate::progress::{sample_lines, validation_line};
-use crate::terminal::{notice, one_line, print, print_json};
+use crate::terminal::{notice, one_line, print, print_json, say};
+use crate::validating::Pace;
 use anyhow::{Result, bail};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
 use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, load_state};
@@ -14,7 +15,7 @@ use reroll_launch::in_process::InProcess;
 use reroll_launch::{WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
-use std::{io, path::PathBuf};
+use std::{cell::RefCell, io, path::PathBuf, time::Instant};
 
 pub fn eval(
     source: PathBuf,
@@ -67,7 +68,8 @@ fn with_services(
     files: &LocalFiles,
     evaluate: impl FnOnce(Eval<'_>) -> Result<Evaluated>,
 ) -> Result<Evaluated> {
-    let (engine, bar) = (Engine::new(true), ProgressBar::no_length());
+    let (engine, pace) = (Engine::new(true), RefCell::new(None));
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{bar:24} {msg}")?);
     let evaluated = evaluate(Eval {
         sampler: Box::new(SamplerService::default()),
         reward: Box::new(Engine::reward()),
@@ -80,6 +82,13 @@ fn with_services(
         progress: &|done, all| {
             bar.set_length(all as u64);
             bar.set_position(done as u64);
+            let (now, mut pace) = (Instant::now(), pace.borrow_mut());
+            let (progress, is_due) =
+                pace.get_or_insert(Pace::new(now, done)).describe(now, done, all);
+            if is_due && bar.is_hidden() {
+                say(&format!("validating: {progress}"));
+            }
+            bar.set_message(progress);
         },
     });
     bar.finish_and_clear();

@@ -9,6 +9,7 @@ mod eval;
 mod export;
 mod init;
 mod log;
+mod prune;
 mod replay;
 mod run;
 mod runs;
@@ -36,8 +37,8 @@ use std::path::Path;
 pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
     let files = LocalFiles::trusting(trust);
     match command {
-        Command::Run { config, overrides, multirun: true, .. } => {
-            sweep::sweep(&config, &overrides.settings)
+        Command::Run { config, overrides, multirun: true, halve, .. } => {
+            sweep::sweep(&config, &overrides.settings, halve)
         }
         Command::Run { config, overrides, hosting, .. } => {
             run::run(&config, &overrides.settings, hosting, files)
@@ -77,6 +78,7 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             let setup = if step.is_some() { state.setup_at(at) } else { state.latest() };
             Ok(print(&setup.config.to_yaml())?)
         }
+        Command::Prune { run, inexact, json } => prune::prune(&run.folder(), inexact, json, &files),
         Command::Log { run, json, step, follow } => {
             let folder = run.folder();
             log::log(&folder, json, step_of(&folder, step)?, follow)

@@ -46,7 +46,7 @@ pub fn run(path: &Path, overrides: &[String], hosting: Hosting, files: LocalFile
     host(hosting, || {
         loaded.notices.into_iter().for_each(notice);
         let config = super::export::with_runs_exported(loaded.config, &files)?;
-        let files = files.launching(path, &config)?;
+        let files = LocalFiles { open_sizes: loaded.open_sizes, ..files.launching(path, &config)? };
         admit(&config, None, &files)?;
         launch(config, &files, &notice)
     })
@@ -123,7 +123,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
     let ending = runtime.block_on(async {
         let mut workers = Workers::new(bus.clone(), engine);
         kinds.iter().try_for_each(|kind| workers.host(*kind, run.state.latest()))?;
-        let ending = coordinate(run, bus).await;
+        let ending = coordinate(run, bus, hosting.until_validated.map(Step)).await;
         workers.leave().await;
         ending
     });
@@ -137,6 +137,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
         "mend the cause below and run the same command again, or `reroll fork` an earlier step";
     match ending.inspect_err(|_| notice(format!("everything so far is in the log: {mend}")))? {
         Ok(Ending::Finished) => summarize(&folder),
+        Ok(Ending::Stopped) if hosting.until_validated.is_some() => Ok(()),
         Ok(Ending::Stopped) => conclude(&load_state(&folder)?.state, &format!("stopped: {again}")),
         Err(signal) => {
             say(&format!("interrupted: {again}"));
@@ -149,6 +150,7 @@ fn host(hosting: Hosting, open: impl FnOnce() -> Result<Opened>) -> Result<()> {
 async fn coordinate(
     Opened { writer, state }: Opened,
     bus: Arc<dyn Bus>,
+    last_validation: Option<Step>,
 ) -> Result<Result<Ending, i32>> {
     let folder = writer.folder().clone();
     if is_coordinated(&*bus, state.run()).await {
@@ -174,8 +176,9 @@ async fn coordinate(
     // This bypasses std's lock on stdout. Held during a stalled write, it would block the exit.
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let store = DiskStore::new(writer, &state, stdout, |text| say(&format!("warning: {text}")))?;
-    let coordinating =
-        tokio::spawn(Coordinator::new(state, store, bus, updates).run(listen(&folder)?));
+    let coordinator =
+        Coordinator::new(state, store, bus, updates).stopping_after_validation(last_validation);
+    let coordinating = tokio::spawn(coordinator.run(listen(&folder)?));
     let abort = coordinating.abort_handle();
     let ending = tokio::select! {
         ending = coordinating => ending?.map(Ok),
@@ -197,6 +200,11 @@ fn opening_line(state: &State, folder: &RunFolder) -> String {
                 folder.quoted()
             )
         }
+        None if state.is_finished() && state.has_stalled() => {
+            format!(
+                "run {run} in {place} has finished; a higher early_stopping_patience extends it"
+            )
+        }
         None if state.is_finished() => {
             format!("run {run} in {place} has finished; a higher max_steps extends it")
         }
@@ -210,7 +218,10 @@ fn opening_line(state: &State, folder: &RunFolder) -> String {
 fn summarize(folder: &RunFolder) -> Result<()> {
     let (folded, history) = History::read(folder)?;
     let state = folded.whole()?;
-    let validations = before_and_after(&history.validations);
+    let mut validations = before_and_after(&history.validations, &state);
+    if state.steps_done() < state.steps_planned() {
+        validations += "stopped early, since validation no longer improves\n";
+    }
     let (steps, digest) = (state.steps_done(), state.head().digest);
     conclude(&state, &format!("{validations}finished {steps} steps; weights_digest {digest}"))
 }

@@ -23,6 +23,9 @@ pub fn status(folder: &RunFolder, json: bool) -> Result<()> {
 
 fn describe(status: &Status, folder: &RunFolder) -> String {
     let condition = match status {
+        Status { stopped_early: true, .. } => {
+            "finished early, since validation no longer improves".to_owned()
+        }
         Status { finished: true, .. } => "finished".to_owned(),
         Status { stopped: true, .. } => "stopped".to_owned(),
         Status { paused: Some(reason), .. } => format!("paused: {reason}"),
@@ -34,6 +37,9 @@ fn describe(status: &Status, folder: &RunFolder) -> String {
         ("step", format!("{} of {}", status.step, status.max_steps)),
         ("weights_digest", status.weights_digest.to_string()),
     ];
+    rows.extend(
+        status.forked_at.map(|step| ("fork", format!("its first {step} steps are its parent's"))),
+    );
     rows.extend(status.metrics.last().map(|metrics| ("last step", step_line(&metrics))));
     rows.extend(status.validations.last().map(|last| {
         ("validation", format!("after {} steps: {}", last.step, validation_line(&last.evaluation)))

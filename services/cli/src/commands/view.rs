@@ -4,26 +4,28 @@ use super::serve::{export_metrics, interrupted};
 use crate::args::View;
 use crate::terminal::{notice, print};
 use anyhow::{Context, Result};
-use reroll_coordinator::{History, State, Status, Waiting, ask_coordinator};
+use reroll_coordinator::{History, State, Status, Waiting, ask_coordinator, find_runs};
 use reroll_dashboard::{Dashboard, Interpreter, Standing, Wait};
 use reroll_journal::{JournalError, holds_run};
-use reroll_protocol::{Event, Metrics, Record, RunFolder, Setup, Step};
+use reroll_protocol::{Event, Failure, Metrics, Record, RunFolder, Setup, Step};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ops::Range;
+use std::{ops::Range, path::PathBuf};
 use tokio::net::TcpListener;
 
 /// Without `--listen`, the page is served on the first of these ports that is free.
 const DEFAULT_PORTS: Range<u16> = 8420..8440;
 
-pub fn view(View { run, listen, allow_host, parent, wait, metrics }: View) -> Result<()> {
-    let (folder, parent) = (run.folder(), parent.map(RunFolder));
-    let mut needed = parent.iter().chain((!wait).then_some(&folder));
-    if let Some(empty) = needed.find(|folder| !holds_run(folder)) {
+/// More lines than this cannot be told apart in a chart, and each run takes a thread and an index.
+const RUNS_MAX: usize = 32;
+
+pub fn view(View { runs, listen, allow_host, parent, wait, metrics }: View) -> Result<()> {
+    let parent = parent.map(RunFolder);
+    if let Some(empty) = parent.as_ref().filter(|folder| !holds_run(folder)) {
         return Err(JournalError::NoRun(empty.0.clone()).into());
     }
     let dashboard = Dashboard {
-        folder: absolute(folder)?,
+        folders: folders(runs, wait)?,
         parent: parent.map(absolute).transpose()?,
         allowed_hosts: allow_host,
         interpret: Reading::start,
@@ -42,6 +44,30 @@ pub fn view(View { run, listen, allow_host, parent, wait, metrics }: View) -> Re
     });
     runtime.shutdown_background();
     served
+}
+
+/// Each run that `paths` name or hold, once. With `wait`, a path is a run's whatever it holds now.
+fn folders(paths: Vec<PathBuf>, wait: bool) -> Result<Vec<RunFolder>> {
+    let mut folders = Vec::new();
+    for named in paths.into_iter().map(RunFolder) {
+        let found = match named.0.is_dir() {
+            _ if wait || holds_run(&named) => vec![named.clone()],
+            true => find_runs(&named.0, &notice),
+            false => Vec::new(),
+        };
+        if found.is_empty() {
+            return Err(JournalError::NoRun(named.0).into());
+        }
+        for folder in found {
+            let folder = absolute(folder)?;
+            folders.extend((!folders.contains(&folder)).then_some(folder));
+        }
+    }
+    if folders.len() > RUNS_MAX {
+        let why = format!("there are {} runs, and `view` shows up to {RUNS_MAX}", folders.len());
+        return Err(Failure::invalid(why + "; name some of them").into());
+    }
+    Ok(folders)
 }
 
 /// The page names a run after its folder, so `.` will not do.
@@ -112,6 +138,8 @@ impl Interpreter for Reading {
             max_steps: status.max_steps,
             finished: status.finished,
             stopped: status.stopped,
+            stopped_early: status.stopped_early,
+            best_step: status.best_step,
             paused: status.paused,
             weights_digest: status.weights_digest,
             next_task: status.waiting_for.into_iter().next().map(|waiting| waiting.task),

@@ -6,7 +6,7 @@ mod report;
 mod requests;
 
 use crate::dispatch::Dispatcher;
-use crate::{Answer, Command, Control, State, Store, Waiting};
+use crate::{Answer, Command, Control, State, Store, Validating, Waiting};
 use anyhow::{Context, Result};
 use futures::{FutureExt, StreamExt};
 use reroll_bus::{Bus, Incoming, message};
@@ -39,7 +39,7 @@ pub enum Update {
         setup: Arc<Setup>,
         steps_planned: Step,
     },
-    Waiting(Vec<Waiting>),
+    Waiting(Vec<Waiting>, Option<Validating>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +62,8 @@ pub struct Coordinator<S> {
     other_versions: BTreeSet<WorkerId>,
     /// The blob that last held setups too large for a message, so that it is not written again.
     stored_setups: Option<Digest>,
+    /// The run is stopped once it has the validation after this many steps.
+    last_validation: Option<Step>,
 }
 
 /// What one turn has decided. The state already includes the records; nothing has left the process.
@@ -107,7 +109,12 @@ impl<S: Store> Coordinator<S> {
             first_tickets,
             other_versions: BTreeSet::new(),
             stored_setups: None,
+            last_validation: None,
         }
+    }
+
+    pub fn stopping_after_validation(self, last_validation: Option<Step>) -> Self {
+        Self { last_validation, ..self }
     }
 
     /// Runs until the run finishes, is stopped or cannot go on. It may be dropped at any point.
@@ -189,6 +196,13 @@ impl<S: Store> Coordinator<S> {
         {
             self.stage(event, None)?;
         }
+        let state = &self.state;
+        let goes_on = !(state.is_ending() || state.is_at_end() || state.has_stalled());
+        let has_it = |step: &mut Step| goes_on && Some(*step) <= state.last_validated();
+        if self.last_validation.take_if(has_it).is_some() {
+            self.stage(Event::StopRequested {}, None)?;
+            return Box::pin(self.commit(outbox)).await;
+        }
         let Staged { records, replies, answers, resync, failure } =
             std::mem::take(&mut self.staged);
         if !records.is_empty() {
@@ -261,7 +275,7 @@ impl<S: Store> Coordinator<S> {
             // No tickets: this only repeats the demand, for reward workers that have just started.
             let _ = outbox.try_send((Queue::Reward(domain), Vec::new()));
         }
-        let _ = self.updates.try_send(Update::Waiting(waiting));
+        let _ = self.updates.try_send(Update::Waiting(waiting, self.state.validating()));
         report::gauges(&self.state, &self.dispatcher);
         Ok(())
     }

@@ -161,7 +161,10 @@ impl<S: Store> Coordinator<S> {
                 report::graded(&domain, verdicts);
             }
             Event::GroupsGenerated { .. } => self.weight_misses = 0,
-            Event::CheckpointSaved(saved) => saved.is_timed = !self.state.is_checkpoint_asked_for(),
+            Event::CheckpointSaved(saved) => {
+                saved.is_timed = !self.state.is_checkpoint_asked_for();
+                saved.stays_while_best = self.state.latest().config.keep_best_checkpoint;
+            }
             _ => {}
         }
         events.into_iter().try_for_each(|event| self.stage(event, None))?;

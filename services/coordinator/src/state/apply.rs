@@ -11,7 +11,7 @@ const CHECKPOINT_AGE_MAX_MS: u64 = 30 * 60 * 1000;
 impl State {
     /// The state after a log's first record.
     pub fn start(record: &Record) -> Result<Self> {
-        let Event::RunStarted { run, setup, threads } = &record.event else {
+        let Event::RunStarted { run, setup, threads, launch } = &record.event else {
             bail!("the log does not begin with RunStarted");
         };
         let mut state = Self {
@@ -20,7 +20,7 @@ impl State {
             created_ms: (record.time_ms, None),
             threads: *threads,
             pipeline: Pipeline::of(&setup.config),
-            launch: setup.config.clone(),
+            launch: launch.as_deref().unwrap_or(&setup.config).clone(),
             parent: None,
             schedule: Schedule::new((**setup).clone()),
             next_step: Step(0),
@@ -28,7 +28,9 @@ impl State {
             cursors: Cursors::new(),
             carry: Carry::default(),
             trained: Vec::new(),
+            rows: Default::default(),
             last_validated: None,
+            best: None,
             checkpoints: Vec::new(),
             distrusted: Vec::new(),
             checkpointed_ms: record.time_ms,
@@ -36,6 +38,7 @@ impl State {
             checkpoint_overdue: false,
             lost_weights: Default::default(),
             weight_losses: 0,
+            was_rebased: false,
             diverged_steps: 0,
             paused: None,
             last_failure: String::new(),
@@ -59,7 +62,7 @@ impl State {
                 if *source == ChangeSource::Launch {
                     self.launch = self.launch.with_changes(changes)?;
                 }
-                self.finished &= self.is_at_end();
+                self.finished &= self.is_at_end() || self.has_stalled();
             }
             Event::InputsMoved { inputs, output_dir } => {
                 self.schedule.relocate(inputs);
@@ -71,10 +74,11 @@ impl State {
                 self.parent = Some((parent.clone(), *step));
                 self.launch = (**launch).clone();
                 (self.diverged_steps, self.created_ms) = (0, (record.time_ms, None));
+                self.best.iter_mut().for_each(|best| best.misses = 0);
             }
 
-            Event::PromptsSampled { round, shards, cursors, .. } => {
-                self.round(*round)?.sampled(shards)?;
+            Event::PromptsSampled { round, shards, cursors, rows, .. } => {
+                self.round(*round)?.sampled(shards, rows)?;
                 if round.split == Split::Train {
                     self.cursors = cursors.clone();
                 }
@@ -109,9 +113,10 @@ impl State {
                 self.diverged_steps = if diverged { self.diverged_steps + 1 } else { 0 };
                 self.step_trained(*step, *weights, record.time_ms)?
             }
-            Event::Evaluated { step, .. } => {
+            Event::Evaluated { step, evaluation } => {
                 self.rounds.remove(&Round::validation(*step));
-                self.last_validated = Some(*step);
+                self.validated(*step, evaluation);
+                self.drop_replaced_checkpoints();
             }
 
             Event::CheckpointSaved(checkpoint) => {
@@ -120,6 +125,10 @@ impl State {
             Event::CheckpointLost { policy, .. } => {
                 let lost = self.checkpoints.extract_if(.., |kept| kept.policy.version == *policy);
                 self.distrusted.extend(lost.map(|lost| lost.policy));
+            }
+            Event::CheckpointsPruned { policies } => {
+                self.checkpoints.retain(|kept| !policies.contains(&kept.policy));
+                self.distrusted.retain(|policy| !policies.contains(policy));
             }
             Event::WeightsLost { policy, .. } => {
                 self.lost_weights.insert(*policy);
@@ -154,6 +163,7 @@ impl State {
         let progress = self.round(Round::train(step))?;
         let (config, batch) = (progress.config, progress.batch.context("its step has no batch")?);
         self.trained.push(LoggedStep { step, config, batch, weights });
+        self.rows.trained(step, &self.rounds[&Round::train(step)]);
         self.rounds.retain(|round, _| round.step > step);
         self.lost_weights.clear();
         // Due now if one more step as long as this one would pass the limit.
@@ -164,22 +174,8 @@ impl State {
         Ok(())
     }
 
-    fn checkpoint_saved(&mut self, checkpoint: &Checkpoint, time_ms: u64) -> Result<()> {
-        ensure!(checkpoint.policy == self.head(), "it does not hold the latest weights");
-        checkpoint.files.keys().try_for_each(|name| within_folder(name).map(drop))?;
-        self.checkpoints.pop_if(|previous| previous.is_timed);
-        self.checkpoints.push(checkpoint.clone());
-        let keep = self.config().max_ckpt_to_keep;
-        if keep > 0 && self.checkpoints.len() >= keep {
-            self.checkpoints.drain(..self.checkpoints.len() - keep);
-            self.distrusted.retain(|it| it.version > self.checkpoints[0].policy.version);
-        }
-        self.checkpointed_ms = time_ms;
-        self.lost_weights.clear();
-        Ok(())
-    }
-
     fn rebased(&mut self, policies: &[Policy]) -> Result<()> {
+        self.was_rebased = true;
         for policy in policies {
             let Some(step) = policy.version.0.checked_sub(1) else { continue };
             self.trained.get_mut(step as usize).context("it names an untrained step")?.weights =
@@ -200,6 +196,7 @@ impl State {
         }
         let done = self.steps_done();
         if self.may_begin(self.next_step) {
+            self.rows.advance(Step(self.next_step.0.saturating_sub(self.config().staleness())));
             self.open(Round::train(self.next_step));
             self.next_step = self.next_step.next();
         }
@@ -240,7 +237,7 @@ impl State {
             && (done.0.is_multiple_of(setup.config.eval_steps) || self.is_at_end())
     }
 
-    pub(super) fn is_at_end(&self) -> bool {
+    pub(crate) fn is_at_end(&self) -> bool {
         self.steps_done() == self.next_step
             && self.next_step.0 >= self.setup_at(self.next_step).steps()
     }

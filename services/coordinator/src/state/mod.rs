@@ -2,6 +2,8 @@
 //! what is left to do. It has no clock, I/O or randomness, and no special path for resuming.
 
 mod apply;
+mod best;
+mod checkpoints;
 mod load;
 mod open_round;
 mod pending;
@@ -10,6 +12,7 @@ mod regrade;
 mod round;
 mod schedule;
 mod selection;
+mod streaks;
 
 pub use load::{Folded, load_state, read_log};
 pub use pending::Pending;
@@ -42,7 +45,9 @@ pub struct State {
     cursors: Cursors,
     carry: Carry,
     trained: Vec<LoggedStep>,
+    rows: streaks::RowHistory,
     last_validated: Option<Step>,
+    best: Option<best::Best>,
 
     /// The checkpoints that are kept, oldest first.
     checkpoints: Vec<Checkpoint>,
@@ -54,6 +59,8 @@ pub struct State {
     checkpoint_overdue: bool,
     lost_weights: BTreeSet<PolicyVersion>,
     weight_losses: u64,
+    /// Whether a rebuild has ever ended on other weights than the logged ones.
+    pub(crate) was_rebased: bool,
 
     /// Steps in a row whose gradients were all not finite.
     diverged_steps: u32,
@@ -68,6 +75,14 @@ pub struct State {
 enum Stop {
     AfterSteps(Step),
     Done,
+}
+
+/// How many of a validation's rollout tasks are done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Validating {
+    pub step: Step,
+    pub done: usize,
+    pub all: usize,
 }
 
 impl State {
@@ -155,15 +170,6 @@ impl State {
         (oldest..=head).map(|version| self.policy(PolicyVersion(version)))
     }
 
-    pub fn checkpoints(&self) -> &[Checkpoint] {
-        &self.checkpoints
-    }
-
-    /// The checkpoints whose folders must not be deleted.
-    pub(crate) fn checkpoints_on_disk(&self) -> impl Iterator<Item = Policy> {
-        self.checkpoints.iter().map(|kept| kept.policy).chain(self.distrusted.iter().copied())
-    }
-
     /// The ways to rebuild the state after `steps` steps, shortest first. The last one starts from
     /// the initial model.
     pub(crate) fn lineages(&self, steps: Step) -> impl Iterator<Item = Lineage> {
@@ -249,6 +255,14 @@ impl State {
 
     pub(crate) fn awaits_scores(&self, round: Round) -> bool {
         self.rounds.get(&round).is_some_and(Progress::awaits_scores)
+    }
+
+    /// How far the validation under way has come, once its prompts are drawn.
+    pub(crate) fn validating(&self) -> Option<Validating> {
+        let step = self.steps_done();
+        let shards = &self.rounds.get(&Round::validation(step)).filter(|it| it.draws > 0)?.shards;
+        let done = shards.iter().filter(|shard| shard.groups.is_some()).count();
+        Some(Validating { step, done, all: shards.len() })
     }
 
     pub(crate) fn answered_calls(&self, task: &Task) -> &[Digest] {

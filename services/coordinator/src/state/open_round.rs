@@ -18,16 +18,20 @@ impl OpenRound<'_> {
     }
 
     pub fn draw(&self) -> Vec<Task> {
-        let round = self.round;
-        let first = || Task::Sample { round, cursors: self.state.cursors_for(round), refill: None };
+        let first = || self.sample(self.state.cursors_for(self.round), None);
         Vec::from_iter((self.progress.draws == 0).then(first))
     }
 
     /// More prompts, if the query filter has left the batch short.
     pub fn draw_replacements(&self) -> Option<Task> {
         let refill = self.is_graded().then(|| selection::refill(self.progress, self.config()))?;
-        let (round, cursors) = (self.round, self.state.cursors.clone());
-        refill.is_some().then_some(Task::Sample { round, cursors, refill })
+        refill.is_some().then(|| self.sample(self.state.cursors.clone(), refill))
+    }
+
+    fn sample(&self, cursors: Cursors, refill: Option<Refill>) -> Task {
+        let has_history = self.round.split == Split::Train && self.config().draws_by_history();
+        let streaks = if has_history { self.state.rows.streaks.clone() } else { Streaks::new() };
+        Task::Sample { round: self.round, cursors, refill, streaks }
     }
 
     /// Validation uses the latest policy. Training may use an older one, if it is asynchronous.

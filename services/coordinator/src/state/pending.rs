@@ -26,7 +26,8 @@ impl State {
         };
         let mut trainer_task = self.trainer_task();
         let mut others = Vec::new();
-        let open = self.rounds.iter().filter(|(_, it)| it.batch.is_none() && self.stop.is_none());
+        let goes_on = self.stop.is_none() && !self.has_stalled();
+        let open = self.rounds.iter().filter(|(_, it)| it.batch.is_none() && goes_on);
         for (&round, progress) in open {
             let stages = match round.split {
                 Split::Train => self.pipeline.step,
@@ -55,7 +56,8 @@ impl State {
         if self.paused.is_some() {
             return None;
         }
-        if self.is_at_end() && self.rounds.is_empty() && !self.is_checkpoint_due() {
+        let is_over = self.has_stalled() || (self.is_at_end() && self.rounds.is_empty());
+        if is_over && !self.is_checkpoint_due() {
             return Some(Event::RunFinished { steps: self.steps_done() });
         }
         if self.diverged_steps >= DIVERGED_STEPS_MAX {
@@ -92,23 +94,6 @@ impl State {
         (!self.lost_weights.is_empty()).then(publish)
     }
 
-    fn is_checkpoint_due(&self) -> bool {
-        let done = self.steps_done();
-        let saved =
-            self.checkpoints.last().is_some_and(|kept| kept.policy.version == done.policy());
-        done > Step(0) && !saved && (self.is_checkpoint_asked_for() || self.checkpoint_overdue)
-    }
-
-    /// Whether the user wants a checkpoint of the latest weights, whatever the clock says.
-    pub(crate) fn is_checkpoint_asked_for(&self) -> bool {
-        let done = self.steps_done();
-        let period =
-            self.trained.last().map(|last| self.schedule.get(last.config).config.save_steps);
-        period.is_some_and(|steps| done.0.is_multiple_of(steps))
-            || self.is_at_end()
-            || self.stop == Some(Stop::AfterSteps(done))
-    }
-
     /// Training waits for the validation and the checkpoint of the policy that it replaces.
     pub(super) fn is_ready_to_train(&self) -> bool {
         let step = self.steps_done();
@@ -116,6 +101,7 @@ impl State {
             && !self.rounds.contains_key(&Round::validation(step))
             && !self.is_validation_due()
             && !self.is_checkpoint_due()
+            && !self.has_stalled()
     }
 
     /// The task that builds a scored step's batch. Steps take turns, since each needs the carry of

@@ -1,7 +1,7 @@
 //! How far one round has come, from its prompts to its scored groups.
 
 use anyhow::{Context, Result, ensure};
-use reroll_protocol::{ConfigVersion, Digest, GroupRef, Role, ScoredGroup, Verdict};
+use reroll_protocol::{ConfigVersion, Digest, GroupRef, Role, RowKey, ScoredGroup, Verdict};
 use std::collections::BTreeMap;
 
 /// A round with a larger share of grader errors pauses the run.
@@ -12,6 +12,8 @@ pub struct Progress {
     pub config: ConfigVersion,
     pub shards: Vec<ShardProgress>,
     pub groups: BTreeMap<u32, GroupProgress>,
+    /// With `draw_by_history`: each group's row.
+    pub rows: Vec<RowKey>,
     /// The number of draws of prompts. The query filter may ask for more than one.
     pub draws: u32,
     unscored: usize,
@@ -46,13 +48,14 @@ impl Progress {
         Self { config, ..Self::default() }
     }
 
-    pub fn sampled(&mut self, shards: &[Digest]) -> Result<()> {
+    pub fn sampled(&mut self, shards: &[Digest], rows: &[RowKey]) -> Result<()> {
         ensure!(self.draws == 0 || self.is_scored(), "its earlier prompts are not all scored");
         self.shards.extend(shards.iter().map(|&prompts| ShardProgress {
             prompts,
             groups: None,
             answered: Vec::new(),
         }));
+        self.rows.extend(rows);
         self.draws += 1;
         Ok(())
     }

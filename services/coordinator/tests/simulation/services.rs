@@ -173,6 +173,7 @@ impl FakeService {
                     policy: trained.policy(),
                     optimizer_step,
                     is_timed: false,
+                    stays_while_best: false,
                     earlier,
                     files,
                 })
@@ -196,7 +197,13 @@ impl Executor for FakeService {
         Ok(vec![match assignment.task.clone() {
             Task::Sample { round, cursors, .. } => {
                 let (shards, cursors) = sample(round, &cursors);
-                Event::PromptsSampled { round, shards, cursors, columns: Vec::new() }
+                Event::PromptsSampled {
+                    round,
+                    shards,
+                    cursors,
+                    columns: Vec::new(),
+                    rows: Vec::new(),
+                }
             }
             Task::Generate(reroll_protocol::Shard { round, shard, prompts, policy }) => {
                 let groups = generate(assignment.config(), shard, prompts, self.load(policy)?);

@@ -2,13 +2,14 @@
 
 import { changes, fill, h } from "./dom.js";
 import { count, moment, plural } from "./format.js";
-import { link } from "./route.js";
+import { current, link } from "./route.js";
 
 const byId = (id) => document.getElementById(id);
-const hasChanged = changes();
+const [hasChanged, runsChanged] = [changes(), changes()];
 const WAITS_SHOWN_MAX = 3;
 
 function condition({ standing }, waiting) {
+  if (standing.stopped_early) return ["Stopped early", "calm"];
   if (standing.finished) return ["Finished", "calm"];
   if (standing.stopped) return ["Stopped", "calm"];
   if (standing.paused != null) return ["Paused", "warn"];
@@ -66,16 +67,32 @@ function troubles({ run, damage, parent, loaded }) {
         h("a", { href: link("events", { failures: 1 }) }, plural(run.failures, "failed task")),
         failure.text,
       ),
-    loaded &&
-      run?.fork &&
-      !parent &&
-      notice(
-        "quiet",
-        "Fork",
-        `Its parent, run ${run.fork.parent}, was not found. Name its folder with `,
-        h("code", {}, "--parent"),
-      ),
+    loaded && run?.fork && notice("quiet", "Fork", inheritance(run.fork, parent)),
   ];
+}
+
+function inheritance({ parent: id, step }, parent) {
+  const copied = step > 1 ? `Steps 0 to ${count(step - 1)} are` : step ? "Step 0 is" : "No step is";
+  return [
+    `${copied} inherited from ${parent?.name ?? `run ${id}`}`,
+    step ? ", with rollouts, times and validation scores, but no validation responses. " : ". ",
+    !parent && ["That run was not found; name its folder with ", h("code", {}, "--parent")],
+  ];
+}
+
+/** With several runs, a menu stands for the name, and leads to the same view of another run. */
+function showRuns(runs) {
+  const [menu, names] = [byId("runs"), runs.map((run) => run.name)];
+  [byId("name").hidden, menu.hidden] = [runs.length > 1, runs.length < 2];
+  if (!runsChanged(names)) return;
+  fill(
+    menu,
+    runs.map((run) => h("option", { selected: run.is_shown }, run.name)),
+  );
+  menu.onchange = () => {
+    const root = location.pathname.replace(/runs\/\d+\/$/, "");
+    location.href = `${root}runs/${menu.selectedIndex}/${link(current().view)}`;
+  };
 }
 
 export function showHeader({ summary, waiting, offline }) {
@@ -93,6 +110,7 @@ export function showHeader({ summary, waiting, offline }) {
   fill(byId("name"), summary.name).title = run
     ? `${summary.folder}\nrun ${run.id}`
     : summary.folder;
+  showRuns(summary.runs);
   fill(byId("model"), run?.model);
   if (!run) return fill(byId("standing"));
   const { step, max_steps: planned } = run.standing;

@@ -8,9 +8,10 @@ import { curves } from "./views/curves.js";
 import { events } from "./views/events.js";
 import { rollouts } from "./views/rollouts.js";
 import { timeView } from "./views/time.js";
+import { unsolved } from "./views/unsolved.js";
 
 // Each fills an element, and returns `update(summary, params)` and the keys that it takes.
-const VIEWS = new Map(Object.entries({ curves, rollouts, time: timeView, events }));
+const VIEWS = new Map(Object.entries({ curves, rollouts, time: timeView, events, unsolved }));
 const POLL_MS = 1000;
 const POLL_WHILE_READING_MS = 120;
 

@@ -32,7 +32,7 @@ export function card(name) {
 
   function draw() {
     if (!answer) return;
-    const { lines, options, color, parent } = wanted;
+    const { lines, options, color, parent, runs } = wanted;
     const from = (curves, suffix) =>
       lines
         .filter(([, metric]) => Object.hasOwn(curves, metric))
@@ -44,6 +44,12 @@ export function card(name) {
           main: label === OVERALL,
           dashed: suffix !== "",
         }));
+    // Side by side, each run has one line: the chart's first, which covers all domains if any does.
+    const ofRun = ({ position, name, is_shown: isShown, color }) =>
+      from(isShown ? answer.run : answer.others[position], "")
+        .slice(0, 1)
+        .map((line) => ({ ...line, label: name, color, main: isShown }));
+    const own = runs ? runs.flatMap(ofRun) : from(answer.run, "");
     const split = isValidation(name) ? "validation" : null;
     fill(
       caption,
@@ -52,7 +58,7 @@ export function card(name) {
         : title !== name && name,
     );
     chart.show(
-      lineChart([...from(answer.run, ""), ...(parent ? from(answer.parent, ` · ${parent}`) : [])], {
+      lineChart([...own, ...(parent ? from(answer.parent, ` · ${parent}`) : [])], {
         ...options,
         format,
         smoothing: split || exact ? 0 : options.smoothing,

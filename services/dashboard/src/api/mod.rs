@@ -4,9 +4,10 @@
 mod group;
 mod run;
 mod search;
+mod unsolved;
 
-use crate::follow::{Depth, Followed};
-use crate::{Dashboard, index::Index, parent, tokens::TokenizerCache};
+use crate::follow::Followed;
+use crate::{Dashboard, assets, index::Index, parent, tokens::TokenizerCache};
 use anyhow::Result;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
@@ -19,8 +20,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 struct App {
-    dashboard: Dashboard,
+    dashboard: Arc<Dashboard>,
     run: Arc<Followed>,
+    /// All runs that are shown, this one included.
+    runs: Arc<[Arc<Followed>]>,
     /// The run whose parent was looked for, and what was found.
     parent: Mutex<Option<(RunId, Option<Arc<Followed>>)>>,
     tokenizers: TokenizerCache,
@@ -34,10 +37,30 @@ struct NotFound(String);
 #[derive(Deserialize)]
 struct NoQuery {}
 
+/// The first run's page is at `/`, and each run's at `/runs/N/`. A page's links are all relative.
 pub fn routes(dashboard: Dashboard) -> Result<Router> {
-    let run = Followed::start(dashboard.folder.clone(), dashboard.interpret, Depth::LogAndPrompts)?;
-    let app = App { dashboard, run, parent: Mutex::default(), tokenizers: Default::default() };
-    let routes = Router::new()
+    let follow = |folder: &_| Followed::start(Clone::clone(folder), dashboard.interpret);
+    let runs: Arc<[_]> = dashboard.folders.iter().map(follow).collect::<Result<_, _>>()?;
+    let (dashboard, mut routes) = (Arc::new(dashboard), Router::new());
+    for (position, run) in runs.iter().enumerate() {
+        let page = page(App {
+            dashboard: dashboard.clone(),
+            run: run.clone(),
+            runs: runs.clone(),
+            parent: Mutex::default(),
+            tokenizers: Default::default(),
+        });
+        routes = routes.nest_service(&format!("/runs/{position}"), page.clone());
+        if position == 0 {
+            run.open();
+            routes = routes.fallback_service(page);
+        }
+    }
+    Ok(routes)
+}
+
+fn page(app: App) -> Router {
+    Router::new()
         .route("/api/run", route(run::summary))
         .route("/api/waiting", route(run::waiting))
         .route("/api/metrics", route(run::metrics))
@@ -48,8 +71,10 @@ pub fn routes(dashboard: Dashboard) -> Result<Router> {
         .route("/api/settings", route(run::settings))
         .route("/api/groups", route(search::groups))
         .route("/api/group", route(group::group))
-        .route("/api/prompt", route(group::prompt));
-    Ok(routes.with_state(Arc::new(app)))
+        .route("/api/prompt", route(group::prompt))
+        .route("/api/unsolved", route(unsolved::unsolved))
+        .fallback(assets::serve)
+        .with_state(Arc::new(app))
 }
 
 /// Handlers take locks and read files, so they run off the runtime's threads.
@@ -81,6 +106,10 @@ impl App {
         Ok(found.ok_or_else(|| NotFound("there is no run yet".to_owned()))?)
     }
 
+    fn is_shown(&self, run: &Arc<Followed>) -> bool {
+        Arc::ptr_eq(run, &self.run)
+    }
+
     fn blobs(&self) -> FileBlobs {
         FileBlobs(self.run.folder.clone())
     }
@@ -100,7 +129,7 @@ impl App {
             return Ok(found.clone());
         }
         let folder = named.or_else(|| parent::find(&fork?.0, &self.run.folder, &first_output_dir));
-        let follow = |folder| Followed::start(folder, self.dashboard.interpret, Depth::Log);
+        let follow = |folder| Followed::start(folder, self.dashboard.interpret);
         let found = folder.map(follow).transpose()?;
         *held = Some((run, found.clone()));
         Ok(found)

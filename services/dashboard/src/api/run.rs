@@ -7,7 +7,7 @@ use anyhow::Result;
 use reroll_protocol::Split;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 const MARKS_MAX: usize = 200;
 const EVENTS_PER_PAGE: usize = 100;
@@ -15,10 +15,22 @@ const EVENTS_PER_PAGE: usize = 100;
 /// The page polls this, and asks for more only when it has changed.
 pub fn summary(app: &App, _: NoQuery) -> Result<Value> {
     let parent = app.parent().ok().flatten();
+    let listed = |run: &Arc<Followed>| {
+        let known = run.known();
+        json!({
+            "name": name_among(run, &app.runs),
+            "is_shown": app.is_shown(run),
+            "step": known.index.as_ref().map(|index| index.interpreter.standing().step),
+            "curves_version": known.index.as_ref().map(|index| index.curves.version),
+        })
+    };
+    let runs = Vec::from_iter(app.runs.iter().map(listed));
+    app.run.open();
     let known = app.run.known();
     Ok(json!({
+        "runs": runs,
         "folder": app.run.folder.0.to_string_lossy(),
-        "name": name(&app.run),
+        "name": name_among(&app.run, &app.runs),
         "loaded": known.loaded,
         "damage": known.damage,
         "run": known.index.as_ref().map(describe),
@@ -31,6 +43,14 @@ pub fn summary(app: &App, _: NoQuery) -> Result<Value> {
 
 fn name(run: &Followed) -> String {
     run.folder.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// As much of the end of its path as tells it from the others.
+fn name_among(run: &Followed, all: &[Arc<Followed>]) -> String {
+    let parts = Vec::from_iter(&run.folder.0);
+    let mut ends = (0..parts.len()).rev().map(|first| PathBuf::from_iter(&parts[first..]));
+    let is_unique = |end: &PathBuf| all.iter().filter(|it| it.folder.0.ends_with(end)).count() == 1;
+    ends.find(is_unique).unwrap_or_default().display().to_string()
 }
 
 fn describe(index: &Index) -> Value {
@@ -73,6 +93,8 @@ pub fn metrics(app: &App, _: NoQuery) -> Result<Vec<String>> {
 pub struct Curves {
     run: BTreeMap<String, Series>,
     parent: BTreeMap<String, Series>,
+    /// One for each of the summary's `runs`. That of this run is left empty.
+    others: Vec<BTreeMap<String, Series>>,
 }
 
 /// The query is `name=…`, repeated.
@@ -82,7 +104,11 @@ pub fn curves(app: &App, query: Vec<(String, String)>) -> Result<Curves> {
         query.iter().filter_map(|(_, name)| series(name)).collect()
     };
     let parent = app.parent()?.and_then(|parent| parent.known().index.as_ref().map(pick));
-    Ok(Curves { run: app.with_index(pick)?, parent: parent.unwrap_or_default() })
+    let of_other = |run: &Arc<Followed>| {
+        run.known().index.as_ref().filter(|_| !app.is_shown(run)).map(pick).unwrap_or_default()
+    };
+    let others = app.runs.iter().map(of_other).collect();
+    Ok(Curves { run: app.with_index(pick)?, parent: parent.unwrap_or_default(), others })
 }
 
 pub fn time(app: &App, _: NoQuery) -> Result<Value> {

@@ -129,7 +129,7 @@ impl GroupEntry {
         all
     }
 
-    fn scores(&self) -> impl Iterator<Item = f32> {
+    pub fn scores(&self) -> impl Iterator<Item = f32> {
         self.grades.iter().map(|grade| grade.score).filter(|score| !score.is_nan())
     }
 

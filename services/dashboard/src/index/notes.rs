@@ -13,6 +13,8 @@ pub struct Note {
     time_ms: u64,
     text: String,
     changes: Vec<Change>,
+    /// Whether it happened to the parent, before this run was forked from it.
+    is_inherited: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -72,7 +74,14 @@ impl Notes {
             }
             _ => Vec::new(),
         };
-        self.all.push(Note { kind, step, time_ms: record.time_ms, text, changes });
+        if kind == Kind::Fork {
+            // The fork's own changes are logged first, and hold from its first step on.
+            for note in &mut self.all {
+                note.is_inherited = note.kind != Kind::Config || note.step < step;
+            }
+        }
+        let time_ms = record.time_ms;
+        self.all.push(Note { kind, step, time_ms, text, changes, is_inherited: false });
     }
 
     fn tell(&mut self, record: &Record) -> Option<(Kind, String)> {
@@ -107,6 +116,9 @@ impl Notes {
                 (Kind::Failure, format!("Failed to {task}: {reason}"))
             }
             Event::CheckpointSaved(_) => (Kind::Checkpoint, "Saved a checkpoint".to_owned()),
+            Event::CheckpointsPruned { policies } => {
+                (Kind::Checkpoint, format!("Pruned checkpoints: {}", policies.len()))
+            }
             Event::CheckpointLost { reason, .. } => {
                 (Kind::Recovery, format!("Lost a checkpoint: {reason}"))
             }

@@ -38,6 +38,12 @@ impl Rows {
         1.0 - self.unread.len() as f64 / (self.read + self.unread.len()).max(1) as f64
     }
 
+    /// Each row's id and draws, in no order.
+    pub fn all(&self, split: Split) -> impl Iterator<Item = (&str, &[(Step, u32)])> {
+        let own = self.draws.iter().filter(move |((of, _), _)| *of == split);
+        own.map(|((_, row), draws)| (row.as_str(), draws.as_slice()))
+    }
+
     pub fn draws(&self, split: Split, row: &str) -> &[(Step, u32)] {
         self.draws.get(&(split, row.to_owned())).map_or(&[], Vec::as_slice)
     }

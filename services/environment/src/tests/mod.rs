@@ -75,7 +75,7 @@ fn play(
         config: Config { pipeline: Pipeline::Agentic, ..config },
         inputs: Inputs::default(),
     };
-    let task = Task::Sample { round: Round::train(Step(0)), cursors: Cursors::new(), refill: None };
+    let task = Task::sample(Round::train(Step(0)));
     let assignment = &Assignment::standalone(task, setup, RunFolder(".".into()));
     let job =
         Job { assignment, blobs: &MemoryBlobs::default(), cancelled: &AtomicBool::new(false) };

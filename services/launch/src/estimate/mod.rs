@@ -177,6 +177,7 @@ pub fn report(config: &Config, engines: &Engines) -> Report {
         0 => saved,
         most => saved.min(most as u64),
     };
+    let kept = kept + u64::from(config.keep_best_checkpoint && config.has_validation());
     let each = models.checkpoint_bytes(config);
     let mut rows = vec![("memory", memory)];
     if !config.has_max_steps() {
@@ -240,7 +241,8 @@ fn step_bytes(config: &Config) -> f64 {
     }
 }
 
-fn size(bytes: f64) -> String {
+/// A number of bytes, for people.
+pub fn size(bytes: f64) -> String {
     let units = [("TiB", GIB * 1024.0), ("GiB", GIB), ("MiB", GIB / 1024.0)];
     let (name, unit) =
         units.into_iter().find(|&(_, unit)| bytes >= unit).unwrap_or(("KiB", 1024.0));

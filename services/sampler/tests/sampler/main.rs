@@ -150,7 +150,7 @@ impl Fixture {
     ) -> Result<Sampled, Failure> {
         let setup = Setup { config: self.config.clone(), inputs };
         let mut assignment = Assignment::standalone(
-            Task::Sample { round, cursors, refill: None },
+            Task::Sample { round, cursors, refill: None, streaks: Default::default() },
             setup,
             RunFolder("unused".into()),
         );

@@ -44,7 +44,7 @@ fn only_group(setup: Setup) -> Option<Group> {
             Job { assignment: &assignment, blobs: &blobs, cancelled: &AtomicBool::new(false) };
         service.handle(&job).map(|events| events[0].blobs()[0])
     };
-    let sampled = compute(Task::Sample { round, cursors: Cursors::new(), refill: None });
+    let sampled = compute(Task::sample(round));
     let prompts = sampled
         .map_err(|it| assert!(it.message.contains("no training row is left"), "{it}"))
         .ok()?;

@@ -83,6 +83,8 @@ fn shadowed(config: &Config) -> Vec<Condition> {
         (
             &[
                 "eval_steps",
+                "keep_best_checkpoint",
+                "early_stopping_patience",
                 "validation.data_args.messages",
                 "validation.data_args.question",
                 "validation.data_args.prompt",
@@ -94,7 +96,7 @@ fn shadowed(config: &Config) -> Vec<Condition> {
                 "val_prompt_length",
                 "val_sequence_length",
             ],
-            config.validation.data_args.file_name.is_empty() && !config.validates_episodes(),
+            !config.has_validation(),
             "there is no validation data",
         ),
     ]
@@ -173,6 +175,11 @@ fn advantages(config: &Config) -> Vec<Condition> {
             "groups have one response",
         ),
         (&["max_query_draws"], !config.filters_queries(), "no domain has a query filter"),
+        (
+            &["draw_by_history"],
+            config.draw_by_history && !config.draws_by_history(),
+            "only rows of data that get several responses each have a history",
+        ),
         (
             &["error_max_len_threshold"],
             !config.advantages.error_max_len_clip,

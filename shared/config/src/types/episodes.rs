@@ -104,6 +104,11 @@ impl Config {
             && !self.val_episodes().tags().is_empty()
     }
 
+    /// Whether it names held-out data or episodes.
+    pub fn has_validation(&self) -> bool {
+        !self.validation.data_args.file_name.is_empty() || self.validates_episodes()
+    }
+
     /// The entries of `custom_envs` that are played, by their tags.
     pub fn played_envs(&self) -> impl Iterator<Item = (&String, &CustomEnv)> {
         let mut tags = self.train_episodes().tags();

@@ -46,6 +46,11 @@ settings! {
         pub logging_steps: u64 = 1,
         /// How many of the newest checkpoints are kept. 0 keeps all.
         pub max_ckpt_to_keep: usize,
+        /// Also saves the weights with the best validation, and keeps them until others do better.
+        pub keep_best_checkpoint: bool = true,
+        /// Finishes the run after this many validations in a row that do not beat the best.
+        #[schemars(range(min = 1, max = MAX_STEPS))]
+        pub early_stopping_patience: Option<u64>,
         /// A checkpoint to start from, or `true` for the latest. A run that `output_dir` already
         /// holds is resumed whatever this says.
         pub resume_from_checkpoint: ResumeFrom,
@@ -89,6 +94,8 @@ settings! {
         pub chat_template_kwargs: IndexMap<String, serde_json::Value>,
         /// Ids of training rows that are never sampled.
         pub exclude_rows: Vec<String>,
+        /// Draws a prompt less often, the more of its latest groups have had equal rewards throughout.
+        pub draw_by_history: bool,
         /// With a query filter: how often a step may draw prompts. If the batch is still not full
         /// then, rejected groups fill it, masked.
         #[schemars(range(min = 1, max = 100))]
@@ -190,13 +197,13 @@ settings! {
         /// Compute threads per model. Unset: the machine's cores at the first launch.
         #[schemars(range(min = 1, max = 1024))]
         pub threads: Option<usize>,
-        /// Responses, or episodes, per rollout task.
+        /// Responses, or episodes, per rollout task. On a GPU the default is sized from its memory.
         #[schemars(range(min = 1, max = 4096))]
         pub rollout_task_size: usize = 64,
         /// Leaves a group out of the trainer's passes when its gradient is provably zero, as when
         /// all its advantages are 0 and there is no KL loss or entropy bonus.
         pub skip_zero_gradient_groups: bool = true,
-        /// Tokens that the KV cache holds at once.
+        /// Tokens that the KV cache holds at once. On a GPU the default is sized from its memory.
         #[schemars(range(min = 1, max = 1u64 << 30))]
         pub rollout_token_budget: usize = 32_768,
         /// The memory that the built-in engine may count on, in GiB. A run whose estimate is higher
@@ -248,6 +255,13 @@ pub(crate) enum Source {
 }
 
 impl Config {
+    /// Whether `draw_by_history` is on and has an effect.
+    pub fn draws_by_history(&self) -> bool {
+        self.draw_by_history
+            && self.source() == Source::Prompts
+            && self.num_return_sequences_in_group > 1
+    }
+
     /// For resolving and checking the keys. Other crates take their part of [`Config::plan`].
     pub(crate) fn source(&self) -> Source {
         match self.pipeline {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::description::layout::Layout;
 use crate::kernels::buffer::{Buffer, CHUNK};
 use crate::kernels::{parallel, simd};
-use crate::weights::files::{Durability, TensorFiles, write_tensors};
+use crate::weights::files::{TensorFiles, write_tensors};
 use crate::{Error, Result, Weights};
 
 const MEAN_PREFIX: &str = "exp_avg.";
@@ -102,15 +102,9 @@ impl AdamW {
     }
 
     /// Writes one safetensors file, which appears whole or not at all.
-    pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
+    pub fn save(&self, path: &Path) -> Result<()> {
         let arrays = [(MEAN_PREFIX, &*self.means), (SQUARE_PREFIX, &*self.squares)];
-        write_tensors(
-            path,
-            &self.layout,
-            &arrays,
-            (UPDATES_KEY, &self.updates.to_string()),
-            durability,
-        )
+        write_tensors(path, &self.layout, &arrays, (UPDATES_KEY, &self.updates.to_string()))
     }
 
     /// Clips and applies `gradients`, and leaves them at zero.

@@ -12,7 +12,7 @@ use super::files::{
     EMBEDDING, HEAD, Planned, TensorFiles, WEIGHTS_FILE, is_float, write_by_rename, write_planned,
 };
 use crate::description::{CONFIG_FILE, read_json};
-use crate::{Durability, Error, Result, Weights};
+use crate::{Error, Result, Weights};
 
 pub enum Trained<'a> {
     /// An adapter is merged in.
@@ -100,7 +100,7 @@ pub(crate) fn copy_files(from: &Path, to: &Path, wanted: impl Fn(&str) -> bool) 
         let original = from.join(&name);
         if wanted(&name.to_string_lossy()) && original.is_file() {
             let bytes = fs::read(&original).map_err(Error::read(&original))?;
-            write_by_rename(&to.join(name), &[&bytes], Durability::Synced)?;
+            write_by_rename(&to.join(name), &[&bytes])?;
         }
     }
     Ok(())
@@ -126,14 +126,14 @@ pub fn describe_model(source: &Path, folder: &Path, dtype: &str) -> Result<()> {
 }
 
 pub(crate) fn write_json(path: &Path, content: &Value) -> Result<()> {
-    write_by_rename(path, &[format!("{content:#}\n").as_bytes()], Durability::Synced)
+    write_by_rename(path, &[format!("{content:#}\n").as_bytes()])
 }
 
 /// Makes `folder` a PEFT adapter for the model that is named `base`.
 pub fn export_adapter(weights: &Weights, base: &str, folder: &Path) -> Result<()> {
     let no_adapter = || Error::Input("the run has no adapter: it has no lora_target".into());
     let adapter = weights.adapter().ok_or_else(no_adapter)?;
-    weights.save(&folder.join(ADAPTER_WEIGHTS), Durability::Synced)?;
+    weights.save(&folder.join(ADAPTER_WEIGHTS))?;
     let config = json!({
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",

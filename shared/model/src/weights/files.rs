@@ -3,7 +3,7 @@
 use crate::description::read_json;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -24,24 +24,16 @@ const HEADER_BYTES_MAX: u64 = 100_000_000;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors data is little-endian");
 
-/// Whether a write must survive a power cut before it returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
-    /// For files that are verified on load and can be rebuilt.
-    Cached,
-    Synced,
-}
-
-/// Writes `parts` so that `path` appears whole or not at all.
-pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]], durability: Durability) -> Result<()> {
-    fill_by_rename(path, durability, |file| {
+/// Writes `parts` so that `path` appears whole or not at all. Nothing here syncs: checkpoints and
+/// exports do that once they are complete, and weights that are only handed over can be rebuilt.
+pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]]) -> Result<()> {
+    fill_by_rename(path, |file| {
         parts.iter().try_for_each(|part| file.write_all(part)).map_err(Error::write(path))
     })
 }
 
 pub(super) fn fill_by_rename(
     path: &Path,
-    durability: Durability,
     fill: impl FnOnce(&mut File) -> Result<()>,
 ) -> Result<()> {
     let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -50,19 +42,7 @@ pub(super) fn fill_by_rename(
     let temporary = fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder));
     let mut temporary = temporary.map_err(Error::write(path))?;
     fill(temporary.as_file_mut())?;
-    let write = || -> io::Result<()> {
-        if durability == Durability::Synced {
-            temporary.as_file().sync_all()?;
-        }
-        temporary.persist(path)?;
-        if durability == Durability::Synced {
-            File::open(folder)?.sync_all()?;
-            // The folder may be new too.
-            File::open(folder.join(".."))?.sync_all()?;
-        }
-        Ok(())
-    };
-    write().map_err(Error::write(path))
+    temporary.persist(path).map(drop).map_err(|error| Error::write(path)(error.into()))
 }
 
 /// Saves arrays that follow `layout` in one file. Each comes with a prefix for its tensors' names.
@@ -71,7 +51,6 @@ pub(crate) fn write_tensors(
     layout: &Layout,
     arrays: &[(&str, &[f32])],
     note: (&str, &str),
-    durability: Durability,
 ) -> Result<()> {
     let tensors = arrays.iter().enumerate().flat_map(|(index, (prefix, _))| {
         let offset = move |position: usize| (index * layout.len + position) * size_of::<f32>();
@@ -84,7 +63,7 @@ pub(crate) fn write_tensors(
     let header = header(path, tensors.collect(), note)?;
     let mut parts = vec![&header[..]];
     parts.extend(arrays.iter().map(|(_, values)| bytemuck::cast_slice::<f32, u8>(values)));
-    write_by_rename(path, &parts, durability)
+    write_by_rename(path, &parts)
 }
 
 /// All that comes before the tensors. It takes a single `note`, since several would come out in a
@@ -151,7 +130,7 @@ pub(crate) fn write_planned(path: &Path, mut tensors: Vec<Planned<'_>>) -> Resul
         )
     };
     let header = header(path, tensors.iter().map(place).collect(), ("format", "pt"))?;
-    fill_by_rename(path, Durability::Synced, |file| {
+    fill_by_rename(path, |file| {
         file.write_all(&header).map_err(Error::write(path))?;
         tensors.iter().try_for_each(|it| file.write_all(&(it.bytes)()?).map_err(Error::write(path)))
     })

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use reroll_protocol::Digest;
 use safetensors::{Dtype, tensor::TensorInfo};
 
-use super::files::{Durability, TensorFiles, fill_by_rename, header};
+use super::files::{TensorFiles, fill_by_rename, header};
 use super::values::Values;
 use crate::description::layout::Layout;
 use crate::kernels::buffer::{Bf16, Buffer};
@@ -51,7 +51,7 @@ impl Weights {
         };
         // A checksum's length does not depend on its value.
         let start = head(&[])?.len();
-        fill_by_rename(path, Durability::Cached, |file| {
+        fill_by_rename(path, |file| {
             let parts = parallel::map(values.chunks(PART_BYTES).enumerate(), |(at, part)| {
                 let hash = blake3::hash(part);
                 file.write_all_at(part, (start + at * PART_BYTES) as u64).map(|()| hash)

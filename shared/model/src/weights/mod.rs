@@ -23,7 +23,7 @@ use self::values::Values;
 use crate::description::layout::{Entry, Layout};
 use crate::kernels::buffer::{Bf16, Buffer};
 use crate::weights::adapter::Adapter;
-use crate::weights::files::{Durability, TensorFiles, write_tensors};
+use crate::weights::files::{TensorFiles, write_tensors};
 use crate::{Architecture, Error, Result, lock};
 
 /// A model's weights in host memory, in f32 if they are trained. They never change, so clones share them.
@@ -137,8 +137,8 @@ impl Weights {
     }
 
     /// Writes one safetensors file, which appears whole or not at all.
-    pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
-        write_tensors(path, self.layout(), &[("", self.values()?)], ("format", "pt"), durability)
+    pub fn save(&self, path: &Path) -> Result<()> {
+        write_tensors(path, self.layout(), &[("", self.values()?)], ("format", "pt"))
     }
 
     /// Of every tensor's name, shape and values.

@@ -9,7 +9,7 @@ use reroll_config::{Dtype, ModelRole};
 use reroll_engines::FolderStore;
 use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
 
-use crate::{Architecture, Durability, Error, PolicyShape, Precision, Site, Weights, lock};
+use crate::{Architecture, Error, PolicyShape, Precision, Site, Weights, lock};
 
 type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 
@@ -63,7 +63,7 @@ impl WeightStore {
                         false if is_sampled_in_bf16(assignment, weights) => {
                             weights.hand_over_in_bf16(&path, policy.digest)?
                         }
-                        false => weights.save(&path, Durability::Cached)?,
+                        false => weights.save(&path)?,
                     }
                 }
             }

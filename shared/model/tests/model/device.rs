@@ -3,7 +3,7 @@
 use rand::{RngExt, SeedableRng};
 use reroll_config::{Config, Sampling};
 use reroll_model::{ActiveRole, Role, Site, Work};
-use reroll_model::{AdamW, AdamWSettings, Backend, Device, Draw, Durability, Error, Generator};
+use reroll_model::{AdamW, AdamWSettings, Backend, Device, Draw, Error, Generator};
 
 use super::*;
 
@@ -199,7 +199,7 @@ fn train(role: &mut Role, backend: Backend, seed: u64) {
 /// The bytes of a checkpoint.
 fn state(role: &Role) -> [Vec<u8>; 2] {
     let file = tempfile::NamedTempFile::new().unwrap();
-    role.save_optimizer(file.path(), Durability::Cached).unwrap();
+    role.save_optimizer(file.path()).unwrap();
     [role.weights().unwrap().digest().0.to_vec(), std::fs::read(file.path()).unwrap()]
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use reroll_model::{Architecture, Durability, export};
+use reroll_model::{Architecture, export};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
@@ -139,7 +139,7 @@ fn f16_files_are_widened() {
 fn a_flipped_bit_is_refused_and_a_failed_save_leaves_nothing() {
     let (weights, folder) = (tiny("qwen3").weights, tempfile::tempdir().unwrap());
     let path = folder.path().join("weights");
-    weights.save(&path, Durability::Cached).unwrap();
+    weights.save(&path).unwrap();
     let mut bytes = fs::read(&path).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(&path, bytes).unwrap();
@@ -148,7 +148,7 @@ fn a_flipped_bit_is_refused_and_a_failed_save_leaves_nothing() {
 
     fs::remove_file(&path).unwrap();
     fs::create_dir(&path).unwrap();
-    let error = weights.save(&path, Durability::Cached).unwrap_err();
+    let error = weights.save(&path).unwrap_err();
     assert!(error.to_string().starts_with("cannot write"), "{error}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }

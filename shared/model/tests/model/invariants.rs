@@ -2,7 +2,7 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use reroll_model::{AdamW, AdamWSettings, Durability, Logits};
+use reroll_model::{AdamW, AdamWSettings, Logits};
 
 use super::*;
 
@@ -215,8 +215,8 @@ fn training_goes_on_from_saved_state_to_the_same_digest() {
     train(&mut model, &mut optimizer, 1);
     let folder = tempfile::tempdir().unwrap();
     let (weights_path, optimizer_path) = (folder.path().join("w"), folder.path().join("o"));
-    model.weights.save(&weights_path, Durability::Synced).unwrap();
-    optimizer.save(&optimizer_path, Durability::Synced).unwrap();
+    model.weights.save(&weights_path).unwrap();
+    optimizer.save(&optimizer_path).unwrap();
     let saved = model.weights.digest();
 
     let weights = Weights::load(&weights_path, model.weights.architecture(), saved).unwrap();

@@ -1,4 +1,4 @@
-// Metrics over the steps, by domain, with the parent run beneath.
+// Metrics over the steps, by domain or by run, with the parent run beneath.
 
 import { get, getCurves, loader } from "../api.js";
 import { changes, empty, failed, fill, h, searchBox, showValue, swatch } from "../dom.js";
@@ -29,6 +29,17 @@ const toggled = (text, item) => {
 };
 
 const usualSmoothing = (steps) => (steps > 200 ? 0.85 : steps > 15 ? 0.5 : 0);
+
+/** A run has the same colour on every run's page. Null if there is only one. */
+const sideBySide = (runs) =>
+  runs.length < 2
+    ? null
+    : runs.map((run, position) => ({
+        ...run,
+        position,
+        key: `/${position}`,
+        color: seriesColor(position),
+      }));
 
 function tile(name, { steps, values }) {
   const { title, format = number } = FEATURED.get(name);
@@ -94,7 +105,7 @@ export function curves(root) {
     (error) => names ?? fill(body, failed(error)),
   );
 
-  const version = () => [summary.run.curves_version, summary.parent?.curves_version];
+  const version = () => [summary.parent, ...summary.runs].map((run) => run?.curves_version);
   function grid(shown, kind = "") {
     for (const name of shown) if (!cards.has(name)) cards.set(name, card(name));
     return h(
@@ -146,7 +157,7 @@ export function curves(root) {
     ];
   }
 
-  function showLegend(labels, color, hidden) {
+  function showLegend(labels, color, hidden, runs) {
     const chip = (label, text, key) =>
       h(
         "button",
@@ -161,8 +172,10 @@ export function curves(root) {
       );
     fill(
       legend,
-      chip("/all", "all", swatch(color(OVERALL), "main")),
-      labels.slice(0, LINES_MAX - 1).map((label) => chip(label, label, swatch(color(label)))),
+      runs?.map((run) => chip(run.key, run.name, swatch(run.color, run.is_shown ? "main" : ""))) ?? [
+        chip("/all", "all", swatch(color(OVERALL), "main")),
+        labels.slice(0, LINES_MAX - 1).map((label) => chip(label, label, swatch(color(label)))),
+      ],
       summary.parent &&
         chip("/parent", `parent: ${summary.parent.name}`, swatch("var(--muted)", "dashed")),
     );
@@ -186,7 +199,10 @@ export function curves(root) {
     const parent = !hidden.includes("/parent") && summary.parent?.name;
     const [from, to] = [whole(params.from), whole(params.to)];
     const isZoomed = from < to;
-    const x = isZoomed ? [from, to] : [0, Math.max(1, run.standing.step, parent ? parentEnd : 0)];
+    const allRuns = sideBySide(summary.runs);
+    const runs = allRuns?.filter(({ key }) => !hidden.includes(key));
+    const ends = [run.standing.step, parent ? parentEnd : 0, ...(runs ?? []).map((it) => it.step)];
+    const x = isZoomed ? [from, to] : [0, Math.max(1, ...ends)];
     const usual = usualSmoothing(x[1] - x[0]);
     const options = {
       x,
@@ -198,7 +214,8 @@ export function curves(root) {
     showValue(smoothing, options.smoothing);
     fill(zoomOut, `Steps ${from}–${to} ✕`).hidden = !isZoomed;
     keepingFocus(() => {
-      if (legendChanged(listed, hidden, summary.parent?.name)) showLegend(listed, color, hidden);
+      if (legendChanged(listed, hidden, summary.parent?.name))
+        showLegend(listed, color, hidden, allRuns);
       if (layoutChanged([...found.keys()], params.find, params.open))
         fill(body, layOut([...found.keys()]));
     });
@@ -206,7 +223,7 @@ export function curves(root) {
       const shown = lines.filter(
         ([label]) => lines.length === 1 || !hidden.includes(label || "/all"),
       );
-      cards.get(name)?.update({ lines: shown, options, color, parent, version: version() });
+      cards.get(name)?.update({ lines: shown, options, color, parent, runs, version: version() });
     }
   }
 

@@ -24,7 +24,7 @@ const entry = (note) =>
       {},
       h("p", {}, note.text),
       note.changes.map(describeChange),
-      h("small", {}, moment(note.time_ms)),
+      h("small", {}, moment(note.time_ms), note.is_inherited && " · inherited from the parent"),
     ),
   );
 

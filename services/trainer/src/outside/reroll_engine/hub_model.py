@@ -1,6 +1,5 @@
 """A transformers model, as every engine but Megatron trains it."""
 
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -96,7 +95,7 @@ def export(model: Any, launch: Launch, folder: Path, whole: Callable[[Tensor], T
         named = {f"base_model.model.{n.replace('.default', '')}": t for n, t in tensors.items()}
         save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
         model.peft_config["default"].save_pretrained(folder)
-        return sync(folder)
+        return
     stored = model.state_dict().keys()
     tensors.update({name: it.cpu() for name, it in model.named_buffers() if name in stored})
     # transformers fuses experts when it loads them, and servers read them apart.
@@ -109,10 +108,3 @@ def write_model(tensors: dict[str, Tensor], folder: Path) -> None:
         if tensor.untyped_storage().nbytes() != tensor.nbytes:
             tensors[name] = tensor.clone()
     save_torch_state_dict(tensors, folder, metadata={"format": "pt"})
-    sync(folder)
-
-
-def sync(folder: Path) -> None:
-    for path in folder.iterdir():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())

@@ -70,7 +70,6 @@ class Whole(Engine):
     def save(self, folder: Path) -> None:
         state = {"weights": self.trained, "optimizer": self.optimizer.state_dict()}
         torch.save(state, folder / STATE_FILE)
-        hub_model.sync(folder)
 
     def load(self, folder: Path) -> None:
         state = torch.load(folder / STATE_FILE, map_location="cpu", weights_only=True)

@@ -122,17 +122,18 @@ impl Unfolding {
     }
 }
 
-/// One new token for each sequence. `memory` is [sequences, length, key and value heads, head size],
-/// and `mask` is added to the scores. The query heads of a group go in as rows of one head, so their
-/// keys are read once.
+/// One new token for each sequence. Its keys and its values are each [sequences, key heads, length,
+/// head size], and `mask` is added to the scores. The query heads of a group go in as rows of one
+/// head, so their keys are read once.
 pub(super) fn attend_cached(
     qkv: &Tensor,
-    memory: &Tensor,
-    mask: &Tensor,
+    [k, v, mask]: [&Tensor; 3],
     (heads, scoring): (Heads, Scoring),
 ) -> Result<Tensor> {
     let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
-    let q = qkv.f_narrow(1, 0, queries)?.f_reshape([-1, keys, queries / keys, size])?;
-    let kv = memory.f_transpose(1, 2)?.f_chunk(2, 1)?;
-    Ok(scoring.attend([&q, &kv[0], &kv[1]], mask)?.f_reshape([-1, queries * size])?)
+    let (group, (rows, all_heads, _)) = (queries / keys, qkv.size3()?);
+    let strides = [all_heads * size, group * size, size, 1];
+    assert!(qkv.is_contiguous(), "the strides are those of a whole array");
+    let q = qkv.f_as_strided([rows, keys, group, size], strides, None)?;
+    Ok(scoring.attend([&q, k, v], mask)?.f_reshape([-1, queries * size])?)
 }

@@ -1,7 +1,7 @@
 //! What a role takes on a device, from its shape alone. The figures lean to the high side.
 
-use super::decode::GATHERED_TOKENS_MAX;
 use super::kind;
+use super::pages::GATHERED_TOKENS_MAX;
 use crate::{Architecture, Precision};
 
 const F32: usize = size_of::<f32>();
@@ -37,14 +37,14 @@ impl Architecture {
     }
 
     /// The bytes that stay on the device while the role is idle.
-    pub(crate) fn resident_bytes(&self, precision: Precision, trained: bool) -> usize {
+    pub fn resident_bytes(&self, precision: Precision, trained: bool) -> usize {
         let width = kind(precision).elt_size_in_bytes();
         let copy = if trained && width == F32 { 0 } else { width };
         self.parameter_count() * (copy + if trained { 3 * F32 } else { 0 })
     }
 
     /// The further bytes that `work` needs, if it keeps no graph that it can recompute.
-    pub(crate) fn working_bytes(&self, work: Work, precision: Precision) -> usize {
+    pub fn working_bytes(&self, work: Work, precision: Precision) -> usize {
         let width = kind(precision).elt_size_in_bytes();
         let layer = |tokens| self.usual_layer_bytes(tokens, width);
         let head = |tokens: usize| self.head_bytes(tokens.min(self.head_chunk_rows()));

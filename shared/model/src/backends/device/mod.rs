@@ -9,6 +9,7 @@ mod decode;
 mod experts;
 mod memory;
 mod network;
+mod pages;
 mod pass;
 mod resident;
 mod rotation;
@@ -22,8 +23,9 @@ use std::sync::Mutex;
 use reroll_config::{Dtype, Placement};
 use tch::{Kind, Tensor};
 
-pub use self::decode::{Decoder, Draw, PagedCache, Prefix};
+pub use self::decode::{Decoder, Draw, Prefix};
 pub use self::memory::Work;
+pub use self::pages::PagedCache;
 pub(crate) use self::pass::Head;
 pub(crate) use self::resident::Resident;
 use crate::{Architecture, Error, Precision, Result, lock};
@@ -167,6 +169,11 @@ fn kind(precision: Precision) -> Kind {
         Precision::F32 => Kind::Float,
         Precision::Bf16 => Kind::BFloat16,
     }
+}
+
+/// libtorch would skip the conversion too, but only after a call through its dispatcher.
+fn as_kind(values: &Tensor, kind: Kind) -> Result<Tensor> {
+    Ok(if values.kind() == kind { values.shallow_clone() } else { values.f_to_kind(kind)? })
 }
 
 fn scaled(values: Tensor, factor: f64) -> Result<Tensor> {

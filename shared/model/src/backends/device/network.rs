@@ -8,7 +8,7 @@ use super::attention::Scoring;
 use super::rotation::Rotation;
 use super::routes::Routes;
 use super::stage::{Parameters, part};
-use super::{capped, indices, scaled};
+use super::{as_kind, capped, indices, scaled};
 use crate::description::architecture::{Activation, QkNorm};
 use crate::description::layout::{Layout, Linear};
 use crate::weights::adapter::Adapter;
@@ -35,6 +35,14 @@ pub(super) struct Shared {
     pub routes: Routes,
 }
 
+impl Shared {
+    /// For a pass over few rows, where the number of calls counts and not the arithmetic.
+    pub fn with_matrices(self, head_size: usize) -> Result<Self> {
+        let rotations = self.rotations.iter().map(|rotation| rotation.as_matrices(head_size));
+        Ok(Self { rotations: rotations.collect::<Result<_>>()?, ..self })
+    }
+}
+
 impl Network<'_> {
     pub(super) fn device(&self) -> tch::Device {
         self.values.device()
@@ -53,8 +61,8 @@ impl Network<'_> {
     }
 
     pub(super) fn embed(&self, tokens: &Tensor) -> Result<Tensor> {
-        let rows = self.embeddings(self.values)?.f_index_select(0, tokens)?.f_to_kind(self.kind)?;
-        scaled(rows, self.architecture.scales.embedding)
+        let rows = self.embeddings(self.values)?.f_index_select(0, tokens)?;
+        scaled(as_kind(&rows, self.kind)?, self.architecture.scales.embedding)
     }
 
     pub(super) fn shared(&self, positions: &[usize], are_long: &[bool]) -> Result<Shared> {
@@ -64,28 +72,69 @@ impl Network<'_> {
         Ok(Shared { rotations, routes: Routes::default() })
     }
 
-    fn norm_by(&self, weight: &Tensor, input: &Tensor) -> Result<Tensor> {
-        let (epsilon, kind) = (f64::from(self.architecture.norm_epsilon), input.kind());
-        if !self.architecture.has_centred_norms {
-            return Ok(input.f_rms_norm(weight.size(), Some(weight.f_to_kind(kind)?), epsilon)?);
+    /// What a norm multiplies values of this `kind` by. It computes in the type of the result.
+    fn gain(&self, weight: &Tensor, kind: Kind) -> Result<Tensor> {
+        match self.architecture.has_centred_norms {
+            // In bf16, adding 1 would round most of the weight away.
+            true => Ok(as_kind(weight, Kind::Float)?.f_add_scalar(1.0)?),
+            false => as_kind(weight, kind),
         }
-        // In bf16, adding 1 would round most of the weight away.
-        let weight = weight.f_to_kind(Kind::Float)?.f_add_scalar(1.0)?;
-        let wide = input.f_to_kind(Kind::Float)?;
-        Ok(wide.f_rms_norm(weight.size(), Some(weight), epsilon)?.f_to_kind(kind)?)
     }
 
-    /// An empty `weight` leaves the input as it is.
+    /// An empty `range` of weights leaves the input as it is.
+    fn norm_by(
+        &self,
+        parameters: &mut Parameters,
+        (flat, range): (&Tensor, &Range<usize>),
+        input: &Tensor,
+    ) -> Result<Tensor> {
+        if range.is_empty() {
+            return Ok(input.shallow_clone());
+        }
+        let gain = parameters.get((flat, range), |weight| self.gain(&weight, input.kind()))?;
+        let epsilon = f64::from(self.architecture.norm_epsilon);
+        let normed = as_kind(input, gain.kind())?.f_rms_norm(gain.size(), Some(&gain), epsilon)?;
+        as_kind(&normed, input.kind())
+    }
+
     fn norm(
         &self,
         parameters: &mut Parameters,
-        weight: &Range<usize>,
+        range: &Range<usize>,
         input: &Tensor,
     ) -> Result<Tensor> {
-        match weight.is_empty() {
-            true => Ok(input.shallow_clone()),
-            false => self.norm_by(&parameters.get(self.values, weight)?, input),
-        }
+        self.norm_by(parameters, (self.values, range), input)
+    }
+
+    /// Normalises the query heads and the key heads, which `qk` holds in this order.
+    fn norm_heads(
+        &self,
+        parameters: &mut Parameters,
+        range: &Range<usize>,
+        qk: &Tensor,
+    ) -> Result<Tensor> {
+        let (model, heads) = (self.architecture, self.architecture.heads);
+        let [queries, keys, size] = [heads.query, heads.key_value, heads.size].map(|n| n as i64);
+        let spans_heads = matches!(model.qk_norm, Some(QkNorm::AllHeads));
+        // One row for each head.
+        let gains = parameters.get((self.values, range), |weights| {
+            let rows = self.gain(&weights, qk.kind())?.f_view([-1, size])?;
+            let of_heads =
+                (0..heads.query + heads.key_value).map(|at| usize::from(at >= heads.query));
+            Ok(match spans_heads {
+                true => rows,
+                false => rows.f_index_select(0, &indices(of_heads, self.device())?)?,
+            })
+        })?;
+        let (wide, epsilon) = (as_kind(qk, gains.kind())?, f64::from(model.norm_epsilon));
+        let norm = |values: &Tensor, over: &[i64]| values.f_rms_norm(over, None::<Tensor>, epsilon);
+        let normed = if spans_heads {
+            let parts = wide.f_split_with_sizes([queries, keys], 1)?;
+            Tensor::f_cat(&[norm(&parts[0], &[queries, size])?, norm(&parts[1], &[keys, size])?], 1)
+        } else {
+            norm(&wide, &[size])
+        };
+        as_kind(&normed?.f_mul(&gains)?, qk.kind())
     }
 
     /// A stack of a layer's projections, with the adapter's share.
@@ -99,8 +148,8 @@ impl Network<'_> {
         let Some((adapter, values)) = self.adapter else { return Ok(output) };
         let rank = adapter.lora.rank as i64;
         for part in adapter.parts_of(stack) {
-            let down = parameters.trained(values, &part.down)?.f_view([rank, -1])?;
-            let up = parameters.trained(values, &part.up)?.f_view([-1, rank])?;
+            let down = parameters.trained((values, &part.down), |it| Ok(it.f_view([rank, -1])?))?;
+            let up = parameters.trained((values, &part.up), |it| Ok(it.f_view([-1, rank])?))?;
             let change = input.f_linear(&down, None::<Tensor>)?.f_linear(&up, None::<Tensor>)?;
             let margins = [part.columns.start as i64, output.size()[1] - part.columns.end as i64];
             output = output.f_add(
@@ -139,16 +188,7 @@ impl Network<'_> {
             self.project(parameters, &layer.qkv, input)?.f_view([-1, queries + 2 * keys, size])?;
         let mut parts = qkv.f_split_with_sizes([queries + keys, keys], 1)?;
         if let Some(range) = &layer.qk_norm {
-            let weights = parameters.get(self.values, range)?;
-            let weights = match model.qk_norm {
-                Some(QkNorm::AllHeads) => {
-                    weights.f_view([-1, size])?.f_split_with_sizes([queries, keys], 0)
-                }
-                _ => weights.f_chunk(2, 0),
-            }?;
-            let qk = parts[0].f_split_with_sizes([queries, keys], 1)?;
-            let normed = [self.norm_by(&weights[0], &qk[0])?, self.norm_by(&weights[1], &qk[1])?];
-            parts[0] = Tensor::f_cat(&normed, 1)?;
+            parts[0] = self.norm_heads(parameters, range, &parts[0])?;
         }
         if let Some(rope) = model.attention[index].rope {
             parts[0] = shared.rotations[rope].apply(&parts[0])?;
@@ -186,14 +226,14 @@ impl Network<'_> {
     /// Runs all layers and keeps nothing. `attend` also gets the layer's index.
     pub(super) fn infer(
         &self,
-        tokens: &[u32],
-        shared: &Shared,
+        parameters: &mut Parameters,
+        (tokens, shared): (&[u32], &Shared),
         mut attend: impl FnMut(usize, &Tensor, Scoring) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let mut stream = self.embed(&self.token_indices(tokens)?)?;
         for index in 0..self.architecture.layers {
             let attend = |qkv: &Tensor, scoring| attend(index, qkv, scoring);
-            stream = self.layer(&mut Parameters::decoding(), index, (&stream, shared), attend)?;
+            stream = self.layer(parameters, index, (&stream, shared), attend)?;
         }
         Ok(stream)
     }
@@ -203,7 +243,7 @@ impl Network<'_> {
         let (normed, scales) =
             (self.norm(parameters, &self.layout.final_norm, stream)?, self.architecture.scales);
         let logits = parameters.linear(self.values, &self.layout.head, &normed)?;
-        capped(scaled(logits.f_to_kind(Kind::Float)?, scales.logits)?, scales.logit_cap)
+        capped(scaled(as_kind(&logits, Kind::Float)?, scales.logits)?, scales.logit_cap)
     }
 
     /// The critic's value for each row, computed in f32.
@@ -212,8 +252,8 @@ impl Network<'_> {
         parameters: &mut Parameters,
         stream: &Tensor,
     ) -> Result<Tensor> {
-        let weight = parameters.get(self.master, &self.layout.final_norm)?;
-        let normed = self.norm_by(&weight, &stream.f_to_kind(Kind::Float)?)?;
+        let wide = as_kind(stream, Kind::Float)?;
+        let normed = self.norm_by(parameters, (self.master, &self.layout.final_norm), &wide)?;
         Ok(parameters.linear(self.master, &self.layout.head, &normed)?.f_view([-1])?)
     }
 }

@@ -6,10 +6,12 @@ use super::{indices, upload};
 use crate::Result;
 use crate::description::architecture::Rope;
 
-/// Each row's rotation, as [rows, 1, values that rotate]. The sines of the first half are negated.
-pub(super) struct Rotation {
-    cos: Tensor,
-    sin: Tensor,
+/// Each row's rotation.
+pub(super) enum Rotation {
+    /// As [rows, 1, values that rotate]. The sines of the first half are negated.
+    Angles { cos: Tensor, sin: Tensor },
+    /// As [rows, head size, head size]: one product in place of three passes.
+    Matrices(Tensor),
 }
 
 impl Rotation {
@@ -31,16 +33,26 @@ impl Rotation {
         let table = |halves: [&Tensor; 2]| {
             Tensor::f_cat(&halves, 2)?.f_mul_scalar(f64::from(rope.scale))?.f_to_kind(kind)
         };
-        Ok(Self { cos: table([&cos, &cos])?, sin: table([&sin.f_neg()?, &sin])? })
+        Ok(Self::Angles { cos: table([&cos, &cos])?, sin: table([&sin.f_neg()?, &sin])? })
+    }
+
+    pub fn as_matrices(&self, head_size: usize) -> Result<Self> {
+        let (Self::Angles { cos: like, .. } | Self::Matrices(like)) = self;
+        let identity = Tensor::f_eye(head_size as i64, (like.kind(), like.device()))?;
+        Ok(Self::Matrices(self.apply(&identity.f_expand([like.size3()?.0, -1, -1], false)?)?))
     }
 
     /// `heads` is [rows, heads, head size].
     pub fn apply(&self, heads: &Tensor) -> Result<Tensor> {
-        let (rotating, size) = (self.cos.size3()?.2, heads.size3()?.2);
+        let (cos, sin) = match self {
+            Self::Angles { cos, sin } => (cos, sin),
+            Self::Matrices(matrices) => return Ok(heads.f_bmm(matrices)?),
+        };
+        let (rotating, size) = (cos.size3()?.2, heads.size3()?.2);
         if rotating < size {
             let parts = heads.f_split_with_sizes([rotating, size - rotating], 2)?;
             return Ok(Tensor::f_cat(&[&self.apply(&parts[0])?, &parts[1]], 2)?);
         }
-        Ok(heads.f_mul(&self.cos)?.f_addcmul(&heads.f_roll([size / 2], [2])?, &self.sin)?)
+        Ok(heads.f_mul(cos)?.f_addcmul(&heads.f_roll([size / 2], [2])?, sin)?)
     }
 }

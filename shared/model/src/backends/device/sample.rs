@@ -5,7 +5,10 @@ use reroll_config::Sampling;
 use tch::{Kind, Tensor};
 
 use super::{download, indices, upload};
-use crate::Result;
+use crate::{Error, Result};
+
+/// How many tokens are ranked in the hope that they hold `top_p`. A vocabulary has a hundred times more.
+const NUCLEUS_GUESS: i64 = 2048;
 
 /// A sampled token. Log-probs are those of the whole, unpenalised distribution.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +48,7 @@ impl<'a> TokenSampler<'a> {
         Ok(Self { settings, uniforms, histories: histories.transpose()? })
     }
 
-    /// Each row's token. None where the logits are not finite. This is a decoding step's one copy to the host.
+    /// Each row's token. None where the logits are not finite.
     pub fn draw(
         &self,
         logits: &Tensor,
@@ -89,30 +92,58 @@ impl<'a> TokenSampler<'a> {
             return Ok(logits.f_argmax(1, true)?);
         }
         let vocabulary = logits.size2()?.1;
-        let top_k = self.settings.top_k.map_or(vocabulary, |k| k.min(vocabulary as usize) as i64);
-        if top_k == vocabulary && top_p >= 1.0 {
-            return self.pick(logits, temperature, 1.0);
+        let probabilities =
+            |logits| Ok::<_, Error>(scaled(logits, temperature)?.f_softmax(1, Kind::Float)?);
+        let running_sums = |values: &Tensor| values.f_cumsum(1, Kind::Double);
+        let top_k = self.settings.top_k.filter(|k| *k < vocabulary as usize);
+        if let Some(k) = top_k {
+            let (ranked, ids) = likeliest(logits, k as i64)?;
+            let masses = running_sums(&probabilities(&ranked)?)?;
+            let rank = self.pick(&masses, &last_column(&masses)?.f_mul_scalar(top_p)?)?;
+            return Ok(ids.f_gather(1, &rank, false)?);
         }
-        // Stable, since bf16 logits are often equal, and then the lower id goes first.
-        let (sorted, order) = logits.f_sort_stable(true, 1, true)?;
-        let rank = self.pick(&sorted.f_narrow(1, 0, top_k)?, temperature, top_p)?;
-        Ok(order.f_gather(1, &rank, false)?)
+        let all = probabilities(logits)?;
+        if top_p >= 1.0 {
+            let masses = running_sums(&all)?;
+            return self.pick(&masses, &last_column(&masses)?);
+        }
+        let nucleus = all.f_sum_dim_intlist(1, true, Kind::Double)?.f_mul_scalar(top_p)?;
+        let rank = |count| {
+            let (_, ids) = likeliest(logits, count)?;
+            Ok::<_, Error>((running_sums(&all.f_gather(1, &ids, false)?)?, ids))
+        };
+        let (mut masses, mut ids) = rank(NUCLEUS_GUESS.min(vocabulary))?;
+        if download::<bool>(&last_column(&masses)?.f_lt_tensor(&nucleus)?)?.contains(&true) {
+            (masses, ids) = rank(vocabulary)?;
+        }
+        Ok(ids.f_gather(1, &self.pick(&masses, &nucleus)?, false)?)
     }
 
-    /// The column that each uniform selects, among the fewest leading ones that hold `top_p`.
-    fn pick(&self, logits: &Tensor, temperature: f32, top_p: f64) -> Result<Tensor> {
-        let last = logits.size2()?.1 - 1;
-        let masses = scaled(logits, temperature)?.f_softmax(1, Kind::Float)?;
-        let masses = masses.f_cumsum(1, Kind::Double)?;
+    /// The column that each uniform selects, among the fewest leading ones that hold the `nucleus`.
+    /// `masses` are running sums.
+    fn pick(&self, masses: &Tensor, nucleus: &Tensor) -> Result<Tensor> {
+        let last = masses.size2()?.1 - 1;
         // Clamped, so that even logits that are not numbers give an index within the row.
         let find = |mass: &Tensor, side: &str| {
-            let found = mass.f_searchsorted(&masses, false, side == "right", side, None::<Tensor>);
+            let found = mass.f_searchsorted(masses, false, side == "right", side, None::<Tensor>);
             found?.f_clamp_max(last)
         };
-        let end = find(&masses.f_narrow(1, last, 1)?.f_mul_scalar(top_p)?, "left")?;
+        let end = find(nucleus, "left")?;
         let target = masses.f_gather(1, &end, false)?.f_mul(&self.uniforms)?;
         Ok(find(&target, "right")?.f_minimum(&end)?)
     }
+}
+
+fn last_column(values: &Tensor) -> Result<Tensor> {
+    Ok(values.f_narrow(1, -1, 1)?.f_contiguous()?)
+}
+
+/// The `count` highest logits in order, and their ids. Those in bf16 are often equal, and then the
+/// lower id goes first. Which of several equal ones gets the last place is libtorch's choice.
+fn likeliest(logits: &Tensor, count: i64) -> Result<(Tensor, Tensor)> {
+    let (ids, _) = logits.f_topk(count, 1, true, false)?.1.f_sort(1, false)?;
+    let (ranked, order) = logits.f_gather(1, &ids, false)?.f_sort_stable(true, 1, true)?;
+    Ok((ranked, ids.f_gather(1, &order, false)?))
 }
 
 /// logits / temperature, shifted first so that no temperature overflows them.
@@ -127,6 +158,26 @@ fn scaled(logits: &Tensor, temperature: f32) -> Result<Tensor> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_nucleus_is_the_same_whether_or_not_the_guess_holds_it() {
+        let defaults = reroll_config::Config::default().sampling();
+        let settings = Sampling { temperature: 1.0, top_k: None, top_p: 0.9, ..defaults };
+        let count = 4 * NUCLEUS_GUESS as usize;
+        // Probabilities fall by a constant factor with the rank, so the nucleus has a known size.
+        for fall in [0.01, 0.0002] {
+            let id_of = |rank: usize| rank * 5 % count;
+            let mut logits = vec![0.0; count];
+            (0..count).for_each(|rank| logits[id_of(rank)] = (-fall * rank as f64) as f32);
+            let last = -(1.0 - 0.9 * (1.0 - (-fall * count as f64).exp())).ln() / fall;
+            assert_eq!(last > NUCLEUS_GUESS as f64, fall < 0.01);
+            let sequences = [0.0, 1.0 - 1e-9].map(|uniform| ([&[0][..], &[]], uniform));
+            let sampler = TokenSampler::new(&settings, &sequences, tch::Device::Cpu).unwrap();
+            let drawn = sampler.draw(&Tensor::from_slice(&logits).repeat([2, 1]), 1.0, 0).unwrap();
+            let tokens = Vec::from_iter(drawn.iter().flatten().map(|it| it.token as usize));
+            assert_eq!(tokens, [0, id_of(last as usize)]);
+        }
+    }
 
     #[test]
     fn broken_logits_give_no_token_and_spare_the_other_rows() {

@@ -1,9 +1,11 @@
 //! Autograd over one flat array of parameters, a stage at a time.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use tch::Tensor;
 
+use super::as_kind;
 use crate::Result;
 use crate::description::layout::Linear;
 use crate::kernels::matrix::project_tensor;
@@ -14,35 +16,56 @@ pub(super) struct Parameters {
     leaves: Option<Vec<(Range<usize>, Tensor)>>,
     /// Whether only an adapter is trained.
     is_frozen: bool,
-    is_decoding: bool,
+    /// While decoding, each part as it was first handed out, by its array and start. For a few tokens,
+    /// cutting and shaping the parts takes as many calls as computing with them.
+    known: Option<HashMap<(usize, usize), Tensor>>,
 }
 
 impl Parameters {
-    /// For a pass that is never differentiated, nor computed a second time.
+    /// For passes that are never differentiated, over arrays that do not change.
     pub fn decoding() -> Self {
-        Self { is_decoding: true, ..Self::default() }
+        Self { known: Some(HashMap::new()), ..Self::default() }
     }
 
-    pub fn get(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
-        if self.is_frozen { part(flat, range) } else { self.trained(flat, range) }
+    /// What `shape` makes of a part of the model's own weights. It must always do the same.
+    pub fn get(
+        &mut self,
+        (flat, range): (&Tensor, &Range<usize>),
+        shape: impl FnOnce(Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        if self.is_frozen { shape(part(flat, range)?) } else { self.trained((flat, range), shape) }
     }
 
-    pub fn trained(&mut self, flat: &Tensor, range: &Range<usize>) -> Result<Tensor> {
-        let part = part(flat, range)?;
-        let Some(leaves) = &mut self.leaves else { return Ok(part) };
-        let leaf = part.f_detach()?.f_set_requires_grad(true)?;
-        leaves.push((range.clone(), leaf.shallow_clone()));
-        Ok(leaf)
+    /// As [`Parameters::get`], for what gets a gradient even if the model's weights do not.
+    pub fn trained(
+        &mut self,
+        (flat, range): (&Tensor, &Range<usize>),
+        shape: impl FnOnce(Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let key = (flat.data_ptr().addr(), range.start);
+        if let Some(known) = self.known.as_ref().and_then(|known| known.get(&key)) {
+            return Ok(known.shallow_clone());
+        }
+        let mut part = part(flat, range)?;
+        if let Some(leaves) = &mut self.leaves {
+            part = part.f_detach()?.f_set_requires_grad(true)?;
+            leaves.push((range.clone(), part.shallow_clone()));
+        }
+        let shaped = shape(part)?;
+        self.known.as_mut().map(|known| known.insert(key, shaped.shallow_clone()));
+        Ok(shaped)
     }
 
+    /// Narrower weights are widened anew each time, since a copy would undo what they save.
     pub fn linear(&mut self, flat: &Tensor, linear: &Linear, input: &Tensor) -> Result<Tensor> {
-        let weight = self.get(flat, &linear.weight)?.f_view([-1, input.size()[1]])?;
-        let bias = linear.bias.as_ref().map(|bias| self.get(flat, bias)).transpose()?;
-        let (weight, kind) = (weight.f_to_kind(input.kind())?, input.kind());
-        if self.is_decoding && bias.is_none() && flat.device() == tch::Device::Cpu {
+        let (width, kind) = (input.size2()?.1, input.kind());
+        let weight = self.get((flat, &linear.weight), |it| Ok(it.f_view([-1, width])?))?;
+        let weight = as_kind(&weight, kind)?;
+        let bias = linear.bias.as_ref().map(|bias| self.get((flat, bias), |it| as_kind(&it, kind)));
+        if self.known.is_some() && bias.is_none() && flat.device() == tch::Device::Cpu {
             return project_tensor(input, &weight);
         }
-        Ok(input.f_linear(&weight, bias.map(|bias| bias.f_to_kind(kind)).transpose()?)?)
+        Ok(input.f_linear(&weight, bias.transpose()?)?)
     }
 }
 
@@ -65,7 +88,7 @@ impl Stage {
         run: impl FnOnce(&mut Parameters, &Tensor) -> Result<Vec<Tensor>>,
     ) -> Result<Self> {
         let input = input.f_detach()?.f_set_requires_grad(true)?;
-        let mut parameters = Parameters { leaves: Some(Vec::new()), is_frozen, is_decoding: false };
+        let mut parameters = Parameters { leaves: Some(Vec::new()), is_frozen, known: None };
         let outputs = run(&mut parameters, &input)?;
         Ok(Self { input, leaves: parameters.leaves.unwrap_or_default(), outputs })
     }

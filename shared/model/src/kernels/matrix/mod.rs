@@ -109,19 +109,19 @@ impl<E: Element> Matrix<E> {
 /// [`Matrix::project`] for libtorch's CPU tensors, of one type. It is the faster for a few rows.
 pub(crate) fn project_tensor(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
     fn typed<E: Element>(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let (rows, width) = input.size2()?;
-        let (mut copy, weight) =
-            (Matrix::<E>::zeros(rows as usize, width as usize)?, weight.f_contiguous()?);
-        assert!(weight.kind() == E::KIND && weight.device() == Device::Cpu);
-        // SAFETY: the view ends with this statement.
-        unsafe { view(copy.as_mut_ptr(), copy.len(), copy.width)?.f_copy_(input)? };
-        // SAFETY: `weight` is contiguous, holds `E`s in host memory, and outlives the slice.
-        let values =
-            unsafe { std::slice::from_raw_parts(weight.data_ptr().cast(), weight.numel()) };
-        let product = copy.project::<E>(values)?;
-        let mut output = Tensor::f_empty([rows, product.width as i64], (E::KIND, Device::Cpu))?;
-        // SAFETY: as above.
-        output.f_copy_(&unsafe { view(product.as_ptr(), product.len(), product.width)? })?;
+        let whole = |it: &Tensor| {
+            if it.is_contiguous() { Ok(it.shallow_clone()) } else { it.f_contiguous() }
+        };
+        let ((rows, width), input, weight) = (input.size2()?, whole(input)?, whole(weight)?);
+        let [input, weight] = [&input, &weight].map(|tensor| {
+            assert!(tensor.kind() == E::KIND && tensor.device() == Device::Cpu);
+            // SAFETY: the tensor is contiguous, holds `E`s in host memory, and outlives the slice.
+            unsafe { std::slice::from_raw_parts::<E>(tensor.data_ptr().cast(), tensor.numel()) }
+        });
+        let product = Matrix::gather(input, width as usize, 0..rows as usize)?.project(weight)?;
+        let output = Tensor::f_empty([rows, product.width as i64], (E::KIND, Device::Cpu))?;
+        // SAFETY: the new tensor has room for the product, and nothing else refers to it.
+        unsafe { product.as_ptr().copy_to_nonoverlapping(output.data_ptr().cast(), product.len()) };
         Ok(output)
     }
     if input.kind() == Kind::Float {
@@ -143,12 +143,4 @@ impl<E> DerefMut for Matrix<E> {
     fn deref_mut(&mut self) -> &mut [E] {
         &mut self.values
     }
-}
-
-/// # Safety
-/// `start` must point to `len` elements that outlive the tensor.
-unsafe fn view<E: Element>(start: *const E, len: usize, width: usize) -> Result<Tensor> {
-    let (shape, strides) = ([(len / width) as i64, width as i64], [width as i64, 1]);
-    // SAFETY: the shape and strides stay within `len` elements.
-    Ok(unsafe { Tensor::f_from_blob(start.cast(), &shape, &strides, E::KIND, Device::Cpu)? })
 }

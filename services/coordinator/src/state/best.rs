@@ -1,0 +1,53 @@
+//! Which validation is the best, and whether the run has stopped improving on it.
+
+use super::State;
+use reroll_protocol::{Evaluation, Setup, Step};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Best {
+    step: Step,
+    merit: f64,
+    /// The later validations that have not beaten it.
+    pub misses: u64,
+}
+
+impl State {
+    /// The first validation with the highest score, or the lowest loss, since the last change of
+    /// validation data, rewards or environments.
+    pub fn best_step(&self) -> Option<Step> {
+        self.best.map(|best| best.step)
+    }
+
+    /// Whether `early_stopping_patience` has run out. The next step may have begun, and stays open in
+    /// case the user grants more patience.
+    pub fn has_stalled(&self) -> bool {
+        let patience = self.best.zip(self.latest().config.early_stopping_patience);
+        self.last_validated == Some(self.steps_done())
+            && patience.is_some_and(|(best, patience)| best.misses >= patience)
+    }
+
+    pub(crate) fn last_validated(&self) -> Option<Step> {
+        self.last_validated
+    }
+
+    /// Whether the scores of these two steps' validations can be compared.
+    pub fn validates_alike(&self, first: Step, second: Step) -> bool {
+        let task = |step| {
+            let Setup { config, inputs } = self.setup_at(step);
+            let data = Vec::from_iter(inputs.validation.iter().map(|file| file.digest));
+            (data, &config.rewards, &config.custom_envs)
+        };
+        task(first) == task(second)
+    }
+
+    pub(super) fn validated(&mut self, step: Step, evaluation: &Evaluation) {
+        self.last_validated = Some(step);
+        self.best = self.best.filter(|best| self.validates_alike(best.step, step));
+        // A fork's own settings have had no effect on the weights that it starts from.
+        let is_own = self.parent.as_ref().is_none_or(|(_, forked)| step > *forked);
+        match evaluation.merit().filter(|merit| self.best.is_none_or(|best| *merit > best.merit)) {
+            Some(merit) => self.best = Some(Best { step, merit, misses: 0 }),
+            None => self.best.iter_mut().for_each(|best| best.misses += u64::from(is_own)),
+        }
+    }
+}
