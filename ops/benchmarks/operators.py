@@ -62,8 +62,6 @@ def count(reroll: str, scratch: Path, tokens: int) -> Counter[str]:
         command, input=b"Hi", env=os.environ | variables, capture_output=True, check=True
     )
     calls = Counter(name.removeprefix("aten::") for name in names.read_text().splitlines())
-    if calls["scaled_dot_product_attention"] != LAYERS * tokens:
-        sys.exit(f"the reply did not have {tokens} tokens")
     return calls
 
 
@@ -78,6 +76,8 @@ def main() -> None:
             each = {
                 name: calls / (LENGTHS[1] - LENGTHS[0]) for name, calls in (long - short).items()
             }
+            if each.get("scaled_dot_product_attention") != LAYERS:
+                sys.exit("a reply ended before its limit")
             computing = sum(calls for name, calls in each.items() if name not in VIEWS)
             print(
                 f"{reroll}: {sum(each.values()):.0f} calls a token, {computing:.0f} of them no views"
