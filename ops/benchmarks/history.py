@@ -2,8 +2,11 @@
 
 SmolLM2-135M-Instruct continues lines of arithmetic. Of its training rows, three in eight are too easy
 (one-digit sums), three too hard (three-digit products), and two in between (two-digit sums). The score is
-the accuracy at temperature 1 on two-digit sums that training never has. `--tuning` takes other
-held-out sums, for choosing settings. The runs stay in --out, and the same command resumes them.
+the accuracy at temperature 1 on two-digit sums that training never has.
+
+Both sides filter queries as DAPO does, so each step trains on eight groups whose scores differ, and
+the tokens of rejected groups count. `--tuning` takes other held-out sums, for choosing settings. The
+runs stay in --out, and the same command resumes them.
 """
 
 import argparse
@@ -20,7 +23,7 @@ Json = dict[str, Any]
 Curve = list[tuple[float, float]]
 
 EXAMPLES = "2 + 2 = 4\n10 + 21 = 31\n5 * 3 = 15\n"
-EASY, MIDDLE, HARD, HELD_OUT = 24, 16, 24, 128
+EASY, MIDDLE, HARD, HELD_OUT = 48, 32, 48, 128
 GRADER = """
 def grade(response, ground_truth):
     return response.split()[:1] == [ground_truth]
@@ -31,7 +34,7 @@ def write_data(out: Path, is_tuning: bool) -> None:
     draw = random.Random(0)
     pairs = list(itertools.combinations(range(11, 50), 2))
     sums = [(f"{a} + {b}", a + b) for a, b in draw.sample(pairs, MIDDLE + 2 * HELD_OUT)]
-    small = draw.sample(list(itertools.product(range(1, 6), repeat=2)), EASY)
+    small = draw.sample(list(itertools.product(range(1, 8), repeat=2)), EASY)
     large = [(draw.randrange(300, 999), draw.randrange(300, 999)) for _ in range(HARD)]
     easy = [(f"{a} + {b}", a + b) for a, b in small]
     hard = [(f"{a} * {b}", a * b) for a, b in large]
@@ -43,11 +46,14 @@ def write_data(out: Path, is_tuning: bool) -> None:
 
 def write_config(out: Path) -> None:
     sampling = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "stop_strings": ["\n"]}
+    grader = {"worker_cls": "python", "grader_file": "grader.py"}
+    mixed_only = {"type": "std_filter", "filter_args": {"std_threshold": 0}}
     config = {
+        "max_query_draws": 30,
         "pretrain": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "output_dir": "runs",
-        "max_steps": 64,
-        "eval_steps": 16,
+        "max_steps": 24,
+        "eval_steps": 6,
         "adv_estimator": "grpo",
         "rollout_batch_size": 8,
         "num_return_sequences_in_group": 8,
@@ -67,23 +73,26 @@ def write_config(out: Path) -> None:
             "data_args": {"file_name": "held-out.jsonl"},
             "generating_args": sampling | {"num_return_sequences": 8},
         },
-        "rewards": {"sums": {"worker_cls": "python", "grader_file": "grader.py"}},
+        "rewards": {"sums": grader | {"query_filter_config": mixed_only}},
     }
     (out / "grader.py").write_text(GRADER)
     (out / "config.yaml").write_text(json.dumps(config))
 
 
-def measure(args: argparse.Namespace, seed: int, by_history: bool) -> tuple[Curve, float]:
-    """Also gives the share of groups whose scores differ."""
+def measure(args: argparse.Namespace, seed: int, by_history: bool) -> Curve:
     folder = f"runs/seed={seed}+draw_by_history={by_history}"
     settings = [f"seed={seed}", f"draw_by_history={by_history}", f"output_dir='{folder}'"]
     command = [args.reroll, "run", "config.yaml", *settings, *args.overrides]
     subprocess.run(command, cwd=args.out, check=True, stdout=subprocess.DEVNULL)
-    printed = subprocess.check_output([args.reroll, "status", folder, "--json"], cwd=args.out)
-    status: Json = json.loads(printed)
-    tokens = [0, *itertools.accumulate(it["token/response_tokens"] for it in status["metrics"])]
-    mixed = statistics.fmean(it["group/mixed_groups_ratio"] for it in status["metrics"])
-    return [(tokens[it["step"]], it["accuracy"]) for it in status["validations"]], mixed
+    log = subprocess.check_output([args.reroll, "log", folder, "--json"], cwd=args.out)
+    events: list[Json] = [json.loads(line) for line in log.splitlines()]
+    generated = [it for it in events if it["type"] == "GroupsGenerated" and it["split"] == "train"]
+
+    def tokens_before(step: int) -> float:
+        return float(sum(it["tokens"] for it in generated if it["step"] < step))
+
+    validations = [it for it in events if it["type"] == "Evaluated"]
+    return [(tokens_before(it["step"]), it["evaluation"]["accuracy"]) for it in validations]
 
 
 def tokens_to_reach(score: float, curve: Curve) -> float:
@@ -120,11 +129,10 @@ def main() -> None:
     write_config(args.out)
     plain, chosen = [], []
     for seed in args.seeds:
-        (without, few), (with_it, more) = (measure(args, seed, it) for it in (False, True))
+        without, with_it = (measure(args, seed, it) for it in (False, True))
         plain.append(without)
         chosen.append(with_it)
         report(f"seed {seed}", without, with_it)
-        print(f"seed {seed}: mixed groups are {few:.0%} plain, and {more:.0%} by history")
     report("mean", mean_curve(plain), mean_curve(chosen))
 
 

@@ -12,10 +12,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// Whether servers have GPUs that one of the trainer's roles has too.
 pub fn shares_devices(setup: &Setup) -> bool {
     let config = &setup.config;
-    let serving = match config.actor_infer.server_urls[..] {
-        [] => config.placement(ModelRole::ActorInfer).gpus,
-        _ => &config.actor_infer.device_mapping,
-    };
+    let serving = config.serving_gpus();
     let overlaps = |role| {
         role != ModelRole::ActorInfer
             && config.placement(role).gpus.iter().any(|id| serving.contains(id))

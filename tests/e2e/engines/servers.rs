@@ -203,6 +203,30 @@ fn adapters_are_loaded_by_version_and_episodes_keep_their_sampled_ids() {
 }
 
 #[test]
+fn weights_are_broadcast_to_a_server_also_after_a_broken_update() {
+    let run = Run::new(&[]);
+    let settings = [
+        &run.output_dir(),
+        NAMED,
+        "max_steps=4",
+        "~validation",
+        "entropy_loss_coef=1",
+        "actor_train.device_mapping=[0]",
+        "actor_infer.strategy_args.strategy_name=sglang",
+        "actor_infer.weight_transfer=nccl",
+    ];
+    let stand_in = std::path::absolute("tests/e2e/engines/sglang_on_cpu").unwrap();
+    let variables =
+        [("REROLL_SGLANG_PYTHON", "python3"), ("PYTHONPATH", stand_in.to_str().unwrap())];
+    let launch =
+        |gpus| spawn_with(&[&["run", TINY, gpus], &settings[..]].concat(), &variables).wait();
+    launch("actor_infer.device_mapping=[0]").says(2, "that no server uses");
+    launch("actor_infer.device_mapping=[1]").says(0, "the planted fault");
+    assert!(metric(&run, 3, "actor_train/grad_norm") > 0.0);
+    assert!(metric(&run, 3, "actor/train_infer_gap_max") < 1e-4);
+}
+
+#[test]
 fn servers_and_ranks_take_turns_on_the_devices_that_they_share() {
     let shared =
         ["actor_train.device_mapping=[0]", "actor_infer.device_mapping=[0]", "use_kl_loss=false"];

@@ -12,9 +12,9 @@ const SHOWN_CHARACTERS: usize = 400;
 
 #[derive(Clone)]
 pub struct Http {
-    url: String,
+    pub url: String,
     client: Client,
-    key: Option<String>,
+    pub key: Option<String>,
     /// How long the server may fail its health check before it counts as down.
     patience: Duration,
 }

@@ -48,7 +48,16 @@ impl Servers {
         let launch = dialect.launch(&Start { config, model, sleeps, threads: assignment.threads });
         let capacity = config.max_running_requests;
         let places = (&infer.server_urls, devices, &config.node_commands, infer.server_timeout_s);
-        let key = (&assignment.run, strategy, &launch.flags, &launch.variables, places, capacity);
+        let sending = config.broadcasting_gpu().filter(|_| config.broadcasts_weights());
+        let key = (
+            &assignment.run,
+            strategy,
+            &launch.flags,
+            &launch.variables,
+            places,
+            capacity,
+            sending,
+        );
         let key = Digest::of(&encode(&key));
 
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -57,11 +66,14 @@ impl Servers {
         }
         // The earlier servers give up their GPUs first.
         *held = None;
-        let replica = |(name, origin)| {
+        let replica = |(index, (name, origin))| {
+            let sender = sending.map(|gpu| weight_sender(assignment, strategy, (gpu, index)));
             let server = Server::new(origin, dialect, sleeps.then(|| dialect.sleep(config)));
-            Replica::new(format!("{strategy} server {name}"), server, capacity)
+            let server = server.with_sender(sender.transpose()?);
+            Ok(Replica::new(format!("{strategy} server {name}"), server, capacity))
         };
-        let replicas = origins(assignment, strategy, &launch)?.into_iter().map(replica).collect();
+        let origins = origins(assignment, strategy, &launch)?.into_iter().enumerate();
+        let replicas = origins.map(replica).collect::<Result<_, Failure>>()?;
         Ok(held.insert((key, Arc::new(Fleet::new(dialect, replicas, capacity)))).1.clone())
     }
 
@@ -155,6 +167,30 @@ fn origins(
         Ok((index.to_string(), origin))
     };
     shares.into_iter().enumerate().map(started).collect()
+}
+
+/// The process on `gpu` that broadcasts weights to the server with this `index`.
+fn weight_sender(
+    assignment: &Assignment,
+    strategy: Strategy,
+    (gpu, index): (u32, usize),
+) -> Result<Origin, Failure> {
+    let config = assignment.config();
+    let ranks = config.strategy(ModelRole::ActorInfer).devices_per_replica();
+    let flags = [("engine", strategy.to_string()), ("ranks", ranks.to_string())];
+    let launch = Launch {
+        program: ["-c", include_str!("weight_sender.py")].map(String::from).into(),
+        flags: flags.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect(),
+        variables: Vec::new(),
+        key_variable: dialect::KEY_VARIABLE,
+    };
+    Ok(Origin::Started {
+        node: Nodes(config).holding(&[gpu])?.remove(0),
+        python: Package::of(strategy).python()?,
+        launch: Box::new(launch),
+        run: assignment.folder.clone(),
+        log: format!("weight_sender-{index}"),
+    })
 }
 
 /// The text is made from the ids, never the ids from a server's text.

@@ -61,6 +61,10 @@ pub struct Server {
     is_verified: bool,
     is_processed: bool,
     answers: Answers,
+    /// With `weight_transfer: nccl`: the process that broadcasts to this server.
+    sender: Option<Box<Server>>,
+    /// False until the sender's process group has worked, and whenever it may have broken.
+    is_in_group: bool,
 }
 
 impl Server {
@@ -80,6 +84,15 @@ impl Server {
             is_verified: false,
             is_processed: false,
             answers: Answers::default(),
+            sender: None,
+            is_in_group: false,
+        }
+    }
+
+    pub fn with_sender(self, sender: Option<Origin>) -> Self {
+        Self {
+            sender: sender.map(|origin| Box::new(Self::new(origin, self.dialect, None))),
+            ..self
         }
     }
 
@@ -131,7 +144,15 @@ impl Server {
         for name in self.adapter.take().as_deref().into_iter().chain(adapter) {
             let _ = http.post(&(unload_route, json!({"lora_name": name}))).await;
         }
-        if !(needs_initial && had_initial) {
+        if let Some(sender) = self.sender.as_mut().filter(|_| !needs_initial) {
+            if !std::mem::take(&mut self.is_in_group) {
+                sender.stop();
+            }
+            let folder = wanted.folder.path().to_string_lossy();
+            let order = ("/send", json!({"url": http.url, "key": http.key, "folder": folder}));
+            load_from(&sender.connect(wanted.config).await?, &order, wanted).await?;
+            self.is_in_group = true;
+        } else if !(needs_initial && had_initial) {
             let folder = if needs_initial { &wanted.initial } else { &wanted.folder };
             for call in dialect.reload(folder.path()) {
                 load_from(http, &call, wanted).await?;
@@ -212,7 +233,7 @@ impl Server {
             tokio::time::sleep(STARTUP_POLL).await;
         }
         (self.has_ever_started, self.is_awake, self.has_initial) = (true, Some(true), true);
-        (self.holds, self.adapter) = (None, None);
+        (self.holds, self.adapter, self.is_in_group) = (None, None, false);
         Ok(self.http.insert(http).clone())
     }
 

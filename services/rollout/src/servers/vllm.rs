@@ -59,6 +59,9 @@ impl Dialect for Vllm {
             flags.insert("enable_sleep_mode".into(), true.into());
             flags.entry("gpu_memory_utilization").or_insert(SHARED_MEMORY_FRACTION.into());
         }
+        if config.broadcasts_weights() {
+            flags.insert("weight_transfer_config".into(), json!({"backend": "nccl"}));
+        }
         let mut variables = vec![("VLLM_SERVER_DEV_MODE", "1".to_owned())];
         variables.push(("VLLM_NO_USAGE_STATS", "1".to_owned()));
         if config.has_lora() {

@@ -56,6 +56,12 @@ pub(super) fn idle(config: &Config) -> Vec<Condition> {
             config.strategy(ModelRole::ActorInfer) == config.actor_infer.strategy_args,
             "the parallel sizes in `strategy_config` decide it",
         ),
+        (
+            &["actor_infer.weight_transfer"],
+            !config.broadcasts_weights()
+                && config.actor_infer.weight_transfer != Default::default(),
+            "it is for whole weights on their way to vLLM or SGLang",
+        ),
         (&["node_address"], config.node_commands.is_empty(), "`node_commands` is empty"),
     ]
 }
@@ -65,6 +71,10 @@ impl Rules<'_> {
         let config = self.config;
         config.model_roles().into_iter().for_each(|role| self.strategy(role));
         self.server_urls();
+        if config.broadcasts_weights() && config.broadcasting_gpu().is_none() {
+            let message = "`nccl` needs a GPU of actor_train's that no server uses";
+            self.refuse("actor_infer.weight_transfer", &[], message, "use `files`");
+        }
         if config.node_commands.is_empty() {
             return;
         }

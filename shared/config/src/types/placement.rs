@@ -30,6 +30,28 @@ pub struct Placement<'a> {
 }
 
 impl Config {
+    /// Whether whole weights go to the rollout servers over NCCL. An adapter always goes as a file.
+    pub fn broadcasts_weights(&self) -> bool {
+        let engine = self.actor_infer.strategy_args.strategy_name;
+        self.actor_infer.weight_transfer == super::WeightTransfer::Nccl
+            && matches!(engine, Some(super::Strategy::Vllm | super::Strategy::Sglang))
+            && !self.has_lora()
+    }
+
+    /// The GPU that weights are broadcast from. NCCL allows no two members of a group on one GPU.
+    pub fn broadcasting_gpu(&self) -> Option<u32> {
+        let mut training = self.placement(ModelRole::ActorTrain).gpus.iter().copied();
+        training.find(|id| !self.serving_gpus().contains(id))
+    }
+
+    /// The rollout servers' GPUs. Those that the user has started are on none unless the file says so.
+    pub fn serving_gpus(&self) -> &[u32] {
+        match self.actor_infer.server_urls[..] {
+            [] => self.placement(ModelRole::ActorInfer).gpus,
+            _ => &self.actor_infer.device_mapping,
+        }
+    }
+
     /// The roles that this run uses.
     pub fn model_roles(&self) -> Vec<ModelRole> {
         let mut roles = vec![ModelRole::ActorTrain];

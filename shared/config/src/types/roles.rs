@@ -90,6 +90,8 @@ settings! {
         /// trainer's, on average. A quantised server may need more.
         #[schemars(extend("exclusiveMinimum" = 0))]
         pub probe_tolerance: f64 = 0.25,
+        /// How vLLM's and SGLang's servers get new weights.
+        pub weight_transfer: WeightTransfer,
         /// Environment variables for this role, on top of the global ones.
         pub system_envs: crate::SystemEnvs,
     }
@@ -372,5 +374,18 @@ settings! {
         /// Responses per validation prompt.
         #[schemars(range(min = 1, max = MAX_GROUP_SIZE))]
         pub num_return_sequences: usize = 1,
+    }
+}
+
+choice! {
+    /// A way for weights to reach a rollout server.
+    #[derive(Default)]
+    pub enum WeightTransfer {
+        /// Each server reads them from the run's folder.
+        #[default]
+        Files,
+        /// They are broadcast from one of the trainer's GPUs, through the servers' own routes. This
+        /// has never run on a real server.
+        Nccl,
     }
 }
