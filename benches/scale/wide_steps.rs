@@ -123,7 +123,6 @@ pub fn run() {
         run: RunId("wide".into()),
         setup: Box::new(Setup { config, ..Setup::default() }),
         threads: 1,
-        launch: None,
     };
     drop(
         Writer::create(

@@ -37,6 +37,10 @@ def train(
     if not isinstance(tree.get("output_dir"), str | os.PathLike):
         raise ValueError("the config needs an `output_dir`, which will hold the run")  # noqa: TRY004
     run = Run(tree["output_dir"])
+    if "${" in str(run.path):
+        raise ValueError(
+            f"`output_dir` is needed before any ${{...}} is resolved, and is {run.path}"
+        )
     # The run needs its data for as long as it may be resumed or forked.
     inputs = run.path / "inputs"
     for role, name, rows in [
@@ -50,6 +54,7 @@ def train(
         if others:
             raise ValueError("`reward` grades one domain, and the config's `rewards` has several")
         source, names = grader_source([reward] if callable(reward) else reward)
+        check_same_names(run, domain, names)
         grader = {
             "worker_cls": "python",
             "grader_file": write(inputs / "reward.py", source),
@@ -61,6 +66,15 @@ def train(
     text = json.dumps(tree, ensure_ascii=False, indent=2, default=plain)
     sys.stdout.write(command("run", write(inputs / "config.yaml", text)))
     return run
+
+
+def check_same_names(run: Run, domain: str, names: list[str]) -> None:
+    """A run keeps the file that it began with, in which other names would not be found."""
+    last_launch = run.path / "inputs/config.yaml"
+    if (run.path / "log").exists() and last_launch.exists():
+        rewards = json.loads(last_launch.read_bytes()).get("rewards", {})
+        if (known := rewards.get(domain, {}).get("grader_function", names)) != names:
+            raise ValueError(f"{run.path} began with the reward {known}; use another `output_dir`")
 
 
 def nested(config: Mapping[str, Any]) -> Json:

@@ -91,3 +91,20 @@ fn halving_trains_only_the_better_runs_on_and_resumes_to_the_same_choice() {
     assert_eq!(statuses(), runs);
     sweep.launch(&["~validation"]).wait().says(2, "--halve needs validation data");
 }
+
+#[test]
+fn the_best_outlasts_a_new_time_out_but_not_an_edited_grader() {
+    let run = scoring("[0, 0.5, 0.1, 0.1, 0.1, 0.1, 0.1]", &["max_steps=2"]);
+    run.launch(&[]).wait().ok();
+    let best_after = |changes: &[&str]| {
+        run.command("set", changes).ok();
+        run.command("run", &[]).ok();
+        (run.status()["best_step"].take(), kept(&run))
+    };
+    let patient = ["rewards.arithmetic.request_timeout=99", "max_steps=4"];
+    assert_eq!(best_after(&patient), (json!(1), json!([1, 2, 4])));
+    let file = run.dir.path().join("grader.py");
+    fs::write(&file, format!("SCORES = [0, 0, 0, 0, 0, 0.02, 0.01]{GRADER}")).unwrap();
+    let edited = format!("rewards.arithmetic.grader_file={}", file.display());
+    assert_eq!(best_after(&[&edited, "max_steps=6"]), (json!(5), json!([2, 4, 5, 6])));
+}

@@ -33,7 +33,7 @@ fn the_size_of_a_checkpoint_is_foreseen() {
     let files = entries(&entries(run.folder().checkpoints())[0]);
     let measured = files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64;
     let stdout = check(&[]).ok().stdout;
-    let each = stdout.split_once("2 kept, of ").unwrap().1.split_whitespace();
+    let each = stdout.split_once("3 kept, of ").unwrap().1.split_whitespace();
     let [number, unit] = Vec::from_iter(each.take(2))[..] else { panic!("{stdout}") };
     let foreseen =
         number.parse::<f64>().unwrap() * if unit == "MiB" { 1024.0 * 1024.0 } else { 1024.0 };

@@ -85,6 +85,7 @@ fn batch_sizes_come_from_the_device_unless_stated_and_a_restart_keeps_them() {
     launch("80", "max_steps=1").says(0, "in_train=16384 rollout_token_budget=131072\n");
     let restart = launch("0.01", "max_steps=2").ok();
     assert!(!restart.stderr.contains("sized for"), "{restart:?}");
+    launch("80", "rollout_token_budget=32768").says(2, "cannot change from 131072 to 32768");
     let config = run.command("config", &[]).ok().stdout;
     assert!(config.contains("budget: 131072") && config.contains("task_size: 8"), "{config}");
     let small = [("REROLL_DEVICE", "cpu"), ("REROLL_DEVICE_MEMORY_GIB", "0.01")];

@@ -51,3 +51,35 @@ fn rolls_grpo_example_trains_on_its_math_corpus() {
     .says(0, "keeps its 16 rows per update");
     assert_eq!(run.status()["metrics"][1]["actor/backward_steps"], 2.0);
 }
+
+#[test]
+fn the_function_calling_recipe_runs_and_counts_only_whole_calls() {
+    let dir = tempfile::tempdir().unwrap();
+    let at = |name: &str| dir.path().join(name);
+    let row = r#"{"request": "Play Ah", "function": "Play", "arguments": {"song": "Ah"}}"#;
+    for (name, count) in [("train.jsonl", 40), ("test.jsonl", 2)] {
+        std::fs::write(at(name), format!("{row}\r\n").repeat(count)).unwrap();
+    }
+    let mut run = std::process::Command::new("examples/function-calling/run");
+    run.args([at(""), at("out")]).arg("pretrain=tests/fixtures/tiny-chat");
+    let output = run.env("REROLL", env!("CARGO_BIN_EXE_reroll")).output().unwrap();
+    let figures = r#"{"exact": 0.0, "arguments": 0.0, "function": 0.0, "rows": 2}"#;
+    assert!(String::from_utf8_lossy(&output.stdout).trim_end().ends_with(figures), "{output:?}");
+
+    let responses = [
+        r#"F(b="2", a="1, \"x\"")"#,
+        r#"F(a="1, \"x\"")"#,
+        r#"G(a="1, \"x\"", b="2")"#,
+        r#"F(a="1, \"x\"", b="3", b="2")"#,
+        r#"F(a="1, \"x\"", b="2") F()"#,
+    ];
+    let truth = r#"F(a="1, \"x\"", b="2")"#;
+    let line = |it| format!("{}\n", serde_json::json!({"response": it, "ground_truth": truth}));
+    std::fs::write(at("calls.jsonl"), responses.map(line).concat()).unwrap();
+    let grader = "examples/function-calling/calls.py";
+    let graded = reroll(&["score", grader, at("calls.jsonl").to_str().unwrap()]).ok().lines();
+    assert_eq!(
+        Vec::from_iter(graded.iter().map(|it| it["score"] == 1.0)),
+        [true, false, false, false, false]
+    );
+}

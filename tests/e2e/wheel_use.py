@@ -61,6 +61,8 @@ refuses("max_steps", max_stepz=3)
 refuses("train.jsonl has changed", rows.select(range(8)), max_steps=4)
 refuses("pass one split", datasets.DatasetDict(train=rows))
 refuses("row 2 of the train data", [{"prompt": "a"}, {"prompt": b"b"}])
+refuses("began with the reward", rows, right)
+refuses("is resolved", output_dir="${exp_name}")
 refuses("given twice", **{"actor_train.training_args.learning_rate": 1.0})
 key = os.environ["JUDGE_API_KEY"]
 refuses("$JUDGE_API_KEY", rows, lambda response: response == key)

@@ -18,7 +18,10 @@ pub trait Preflight {
     fn update(&self, config: &Config, known: &Inputs, changes: &Changes) -> Result<Inputs>;
     /// Loads the data, and refuses what cannot run.
     fn inspect(&self, setup: &Setup) -> Result<()>;
-    /// The batch sizes that suit this machine's GPUs, for those that a new run's file leaves open.
+    /// Whether the key is a batch size that the launched file leaves to the machine. A run that
+    /// exists keeps its own value.
+    fn is_open_size(&self, key: &str) -> bool;
+    /// The values for those keys that suit this machine's GPUs.
     fn batch_sizes(&self, setup: &Setup) -> Changes;
     /// Finds a model by its folder or its name on the hub, if it is on this machine.
     fn find_model(&self, name: &str) -> Option<ModelSource>;

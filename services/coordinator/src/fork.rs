@@ -125,12 +125,8 @@ impl Parent {
         let Event::RunStarted { threads, .. } = started.event else {
             unreachable!("the state began with it")
         };
-        let event = Event::RunStarted {
-            run: new_run_id(),
-            setup: Box::new(spans[0].1.clone()),
-            threads,
-            launch: None,
-        };
+        let event =
+            Event::RunStarted { run: new_run_id(), setup: Box::new(spans[0].1.clone()), threads };
         let mut records = vec![Record { event, ..started.clone() }];
         for [(_, old), (first_step, new)] in spans.array_windows().filter(|[a, b]| a.1 != b.1) {
             records.push(record_now(Event::ConfigChanged {

@@ -64,10 +64,7 @@ pub(crate) fn started(config: Config, preflight: &dyn Preflight) -> Result<Recor
     let found = Setup { inputs: preflight.resolve(&config)?, config };
     let mut setup = Box::new(pin_graders(found, &Changes::new())?);
     preflight.inspect(&setup)?;
-    // A restart is compared with what the file says, so it may happen on another machine.
-    let sizes = preflight.batch_sizes(&setup);
-    let launch = (!sizes.is_empty()).then(|| Box::new(setup.config.clone()));
-    setup.config = setup.config.with_changes(&sizes)?;
+    setup.config = setup.config.with_changes(&preflight.batch_sizes(&setup))?;
     let threads = std::thread::available_parallelism()?.get();
-    Ok(record_now(Event::RunStarted { run: new_run_id(), setup, threads, launch }))
+    Ok(record_now(Event::RunStarted { run: new_run_id(), setup, threads }))
 }

@@ -80,6 +80,7 @@ impl Origin {
         let mut changes = logged.config.diff(config);
         changes.retain(|key, _| !overruled.contains_key(key));
         changes.extend(state.launch().diff(config));
+        changes.retain(|key, _| !preflight.is_open_size(key));
 
         let found = preflight.resolve(config)?;
         let models = |inputs: &Inputs| Vec::from_iter(inputs.models().map(|model| model.digest()));

@@ -54,7 +54,8 @@ impl Relaunch {
         let mut state = state.clone();
         let mut moves = state.relocate(folder, preflight)?;
         let (previous, logged) = (state.launch(), state.latest().clone());
-        let differences = previous.diff(config);
+        let mut differences = previous.diff(config);
+        differences.retain(|key, _| !preflight.is_open_size(key));
         check_same_experiment(&state, folder, &differences, other_file, is_file_unlogged)?;
 
         let (paths, changes): (Changes, Changes) =

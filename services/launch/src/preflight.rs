@@ -165,10 +165,14 @@ impl Preflight for LocalFiles {
         Ok(())
     }
 
+    fn is_open_size(&self, key: &str) -> bool {
+        self.open_sizes.contains(&key)
+    }
+
     fn batch_sizes(&self, setup: &Setup) -> Changes {
         let is_hosted = |role| self.hosted.hosts(role) && !self.open_sizes.is_empty();
         let mut sizes = crate::engine::batch_sizes(setup, is_hosted);
-        sizes.retain(|key, _| self.open_sizes.contains(&key.as_str()));
+        sizes.retain(|key, _| self.is_open_size(key));
         if !sizes.is_empty() {
             let settings = Vec::from_iter(sizes.iter().map(|(key, size)| format!("{key}={size}")));
             notice(format!("sized for the device's memory: {}", settings.join(" ")));

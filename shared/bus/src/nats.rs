@@ -11,10 +11,13 @@ use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use reroll_protocol::Queue;
 use reroll_telemetry::Watch;
 use std::{collections::HashMap, fmt::Display, time::Duration};
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{sync::Mutex, time::sleep, time::timeout};
 
 /// The fewest that can lose one and still elect a leader.
 const CLUSTER_REPLICAS: usize = 3;
+/// A cluster that is starting has a leader before all its servers have joined. It gets this many
+/// tries, a `RECONNECT_PAUSE` apart, before it counts as too small for the replicas.
+const CLUSTER_TRIES: usize = 40;
 const STREAM: &str = "REROLL_TASKS";
 /// Tickets of runs that are gone must not pile up. A live run republishes those that expire.
 const TICKET_AGE_MAX: Duration = Duration::from_secs(3600);
@@ -65,10 +68,11 @@ impl NatsBus {
             ..Default::default()
         };
         // With one replica, the queues would be out of reach for as long as that server is down.
-        if self.client.server_info().cluster.is_some() {
+        let tries = if self.client.server_info().cluster.is_some() { CLUSTER_TRIES } else { 0 };
+        for _ in 0..tries {
             let replicated = stream::Config { num_replicas: CLUSTER_REPLICAS, ..config.clone() };
             match self.jetstream.get_or_create_stream(replicated).await {
-                Err(error) if is_too_small(&error) => {}
+                Err(error) if is_too_small(&error) => sleep(RECONNECT_PAUSE).await,
                 outcome => return outcome.map_err(broker),
             }
         }

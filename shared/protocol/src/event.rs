@@ -42,9 +42,6 @@ pub enum Event {
         run: RunId,
         setup: Box<Setup>,
         threads: usize,
-        /// The config as it was launched, if `setup` has batch sizes from the machine in its place.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        launch: Option<Box<Config>>,
     },
     /// Every step from `first_step` on runs with these changes. `inputs` is present when they
     /// name other files.

@@ -45,7 +45,9 @@ pub fn check(
     if is_for_here && plan.refusal().is_none() && loaded.unbuilt.is_empty() {
         let config = super::with_anchored_folders(&loaded.config)?;
         check_tracking_folders(&config).err().iter().for_each(|why| refusal(&why.message));
-        let files = LocalFiles { grades: true, plays: true, ..files }.launching(path, &config)?;
+        let open_sizes = loaded.open_sizes.clone();
+        let files = LocalFiles { grades: true, plays: true, open_sizes, ..files }
+            .launching(path, &config)?;
         check_inputs(config, &files)?;
     }
     print(&format!("{} is valid", path.display()))?;

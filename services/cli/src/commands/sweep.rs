@@ -94,7 +94,10 @@ impl Sweep {
                         continue;
                     }
                 }
-                ranked.push((trial.merit_at(step)?.unwrap_or(f64::NEG_INFINITY), trial));
+                let Some(merit) = trial.merit_at(step)? else {
+                    bail!("the run {} was stopped; run the same command to go on", trial.name());
+                };
+                ranked.push((merit, trial));
             }
             ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
             for (_, trial) in ranked.split_off(ranked.len().div_ceil(2)) {

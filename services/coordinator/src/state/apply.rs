@@ -11,7 +11,7 @@ const CHECKPOINT_AGE_MAX_MS: u64 = 30 * 60 * 1000;
 impl State {
     /// The state after a log's first record.
     pub fn start(record: &Record) -> Result<Self> {
-        let Event::RunStarted { run, setup, threads, launch } = &record.event else {
+        let Event::RunStarted { run, setup, threads } = &record.event else {
             bail!("the log does not begin with RunStarted");
         };
         let mut state = Self {
@@ -20,7 +20,7 @@ impl State {
             created_ms: (record.time_ms, None),
             threads: *threads,
             pipeline: Pipeline::of(&setup.config),
-            launch: launch.as_deref().unwrap_or(&setup.config).clone(),
+            launch: setup.config.clone(),
             parent: None,
             schedule: Schedule::new((**setup).clone()),
             next_step: Step(0),

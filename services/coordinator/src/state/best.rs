@@ -1,7 +1,27 @@
 //! Which validation is the best, and whether the run has stopped improving on it.
 
 use super::State;
-use reroll_protocol::{Evaluation, Setup, Step};
+use reroll_protocol::{Evaluation, Program, Setup, Step};
+
+/// The keys of a reward or an environment that cannot change a validation's score. A file counts
+/// by its content.
+const NEUTRAL_KEYS: [&str; 15] = [
+    "query_filter_config",
+    "world_size",
+    "request_timeout",
+    "max_open_requests",
+    "grader_file",
+    "grader_url",
+    "grader_token_env",
+    "code_url",
+    "judge_api_url",
+    "judge_api_key",
+    "env_file",
+    "call_timeout",
+    "max_attempts",
+    "max_env_step_concurrent",
+    "use_thread_lock",
+];
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Best {
@@ -32,12 +52,21 @@ impl State {
 
     /// Whether the scores of these two steps' validations can be compared.
     pub fn validates_alike(&self, first: Step, second: Step) -> bool {
-        let task = |step| {
-            let Setup { config, inputs } = self.setup_at(step);
-            let data = Vec::from_iter(inputs.validation.iter().map(|file| file.digest));
-            (data, &config.rewards, &config.custom_envs)
+        if self.config_version_at(first) == self.config_version_at(second) {
+            return true;
+        }
+        let (first, second) = (self.setup_at(first), self.setup_at(second));
+        let files = |Setup { inputs, .. }: &Setup| {
+            let programs = inputs.graders.values().flat_map(Program::files).map(|file| file.digest);
+            Vec::from_iter(inputs.validation.iter().map(|file| file.digest).chain(programs))
         };
-        task(first) == task(second)
+        let bears_on_scores = |key: &String| {
+            let parts = Vec::from_iter(key.split('.'));
+            ["rewards", "custom_envs"].contains(&parts[0])
+                && parts.get(2).is_none_or(|name| !NEUTRAL_KEYS.contains(name))
+        };
+        files(first) == files(second)
+            && !first.config.diff(&second.config).keys().any(bears_on_scores)
     }
 
     pub(super) fn validated(&mut self, step: Step, evaluation: &Evaluation) {

@@ -54,7 +54,7 @@ fn run_started(world: &World) -> Event {
     let validation =
         vec![FileSource::new("validation".into(), Digest::default()); world.below(2) as usize];
     let setup = Box::new(Setup { config, inputs: Inputs { validation, ..Inputs::default() } });
-    Event::RunStarted { run: RunId("run".to_owned()), setup, threads: 1, launch: None }
+    Event::RunStarted { run: RunId("run".to_owned()), setup, threads: 1 }
 }
 
 struct Process {

@@ -50,7 +50,7 @@ pub fn routes(dashboard: Dashboard) -> Result<Router> {
             parent: Mutex::default(),
             tokenizers: Default::default(),
         });
-        routes = routes.nest_service(&format!("/runs/{position}"), page.clone());
+        routes = routes.nest_service(&format!("/runs/{position}/"), page.clone());
         if position == 0 {
             run.open();
             routes = routes.fallback_service(page);

@@ -187,6 +187,7 @@ def main() -> None:
                 return self.answer(500, f"{type(error).__name__}: {error}")
             return self.answer(200)
 
+    ThreadingHTTPServer.address_family = socket.AF_INET6 if ":" in flags.host else socket.AF_INET
     ThreadingHTTPServer((flags.host, flags.port), Handler).serve_forever()
 
 

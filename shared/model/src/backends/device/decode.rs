@@ -118,7 +118,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Draws every sequence's next token, with its log-prob at `log_prob_temperature`. None where
-    /// the logits are not finite. The host waits for the device once for each run of sequences
+    /// the logits are not finite. The host waits for the device once or twice for each run of sequences
     /// that are sampled alike.
     pub fn draw(
         &mut self,
