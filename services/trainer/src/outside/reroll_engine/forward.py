@@ -87,10 +87,11 @@ class Forward:
 
         They do not in a model with recurrent or convolving layers, or with masks of its own.
         """
-        first, other, second = torch.arange(3 * TRIAL_TOKENS, device=device).view(3, -1)
+        positions = torch.arange(TRIAL_TOKENS, device=device)
+        first, other, second = ((positions + at) % self._config.vocab_size for at in range(3))
         ids = torch.stack([torch.cat([first, second]), torch.cat([other, second])])
         try:
-            output = self._call(input_ids=ids, position_ids=first.repeat(2, 2), use_cache=False)
+            output = self._call(input_ids=ids, position_ids=positions.repeat(2, 2), use_cache=False)
         # Some take no positions.
         except (TypeError, ValueError):
             return False
