@@ -463,14 +463,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, default=Path("report.md"))
     parser.add_argument("--reroll", type=Path, help="a binary to use in place of the bundle's")
     speed = parser.add_argument_group("the workload of `speed`, which is smaller on a CPU")
-    speed.add_argument("--shape", choices=["0.6b", "tiny"], default="0.6b")
+    speed.add_argument("--shape", choices=["0.6b", "tiny"])
     speed.add_argument("--rows", type=int, help=f"a multiple of {GROUP_SIZE}")
     speed.add_argument("--length", type=int)
     speed.add_argument("--microbatch", type=int, default=8192, help="in tokens")
     speed.add_argument("--steps", type=int, help="at least 2")
     is_gpu = parser.parse_args().device == "cuda"
-    rows, length, steps = (64, 512, 3) if is_gpu else (GROUP_SIZE, 8, 2)
-    parser.set_defaults(rows=rows, length=length, steps=steps)
+    # The CPU device holds a GPU's arrays beside the host's, which for 0.6b in f32 is over 23 GiB.
+    shape, rows, length, steps = ("0.6b", 64, 512, 3) if is_gpu else ("tiny", GROUP_SIZE, 8, 2)
+    parser.set_defaults(shape=shape, rows=rows, length=length, steps=steps)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; the parts are {', '.join(PARTS)}")
