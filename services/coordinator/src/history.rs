@@ -178,7 +178,7 @@ impl Status {
         let best = history.best(state);
         Self {
             best_step: state.best_step(),
-            stopped_early: state.is_finished() && state.steps_done() < state.steps_planned(),
+            stopped_early: state.has_stopped_early(),
             forked_at: state.parent().map(|(_, step)| *step),
             warnings: collapses(&history.steps, best.zip(history.validations.last())),
             run: state.run().clone(),

@@ -219,7 +219,7 @@ fn summarize(folder: &RunFolder) -> Result<()> {
     let (folded, history) = History::read(folder)?;
     let state = folded.whole()?;
     let mut validations = before_and_after(&history.validations, &state);
-    if state.steps_done() < state.steps_planned() {
+    if state.has_stopped_early() {
         validations += "stopped early, since validation no longer improves\n";
     }
     let (steps, digest) = (state.steps_done(), state.head().digest);

@@ -46,6 +46,11 @@ impl State {
             && patience.is_some_and(|(best, patience)| best.misses >= patience)
     }
 
+    /// Whether the run has finished short of its steps, as it does when it stalls.
+    pub fn has_stopped_early(&self) -> bool {
+        self.is_finished() && self.steps_done() < self.steps_planned()
+    }
+
     pub(crate) fn last_validated(&self) -> Option<Step> {
         self.last_validated
     }
