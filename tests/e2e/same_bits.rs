@@ -14,26 +14,35 @@ const ONE_UPDATE: [&str; 3] = [
     "response_length=40",
 ];
 
-/// The trainer has only the logged ids, and computes its side from them.
+const NOTHING_REUSED: &str = "rollout_activations_gib=0";
+const LORA: [&str; 2] = [
+    "actor_train.model_args.lora_target=all-linear",
+    "actor_train.training_args.learning_rate=0.01",
+];
+
+/// A whole model, an adapter, and episodes of several turns.
+fn finished_runs(settings: &[&str]) -> [Run; 3] {
+    [
+        Run::finished(&[&ONE_UPDATE[..], settings].concat()),
+        Run::finished(&[&ONE_UPDATE[..], settings, &LORA].concat()),
+        agentic::finished(settings),
+    ]
+}
+
+/// With nothing reused, the trainer has only the logged ids, and computes its side from them.
 #[test]
-fn sampler_and_trainer_agree_to_the_bit_with_an_adapter_and_over_turns() {
-    for dtype in DTYPES {
-        let lora = [
-            "actor_train.model_args.lora_target=all-linear",
-            "actor_train.training_args.learning_rate=0.01",
-        ];
-        let runs = [
-            Run::finished(&[&ONE_UPDATE[..], &dtype].concat()),
-            Run::finished(&[&ONE_UPDATE[..], &dtype, &lora].concat()),
-            agentic::finished(&dtype),
-        ];
-        for run in runs {
+fn sampler_and_trainer_agree_to_the_bit_and_reusing_the_samplers_pass_changes_nothing() {
+    for [trained, sampled] in DTYPES {
+        let computed = finished_runs(&[trained, sampled, NOTHING_REUSED]);
+        for run in &computed {
             let steps = run.status()["metrics"].as_array().unwrap().clone();
             assert!(steps.len() > 1);
             steps
                 .iter()
-                .for_each(|step| assert_eq!(step["actor/train_infer_gap_max"], 0.0, "{dtype:?}"));
+                .for_each(|it| assert_eq!(it["actor/train_infer_gap_max"], 0.0, "{trained}"));
         }
+        let reused = finished_runs(&[trained, sampled]);
+        assert_eq!(reused.map(|it| it.digest()), computed.map(|it| it.digest()), "{trained}");
     }
 }
 

@@ -27,7 +27,10 @@ pub struct Engine {
 impl Engine {
     /// Within one process, weights are handed over in memory.
     pub fn new(one_process: bool) -> Self {
-        let store = if one_process { WeightStore::in_memory() } else { WeightStore::on_disk() };
+        let store = match one_process {
+            true => WeightStore::with_recordings(crate::estimate::recording_room),
+            false => WeightStore::on_disk(),
+        };
         Self { store, servers: Servers::default() }
     }
 

@@ -53,6 +53,9 @@ impl Sources {
                 Engine::BuiltIn(slot.insert(Role::frozen(self.store.fetch(assignment, policy)?)))
             }
         };
+        if let Engine::BuiltIn(role) = &engine {
+            role.weights()?.record_up_to(self.store.recording_room(assignment, policy));
+        }
         let (config, inputs) = (assignment.config(), assignment.inputs());
         let key = PolicyText::key(config, inputs);
         let entry = match self.tokenizer.take().filter(|(held, _)| *held == key) {

@@ -33,7 +33,8 @@ impl FrozenModels {
                 Some(engine) => {
                     Model::Outside(Ranks::frozen(job.assignment, (name, engine), source)?)
                 }
-                None => Model::BuiltIn(Role::frozen(Weights::read_source(
+                None => Model::BuiltIn(Role::frozen(Weights::read_for(
+                    name,
                     source,
                     job.assignment.config(),
                 )?)),

@@ -84,6 +84,25 @@ impl Models {
         self.host_bytes(config, hosted, on_gpu)
     }
 
+    /// What the sampler's activations for one step would take, or 0 if the trainer cannot use them.
+    pub fn recording_bytes(&self, config: &Config, hosted: Hosted) -> f64 {
+        let [trained, sampled] = [ModelRole::ActorTrain, ModelRole::ActorInfer].map(|role| {
+            let placement = config.placement(role);
+            let is_on_kernels = matches!(Site::choose(placement), Ok(Site::Kernels));
+            is_on_kernels.then(|| Precision::choose(placement.dtype == Dtype::Bf16))
+        });
+        let is_reusable = hosted.trainer
+            && hosted.rollout
+            && trained == sampled
+            && config.plan().reinforcement().is_some()
+            && config.staleness() == 0
+            && self.policy.beyond_kernels().is_none();
+        let Some(precision) = trained.filter(|_| is_reusable) else { return 0.0 };
+        let token = self.policy.sizes(precision).recorded_per_token();
+        let rows = config.rollout_batch_size as f64 * config.num_return_sequences_in_group as f64;
+        rows * config.sequence_length() as f64 * token as f64
+    }
+
     /// A role on a GPU leaves its f32 weights on the host, and brings its moments there to save
     /// them or to make room. Its activations and caches never come there.
     fn host_bytes(
@@ -94,7 +113,13 @@ impl Models {
     ) -> f64 {
         let sizes_as = |architecture: &Architecture, role, dtype| {
             let sizes = sizes(architecture, if on_gpu(role) { Dtype::Fp32 } else { dtype });
-            match architecture.stays_as_stored(config) {
+            let stays_as_stored = match role {
+                ModelRole::Reference | ModelRole::Teacher(_) => {
+                    architecture.stays_as_stored_for(role, config)
+                }
+                _ => architecture.stays_as_stored(config),
+            };
+            match stays_as_stored {
                 true => Sizes { weights: 2 * sizes.parameters, ..sizes },
                 false => sizes,
             }

@@ -9,7 +9,7 @@ use crate::{WorkerKind, outside::Engines};
 use engine::Models;
 use reroll_config::{Config, ENVIRONMENTS_JUDGE, ModelRole, Plan};
 use reroll_coordinator::load_state;
-use reroll_protocol::{Failure, Inputs, RunFolder, Step};
+use reroll_protocol::{Failure, Inputs, RunFolder, Setup, Step};
 use std::{collections::BTreeMap, path::PathBuf};
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -98,12 +98,14 @@ pub fn admit(config: &Config, hosted: Hosted) -> Result<(), Failure> {
 
 /// As [`admit`], for a run whose models have been found.
 pub fn admit_found(config: &Config, inputs: &Inputs, hosted: Hosted) -> Result<(), Failure> {
-    let hosted = hosted.built_in(&inputs.engines);
+    refuse_misfit(found_models(inputs).ok(), config, hosted.built_in(&inputs.engines))
+}
+
+fn found_models(inputs: &Inputs) -> Result<Models, String> {
     let reference = inputs.reference.as_ref().map(|model| model.folder.as_path());
     let judges = inputs.judges.iter().map(|(domain, model)| (model.folder.clone(), domain.clone()));
     let teachers = inputs.teachers.values().map(|model| model.folder.clone()).collect();
-    let models = Models::read(&inputs.model.folder, reference, judges.collect(), teachers);
-    refuse_misfit(models.ok(), config, hosted)
+    Models::read(&inputs.model.folder, reference, judges.collect(), teachers)
 }
 
 fn refuse_misfit(models: Option<Models>, config: &Config, hosted: Hosted) -> Result<(), Failure> {
@@ -139,6 +141,21 @@ fn host_misfit(models: &Models, config: &Config, hosted: Hosted) -> Option<Strin
     ))
 }
 
+/// The bytes in which a process with both sampler and trainer keeps a step's activations.
+pub fn recording_room(Setup { config, inputs }: &Setup) -> usize {
+    let models = found_models(inputs).ok();
+    models.map_or(0.0, |it| spare_for_recording(&it, config, Hosted::ALL.built_in(&inputs.engines)))
+        as usize
+}
+
+/// Recordings only save time, so they never make a run too large, and leave room for other programs.
+fn spare_for_recording(models: &Models, config: &Config, hosted: Hosted) -> f64 {
+    let limit = memory_limit(config).map_or(0.0, |(limit, _)| limit);
+    let spare = (limit - models.peak_bytes(config, hosted)).max(0.0);
+    let wanted = models.recording_bytes(config, hosted);
+    wanted.min(config.rollout_activations_gib * GIB).min(spare / 2.0)
+}
+
 /// The limit in bytes, and a phrase that says whose it is, such as "this machine has".
 fn memory_limit(config: &Config) -> Option<(f64, &'static str)> {
     let stated = config.memory_limit_gib.map(|gib| (gib * GIB, "memory_limit_gib allows"));
@@ -170,7 +187,12 @@ pub fn report(config: &Config, engines: &Engines) -> Report {
             return Report { rows: vec![memory, blobs], misfit: None };
         }
     };
-    let mut memory = format!("about {} at the peak", size(models.peak_bytes(config, hosted)));
+    let recorded = spare_for_recording(&models, config, hosted);
+    let peak = models.peak_bytes(config, hosted) + recorded;
+    let mut memory = format!("about {} at the peak", size(peak));
+    if recorded > 0.0 {
+        memory += &format!(", of which rollout_activations_gib=0 would save {}", size(recorded));
+    }
     memory.extend(memory_limit(config).map(|(limit, whose)| format!("; {whose} {}", size(limit))));
     let saved = config.max_steps.div_ceil(config.save_steps);
     let kept = match config.max_ckpt_to_keep {

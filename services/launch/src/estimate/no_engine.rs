@@ -25,6 +25,10 @@ impl Models {
         match *self {}
     }
 
+    pub fn recording_bytes(&self, _config: &Config, _hosted: Hosted) -> f64 {
+        match *self {}
+    }
+
     pub fn peak_bytes(&self, _config: &Config, _hosted: Hosted) -> f64 {
         match *self {}
     }

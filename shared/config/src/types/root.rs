@@ -206,6 +206,10 @@ settings! {
         /// Tokens that the KV cache holds at once. On a GPU the default is sized from its memory.
         #[schemars(range(min = 1, max = 1u64 << 30))]
         pub rollout_token_budget: usize = 32_768,
+        /// The sampler's activations that a step keeps, in GiB, so that a trainer in the same process
+        /// need not compute them again. It changes no result, and takes at most half of the spare memory.
+        #[schemars(range(min = 0, max = 1u64 << 20))]
+        pub rollout_activations_gib: f64 = 3.0,
         /// The memory that the built-in engine may count on, in GiB. A run whose estimate is higher
         /// is refused. Unset: the machine's, or its cgroup's limit.
         #[schemars(extend("exclusiveMinimum" = 0))]

@@ -218,7 +218,8 @@ pub(crate) fn forward<E: Element>(
     heads: Heads,
 ) -> Result<Matrix<E>> {
     let width = heads.query_width();
-    let mut output = Matrix::zeros(segments.iter().map(|segment| segment.rows.len()).sum(), width)?;
+    let mut output =
+        Matrix::unwritten(segments.iter().map(|segment| segment.rows.len()).sum(), width)?;
     parallel::for_each(
         split(segments, &mut output, width),
         #[inline(always)]

@@ -1,12 +1,11 @@
 //! Host memory that both the kernels and libtorch can use.
 
-use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
 use tch::Kind;
 
-use super::parallel;
+use super::{Precision, parallel};
 use crate::{Error, Result, lock};
 
 /// Values that one thread handles at a time in a pass over a flat array.
@@ -15,12 +14,14 @@ pub(crate) const CHUNK: usize = 1 << 15;
 /// A number type that matrices hold.
 pub(crate) trait Element: bytemuck::Pod + Send + Sync {
     const KIND: Kind;
+    const PRECISION: Precision;
     fn widen(self) -> f32;
     fn narrow(value: f32) -> Self;
 }
 
 impl Element for f32 {
     const KIND: Kind = Kind::Float;
+    const PRECISION: Precision = Precision::F32;
 
     #[inline(always)]
     fn widen(self) -> f32 {
@@ -45,6 +46,7 @@ unsafe impl bytemuck::Pod for Bf16 {}
 
 impl Element for Bf16 {
     const KIND: Kind = Kind::BFloat16;
+    const PRECISION: Precision = Precision::Bf16;
 
     #[inline(always)]
     fn widen(self) -> f32 {
@@ -112,6 +114,14 @@ unsafe impl<E: Element> Sync for Buffer<E> {}
 
 impl<E: Element> Buffer<E> {
     pub fn zeros(len: usize) -> Result<Self> {
+        let mut buffer = Self::unwritten(len)?;
+        // `calloc` would leave the other threads waiting.
+        buffer.clear();
+        Ok(buffer)
+    }
+
+    /// Holds whatever the memory held, for a caller that writes every value.
+    pub fn unwritten(len: usize) -> Result<Self> {
         const ALIGNMENT: usize = 64;
         let bytes = len.saturating_mul(size_of::<E>());
         // SAFETY: any size may be asked for.
@@ -121,14 +131,15 @@ impl<E: Element> Buffer<E> {
         }
         let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         prefer_huge_pages(start.addr(), bytes);
-        // SAFETY: the block has so many bytes after `start`, which need not hold anything yet.
-        let unwritten =
-            unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<u8>>(), bytes) };
-        // `calloc` would leave the other threads waiting, for a twentieth of a training step.
-        parallel::for_each(unwritten.chunks_mut(CHUNK * size_of::<f32>()), |chunk| {
-            chunk.fill(MaybeUninit::new(0))
-        });
-        Ok(Self { block: Block::Allocated(block), start: start.cast(), len })
+        // SAFETY: it runs no instruction. The compiler has to assume that it wrote to the block,
+        // which so holds plain numbers and no undefined values.
+        unsafe { std::arch::asm!("/* {} */", in(reg) start, options(nostack, preserves_flags)) };
+        let mut buffer = Self { block: Block::Allocated(block), start: start.cast(), len };
+        if cfg!(test) {
+            // A value that is read before it is written then spoils the result.
+            buffer.fill(E::narrow(f32::NAN));
+        }
+        Ok(buffer)
     }
 
     /// Zeros that take no memory until they are written. It is for arrays of a model's size, which
@@ -156,7 +167,7 @@ impl<E: Element> Buffer<E> {
     }
 
     pub fn converted<A: Element>(values: &[A]) -> Result<Self> {
-        let mut buffer = Self::zeros(values.len())?;
+        let mut buffer = Self::unwritten(values.len())?;
         parallel::for_each(
             values.chunks(CHUNK).zip(buffer.chunks_mut(CHUNK)),
             #[inline(always)]

@@ -7,7 +7,7 @@ use crate::Result;
 
 /// The residual stream after a block has added its `update`.
 pub(crate) fn add<E: Element>(stream: &Matrix<f32>, update: &Matrix<E>) -> Result<Matrix<f32>> {
-    let mut output = Matrix::zeros(stream.rows, stream.width)?;
+    let mut output = Matrix::unwritten(stream.rows, stream.width)?;
     output.for_each_row(
         #[inline(always)]
         |index, row| {
@@ -58,7 +58,7 @@ fn sigmoid(x: f32) -> f32 {
 
 /// silu(gate) · up, where each row of `gate_up` holds the gates and then the ups.
 pub(crate) fn swiglu<E: Element>(gate_up: &Matrix<E>) -> Result<Matrix<E>> {
-    let mut output = Matrix::zeros(gate_up.rows, gate_up.width / 2)?;
+    let mut output = Matrix::unwritten(gate_up.rows, gate_up.width / 2)?;
     output.for_each_row(
         #[inline(always)]
         |index, row| {

@@ -41,7 +41,7 @@ impl Norm<'_> {
     }
 
     pub fn forward<E: Element>(self, input: &Matrix<f32>) -> Result<Matrix<E>> {
-        let mut output = Matrix::zeros(input.rows, input.width)?;
+        let mut output = Matrix::unwritten(input.rows, input.width)?;
         output.for_each_row(
             #[inline(always)]
             |index, row| self.forward_row(input.row(index), row),

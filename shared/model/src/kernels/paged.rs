@@ -157,7 +157,7 @@ pub(crate) fn attend<E: Element>(
         },
     );
     let width = heads.query_width();
-    let mut output = Matrix::zeros(fused.rows, width)?;
+    let mut output = Matrix::unwritten(fused.rows, width)?;
     for ((rows, head), mixed) in jobs.into_iter().zip(mixtures) {
         attention::unstack(&mixed, &mut output[rows.start * width..], width, heads, head);
     }

@@ -57,7 +57,7 @@ impl Rope {
         qk_norm: Option<&[f32]>,
     ) -> Result<Matrix<f32>> {
         let Heads { query, key_value, size } = self.heads;
-        let mut output = Matrix::zeros(qkv.rows, qkv.width)?;
+        let mut output = Matrix::unwritten(qkv.rows, qkv.width)?;
         output.for_each_row(
             #[inline(always)]
             |index, row| {

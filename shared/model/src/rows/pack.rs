@@ -59,6 +59,20 @@ impl Pack {
         }
         path
     }
+
+    /// Segments that cover only these `rows`, which are in order.
+    pub fn segments_of(&self, rows: &[usize]) -> Vec<Segment> {
+        let mut parts = Vec::new();
+        for Segment { rows: all, path } in &self.segments {
+            let [start, end] = [all.start, all.end].map(|at| rows.partition_point(|&row| row < at));
+            for run in rows[start..end].chunk_by(|a, b| a + 1 == *b) {
+                let (first, last) = (run[0], run[run.len() - 1]);
+                let path = path[..=self.positions[last]].to_vec();
+                parts.push(Segment { rows: first..last + 1, path });
+            }
+        }
+        parts
+    }
 }
 
 #[cfg(test)]

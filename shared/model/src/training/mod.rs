@@ -7,7 +7,7 @@ use crate::description::layout::Layout;
 use crate::kernels::buffer::{Buffer, CHUNK};
 use crate::kernels::{parallel, simd};
 use crate::weights::files::{TensorFiles, write_tensors};
-use crate::{Error, Result, Weights};
+use crate::{Error, Result, Weights, lock};
 
 const MEAN_PREFIX: &str = "exp_avg.";
 const SQUARE_PREFIX: &str = "exp_avg_sq.";
@@ -116,6 +116,8 @@ impl AdamW {
     ) -> Result<Update> {
         let len = weights.layout().len;
         assert!(self.means.len() == len && gradients.values.len() == len, "one model throughout");
+        // Others may hold these weights for a while yet, but none will train on them.
+        *lock(weights.recordings()) = Default::default();
         let grad_norm = gradients.norm();
         if !grad_norm.is_finite() {
             gradients.values.clear();

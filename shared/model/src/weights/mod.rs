@@ -7,6 +7,7 @@ pub(crate) mod files;
 mod handover;
 pub(crate) mod merge;
 pub(crate) mod policy;
+pub(crate) mod recordings;
 pub(crate) mod store;
 mod values;
 
@@ -16,15 +17,16 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use reroll_config::{Config, Lora};
+use reroll_config::{Config, Lora, ModelRole};
 use reroll_protocol::{Digest, Failure, ModelSource};
 
+use self::recordings::Recordings;
 use self::values::Values;
 use crate::description::layout::{Entry, Layout};
 use crate::kernels::buffer::{Bf16, Buffer};
 use crate::weights::adapter::Adapter;
 use crate::weights::files::{TensorFiles, write_tensors};
-use crate::{Architecture, Error, Result, lock};
+use crate::{Architecture, Error, Result, Site, lock};
 
 /// A model's weights in host memory, in f32 if they are trained. They never change, so clones share them.
 ///
@@ -38,6 +40,7 @@ struct Shared {
     values: Values,
     digest: OnceLock<Digest>,
     adapter: Option<Arc<Adapter>>,
+    recordings: Mutex<Recordings>,
 }
 
 impl Weights {
@@ -59,25 +62,43 @@ impl Weights {
         Ok(Self::with_adapter(architecture, Arc::new(layout), values, None))
     }
 
-    /// Reads a run's initial or reference model, if its files are still the logged ones. While
-    /// one copy is in use, every reader in the process gets that one.
+    /// Reads a run's initial model, if its files are still the logged ones. While one copy is in use,
+    /// every reader in the process gets that one.
     pub fn read_source(
         source: &ModelSource,
         config: &Config,
     ) -> std::result::Result<Self, Failure> {
-        static IN_USE: Mutex<Vec<(Digest, Weak<Shared>)>> = Mutex::new(Vec::new());
+        Self::read_shared(source, |architecture| architecture.stays_as_stored(config))
+    }
+
+    /// As [`Weights::read_source`], for a reference or a teacher.
+    pub fn read_for(
+        role: ModelRole,
+        source: &ModelSource,
+        config: &Config,
+    ) -> std::result::Result<Self, Failure> {
+        Self::read_shared(source, |architecture| architecture.stays_as_stored_for(role, config))
+    }
+
+    fn read_shared(
+        source: &ModelSource,
+        stays_as_stored: impl FnOnce(&Architecture) -> bool,
+    ) -> std::result::Result<Self, Failure> {
+        type Key = (Digest, bool);
+        static IN_USE: Mutex<Vec<(Key, Weak<Shared>)>> = Mutex::new(Vec::new());
         source.verify(|_| true)?;
-        let mut in_use = lock(&IN_USE);
+        let stays_as_stored = stays_as_stored(&Architecture::read(&source.folder)?);
+        let (key, mut in_use) = ((source.digest(), stays_as_stored), lock(&IN_USE));
         in_use.retain(|(_, shared)| shared.strong_count() > 0);
-        let mut same = in_use.iter().filter(|(digest, _)| *digest == source.digest());
+        let mut same = in_use.iter().filter(|(held, _)| *held == key);
         if let Some(shared) = same.find_map(|(_, shared)| shared.upgrade()) {
             return Ok(Self(shared));
         }
-        let weights = match Architecture::read(&source.folder)?.stays_as_stored(config) {
+        let weights = match stays_as_stored {
             true => Self::read_frozen(&source.folder)?,
             false => Self::read(&source.folder)?,
         };
-        in_use.push((source.digest(), Arc::downgrade(&weights.0)));
+        in_use.push((key, Arc::downgrade(&weights.0)));
         Ok(weights)
     }
 
@@ -187,7 +208,8 @@ impl Weights {
         values: Values,
         adapter: Option<Arc<Adapter>>,
     ) -> Self {
-        Self(Arc::new(Shared { architecture, layout, values, digest: OnceLock::new(), adapter }))
+        let (digest, recordings) = Default::default();
+        Self(Arc::new(Shared { architecture, layout, values, digest, adapter, recordings }))
     }
 
     /// The same model with other values.
@@ -199,6 +221,16 @@ impl Weights {
             Values::wide(values),
             adapter.clone(),
         )
+    }
+
+    /// From now on, generation on the CPU's kernels keeps its activations while they take at most
+    /// `bytes` in all. Until these weights are updated, other passes read them and do not compute them.
+    pub fn record_up_to(&self, bytes: usize) {
+        lock(&self.0.recordings).room = bytes;
+    }
+
+    pub(crate) fn recordings(&self) -> &Mutex<Recordings> {
+        &self.0.recordings
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {
@@ -235,6 +267,13 @@ impl Architecture {
     /// Whether the run holds this model in the bf16 of its files, as it does the base of an adapter.
     pub fn stays_as_stored(&self, config: &Config) -> bool {
         config.has_lora() && self.is_stored_in_bf16
+    }
+
+    /// The same for a `role` that is never trained. The CPU's kernels need no wider copy of it.
+    pub fn stays_as_stored_for(&self, role: ModelRole, config: &Config) -> bool {
+        let site = Site::choose(config.placement(role));
+        let is_on_kernels = matches!(site, Ok(Site::Kernels)) && self.beyond_kernels().is_none();
+        self.stays_as_stored(config) || is_on_kernels && self.is_stored_in_bf16
     }
 }
 

@@ -7,7 +7,9 @@ use std::{fs, io};
 
 use reroll_config::{Dtype, ModelRole};
 use reroll_engines::FolderStore;
-use reroll_protocol::{Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId};
+use reroll_protocol::{
+    Assignment, Failure, FailureKind, Policy, PolicyVersion, RunId, Setup, Split,
+};
 
 use crate::{Architecture, Error, PolicyShape, Precision, Site, Weights, lock};
 
@@ -18,6 +20,7 @@ type Shelves = Mutex<HashMap<RunId, Vec<(Policy, Weights)>>>;
 pub struct WeightStore {
     medium: Medium,
     folders: FolderStore,
+    recording_room: fn(&Setup) -> usize,
 }
 
 #[derive(Clone)]
@@ -30,13 +33,29 @@ enum Medium {
 impl WeightStore {
     /// For services in one process. It keeps what was last published for each run, without a copy.
     pub fn in_memory() -> Self {
-        Self { medium: Medium::Memory(Arc::default()), folders: FolderStore::in_memory() }
+        Self::with_recordings(|_| 0)
+    }
+
+    /// As [`WeightStore::in_memory`]. Each policy also takes the sampler's activations back to the
+    /// trainer, up to so many bytes.
+    pub fn with_recordings(recording_room: fn(&Setup) -> usize) -> Self {
+        let (medium, folders) = (Medium::Memory(Arc::default()), FolderStore::in_memory());
+        Self { medium, folders, recording_room }
     }
 
     /// Files in each run's folder, which the coordinator deletes. They are not synced, because they
     /// are verified on load and can be rebuilt.
     pub fn on_disk() -> Self {
-        Self { medium: Medium::Disk(Arc::default()), folders: FolderStore::on_disk() }
+        let (medium, folders) = (Medium::Disk(Arc::default()), FolderStore::on_disk());
+        Self { medium, folders, recording_room: |_| 0 }
+    }
+
+    /// What to give [`Weights::record_up_to`] before `policy` generates for this task. Under LoRA
+    /// the initial policy is the frozen base, which is never updated, so it records nothing.
+    pub fn recording_room(&self, assignment: &Assignment, policy: Policy) -> usize {
+        let is_base = policy.version == PolicyVersion(0) && assignment.config().has_lora();
+        let is_trained_on = assignment.task.round().split == Split::Train && !is_base;
+        if is_trained_on { (self.recording_room)(assignment.setup()) } else { 0 }
     }
 
     /// The store to use when an outside engine trains or generates.

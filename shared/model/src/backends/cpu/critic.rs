@@ -32,16 +32,18 @@ impl Critic {
 impl<'a, E: Element> Network<'a, E> {
     fn values(self, rows: &[Row]) -> Result<Vec<Vec<f32>>> {
         let (pack, sites) = self.pack(rows)?;
-        self.appraise(&self.infer_sites(&pack, &sites)?, &sites, rows)
+        let input = self.infer_sites((&pack, &sites, &self.recall(&pack, &sites)))?;
+        self.appraise(&input, &sites, rows)
     }
 
     fn forward_values(self, rows: &[Row], mut bytes_left: usize) -> Result<Pass<'a, Vec<f32>>> {
         let (pack, sites) = self.pack(rows)?;
-        let (input, tape) = self.record((&pack, &sites), &mut bytes_left)?;
+        let recalled = self.recall(&pack, &sites);
+        let (input, tape) = self.record((&pack, &sites, &recalled), &mut bytes_left)?;
         let outputs = self.appraise(&input, &sites, rows)?;
         let backward = move |gradients: &[Vec<f32>], totals: &mut [f32]| {
             let gradient = self.appraise_backward(&input, &sites, gradients, totals)?;
-            self.backward((&pack, &sites), tape, gradient, totals)
+            self.backward((&pack, &sites, &recalled), tape, gradient, totals)
         };
         Ok(Pass { outputs, same_shape: |a, b| a.len() == b.len(), backward: Box::new(backward) })
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::backends::cpu::model::with_network;
 use crate::backends::cpu::network::Network;
+use crate::backends::cpu::recall::{prefix, prefixes};
 use crate::kernels::buffer::Element;
 use crate::kernels::matrix::Matrix;
 use crate::kernels::paged::{self, Context, Pages, Span};
@@ -111,7 +112,8 @@ impl<E: Element> Network<'_, E> {
         let paths: Vec<_> = prompts.iter().map(|ids| pack.insert(ids.iter().copied())).collect();
         let ends: Vec<_> = paths.iter().map(|path| path[path.len() - 1] - recalled).collect();
         let inputs = (&pack.tokens[recalled..], &pack.positions[recalled..]);
-        let stream = self.infer(inputs, &ends, |layer, computed| {
+        let prefixes = || prefixes(&pack).split_off(recalled);
+        let values = self.sample(inputs, (&ends, prefixes), |layer, computed| {
             let whole = (recalled > 0).then(|| with_recalled(computed, &sources, &pack, layer));
             let whole = whole.transpose()?;
             let qkv = whole.as_ref().unwrap_or(computed);
@@ -123,7 +125,6 @@ impl<E: Element> Network<'_, E> {
             attention::forward(qkv, &pack.segments[recalled_segments..], self.architecture.heads)
         })?;
         let caches = caches.into_iter().map(|(cache, _)| cache).collect();
-        let values = self.logits(&stream)?.converted()?;
         Ok((caches, Logits { values, rows: (0..prompts.len()).collect() }))
     }
 
@@ -138,7 +139,11 @@ impl<E: Element> Network<'_, E> {
             |first: &Continuation| first.prompt.tokens.len() + first.response.tokens.len();
         let positions: Vec<_> = twins.iter().map(|same| position(same[0])).collect();
         let all: Vec<_> = (0..tokens.len()).collect();
-        let stream = self.infer((&tokens, &positions), &all, |layer, qkv| {
+        let named = |first: &Continuation| {
+            prefix(&[&first.prompt.tokens, &first.response.tokens, &[first.token]])
+        };
+        let prefixes = Vec::from_iter(twins.iter().map(|same| named(same[0])));
+        let values = self.sample((&tokens, &positions), (&all, || prefixes), |layer, qkv| {
             parallel::for_each(twins.iter_mut().enumerate(), |(row, same)| {
                 for Continuation { response, .. } in same.iter_mut() {
                     response.pages.write_kv(layer, response.tokens.len(), qkv.row(row));
@@ -151,7 +156,7 @@ impl<E: Element> Network<'_, E> {
             paged::attend(qkv, &contexts.collect::<Vec<_>>(), (heads, layer))
         })?;
         batch.iter_mut().for_each(|sequence| sequence.response.tokens.push(sequence.token));
-        Ok(Logits { values: self.logits(&stream)?.converted()?, rows })
+        Ok(Logits { values, rows })
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use reroll_algorithms::likeliest;
 
 use crate::backends::cpu::network::{Network, spend};
+use crate::backends::cpu::recall::{Source, merge, missing};
 use crate::kernels::buffer::{Element, convert};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::parallel;
@@ -19,19 +20,22 @@ const CHUNK_ROWS_MAX: usize = 512;
 /// What the backward pass needs of one chunk of sites.
 pub(crate) struct Chunk<E> {
     distributions: Vec<Softmax>,
-    /// None if they are to be recomputed.
+    /// None if they are to be recalled or recomputed.
     logits: Option<Matrix<E>>,
 }
 
-/// Nearly equal runs of sites, each with its rows of `stream`, which has one for every site.
-fn chunks<'a>(
-    stream: &Matrix<f32>,
-    sites: &'a Sites,
-) -> impl Iterator<Item = (Result<Matrix<f32>>, &'a Sites)> {
+/// The last layer's output at some sites, with those sites and where the sampler has their logits.
+type Outputs<'a, E> = (&'a Matrix<f32>, &'a Sites, &'a [Source<E>]);
+
+/// Nearly equal runs of the sites.
+fn chunks<'a, E>(
+    (stream, sites, sources): Outputs<'a, E>,
+) -> impl Iterator<Item = (Result<Matrix<f32>>, &'a Sites, &'a [Source<E>])> {
     let count = sites.len().div_ceil(CHUNK_ROWS_MAX).max(1);
     let len = sites.len().div_ceil(count).max(1);
     (0..).step_by(len).zip(sites.chunks(len)).map(|(first, sites)| {
-        (Matrix::gather(stream, stream.width, first..first + sites.len()), sites)
+        let rows = first..first + sites.len();
+        (Matrix::gather(stream, stream.width, rows.clone()), sites, &sources[rows])
     })
 }
 
@@ -40,43 +44,50 @@ impl<E: Element> Network<'_, E> {
         self.linear(&self.layout.head, &self.norm(&self.layout.final_norm).forward(stream)?)
     }
 
+    fn recalled_logits(&self, stream: &Matrix<f32>, sources: &[Source<E>]) -> Result<Matrix<E>> {
+        merge(sources, self.logits(&stream.pick(&missing(sources))?)?, |pass| &pass.logits)
+    }
+
     /// Fills in `outputs`, keeping logits while they fit in `bytes_left`.
     pub fn predict(
         &self,
-        (stream, sites): (&Matrix<f32>, &Sites),
+        last: Outputs<E>,
         temperature: f32,
         bytes_left: &mut usize,
         outputs: &mut [TokenValues],
     ) -> Result<Vec<Chunk<E>>> {
-        let predict_chunk = |(input, sites): (Result<Matrix<f32>>, &Sites)| {
-            let logits = self.logits(&input?)?;
-            let distributions = parallel::map(
-                logits.chunks(logits.width),
-                #[inline(always)]
-                |row| Softmax::measure(row, temperature, |_| ()),
-            );
-            for (row, ((_, targets), softmax)) in sites.iter().zip(&distributions).enumerate() {
-                for &Target { token, response, index } in targets {
-                    let logit = logits.row(row)[token as usize].widen();
-                    outputs[response].log_probs[index] = softmax.log_prob(logit);
-                    outputs[response].entropies[index] = softmax.entropy();
+        let predict_chunk =
+            |(input, sites, sources): (Result<Matrix<f32>>, &Sites, &[Source<E>])| {
+                let logits = self.recalled_logits(&input?, sources)?;
+                let distributions = parallel::map(
+                    logits.chunks(logits.width),
+                    #[inline(always)]
+                    |row| Softmax::measure(row, temperature, |_| ()),
+                );
+                for (row, ((_, targets), softmax)) in sites.iter().zip(&distributions).enumerate() {
+                    for &Target { token, response, index } in targets {
+                        let logit = logits.row(row)[token as usize].widen();
+                        outputs[response].log_probs[index] = softmax.log_prob(logit);
+                        outputs[response].entropies[index] = softmax.entropy();
+                    }
                 }
-            }
-            let logits = spend(bytes_left, size_of_val(&*logits)).then_some(logits);
-            Ok(Chunk { distributions, logits })
-        };
-        chunks(stream, sites).map(predict_chunk).collect()
+                let is_kept =
+                    sources.iter().any(Option::is_none) && spend(bytes_left, size_of_val(&*logits));
+                let logits = is_kept.then_some(logits);
+                Ok(Chunk { distributions, logits })
+            };
+        chunks(last).map(predict_chunk).collect()
     }
 
     /// Fills in `outputs`, with the `width` likeliest among the first `ids` ids at each token.
     pub fn rank(
         &self,
-        (stream, sites): (&Matrix<f32>, &Sites),
+        last: Outputs<E>,
         (width, ids): (usize, usize),
         outputs: &mut [Likeliest],
     ) -> Result<()> {
-        for (input, sites) in chunks(stream, sites) {
-            let logits: Matrix<f32> = self.logits(&input?)?.converted()?;
+        for (input, sites, sources) in chunks(last) {
+            let logits: Matrix<f32> = self.recalled_logits(&input?, sources)?.converted()?;
             let ranked =
                 parallel::map(logits.chunks(logits.width), |row| likeliest(&row[..ids], width));
             for (row, ((_, targets), best)) in sites.iter().zip(ranked).enumerate() {
@@ -94,7 +105,7 @@ impl<E: Element> Network<'_, E> {
     /// The gradient of `stream`, from those of the outputs.
     pub fn predict_backward(
         &self,
-        (stream, sites): (&Matrix<f32>, &Sites),
+        last @ (stream, ..): Outputs<E>,
         saved: Vec<Chunk<E>>,
         gradients: &[TokenValues],
         totals: &mut [f32],
@@ -102,10 +113,10 @@ impl<E: Element> Network<'_, E> {
         let (norm, head) = (self.norm(&self.layout.final_norm), &self.layout.head);
         let mut stream_gradient = Matrix::zeros(stream.rows, stream.width)?;
         let mut filled = 0;
-        for ((input, sites), Chunk { distributions, logits }) in chunks(stream, sites).zip(saved) {
+        for ((input, sites, sources), Chunk { distributions, logits }) in chunks(last).zip(saved) {
             let input = input?;
             let normed = norm.forward(&input)?;
-            let mut logits = logits.map_or_else(|| self.linear(head, &normed), Ok)?;
+            let mut logits = logits.map_or_else(|| self.recalled_logits(&input, sources), Ok)?;
             logits.for_each_row(
                 #[inline(always)]
                 |index, row| {

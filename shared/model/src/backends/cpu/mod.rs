@@ -6,6 +6,7 @@ pub(crate) mod decode;
 mod head;
 pub(crate) mod model;
 mod network;
+mod recall;
 pub(crate) mod sizes;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;

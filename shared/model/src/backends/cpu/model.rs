@@ -92,7 +92,9 @@ impl Model {
         let mut outputs = Vec::from_iter(rows.iter().map(blank));
         with_network!(self, network => {
             let (pack, sites) = network.pack(rows)?;
-            network.rank((&network.infer_sites(&pack, &sites)?, &sites), (width, ids), &mut outputs)
+            let recalled = network.recall(&pack, &sites);
+            let stream = network.infer_sites((&pack, &sites, &recalled))?;
+            network.rank((&stream, &sites, &recalled.sites), (width, ids), &mut outputs)
         })?;
         Ok(outputs)
     }
@@ -146,9 +148,10 @@ impl<'a, E: Element> Network<'a, E> {
 
     fn score(self, (rows, choices): Asked, temperature: f32) -> Result<Vec<TokenValues>> {
         let (pack, sites) = self.pack_at((rows, choices))?;
-        let stream = self.infer_sites(&pack, &sites)?;
+        let recalled = self.recall(&pack, &sites);
+        let stream = self.infer_sites((&pack, &sites, &recalled))?;
         let mut outputs: Vec<_> = rows.iter().map(|row| TokenValues::zeros(row, choices)).collect();
-        self.predict((&stream, &sites), temperature, &mut 0, &mut outputs)?;
+        self.predict((&stream, &sites, &recalled.sites), temperature, &mut 0, &mut outputs)?;
         Ok(outputs)
     }
 
@@ -159,12 +162,15 @@ impl<'a, E: Element> Network<'a, E> {
         mut bytes_left: usize,
     ) -> Result<Pass<'a>> {
         let (pack, sites) = self.pack_at((rows, choices))?;
-        let (stream, tape) = self.record((&pack, &sites), &mut bytes_left)?;
+        let recalled = self.recall(&pack, &sites);
+        let (stream, tape) = self.record((&pack, &sites, &recalled), &mut bytes_left)?;
         let mut outputs: Vec<_> = rows.iter().map(|row| TokenValues::zeros(row, choices)).collect();
-        let chunks = self.predict((&stream, &sites), temperature, &mut bytes_left, &mut outputs)?;
+        let last = (&stream, &sites[..], &recalled.sites[..]);
+        let chunks = self.predict(last, temperature, &mut bytes_left, &mut outputs)?;
         let backward = move |gradients: &[TokenValues], totals: &mut [f32]| {
-            let gradient = self.predict_backward((&stream, &sites), chunks, gradients, totals)?;
-            self.backward((&pack, &sites), tape, gradient, totals)
+            let last = (&stream, &sites[..], &recalled.sites[..]);
+            let gradient = self.predict_backward(last, chunks, gradients, totals)?;
+            self.backward((&pack, &sites, &recalled), tape, gradient, totals)
         };
         Ok(Pass { outputs, same_shape: TokenValues::same_shape, backward: Box::new(backward) })
     }

@@ -4,7 +4,9 @@
 //! out, so it adds straight into the f32 gradients and can recompute any layer it did not keep.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
+use crate::backends::cpu::recall::{Recalled, Recording, merge, missing};
 use crate::description::layout::{Layer, Layout, Linear};
 use crate::kernels::buffer::{Bf16, Element};
 use crate::kernels::matrix::Matrix;
@@ -14,6 +16,7 @@ use crate::kernels::{attention, elementwise, simd};
 use crate::rows::Sites;
 use crate::rows::pack::Pack;
 use crate::weights::adapter::Adapter;
+use crate::weights::recordings::Recordings;
 use crate::{Architecture, Result, Weights};
 
 #[derive(Clone, Copy)]
@@ -26,21 +29,25 @@ pub(crate) struct Network<'a, E> {
     matrices: Option<&'a [E]>,
     /// A LoRA adapter and its values. With one, only the adapter gets gradients.
     adapter: Option<(&'a Adapter, &'a [E])>,
+    pub recordings: &'a Mutex<Recordings>,
 }
 
 /// What a layer's backward pass needs from its forward pass, besides the input. The results of
-/// norms and gates are left out: computing them again costs about as much as reading them back.
+/// norms, rotations and gates are left out: computing them again costs about as much as reading them back.
 pub(crate) struct Activations<E> {
-    /// Before the heads' norm, for models that have one.
-    raw_qkv: Option<Matrix<E>>,
-    qkv: Matrix<f32>,
+    /// Before the heads' norm and rotation.
+    qkv: Matrix<E>,
     attended: Matrix<E>,
     middle: Matrix<f32>,
     gate_up: Matrix<E>,
 }
 
-/// Each layer's input, and its activations unless they are to be recomputed.
+/// For the rows that a pass computed itself: each layer's input, and its activations unless they are
+/// to be recomputed.
 pub(crate) type Tape<E> = Vec<(Matrix<f32>, Option<Activations<E>>)>;
+
+/// A pack, its sites, and where the sampler has recorded them.
+pub(crate) type Tree<'a, E> = (&'a Pack, &'a Sites, &'a Recalled<E>);
 
 impl<'a> Network<'a, f32> {
     pub fn in_f32(weights: &'a Weights) -> Result<Self> {
@@ -60,7 +67,7 @@ impl<'a, E: Element> Network<'a, E> {
     fn new(weights: &'a Weights, matrices: Option<&'a [E]>, trained: &'a [E]) -> Self {
         let (base, adapter) = (weights.base(), weights.adapter().map(|adapter| (adapter, trained)));
         let (architecture, layout) = (base.architecture(), base.layout());
-        Self { architecture, layout, base, matrices, adapter }
+        Self { architecture, layout, base, matrices, adapter, recordings: weights.recordings() }
     }
 
     /// Lets `add` add to the gradient of a norm's weight, unless that is frozen.
@@ -141,52 +148,66 @@ impl<'a, E: Element> Network<'a, E> {
         layers.iter().enumerate().map(move |(index, layer)| (layer, rows(index)))
     }
 
-    /// The last layer's output for the `wanted` rows, keeping nothing. `attend` gets each layer's
-    /// index and its rotated queries, keys and values, so one set of formulas serves both token
-    /// trees and caches.
+    /// The last layer's output for the `wanted` rows. `attend` gets each layer's index and its rotated
+    /// queries, keys and values, so one set of formulas serves both token trees and caches. `keep`
+    /// is offered each layer's input and activations.
     pub fn infer(
         &self,
         (tokens, positions): (&[u32], &[usize]),
         wanted: &[usize],
         mut attend: impl FnMut(usize, &Matrix<f32>) -> Result<Matrix<E>>,
+        mut keep: impl FnMut(Matrix<f32>, Activations<E>),
     ) -> Result<Matrix<f32>> {
         let rope = Rope::new(self.architecture, positions)?;
         let mut stream = self.embed(tokens)?;
         for (index, (layer, rows)) in self.layers(wanted).enumerate() {
             let activations =
                 self.activations((layer, rows), &stream, &rope, |qkv| attend(index, qkv))?;
-            stream = self.output(layer, &activations)?;
+            let output = self.output(layer, &activations)?;
+            keep(std::mem::replace(&mut stream, output), activations);
         }
         Ok(stream)
     }
 
     /// The last layer's output at each of a pack's sites, keeping nothing.
-    pub fn infer_sites(&self, pack: &Pack, sites: &Sites) -> Result<Matrix<f32>> {
-        let inputs = (&pack.tokens[..], &pack.positions[..]);
-        self.infer(inputs, &rows_of(sites), |_, qkv| self.attend(pack, qkv))
+    pub fn infer_sites(&self, tree: Tree<E>) -> Result<Matrix<f32>> {
+        self.complete(tree, |_, _| ())
     }
 
     /// Like [`Self::infer_sites`], keeping activations while they fit in `bytes_left`.
-    pub fn record(
-        &self,
-        (pack, sites): (&Pack, &Sites),
-        bytes_left: &mut usize,
-    ) -> Result<(Matrix<f32>, Tape<E>)> {
-        let rope = Rope::new(self.architecture, &pack.positions)?;
-        let mut stream = self.embed(&pack.tokens)?;
+    pub fn record(&self, tree: Tree<E>, bytes_left: &mut usize) -> Result<(Matrix<f32>, Tape<E>)> {
         let mut tape = Vec::new();
-        for (layer, rows) in self.layers(&rows_of(sites)) {
-            let activations =
-                self.activations((layer, rows), &stream, &rope, |qkv| self.attend(pack, qkv))?;
-            let output = self.output(layer, &activations)?;
-            let kept = spend(bytes_left, activations.bytes()).then_some(activations);
-            tape.push((std::mem::replace(&mut stream, output), kept));
-        }
+        let stream = self.complete(tree, |input, activations| {
+            tape.push((input, spend(bytes_left, activations.bytes()).then_some(activations)))
+        })?;
         Ok((stream, tape))
     }
 
-    pub fn attend(&self, pack: &Pack, qkv: &Matrix<f32>) -> Result<Matrix<E>> {
-        attention::forward(qkv, &pack.segments, self.architecture.heads)
+    /// Runs the rows that the sampler has not recorded, and returns the output at every site.
+    fn complete(
+        &self,
+        (pack, sites, recalled): Tree<E>,
+        keep: impl FnMut(Matrix<f32>, Activations<E>),
+    ) -> Result<Matrix<f32>> {
+        let own = missing(&recalled.rows);
+        let (tokens, positions): (Vec<_>, Vec<_>) =
+            own.iter().map(|&row| (pack.tokens[row], pack.positions[row])).unzip();
+        let wanted =
+            Vec::from_iter(sites.iter().filter_map(|(row, _)| own.binary_search(row).ok()));
+        let (segments, heads) = (pack.segments_of(&own), self.architecture.heads);
+        let is_mixed = !own.is_empty() && own.len() < pack.tokens.len();
+        let rope = is_mixed.then(|| Rope::new(self.architecture, &pack.positions)).transpose()?;
+        let attend = |index: usize, qkv: &Matrix<f32>| {
+            let Some(rope) = &rope else { return attention::forward(qkv, &segments, heads) };
+            // The new rows attend to the keys and values of recorded ones too.
+            let blank = Matrix::zeros(own.len(), qkv.width)?;
+            let recorded = merge(&recalled.rows, blank, |pass| &pass.layers[index].1.qkv)?;
+            let mut whole = rope.forward(&recorded, self.qk_norm(&self.layout.layers[index]))?;
+            whole.place(&own, qkv);
+            attention::forward(&whole, &segments, heads)
+        };
+        let output = self.infer((&tokens, &positions), &wanted, attend, keep)?;
+        merge(&recalled.sites, output, |pass| &pass.output)
     }
 
     /// All of a layer but its last projection, which recomputation does not need.
@@ -198,10 +219,8 @@ impl<'a, E: Element> Network<'a, E> {
         attend: impl FnOnce(&Matrix<f32>) -> Result<Matrix<E>>,
     ) -> Result<Activations<E>> {
         let attention_input = self.norm(&layer.attention_norm).forward(input)?;
-        let raw_qkv = self.linear(&layer.qkv, &attention_input)?;
-        let qkv = rope.forward(&raw_qkv, self.qk_norm(layer))?;
-        let raw_qkv = layer.qk_norm.is_some().then_some(raw_qkv);
-        let attended = attend(&qkv)?;
+        let qkv = self.linear(&layer.qkv, &attention_input)?;
+        let attended = attend(&rope.forward(&qkv, self.qk_norm(layer))?)?;
         let (attended, picked) = match rows {
             Some(rows) => (attended.pick(rows)?, Some(input.pick(rows)?)),
             None => (attended, None),
@@ -209,7 +228,7 @@ impl<'a, E: Element> Network<'a, E> {
         let update = self.linear(&layer.output, &attended)?;
         let middle = elementwise::add(picked.as_ref().unwrap_or(input), &update)?;
         let gate_up = self.linear(&layer.gate_up, &self.norm(&layer.mlp_norm).forward(&middle)?)?;
-        Ok(Activations { raw_qkv, qkv, attended, middle, gate_up })
+        Ok(Activations { qkv, attended, middle, gate_up })
     }
 
     fn output(&self, layer: &Layer, activations: &Activations<E>) -> Result<Matrix<f32>> {
@@ -220,16 +239,24 @@ impl<'a, E: Element> Network<'a, E> {
     /// Carries the gradient of [`Self::record`]'s output down to the embeddings.
     pub fn backward(
         &self,
-        (pack, sites): (&Pack, &Sites),
+        (pack, sites, recalled): Tree<E>,
         tape: Tape<E>,
         mut stream_gradient: Matrix<f32>,
         totals: &mut [f32],
     ) -> Result<()> {
-        let rope = Rope::new(self.architecture, &pack.positions)?;
-        for ((layer, rows), (input, kept)) in self.layers(&rows_of(sites)).zip(tape).rev() {
-            let recompute =
-                || self.activations((layer, rows), &input, &rope, |qkv| self.attend(pack, qkv));
-            let saved = kept.map_or_else(recompute, Ok)?;
+        let (rope, heads) =
+            (Rope::new(self.architecture, &pack.positions)?, self.architecture.heads);
+        let wanted = Vec::from_iter(sites.iter().map(|(row, _)| *row));
+        for (index, ((layer, rows), (input, kept))) in
+            self.layers(&wanted).zip(tape).enumerate().rev()
+        {
+            let input = merge(&recalled.rows, input, |pass| &pass.layers[index].0)?;
+            let saved = match kept {
+                Some(own) => own.merged(recalled, index, rows.is_some()),
+                None => self.activations((layer, rows), &input, &rope, |qkv| {
+                    attention::forward(qkv, &pack.segments, heads)
+                }),
+            }?;
             let stream = &mut stream_gradient;
 
             let (norm, gated) = (self.norm(&layer.mlp_norm), elementwise::swiglu(&saved.gate_up)?);
@@ -248,9 +275,9 @@ impl<'a, E: Element> Network<'a, E> {
                 gradient = gradient.spread(rows, input.rows)?;
                 *stream = stream.spread(rows, input.rows)?;
             }
-            let heads = self.architecture.heads;
-            let gradient = attention::backward(&saved.qkv, &gradient, &pack.segments, heads)?;
-            let normed = self.qk_norm(layer).zip(saved.raw_qkv.as_ref());
+            let rotated = rope.forward(&saved.qkv, self.qk_norm(layer))?;
+            let gradient = attention::backward(&rotated, &gradient, &pack.segments, heads)?;
+            let normed = self.qk_norm(layer).map(|weight| (weight, &saved.qkv));
             let qk_norm = layer.qk_norm.clone().unwrap_or_default();
             let gradient =
                 self.norm_totals(&qk_norm, totals, |own| rope.backward(gradient, normed, own))?;
@@ -274,14 +301,23 @@ impl<'a, E: Element> Network<'a, E> {
 
 impl<E: Element> Activations<E> {
     fn bytes(&self) -> usize {
-        let narrow = [&self.attended, &self.gate_up].into_iter().chain(&self.raw_qkv);
-        let narrow: usize = narrow.map(|matrix| matrix.len()).sum();
-        narrow * size_of::<E>() + (self.qkv.len() + self.middle.len()) * size_of::<f32>()
+        let narrow = self.qkv.len() + self.attended.len() + self.gate_up.len();
+        narrow * size_of::<E>() + self.middle.len() * size_of::<f32>()
     }
-}
 
-fn rows_of(sites: &Sites) -> Vec<usize> {
-    sites.iter().map(|(row, _)| *row).collect()
+    /// With the recorded rows of this `layer` among them. The last has only sites after attention.
+    fn merged(self, recalled: &Recalled<E>, layer: usize, is_last: bool) -> Result<Self> {
+        fn of<E>(pass: &Recording<E>, layer: usize) -> &Activations<E> {
+            &pass.layers[layer].1
+        }
+        let later = if is_last { &recalled.sites } else { &recalled.rows };
+        Ok(Self {
+            qkv: merge(&recalled.rows, self.qkv, |pass| &of(pass, layer).qkv)?,
+            attended: merge(later, self.attended, |pass| &of(pass, layer).attended)?,
+            middle: merge(later, self.middle, |pass| &of(pass, layer).middle)?,
+            gate_up: merge(later, self.gate_up, |pass| &of(pass, layer).gate_up)?,
+        })
+    }
 }
 
 /// Takes `bytes` out of a budget, if they fit.

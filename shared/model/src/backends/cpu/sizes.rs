@@ -20,6 +20,13 @@ pub struct Sizes {
     pub logits_per_token: usize,
 }
 
+impl Sizes {
+    /// What the sampler keeps of one response token for the trainer.
+    pub fn recorded_per_token(&self) -> usize {
+        self.inputs_per_token + self.activations_per_token + self.logits_per_token
+    }
+}
+
 impl Architecture {
     pub fn sizes(&self, precision: Precision) -> Sizes {
         const WIDE: usize = size_of::<f32>();
@@ -29,10 +36,10 @@ impl Architecture {
         };
         let (heads, hidden, parameters) = (self.heads, self.hidden_size, self.parameter_count());
         let qkv = heads.query_width() + 2 * heads.key_width();
-        let raw_qkv = if self.qk_norm.is_some() { qkv } else { 0 };
-        let kept = (raw_qkv + heads.query_width() + 2 * self.active_intermediate_size()) * narrow
-            + (qkv + hidden) * WIDE;
-        let layer_per_token = kept + (2 * hidden + self.active_intermediate_size()) * narrow;
+        let kept = (qkv + heads.query_width() + 2 * self.active_intermediate_size()) * narrow
+            + hidden * WIDE;
+        let layer_per_token =
+            kept + (2 * hidden + self.active_intermediate_size()) * narrow + qkv * WIDE;
         // A count of tokens that needs no padding.
         let tokens = 1024;
         let cached = attention::storage_len(heads, tokens) / tokens;

@@ -8,7 +8,7 @@ use std::slice::{Chunks, ChunksMut};
 
 use tch::{Device, Kind, Tensor};
 
-use super::buffer::{Bf16, Buffer, Element, convert};
+use super::buffer::{Bf16, Buffer, Element};
 use super::parallel;
 use crate::Result;
 
@@ -26,17 +26,20 @@ impl<E: Element> Matrix<E> {
         Ok(Self { values: Buffer::zeros(rows * width)?, rows, width })
     }
 
-    /// The given rows of a table that is `width` wide.
-    pub fn gather(
-        table: &[E],
-        width: usize,
-        rows: impl ExactSizeIterator<Item = usize>,
-    ) -> Result<Self> {
-        let mut matrix = Self::zeros(rows.len(), width)?;
-        for (to, row) in matrix.chunks_mut(width).zip(rows) {
-            convert(&table[row * width..][..width], to);
-        }
+    /// As [`Buffer::unwritten`].
+    pub fn unwritten(rows: usize, width: usize) -> Result<Self> {
+        Ok(Self { values: Buffer::unwritten(rows * width)?, rows, width })
+    }
+
+    pub fn stack(width: usize, rows: &[&[E]]) -> Result<Self> {
+        let mut matrix = Self::unwritten(rows.len(), width)?;
+        matrix.for_each_row(|index, row| row.copy_from_slice(rows[index]));
         Ok(matrix)
+    }
+
+    /// The given rows of a table that is `width` wide.
+    pub fn gather(table: &[E], width: usize, rows: impl Iterator<Item = usize>) -> Result<Self> {
+        Self::stack(width, &Vec::from_iter(rows.map(|row| &table[row * width..][..width])))
     }
 
     pub fn pick(&self, rows: &[usize]) -> Result<Self> {
@@ -46,10 +49,15 @@ impl<E: Element> Matrix<E> {
     /// Undoes [`Self::pick`] of distinct `rows` out of `count`, with zeros for the others.
     pub fn spread(&self, rows: &[usize], count: usize) -> Result<Self> {
         let mut all = Self::zeros(count, self.width)?;
-        for (row, values) in rows.iter().zip(self.chunks(self.width)) {
-            convert(values, &mut all[row * self.width..]);
-        }
+        all.place(rows, self);
         Ok(all)
+    }
+
+    /// Overwrites these `rows` with those of `values`.
+    pub fn place(&mut self, rows: &[usize], values: &Self) {
+        for (row, values) in rows.iter().zip(values.chunks(self.width)) {
+            self[row * values.len()..][..values.len()].copy_from_slice(values);
+        }
     }
 
     pub fn converted<B: Element>(&self) -> Result<Matrix<B>> {

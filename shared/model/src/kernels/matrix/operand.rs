@@ -2,6 +2,7 @@
 //!
 //! That loop takes *units*: an f32, or two bf16 that follow each other in the direction of the sum.
 
+use super::product::{Aligned, BLOCK_ROWS_MAX};
 use crate::kernels::buffer::{Element, convert};
 use crate::kernels::panel::Strided;
 use crate::kernels::simd::{self, LANES};
@@ -25,7 +26,17 @@ pub(super) struct Terms {
 impl Terms {
     /// How many units hold them, with zeros up to a whole square.
     pub fn units(&self) -> usize {
-        self.range.len().div_ceil(1 + usize::from(self.in_pairs)).next_multiple_of(LANES)
+        self.range.len().div_ceil(self.per_unit()).next_multiple_of(LANES)
+    }
+
+    fn per_unit(&self) -> usize {
+        1 + usize::from(self.in_pairs)
+    }
+
+    /// Those in the `LANES` units from this one on.
+    fn square(&self, unit: usize) -> Self {
+        let start = self.range.start + unit * self.per_unit();
+        Self { range: start..self.range.end.min(start + LANES * self.per_unit()), ..*self }
     }
 }
 
@@ -48,7 +59,7 @@ impl<'a, E: Element> Operand<'a, E> {
 
     /// The units of these `lines`, if the matrix has them as they are needed. Weights do.
     #[inline(always)]
-    pub fn in_place(&self, lines: &Range<usize>, terms: &Terms) -> Option<Strided<'a>> {
+    fn in_place(&self, lines: &Range<usize>, terms: &Terms) -> Option<Strided<'a>> {
         let (unit, size) = (size_of::<f32>(), size_of::<E>());
         let fits = self.lines_are_rows
             && terms.in_pairs == (size < unit)
@@ -60,36 +71,52 @@ impl<'a, E: Element> Operand<'a, E> {
         Some(rows.columns(terms.range.start * size / unit, terms.units()))
     }
 
-    /// Writes the `LANES` lines from `first` on into zeros, one line after another.
+    /// These `lines` as a left operand, with zeros up to a whole square. They are read in place if
+    /// they can be, and else from `copy`.
     #[inline(always)]
-    pub fn write_lines(&self, first: usize, terms: &Terms, output: &mut [f32]) {
+    pub fn factors<'b>(
+        &self,
+        lines: &Range<usize>,
+        terms: &Terms,
+        copy: &'b mut Vec<f32>,
+    ) -> Strided<'b>
+    where
+        'a: 'b,
+    {
+        let (first, rows, units) =
+            (lines.start, lines.len().next_multiple_of(LANES), terms.units());
+        if let Some(in_place) = self.in_place(&(first..first + rows), terms) {
+            return in_place;
+        }
+        copy.resize(rows * units, 0.0);
         if self.lines_are_rows {
-            return self.copy_rows(first, terms, output);
+            self.copy_rows(first, terms, copy);
+            return Strided::new(copy, units);
         }
-        let mut strip = vec![0.0; output.len()];
-        self.copy_columns(first, terms, &mut strip);
-        for (at, square) in strip.chunks(LANES * LANES).enumerate() {
-            simd::transpose((square, LANES), (&mut output[at * LANES..], terms.units()));
+        let mut strips = Aligned([0.0; LANES * BLOCK_ROWS_MAX]);
+        for unit in (0..units).step_by(LANES) {
+            let strips = &mut strips.0[..rows * LANES];
+            self.copy_columns(first, &terms.square(unit), strips);
+            for (square, lines) in strips.chunks(LANES * LANES).zip(copy.chunks_mut(LANES * units))
+            {
+                simd::transpose((square, LANES), (&mut lines[unit..], units));
+            }
         }
+        Strided::new(copy, units)
     }
 
-    /// Writes the `LANES` lines from `first` on into zeros, side by side.
+    /// Fills whole strips with the lines from `first` on, side by side.
     #[inline(always)]
-    pub fn write_strip(&self, first: usize, terms: &Terms, output: &mut [f32]) {
+    pub fn write_strips(&self, first: usize, terms: &Terms, output: &mut [f32]) {
         if !self.lines_are_rows {
             return self.copy_columns(first, terms, output);
         }
-        let mut copy = Vec::new();
-        let lines = self.in_place(&(first..first + LANES), terms).unwrap_or_else(
-            #[inline(always)]
-            || {
-                copy.resize(output.len(), 0.0);
-                self.copy_rows(first, terms, &mut copy);
-                Strided::new(&copy, terms.units())
-            },
-        );
-        for (at, square) in output.chunks_mut(LANES * LANES).enumerate() {
-            simd::transpose((&lines.values[at * LANES..], lines.row_step), (square, LANES));
+        for (at, strip) in output.chunks_mut(LANES * terms.units()).enumerate() {
+            let (first, mut copy) = (first + at * LANES, Vec::new());
+            let lines = self.factors(&(first..first + LANES), terms, &mut copy);
+            for (at, square) in strip.chunks_mut(LANES * LANES).enumerate() {
+                simd::transpose((&lines.values[at * LANES..], lines.row_step), (square, LANES));
+            }
         }
     }
 
@@ -105,31 +132,42 @@ impl<'a, E: Element> Operand<'a, E> {
         }
     }
 
+    /// As [`Self::write_strips`]. It reads along the matrix's rows, and so writes to all strips in turn.
     #[inline(always)]
     fn copy_columns(&self, first: usize, terms: &Terms, output: &mut [f32]) {
-        let starts = terms.range.clone().step_by(1 + usize::from(terms.in_pairs));
-        for (term, units) in starts.zip(output.as_chunks_mut::<LANES>().0) {
-            *units = self.lanes(term, first);
-            if terms.in_pairs {
-                let is_last = term + 1 == terms.range.end;
-                let next = if is_last { [0.0; LANES] } else { self.lanes(term + 1, first) };
-                // A bf16 is the upper half of its f32.
-                for (unit, next) in units.iter_mut().zip(next) {
-                    *unit = f32::from_bits(unit.to_bits() >> 16 | next.to_bits());
+        let (output, units) = (output.as_chunks_mut::<LANES>().0, terms.units());
+        let row = |term: usize| match term < terms.range.end {
+            true => &self.values[term * self.width..][first..self.width],
+            false => &[],
+        };
+        for (unit, term) in (terms.range.start..).step_by(terms.per_unit()).take(units).enumerate()
+        {
+            let (own, next) = (row(term), row(term + 1));
+            for (at, strip) in output.chunks_mut(units).enumerate() {
+                let mut values = lanes(own, at * LANES);
+                if terms.in_pairs {
+                    // A bf16 is the upper half of its f32.
+                    for (value, next) in values.iter_mut().zip(lanes(next, at * LANES)) {
+                        *value = f32::from_bits(value.to_bits() >> 16 | next.to_bits());
+                    }
                 }
+                strip[unit] = values;
             }
         }
     }
+}
 
-    /// A row's values from the column `first` on, with zeros past its end.
-    #[inline(always)]
-    fn lanes(&self, row: usize, first: usize) -> [f32; LANES] {
-        let (values, mut lanes) =
-            (&self.values[row * self.width..][first..self.width], [0.0; LANES]);
-        match values.first_chunk::<LANES>() {
-            Some(whole) => (0..LANES).for_each(|lane| lanes[lane] = whole[lane].widen()),
-            None => convert(values, &mut lanes),
-        }
-        lanes
+/// A row's values from the column `first` on, with zeros past its end.
+#[inline(always)]
+fn lanes<E: Element>(row: &[E], first: usize) -> [f32; LANES] {
+    let values = row.get(first..).unwrap_or_default();
+    match values.first_chunk::<LANES>() {
+        Some(whole) => std::array::from_fn(|lane| whole[lane].widen()),
+        None => last_lanes(values),
     }
+}
+
+#[cold]
+fn last_lanes<E: Element>(values: &[E]) -> [f32; LANES] {
+    std::array::from_fn(|lane| values.get(lane).map_or(0.0, |value| value.widen()))
 }

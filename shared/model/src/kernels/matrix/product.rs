@@ -16,42 +16,54 @@ use std::ops::Range;
 /// The strips whose sums are in work together.
 const BLOCK_STRIPS: usize = 4;
 const BLOCK_COLUMNS: usize = BLOCK_STRIPS * LANES;
-const BLOCK_ROWS_MAX: usize = 96;
+pub(super) const BLOCK_ROWS_MAX: usize = 96;
 /// Every block of rows reads the strips again, so they have to stay in the second-level cache.
 const STRIP_BYTES_MAX: usize = 600 << 10;
-/// The units of a gradient's sums that are packed at a time. More mean fewer additions to the totals,
-/// and more passes over the left operand, which for a weight's gradient is transposed in each.
-const INPUT_GRADIENT_UNITS: usize = 768;
-const WEIGHT_GRADIENT_UNITS: usize = 256;
+/// The units of a gradient's sums that are packed at a time. More mean fewer visits to the totals, and
+/// more passes over the left operand, which for a weight's gradient is transposed in each.
+const GRADIENT_UNITS: usize = 256;
 
 impl<E: Element> Matrix<E> {
     /// `self` · `weight`ᵀ: a projection's forward pass. The weight may be narrower than `E`.
     pub fn project<W: Element>(&self, weight: &[W]) -> Result<Self> {
-        let mut output = Self::zeros(self.rows, weight.len() / self.width)?;
+        let mut output = Self::unwritten(self.rows, weight.len() / self.width)?;
         let (tokens, width, target) = (output.rows, output.width, Target::new(&mut output));
         let terms = Terms { range: 0..self.width, in_pairs: in_pairs::<E, W>() };
-        multiply(
-            (Operand::rows(weight, self.width), Operand::rows(self, self.width)),
-            &terms,
+        let packed = Packed::new(Operand::rows(self, self.width), terms)?;
+        let (passes, rows) = (packed.passes(), block_rows(width));
+        let jobs = width.div_ceil(rows);
+        parallel::for_each(
+            0..passes.len() * jobs,
             #[inline(always)]
-            |features, first_token, sums| {
-                let mut band = [0.0; LANES * BLOCK_ROWS_MAX];
-                for token in (first_token..tokens).step_by(LANES).take(BLOCK_STRIPS) {
-                    for (at, rows) in sums.chunks(LANES * BLOCK_COLUMNS).enumerate() {
-                        simd::transpose(
-                            (&rows[token - first_token..], BLOCK_COLUMNS),
-                            (&mut band[at * LANES..], BLOCK_ROWS_MAX),
-                        );
-                    }
-                    for (token, row) in (token..tokens).zip(band.chunks(BLOCK_ROWS_MAX)) {
-                        // SAFETY: no other block has this token and these features.
-                        convert(row, unsafe {
-                            target.part(token * width + features.start, features.len())
-                        });
+            |job| {
+                let first = job % jobs * rows;
+                let (features, mut copy) = (first..width.min(first + rows), Vec::new());
+                let factors =
+                    Operand::rows(weight, self.width).factors(&features, &packed.terms, &mut copy);
+                let mut band = Aligned([0.0; LANES * BLOCK_ROWS_MAX]);
+                for block in passes[job / jobs].clone() {
+                    let mut sums = Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_COLUMNS]);
+                    packed.add((&mut sums.0, BLOCK_COLUMNS), factors, block);
+                    let first_token = block * BLOCK_COLUMNS;
+                    for token in (first_token..tokens).step_by(LANES).take(BLOCK_STRIPS) {
+                        let squares =
+                            sums.0[..factors.rows * BLOCK_COLUMNS].chunks(LANES * BLOCK_COLUMNS);
+                        for (at, rows) in squares.enumerate() {
+                            simd::transpose(
+                                (&rows[token - first_token..], BLOCK_COLUMNS),
+                                (&mut band.0[at * LANES..], BLOCK_ROWS_MAX),
+                            );
+                        }
+                        for (token, row) in (token..tokens).zip(band.0.chunks(BLOCK_ROWS_MAX)) {
+                            // SAFETY: no other job has this token and these features.
+                            let part =
+                                unsafe { target.part(token * width + first, features.len()) };
+                            convert(row, part);
+                        }
                     }
                 }
             },
-        )?;
+        );
         Ok(output)
     }
 
@@ -60,7 +72,6 @@ impl<E: Element> Matrix<E> {
         let mut output = Matrix::<f32>::zeros(self.rows, weight.len() / self.width)?;
         accumulate(
             (Operand::rows(self, self.width), Operand::columns(weight, output.width)),
-            INPUT_GRADIENT_UNITS,
             &mut output,
         )?;
         output.converted()
@@ -70,7 +81,6 @@ impl<E: Element> Matrix<E> {
     pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) -> Result<()> {
         accumulate(
             (Operand::columns(self, self.width), Operand::columns(input, input.width)),
-            WEIGHT_GRADIENT_UNITS,
             totals,
         )
     }
@@ -80,100 +90,101 @@ fn in_pairs<A, B>() -> bool {
     size_of::<A>() == 2 && size_of::<B>() == 2 && panel::has_pairs()
 }
 
-/// Adds the product, so many `units` at a time, to `totals`, which has a row for each line of `left`.
+/// How many of so many `lines` one job takes.
+fn block_rows(lines: usize) -> usize {
+    let is_plenty = lines >= 4 * parallel::threads() * BLOCK_ROWS_MAX;
+    if is_plenty { BLOCK_ROWS_MAX } else { BLOCK_ROWS_MAX / 2 }
+}
+
+/// Adds the product to `totals`, which has a row for each line of `left`.
 fn accumulate<A: Element, B: Element>(
     (left, right): (Operand<A>, Operand<B>),
-    units: usize,
     totals: &mut [f32],
 ) -> Result<()> {
-    assert_eq!(totals.len(), left.lines() * right.lines());
-    let (in_pairs, width, target) = (in_pairs::<A, B>(), right.lines(), Target::new(totals));
-    let run = units << u8::from(in_pairs);
+    assert!(totals.len() == left.lines() * right.lines() && left.terms() == right.terms());
+    let (in_pairs, width, rows) = (in_pairs::<A, B>(), right.lines(), block_rows(left.lines()));
+    let runs = left.terms().div_ceil(GRADIENT_UNITS << u8::from(in_pairs)).max(1);
+    let run = left.terms().div_ceil(runs).next_multiple_of(2 * LANES).max(1);
     for start in (0..left.terms()).step_by(run) {
-        multiply(
-            (left, right),
-            &Terms { range: start..left.terms().min(start + run), in_pairs },
-            #[inline(always)]
-            |rows, first, sums| {
-                for (row, sums) in rows.zip(sums.chunks(BLOCK_COLUMNS)) {
-                    // SAFETY: no other block has this row and these columns.
-                    simd::add(
-                        unsafe {
-                            target.part(row * width + first, BLOCK_COLUMNS.min(width - first))
-                        },
-                        sums,
-                    );
-                }
-            },
-        )?;
+        let packed =
+            Packed::new(right, Terms { range: start..left.terms().min(start + run), in_pairs })?;
+        for blocks in packed.passes() {
+            parallel::for_each(
+                totals.chunks_mut(rows * width).enumerate(),
+                #[inline(always)]
+                |(job, totals)| {
+                    let (lines, mut copy) =
+                        (job * rows..job * rows + totals.len() / width, Vec::new());
+                    let factors = left.factors(&lines, &packed.terms, &mut copy);
+                    for block in blocks.clone() {
+                        let first = block * BLOCK_COLUMNS;
+                        let columns = first..width.min(first + BLOCK_COLUMNS);
+                        if factors.rows == lines.len() && columns.len().is_multiple_of(LANES) {
+                            packed.add((&mut totals[first..], width), factors, block);
+                            continue;
+                        }
+                        // The loop writes whole squares, which at an edge the totals have no room for.
+                        let mut sums = Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_COLUMNS]);
+                        for (row, sums) in
+                            totals.chunks(width).zip(sums.0.chunks_mut(BLOCK_COLUMNS))
+                        {
+                            convert(&row[columns.clone()], sums);
+                        }
+                        packed.add((&mut sums.0, BLOCK_COLUMNS), factors, block);
+                        for (row, sums) in
+                            totals.chunks_mut(width).zip(sums.0.chunks(BLOCK_COLUMNS))
+                        {
+                            convert(sums, &mut row[columns.clone()]);
+                        }
+                    }
+                },
+            );
+        }
     }
     Ok(())
 }
 
-/// Sums some `terms` for each line of `left` with each of `right`. `store` gets one block at a time:
-/// its lines of `left`, its first of `right`, and a row of `BLOCK_COLUMNS` sums for each of the former.
-fn multiply<A: Element, B: Element>(
-    (left, right): (Operand<A>, Operand<B>),
-    terms: &Terms,
-    store: impl Fn(Range<usize>, usize, &[f32]) + Sync,
-) -> Result<()> {
-    assert_eq!(left.terms(), right.terms());
-    let (units, strips) = (terms.units(), right.lines().div_ceil(LANES));
-    let strip_step = units * LANES;
-    let mut packed = Buffer::<f32>::zeros(strips * strip_step)?;
-    parallel::for_each(
-        packed.chunks_mut(BLOCK_STRIPS * strip_step).enumerate(),
-        #[inline(always)]
-        |(block, strips)| {
-            for (at, strip) in strips.chunks_mut(strip_step).enumerate() {
-                right.write_strip(block * BLOCK_COLUMNS + at * LANES, terms, strip);
-            }
-        },
-    );
+/// Some terms of all lines of a right operand, in strips.
+struct Packed {
+    values: Buffer<f32>,
+    terms: Terms,
+    strips: usize,
+}
 
-    let (blocks, block_bytes) =
-        (strips.div_ceil(BLOCK_STRIPS), BLOCK_STRIPS * strip_step * size_of::<f32>());
-    let passes = blocks.div_ceil((STRIP_BYTES_MAX / block_bytes).max(1)).max(1);
-    let is_plenty = passes * left.lines() >= 4 * parallel::threads() * BLOCK_ROWS_MAX;
-    let block_rows = if is_plenty { BLOCK_ROWS_MAX } else { BLOCK_ROWS_MAX / 2 };
-    let jobs = left.lines().div_ceil(block_rows);
-    parallel::for_each(
-        0..passes * jobs,
-        #[inline(always)]
-        |job| {
-            let (pass, first) = (job / jobs, job % jobs * block_rows);
-            let lines = first..left.lines().min(first + block_rows);
-            let rows = lines.len().next_multiple_of(LANES);
-            let mut copy = Vec::new();
-            let in_place = left.in_place(&(first..first + rows), terms);
-            if in_place.is_none() {
-                copy.resize(rows * units, 0.0);
-                for (at, output) in copy.chunks_mut(LANES * units).enumerate() {
-                    left.write_lines(first + at * LANES, terms, output);
-                }
-            }
-            let factors = in_place.unwrap_or(Strided::new(&copy, units));
-            for block in pass * blocks / passes..(pass + 1) * blocks / passes {
-                let (strip, mut sums) =
-                    (block * BLOCK_STRIPS, Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_COLUMNS]));
-                let (values, count) =
-                    (&packed[strip * strip_step..], BLOCK_STRIPS.min(strips - strip));
-                let add =
-                    if terms.in_pairs { panel::add_product_of_pairs } else { panel::add_product };
-                add(
-                    (&mut sums.0, BLOCK_COLUMNS),
-                    factors,
-                    Strips { values, count, row_step: LANES, strip_step },
-                );
-                store(lines.clone(), block * BLOCK_COLUMNS, &sums.0[..rows * BLOCK_COLUMNS]);
-            }
-        },
-    );
-    Ok(())
+impl Packed {
+    fn new<E: Element>(operand: Operand<E>, terms: Terms) -> Result<Self> {
+        let (strips, step) = (operand.lines().div_ceil(LANES), terms.units() * LANES);
+        let mut values = Buffer::<f32>::unwritten(strips * step)?;
+        parallel::for_each(
+            values.chunks_mut(BLOCK_STRIPS * step).enumerate(),
+            #[inline(always)]
+            |(block, strips)| operand.write_strips(block * BLOCK_COLUMNS, &terms, strips),
+        );
+        Ok(Self { values, terms, strips })
+    }
+
+    /// Nearly equal runs of blocks, each of which stays in the cache.
+    fn passes(&self) -> Vec<Range<usize>> {
+        let blocks = self.strips.div_ceil(BLOCK_STRIPS);
+        let block_bytes = BLOCK_COLUMNS * self.terms.units() * size_of::<f32>();
+        let passes = blocks.div_ceil((STRIP_BYTES_MAX / block_bytes).max(1));
+        (0..passes).map(|pass| pass * blocks / passes..(pass + 1) * blocks / passes).collect()
+    }
+
+    /// Adds the product of `factors` and one block to `sums`.
+    #[inline(always)]
+    fn add(&self, sums: (&mut [f32], usize), factors: Strided, block: usize) {
+        let (strip, strip_step) = (block * BLOCK_STRIPS, self.terms.units() * LANES);
+        let (values, count) =
+            (&self.values[strip * strip_step..], BLOCK_STRIPS.min(self.strips - strip));
+        let add =
+            if self.terms.in_pairs { panel::add_product_of_pairs } else { panel::add_product };
+        add(sums, factors, Strips { values, count, row_step: LANES, strip_step });
+    }
 }
 
 #[repr(align(64))]
-struct Aligned<T>(T);
+pub(super) struct Aligned<T>(pub T);
 
 /// An output of which several threads write parts that are no single run.
 struct Target<'a, E> {

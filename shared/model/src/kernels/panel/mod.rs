@@ -192,6 +192,8 @@ impl Product {
             for row in 0..ROWS {
                 for strip in 0..STRIPS {
                     sums[row][strip] = sum(row, strip).read_unaligned();
+                    // A gradient's sums come from memory, so the next tile's are asked for now.
+                    simd::prefetch_line(sum(row + ROWS, strip).cast());
                 }
             }
             for _ in 0..self.depth {
