@@ -43,6 +43,39 @@ fn eval_takes_a_config_and_other_data() {
 }
 
 #[test]
+fn eval_needs_no_training_data_and_writes_responses_that_score_accepts() {
+    let folder = tempfile::tempdir().unwrap();
+    let [config, responses] =
+        ["eval.yaml", "responses.jsonl"].map(|name| folder.path().join(name).display().to_string());
+    let settings = json!({
+        "pretrain": "tests/fixtures/tiny-chat",
+        "prompt_length": 200,
+        "response_length": 8,
+        "validation": {
+            "data_args": {"file_name": "tests/fixtures/tiny-validation.jsonl", "messages": "messages"},
+            "generating_args": {"num_return_sequences": 3},
+        },
+        "rewards": {"sums": {"worker_cls": "math"}},
+    });
+    std::fs::write(&config, settings.to_string()).unwrap();
+    let command = ["eval", &config, "--json", "--responses", &responses];
+    let all = reroll(&command).ok().lines().remove(0)["all"].clone();
+    let written = std::fs::read_to_string(&responses).unwrap();
+    let logged = |line: &str| number(&serde_json::from_str::<Value>(line).unwrap()["score"]);
+    let scores = Vec::from_iter(written.lines().map(logged));
+    assert_eq!(all["responses"], scores.len());
+    let mean = scores.iter().sum::<f64>() / scores.len() as f64;
+    assert!(mean > 0.0 && (mean - number(&all["mean_score"]["mean"])).abs() < 1e-9);
+    let graded = reroll(&["score", "math", &responses]).ok().lines();
+    assert_eq!(Vec::from_iter(graded.iter().map(|it| number(&it["score"]))), scores);
+
+    reroll(&command).says(2, "give --responses a new file");
+    assert_eq!(std::fs::read_to_string(&responses).unwrap(), written);
+    reroll(&["eval", &config, "--responses", "absent/folder.jsonl"]).says(2, "cannot write");
+    reroll(&["run", &config]).says(2, "actor_train.data_args.file_name");
+}
+
+#[test]
 fn eval_gives_ifevals_four_figures() {
     let folder = tempfile::tempdir().unwrap();
     let row = |ids: &[&str]| {

@@ -229,6 +229,9 @@ pub enum Command {
         /// Print one object
         #[arg(long)]
         json: bool,
+        /// Also write each response and its verdict to this new file, as JSON lines that `score` accepts
+        #[arg(long, value_name = "FILE")]
+        responses: Option<PathBuf>,
     },
     /// Grade a file of responses, and print one JSON line for each row
     Score {

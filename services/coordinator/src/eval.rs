@@ -3,7 +3,7 @@
 use crate::command::{changed_config, changed_setup, refuse_fixed};
 use crate::instructions::InstructionScores;
 use crate::launch::started;
-use crate::{Preflight, State, Validation, overlay::Overlay, store_graders};
+use crate::{Preflight, Rollout, State, Validation, overlay::Overlay, store_graders};
 use anyhow::{Result, bail};
 use reroll_algorithms::{Estimate, pass_at_k};
 use reroll_config::{Changes, Config, Scope};
@@ -25,6 +25,8 @@ pub struct Eval<'a> {
     pub notify: &'a dyn Fn(String),
     /// Called with the number of shards that are done, and the number of all shards.
     pub progress: &'a dyn Fn(usize, usize),
+    /// Gets every graded response, in the order of the rows.
+    pub on_response: &'a mut dyn FnMut(Rollout<'_>) -> Result<()>,
 }
 
 #[derive(Serialize)]
@@ -222,6 +224,9 @@ impl Eval<'_> {
                         score: verdicts[0].score,
                         is_won: played.episodes.first().map(|_| played.is_correct(&verdicts[0])),
                     });
+                }
+                for (sample, verdict) in verdicts.iter().enumerate() {
+                    (self.on_response)(Rollout::new(step, (&played, sample), Some(verdict)))?;
                 }
                 answers.push(Answered::new(&played, &verdicts));
             }

@@ -27,16 +27,52 @@ pub struct Rollout<'a> {
     /// What training maximised: the score with its penalties and weights.
     pub reward: Option<f64>,
     pub components: &'a BTreeMap<String, f64>,
-    /// The mean over the response's tokens.
-    pub advantage: f32,
+    /// The mean over the response's tokens. A validation has neither this nor `kept`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advantage: Option<f32>,
     /// False when a mask drops the row from the policy loss.
-    pub kept: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<bool>,
     pub prompt_ids: &'a [u32],
     pub response_ids: &'a [u32],
     pub columns: &'a Map<String, Value>,
     /// In an agentic run: every turn. `response` is the last one's, and `response_ids` are all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode: Option<&'a Episode>,
+}
+
+impl<'a> Rollout<'a> {
+    pub(crate) fn new(
+        step: Step,
+        (group, sample): (&'a Group, usize),
+        verdict: Option<&'a Verdict>,
+    ) -> Self {
+        static NONE: BTreeMap<String, f64> = BTreeMap::new();
+        let (prompt, response) = (&group.prompt, &group.responses[sample]);
+        Self {
+            step,
+            policy: group.policy,
+            group: prompt.index,
+            sample,
+            row_id: &prompt.row_id,
+            domain: &prompt.domain,
+            tag: &prompt.tag,
+            prompt: &prompt.text,
+            response: &response.text,
+            finish: response.finish,
+            ground_truth: &prompt.ground_truth,
+            score: verdict.and_then(|verdict| verdict.score),
+            verdict: verdict.map(|verdict| verdict.reason),
+            reward: verdict.and_then(Verdict::reward),
+            components: verdict.map_or(&NONE, |verdict| &verdict.components),
+            advantage: None,
+            kept: None,
+            prompt_ids: &prompt.ids,
+            response_ids: &response.ids,
+            columns: &prompt.columns,
+            episode: group.episodes.get(sample),
+        }
+    }
 }
 
 /// Visits the responses of each step in `steps` that has its batch, in sample order.
@@ -70,31 +106,13 @@ pub(crate) fn visit_batch(
         let Some(scored) = groups.iter().find(|scored| scored.group.blob == trained.group) else {
             bail!("the batch of step {step} holds a group that was never scored");
         };
-        let Group { prompt, policy, responses, episodes } = Group::load(blobs, trained.group)?;
-        for (sample, (response, row)) in responses.iter().zip(&trained.rows).enumerate() {
-            let (verdict, none) = (scored.verdicts.get(sample), BTreeMap::new());
+        let group = Group::load(blobs, trained.group)?;
+        for (sample, row) in trained.rows.iter().take(group.responses.len()).enumerate() {
+            let graded = Rollout::new(*step, (&group, sample), scored.verdicts.get(sample));
             visit(Rollout {
-                step: *step,
-                policy,
-                group: prompt.index,
-                sample,
-                row_id: &prompt.row_id,
-                domain: &prompt.domain,
-                tag: &prompt.tag,
-                prompt: &prompt.text,
-                response: &response.text,
-                finish: response.finish,
-                ground_truth: &prompt.ground_truth,
-                score: verdict.and_then(|verdict| verdict.score),
-                verdict: verdict.map(|verdict| verdict.reason),
-                reward: verdict.and_then(Verdict::reward),
-                components: verdict.map_or(&none, |verdict| &verdict.components),
-                advantage: row.advantages.mean(),
-                kept: row.kept,
-                prompt_ids: &prompt.ids,
-                response_ids: &response.ids,
-                columns: &prompt.columns,
-                episode: episodes.get(sample),
+                advantage: Some(row.advantages.mean()),
+                kept: Some(row.kept),
+                ..graded
             })?;
         }
     }

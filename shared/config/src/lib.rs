@@ -30,7 +30,7 @@ pub use changes::{Changes, FOLDER_KEYS};
 pub use error::ConfigError;
 pub use fixed::{Scope, graded_domain, sets_length, why_fixed};
 pub use load::{BATCH_SIZE_KEYS, Loaded, compose, load, read_secrets};
-pub use lone::{LONE_DOMAIN, load_reward, load_served};
+pub use lone::{LONE_DOMAIN, load_evaluated, load_reward, load_served};
 pub use plan::*;
 pub use secrets::{Secrets, is_secret_name};
 pub use sweep::{Combination, sweep};

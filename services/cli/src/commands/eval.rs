@@ -1,9 +1,9 @@
-use super::{load_runnable, parse_overrides};
+use super::{parse_overrides, runnable};
 use crate::named_step::{NamedStep, step_of};
 use crate::progress::{sample_lines, validation_line};
 use crate::terminal::{notice, one_line, print, print_json, say};
 use crate::validating::Pace;
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
@@ -15,16 +15,22 @@ use reroll_launch::in_process::InProcess;
 use reroll_launch::{WorkerKind, engine::Engine, preflight::LocalFiles, system_envs};
 use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
-use std::{cell::RefCell, io, path::PathBuf, time::Instant};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+use std::{cell::RefCell, time::Instant};
+use tempfile::NamedTempFile;
 
 pub fn eval(
     source: PathBuf,
     step: Option<NamedStep>,
     overrides: &[String],
-    json: bool,
+    (json, responses): (bool, Option<PathBuf>),
     files: LocalFiles,
 ) -> Result<()> {
-    let folder = RunFolder(source);
+    let (folder, responses) = (RunFolder(source), responses.as_deref());
+    if let Some(path) = responses.filter(|path| path.exists()) {
+        bail!(Failure::invalid(format!("{} exists; give --responses a new file", path.display())));
+    }
     let files = LocalFiles { grades: true, plays: true, ..files };
     let kinds = [WorkerKind::Rollout, WorkerKind::Reward, WorkerKind::Environment];
     let evaluated = if holds_run(&folder) {
@@ -37,16 +43,16 @@ pub fn eval(
         // SAFETY: the first threads are those of the services below.
         unsafe { system_envs::export_logged(&setup, &kinds)? };
         estimate::admit_found(&setup.config, &setup.inputs, Hosted::evaluating(step))?;
-        with_services(&files, |eval| eval.of_run(state, &folder, step, &changes))?
+        with_services(&files, responses, |eval| eval.of_run(state, &folder, step, &changes))?
     } else if step.is_none() {
-        let loaded = load_runnable(&folder.0, overrides)?;
+        let loaded = runnable(reroll_config::load_evaluated(&folder.0, overrides)?)?;
         // SAFETY: as above.
         unsafe { system_envs::export((&loaded.config, loaded.secrets), &kinds, None)? };
         loaded.notices.into_iter().for_each(notice);
         let config = super::export::with_runs_exported(loaded.config, &files)?;
         let engines = files.plan(&config).engines();
         estimate::admit(&config, Hosted::evaluating(Step(0)).built_in(&engines))?;
-        with_services(&files, |eval| eval.of_config(config))?
+        with_services(&files, responses, |eval| eval.of_config(config))?
     } else {
         let message = format!("--step needs a run, and {} holds none", folder.0.display());
         bail!(Failure::invalid(message));
@@ -66,11 +72,21 @@ pub fn eval(
 /// Calls `evaluate` with services of this process, and shows its progress.
 fn with_services(
     files: &LocalFiles,
+    responses: Option<&Path>,
     evaluate: impl FnOnce(Eval<'_>) -> Result<Evaluated>,
 ) -> Result<Evaluated> {
     let (engine, pace) = (Engine::new(true), RefCell::new(None));
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{bar:24} {msg}")?);
+    // The file gets its name only once it is whole.
+    let draft = |path: &Path| {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        NamedTempFile::new_in(folder).map_err(|error| {
+            anyhow!(Failure::invalid(format!("cannot write {}: {error}", path.display())))
+        })
+    };
+    let mut draft = responses.map(draft).transpose()?.map(BufWriter::new);
     let evaluated = evaluate(Eval {
+        on_response: &mut |it| Ok(draft.iter_mut().try_for_each(|file| print_json(file, &it))?),
         sampler: Box::new(SamplerService::default()),
         reward: Box::new(Engine::reward()),
         rollout: engine.rollout()?(),
@@ -92,7 +108,14 @@ fn with_services(
         },
     });
     bar.finish_and_clear();
-    evaluated
+    let evaluated = evaluated?;
+    if let Some((draft, path)) = draft.zip(responses) {
+        if let Evaluated::Loss(_) = evaluated {
+            bail!(Failure::invalid("--responses needs a grader, and this validation is a loss"));
+        }
+        draft.into_inner().map_err(|it| it.into_error())?.persist_noclobber(path)?;
+    }
+    Ok(evaluated)
 }
 
 fn describe(evaluated: &Evaluated) -> String {

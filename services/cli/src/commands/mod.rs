@@ -103,8 +103,8 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
             out.flush()?;
             printed
         }
-        Command::Eval { source, step, overrides, json } => {
-            eval::eval(source, step, &overrides.settings, json, files)
+        Command::Eval { source, step, overrides, json, responses } => {
+            eval::eval(source, step, &overrides.settings, (json, responses), files)
         }
         Command::Score { worker, file, settings } => score::score(&worker, &file, &settings),
         Command::Export { run, step, adapter, dtype, force, dir } => {
@@ -127,7 +127,10 @@ pub fn dispatch(Args { command, trust }: Args) -> Result<()> {
 
 /// Refuses a file that needs something which is not built yet.
 fn load_runnable(path: &Path, overrides: &[String]) -> Result<Loaded> {
-    let mut loaded = reroll_config::load(path, overrides)?;
+    runnable(reroll_config::load(path, overrides)?)
+}
+
+fn runnable(mut loaded: Loaded) -> Result<Loaded> {
     if !loaded.unbuilt.is_empty() {
         return Err(Failure::invalid(loaded.unbuilt.join("\n")).into());
     }
