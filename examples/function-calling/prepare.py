@@ -7,6 +7,8 @@ from pathlib import Path
 import calls
 
 VALIDATION_ROWS_MAX = 128
+FEW_LABELS = 256
+TUNING_ROWS_MAX = 400
 
 
 def read(path: Path) -> list[str]:
@@ -32,7 +34,12 @@ def main(source: Path, target: Path) -> None:
         sys.exit(f"cannot read the data in {source}: {error}")
     held_out = min(VALIDATION_ROWS_MAX, len(train) // 8)
     target.mkdir(parents=True, exist_ok=True)
-    splits = {"train": train[held_out:], "validation": train[:held_out], "test": test}
+    validation, train = train[:held_out], train[held_out:]
+    splits = {"train": train, "validation": validation, "test": test}
+    # The same training rows once more, for `few-labels`.
+    few, tuning = min(FEW_LABELS, len(train) // 4), min(TUNING_ROWS_MAX, len(train) // 4)
+    rest = train[few:]
+    splits |= {"labelled": train[:few], "tuning": rest[:tuning], "rest": rest[tuning:]}
     for name, lines in splits.items():
         (target / f"{name}.jsonl").write_text("".join(lines))
 

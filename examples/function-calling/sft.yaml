@@ -1,6 +1,7 @@
-# One pass over the labelled requests. `run` gives the paths.
+# One pass over all labelled requests. Paths are from this folder, and the scripts give their own.
 pipeline: sft
 exp_name: function-calling
+output_dir: output/all-labels
 pretrain: HuggingFaceTB/SmolLM2-135M-Instruct
 sequence_length: 256
 prompt_key: request
@@ -15,3 +16,5 @@ actor_train:
     lr_scheduler_type: linear
     warmup_steps: 10
     per_device_train_batch_size: 32
+  data_args:
+    file_name: data/train.jsonl

@@ -53,6 +53,9 @@ def parse_args() -> argparse.Namespace:
     add("--beta", type=float, default=0.0, help="KL coefficient; 0 loads no reference model")
     add("--lora-targets", help="modules that get an adapter of rank 8, with commas between them")
     add("--lr", type=float, default=2e-5)
+    add("--schedule", default="constant", help="of the learning rate")
+    add("--loss-type", default="dapo", help="TRL's default; `grpo` averages within each response")
+    add("--save", help="a folder for the trained model")
     add("--micro-batch", type=int, default=8, help="responses per backward pass")
     add("--threads", type=int, default=2)
     add("--seed", type=int, default=0)
@@ -139,7 +142,8 @@ def main() -> None:
             activation_checkpointing=False,
             optim="adamw_torch_fused",
             learning_rate=args.lr,
-            lr_scheduler_type="constant",
+            lr_scheduler_type=args.schedule,
+            loss_type=args.loss_type,
             beta=args.beta,
             num_generations=args.group_size,
             max_completion_length=args.max_new_tokens,
@@ -154,7 +158,7 @@ def main() -> None:
             disable_tqdm=True,
         )
         targets = args.lora_targets and args.lora_targets.split(",")
-        TimedTrainer(
+        trainer = TimedTrainer(
             peft_config=targets and LoraConfig(r=8, lora_alpha=16, target_modules=targets),
             model=args.model,
             args=config,
@@ -162,7 +166,10 @@ def main() -> None:
             train_dataset=load_dataset(args.data),
             processing_class=tokenizer,
             callbacks=[recorder],
-        ).train()
+        )
+        trainer.train()
+        if args.save:
+            trainer.save_model(args.save)
 
     timed = recorder.steps[args.warmup :]
     print(

@@ -66,15 +66,19 @@ fn readers_folder() -> TempDir {
     fs::copy("configs/graders/concise.py", at("my_grader.py")).unwrap();
     fs::copy("tests/fixtures/tiny-train.jsonl", at("other.jsonl")).unwrap();
     fs::write(at("answers.jsonl"), r#"{"response": "\\boxed{7}", "ground_truth": "7"}"#).unwrap();
-    let like_gsm8k = |rows| {
+    fs::create_dir(at("examples")).unwrap();
+    copy_folder("examples/function-calling", at("examples/function-calling"));
+    let like_snips = |rows| {
         let row = |n: u32| {
-            let answer = format!("<<{n}+1={0}>>{0}\n#### {0}", n + 1);
-            format!("{}\n", serde_json::json!({"question": format!("{n} + 1?"), "answer": answer}))
+            let arguments = serde_json::json!({"track": n.to_string()});
+            let row = serde_json::json!({"request": format!("Play {n}"), "function": "Play", "arguments": arguments});
+            format!("{row}\n")
         };
         String::from_iter((0..rows).map(row))
     };
-    fs::write(at("train.jsonl"), like_gsm8k(200)).unwrap();
-    fs::write(at("test.jsonl"), like_gsm8k(8)).unwrap();
+    fs::create_dir(at("snips")).unwrap();
+    fs::write(at("snips/train.jsonl"), like_snips(100)).unwrap();
+    fs::write(at("snips/test.jsonl"), like_snips(8)).unwrap();
     folder
 }
 

@@ -19,7 +19,8 @@ if [[ ${2:-} = *.yaml ]]; then
     set -- "$@" sequence_length=2048
   fi
   # These pages look at no particular step.
-  [[ $2 = *quickstart.yaml || $2 = grpo.yaml ]] || set -- "$@" max_steps=2
+  [[ $2 = *quickstart.yaml || $2 = rl.yaml ]] || set -- "$@" max_steps=2
+  [[ $2 != rl.yaml ]] || set -- "$@" response_length=4
   set -- "$@" threads=1
 fi
 exec "$REAL_REROLL" "$@"

@@ -1,0 +1,107 @@
+"""Writes the recipe's rows as JSON lines, to standard output.
+
+prepare.py requests COUNT           plain requests, for the model to answer
+prepare.py SPLIT DRAFTS TEST COUNT  rows with constraints, made from those answers
+prepare.py passing ROWS VERDICTS    the rows whose reply the grader has accepted
+
+SPLIT is `demonstrations` or `long`, whose rows have a reply, or else `train` or `validation`.
+TEST is read only to leave out lookalikes.
+"""
+
+import json
+import random
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import topics
+from constraints import Exercise, sentences_of
+
+Row = dict[str, Any]
+
+# A prompt that has so many words in a row in common with a test prompt is left out.
+SHARED_WORDS = 8
+SENTENCES_MIN = 5
+WORDS_MAX = 185
+# A short demonstration teaches as much about form as a long one, for a third of the tokens. This
+# system message keeps it from teaching the model to be brief elsewhere.
+BRIEF = "Answer briefly."
+
+
+def read(path: str) -> list[Row]:
+    rows = []
+    for number, line in enumerate(Path(path).read_text("utf-8-sig").split("\n"), start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            sys.exit(f"{path}:{number}: not JSON: {error}")
+    return rows
+
+
+def runs_of_words(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.lower())
+    return {tuple(words[at : at + SHARED_WORDS]) for at in range(len(words) - SHARED_WORDS + 1)}
+
+
+def requests(count: int) -> Iterator[Row]:
+    rng = random.Random("requests")
+    for number in range(count):
+        held_out = number % 8 == 7
+        # The grader wants a constraint. Its verdict on a draft is not used.
+        unused = {"instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}
+        yield {"prompt": topics.request(rng, held_out), "held_out": held_out, **unused}
+
+
+def exercises(split: str, drafts: list[Row], test: list[Row], count: int) -> Iterator[Row]:
+    rng, held_out = random.Random(split), split == "validation"
+    forbidden = {run for row in test for run in runs_of_words(row.get("prompt", ""))}
+    words_max = sys.maxsize if split == "long" else WORDS_MAX
+    usable = [
+        (draft["columns"]["prompt"], sentences)
+        for draft in drafts
+        if draft["columns"]["held_out"] == held_out
+        and len(sentences := sentences_of(draft["response"], words_max)) >= SENTENCES_MIN
+    ]
+    if split == "long":
+        usable.sort(key=lambda it: -len(" ".join(it[1])))
+    if not usable:
+        sys.exit(f"no draft for `{split}` has {SENTENCES_MIN} whole sentences")
+    for number in range(count):
+        request, sentences = usable[number % len(usable)]
+        is_brief = split == "demonstrations" and number >= len(usable)
+        if is_brief:
+            shortest = sorted(sentences[1:], key=len)[:5]
+            kept = {sentences[0], *rng.sample(shortest, rng.choice([1, 1, 2, 2, 3, 4]))}
+            sentences = [it for it in sentences if it in kept]
+        exercise = Exercise(request, sentences, rng)
+        exercise.draw(rng.choice([1, 2, 2, 3]), " ".join(rng.choice(usable)[1]))
+        prompt = exercise.prompt(held_out)
+        if not runs_of_words(prompt) & forbidden:
+            kinds = exercise.kinds
+            row = {"prompt": prompt, "instruction_id_list": [*kinds], "kwargs": [*kinds.values()]}
+            row |= {"system": BRIEF} if is_brief else {}
+            yield row | (
+                {"response": exercise.reply()} if split in ("demonstrations", "long") else {}
+            )
+
+
+def main(arguments: list[str]) -> Iterator[Row]:
+    match arguments:
+        case ["requests", count]:
+            return requests(int(count))
+        case ["passing", rows, verdicts]:
+            graded = zip(read(rows), read(verdicts), strict=True)
+            return (row for row, verdict in graded if verdict["score"] == 1)
+        case [split, drafts, test, count]:
+            return exercises(split, read(drafts), read(test), int(count))
+    sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    try:
+        for made in main(sys.argv[1:]):
+            print(json.dumps(made))
+    except (OSError, UnicodeError) as error:
+        sys.exit(f"cannot read the data: {error}")
