@@ -5,6 +5,7 @@
 
 import itertools
 import json
+import math
 import sys
 
 
@@ -12,7 +13,7 @@ def main(kind: str, path: str) -> None:
     with open(path, encoding="utf-8") as lines:
         responses = [json.loads(line) for line in lines]
     for _, group in itertools.groupby(responses, lambda it: (it["step"], it["group"])):
-        best = max(group, key=lambda it: it["reward"])
+        best = max(group, key=lambda it: -math.inf if it["reward"] is None else it["reward"])
         print(json.dumps(best["columns"] | ({"call": best["response"]} if kind == "best" else {})))
     print(f"{sum(len(it['response_ids']) for it in responses)} tokens in {path}", file=sys.stderr)
 

@@ -11,7 +11,7 @@ train() {
 
 # answer MODEL ROWS [ARGUMENT...]
 answer() {
-  "$reroll" eval "$here/test.yaml" "${settings[@]}" pretrain="$out/$1" "$grader" \
+  "$reroll" eval "$here/test.yaml" pretrain="$out/$1" "$grader" \
     validation.data_args.file_name="$rows/$2.jsonl" "${@:3}"
 }
 

@@ -26,8 +26,10 @@ pub struct Eval<'a> {
     /// Called with the number of shards that are done, and the number of all shards.
     pub progress: &'a dyn Fn(usize, usize),
     /// Gets every graded response, in the order of the rows.
-    pub on_response: &'a mut dyn FnMut(Rollout<'_>) -> Result<()>,
+    pub on_response: Option<&'a mut OnResponse<'a>>,
 }
+
+type OnResponse<'a> = dyn FnMut(Rollout<'_>) -> Result<()> + 'a;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -112,6 +114,9 @@ impl Eval<'_> {
         if !state.setup_at(step).validates() {
             let key = state.pipeline.validation_key;
             bail!(Failure::invalid(format!("there is nothing to evaluate on: set {key}")));
+        }
+        if self.on_response.is_some() && state.pipeline.grading.is_none() {
+            bail!(Failure::invalid("--responses needs a grader, and this validation is a loss"));
         }
         let blobs = Overlay::new(folder);
         store_graders(&state.setup_at(step).inputs, &blobs.stored, &blobs.fresh)?;
@@ -225,8 +230,10 @@ impl Eval<'_> {
                         is_won: played.episodes.first().map(|_| played.is_correct(&verdicts[0])),
                     });
                 }
-                for (sample, verdict) in verdicts.iter().enumerate() {
-                    (self.on_response)(Rollout::new(step, (&played, sample), Some(verdict)))?;
+                if let Some(take) = &mut self.on_response {
+                    for (sample, verdict) in verdicts.iter().enumerate() {
+                        take(Rollout::new(step, (&played, sample), Some(verdict)))?;
+                    }
                 }
                 answers.push(Answered::new(&played, &verdicts));
             }

@@ -4,7 +4,7 @@ use crate::compose::{self, Outside};
 use crate::error::{Place, Problem};
 use crate::node::Node;
 use crate::{ConfigError, Dtype, Loaded, load};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::path::Path;
 
 /// The domain under which [`load_reward`] files its reward.
@@ -27,19 +27,22 @@ pub fn load_reward(worker: &str, settings: &[String]) -> Result<Loaded, ConfigEr
     load::check(compose::compose_tree(root, &overrides, &Outside::of_this_process())?)
 }
 
+/// `actor_train` and its other names.
+const TRAINED_ROLES: [&str; 4] = ["actor_train", "sft_train", "student", "student_train"];
+
 /// As [`load::load`], for a model that is only validated. A file without training data needs no batch
 /// sizes either, and names its columns under `validation`.
 pub fn load_evaluated(path: &Path, overrides: &[String]) -> Result<Loaded, ConfigError> {
     let stated = load::compose(path, overrides)?;
-    let has_training_data = ["actor_train", "sft_train"]
-        .iter()
-        .any(|it| !stated[it]["data_args"]["file_name"].is_null());
+    let is_stated =
+        |has: fn(&Value) -> &Value| TRAINED_ROLES.iter().any(|it| !has(&stated[it]).is_null());
+    let has_training_data = is_stated(|role| &role["data_args"]["file_name"]);
     let data = stated["validation"]["data_args"].as_object().filter(|_| !has_training_data);
     // The rules want something to train on, so the validation rows stand in.
     let stand_in =
         |key: &String| format!("actor_train.data_args.{key}=${{validation.data_args.{key}}}");
     let mut all = Vec::from_iter(data.into_iter().flat_map(|data| data.keys().map(stand_in)));
-    if data.is_some() && stated["actor_train"]["training_args"].is_null() {
+    if data.is_some() && !is_stated(|role| &role["training_args"]) {
         all.push("actor_train.training_args.per_device_train_batch_size=1".to_owned());
     }
     load::load(path, &[overrides, &all].concat())

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use reroll_advantage::AdvantageService;
 use reroll_algorithms::Estimate;
-use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Scores, load_state};
+use reroll_coordinator::{Eval, EvalReport, Evaluated, Preflight, Rollout, Scores, load_state};
 use reroll_environment::EnvironmentService;
 use reroll_journal::holds_run;
 use reroll_launch::estimate::{self, Hosted};
@@ -17,8 +17,7 @@ use reroll_protocol::{Failure, RunFolder, Setup, Step};
 use reroll_sampler::SamplerService;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
-use std::{cell::RefCell, time::Instant};
-use tempfile::NamedTempFile;
+use std::{cell::RefCell, fs::File, time::Instant};
 
 pub fn eval(
     source: PathBuf,
@@ -80,13 +79,15 @@ fn with_services(
     // The file gets its name only once it is whole.
     let draft = |path: &Path| {
         let folder = std::path::absolute(path)?.with_file_name("");
-        NamedTempFile::new_in(folder).map_err(|error| {
+        tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).map_err(|error| {
             anyhow!(Failure::invalid(format!("cannot write {}: {error}", path.display())))
         })
     };
     let mut draft = responses.map(draft).transpose()?.map(BufWriter::new);
+    let mut write =
+        |it: Rollout<'_>| Ok(draft.iter_mut().try_for_each(|file| print_json(file, &it))?);
     let evaluated = evaluate(Eval {
-        on_response: &mut |it| Ok(draft.iter_mut().try_for_each(|file| print_json(file, &it))?),
+        on_response: if responses.is_some() { Some(&mut write) } else { None },
         sampler: Box::new(SamplerService::default()),
         reward: Box::new(Engine::reward()),
         rollout: engine.rollout()?(),
@@ -110,9 +111,6 @@ fn with_services(
     bar.finish_and_clear();
     let evaluated = evaluated?;
     if let Some((draft, path)) = draft.zip(responses) {
-        if let Evaluated::Loss(_) = evaluated {
-            bail!(Failure::invalid("--responses needs a grader, and this validation is a loss"));
-        }
         draft.into_inner().map_err(|it| it.into_error())?.persist_noclobber(path)?;
     }
     Ok(evaluated)

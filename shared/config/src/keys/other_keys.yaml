@@ -134,6 +134,7 @@ groups:
       temperature_scaled_log_probs: bool
       rollout_task_size: int
       rollout_token_budget: int
+      rollout_activations_gib: float
       skip_zero_gradient_groups: bool
       is_pure_opd: bool
       use_opd: bool
