@@ -45,6 +45,16 @@ pub fn load_evaluated(path: &Path, overrides: &[String]) -> Result<Loaded, Confi
     if data.is_some() && !is_stated(|role| &role["training_args"]) {
         all.push("actor_train.training_args.per_device_train_batch_size=1".to_owned());
     }
+    let domains = stated["rewards"].as_object().filter(|_| data.is_some());
+    if let Some(domains) = domains {
+        // The least that trains: a prompt for each domain, and no critic.
+        let least = [
+            ("rollout_batch_size", domains.len().to_string()),
+            ("adv_estimator", "reinforce".into()),
+        ];
+        let unset = least.iter().filter(|(key, _)| stated[key].is_null());
+        all.extend(unset.map(|(key, value)| format!("{key}={value}")));
+    }
     load::load(path, &[overrides, &all].concat())
 }
 
