@@ -131,7 +131,8 @@ class Benchmark:
 
         model = json.loads(Path(hf_hub_download(runs.MODEL, "config.json")).read_text())
         # A backward pass is two products for each one forward, and the reference adds one.
-        passes = 4 if workload.kl else 3
+        # The policy's own forward pass is the sampler's, and so no work of training's.
+        passes = 3 if workload.kl else 2
         flop = passes * statistics.fmean(forward_flop(step, model) for step in ours.rollouts)
         rate, peak = flop / ours.train_s, self._matmul_peak
         finding = (
