@@ -112,7 +112,8 @@ impl<E: Element> Network<'_, E> {
         let paths: Vec<_> = prompts.iter().map(|ids| pack.insert(ids.iter().copied())).collect();
         let ends: Vec<_> = paths.iter().map(|path| path[path.len() - 1] - recalled).collect();
         let inputs = (&pack.tokens[recalled..], &pack.positions[recalled..]);
-        let prefixes = || prefixes(&pack).split_off(recalled);
+        let prefixes =
+            self.reserve(inputs.0.len(), ends.len()).then(|| prefixes(&pack).split_off(recalled));
         let values = self.sample(inputs, (&ends, prefixes), |layer, computed| {
             let whole = (recalled > 0).then(|| with_recalled(computed, &sources, &pack, layer));
             let whole = whole.transpose()?;
@@ -142,8 +143,10 @@ impl<E: Element> Network<'_, E> {
         let named = |first: &Continuation| {
             prefix(&[&first.prompt.tokens, &first.response.tokens, &[first.token]])
         };
-        let prefixes = Vec::from_iter(twins.iter().map(|same| named(same[0])));
-        let values = self.sample((&tokens, &positions), (&all, || prefixes), |layer, qkv| {
+        let prefixes = self
+            .reserve(all.len(), all.len())
+            .then(|| twins.iter().map(|same| named(same[0])).collect());
+        let values = self.sample((&tokens, &positions), (&all, prefixes), |layer, qkv| {
             parallel::for_each(twins.iter_mut().enumerate(), |(row, same)| {
                 for Continuation { response, .. } in same.iter_mut() {
                     response.pages.write_kv(layer, response.tokens.len(), qkv.row(row));

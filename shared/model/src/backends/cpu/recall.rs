@@ -29,29 +29,34 @@ pub(crate) struct Recalled<E> {
 }
 
 impl<E: Element> Network<'_, E> {
-    /// The logits at the `wanted` rows, as for [`Network::infer`]. While the weights have room for
-    /// it, the pass stays with them under the `prefixes` of its rows.
+    /// Takes room for a pass of so many `rows`, of which `sites` predict a token, if the weights have it.
+    pub fn reserve(&self, rows: usize, sites: usize) -> bool {
+        let sizes = self.architecture.sizes(E::PRECISION);
+        let bytes =
+            rows * sizes.recorded_per_token() - rows.saturating_sub(sites) * sizes.logits_per_token;
+        lock(self.recordings).reserve(bytes)
+    }
+
+    /// The logits at the `wanted` rows, as for [`Network::infer`]. A pass that has reserved room comes
+    /// with the `prefixes` of its rows, and stays with the weights under those.
     pub fn sample(
         &self,
         inputs: (&[u32], &[usize]),
-        (wanted, prefixes): (&[usize], impl FnOnce() -> Vec<Prefix>),
+        (wanted, prefixes): (&[usize], Option<Vec<Prefix>>),
         attend: impl FnMut(usize, &Matrix<f32>) -> Result<Matrix<E>>,
     ) -> Result<Matrix<f32>> {
-        let sizes = self.architecture.sizes(E::PRECISION);
-        let bytes = inputs.0.len() * sizes.recorded_per_token()
-            - inputs.0.len().saturating_sub(wanted.len()) * sizes.logits_per_token;
-        let (is_kept, mut layers) = (lock(self.recordings).reserve(bytes), Vec::new());
+        let mut layers = Vec::new();
         let output = self.infer(inputs, wanted, attend, |input, activations| {
-            layers.extend(is_kept.then_some((input, activations)))
+            layers.extend(prefixes.is_some().then_some((input, activations)))
         })?;
         let logits = self.logits(&output)?;
         let widened = logits.converted()?;
-        if is_kept {
+        if let Some(prefixes) = prefixes {
             let mut sites = vec![None; inputs.0.len()];
             wanted.iter().enumerate().for_each(|(site, &row)| sites[row] = Some(site));
             let pass = Arc::new(Recording { layers, output, logits });
             let mut recordings = lock(self.recordings);
-            for (row, (prefix, site)) in prefixes().into_iter().zip(sites).enumerate() {
+            for (row, (prefix, site)) in prefixes.into_iter().zip(sites).enumerate() {
                 recordings.insert(prefix, Place { pass: pass.clone(), row, site });
             }
         }
