@@ -189,9 +189,9 @@ settings! {
 settings! {
     /// The `env_config` of `roll_math`.
     pub struct MathEnvArgs {
-        /// A data file or folder.
+        /// A data file, a folder, or a data set on the hub.
         pub dataset_name: String,
-        /// In a folder: the part to read, if it has one of this name.
+        /// In a folder or a data set: the part to read, if it has one of this name.
         pub split: String = "train".into(),
         /// The column of the problem.
         pub question_key: String = "problem".into(),
