@@ -1,198 +1,159 @@
-"""Draws constraints for a request, and edits a plain reply until it meets them."""
+"""Draws constraints for a request, and writes the prompt that asks for them."""
 
-import json
 import random
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any
 
-from wordings import END_PHRASES, WORDINGS
+from topics import with_context
+from wordings import END_PHRASES, WORDINGS, amount, choose, number
+
+Arguments = dict[str, Any]
 
 LAYOUTS = [
     "detectable_format:number_bullet_lists",
     "length_constraints:number_paragraphs",
     "detectable_format:multiple_sections",
-    "detectable_format:json_format",
     "combination:two_responses",
 ]
+JSON, REPEAT = "detectable_format:json_format", "combination:repeat_prompt"
 CASES = ["change_case:english_lowercase", "change_case:english_capital"]
 LENGTHS = ["length_constraints:number_sentences", "length_constraints:number_words"]
+ENDINGS = ["startend:end_checker", "detectable_content:postscript"]
 # A prompt has at most one constraint out of each of these.
 EXCLUSIVE = [
-    [*LAYOUTS, "combination:repeat_prompt"],
-    [*CASES, "detectable_format:multiple_sections", "combination:repeat_prompt"],
-    [*CASES, "detectable_format:json_format"],
-    [*LENGTHS, "detectable_format:json_format", "combination:repeat_prompt"],
-    ["startend:end_checker", "detectable_content:postscript", "detectable_format:json_format"],
-    ["startend:quotation", "combination:repeat_prompt", "detectable_format:json_format"],
-    ["detectable_format:title", "detectable_format:json_format"],
-    ["punctuation:no_comma", "combination:repeat_prompt"],
+    [*LAYOUTS, JSON, REPEAT],
+    [*CASES, "detectable_format:multiple_sections", JSON, REPEAT],
+    [*LENGTHS, *LAYOUTS, REPEAT],
+    [*ENDINGS, JSON],
+    ["startend:quotation", JSON, REPEAT],
+    ["detectable_format:title", JSON],
+    ["punctuation:no_comma", REPEAT],
 ]
-# Kinds that bear on every token take longer to learn, and those that the edits do not show teach little.
+# Kinds that bear on every token, or that need counting or copying, take longer to learn. Those that
+# shut out many others are drawn less often unless they have more weight.
 WEIGHTS = {
     "punctuation:no_comma": 2.5,
     "change_case:english_lowercase": 2.0,
-    "change_case:english_capital": 1.3,
-    "combination:repeat_prompt": 1.7,
-    "keywords:forbidden_words": 0.4,
-    "keywords:frequency": 0.5,
+    "detectable_format:number_bullet_lists": 1.6,
+    "length_constraints:number_paragraphs": 1.5,
+    "combination:two_responses": 1.2,
+    "detectable_format:multiple_sections": 0.8,
+    "startend:quotation": 1.3,
+    "startend:end_checker": 1.3,
+    "detectable_format:title": 0.7,
+    "detectable_content:number_placeholders": 0.6,
+    "keywords:forbidden_words": 0.7,
+    "keywords:frequency": 0.3,
+    REPEAT: 2.2,
+    **dict.fromkeys(LENGTHS, 1.3),
 }
-PLACEHOLDERS = [
-    "name",
-    "date",
-    "place",
-    "address",
-    "company",
-    "city",
-    "phone",
-    "email",
-    "time",
-    "friend",
-    "price",
-    "website",
-]
 SPLITTERS = ["Section", "SECTION", "Part", "PARAGRAPH", "Chapter", "Day", "Verse"]
 
 
-def sentences_of(text: str, words_max: int) -> list[str]:
-    """The first whole, distinct sentences of a reply, without its markup."""
-    plain = re.sub(r'(?m)^\s*(\d+\.|[-#]+)\s+|[*"\[\]<>]', "", text)
-    pieces = (it.strip() for it in re.split(r"(?<=[.!?])\s+|\n+", plain))
-    whole = [it for it in pieces if len(it.split()) > 3 and it[-1] in ".!?,"]
-    distinct = list(dict.fromkeys(re.sub(r",$", ".", it) for it in whole))
-    totals = accumulate(len(it.split()) for it in distinct)
-    return [it for it, total in zip(distinct, totals, strict=True) if total <= words_max]
-
-
 def long_words(text: str) -> list[str]:
-    return re.findall(r"\b[a-z]{6,}\b", text.lower())
+    return re.findall(r"\b[a-z]{5,}\b", text.lower())
 
 
-def cut(sentences: list[str], count: int) -> list[str]:
-    ends = [len(sentences) * at // count for at in range(count + 1)]
-    return [" ".join(sentences[start:end]) for start, end in pairwise(ends)]
+def draw_kinds(count: int, rng: random.Random) -> list[str]:
+    kinds: list[str] = []
+    for kind in sorted(WORDINGS, key=lambda it: rng.expovariate(WEIGHTS.get(it, 1))):
+        rivals = {it for group in EXCLUSIVE if kind in group for it in group}
+        if len(kinds) < count and rivals.isdisjoint(kinds):
+            kinds.append(kind)
+    return kinds
 
 
 @dataclass
 class Exercise:
     request: str
+    topic: str
+    # Of a plain reply. Each has the white space that followed it.
     sentences: list[str]
     rng: random.Random
     # Each constraint's arguments, by its id.
-    kinds: dict[str, dict[str, Any]] = field(default_factory=dict)
+    kinds: dict[str, Arguments] = field(default_factory=dict)
 
-    def draw(self, count: int, other_text: str) -> None:
-        """`other_text` gives words to forbid."""
-        for kind in sorted(WORDINGS, key=lambda it: self.rng.expovariate(WEIGHTS.get(it, 1))):
-            rivals = {it for group in EXCLUSIVE if kind in group for it in group}
-            if len(self.kinds) < count and not rivals & self.kinds.keys():
-                self.kinds[kind] = {}
+    def add(self, kinds: list[str], other_reply: list[str]) -> None:
+        """`other_reply` gives words and phrases that have nothing to do with the request."""
         # A length may shorten the reply, which the other arguments have to fit.
-        for kind in sorted(self.kinds, key=lambda it: it not in LENGTHS):
-            self.kinds[kind] = self._arguments(kind.split(":")[1], other_text)
+        for kind in sorted(kinds, key=lambda it: it not in LENGTHS):
+            self.kinds[kind] = self._arguments(kind.split(":")[1], other_reply)
 
-    def _arguments(self, name: str, other_text: str) -> dict[str, Any]:
-        rng, text = self.rng, " ".join(self.sentences)
+    def _arguments(self, name: str, other_reply: list[str]) -> Arguments:
+        rng, text = self.rng, "".join(self.sentences)
         words = long_words(text) or ["something"]
-        parts = rng.randint(2, max(2, min(6, len(self.sentences))))
-        is_limit = rng.random() < 0.6
+        absent = sorted(set(long_words("".join(other_reply))) - set(words)) or ["nevertheless"]
+        strangers = rng.sample(absent, min(rng.choice([1, 2, 2, 3]), len(absent)))
+        parts = rng.randint(2, max(2, min(7, len(self.sentences))))
+        # A short reply has only a few sentences, and then each is a part.
+        parts = len(self.sentences) if 2 <= len(self.sentences) <= 6 else parts
+        is_limit = len(text.split()) < 100 or rng.random() < 0.45
         relation = "less than" if is_limit else "at least"
         match name:
+            # A model that cannot count keeps to a limit only by staying far below it.
             case "number_sentences":
-                count = rng.randint(3, 20) if is_limit else rng.randint(2, len(self.sentences))
-                self.sentences = self.sentences[: max(1, count - 2) if is_limit else None]
+                count = rng.randint(3, 20) if is_limit else rng.randint(2, len(self.sentences) + 1)
+                self.sentences = self.sentences[: count // 3 if is_limit else None]
                 return {"relation": relation, "num_sentences": count}
             case "number_words":
-                count = 10 * rng.randint(3, 25 if is_limit else max(3, len(text.split()) // 10))
-                while is_limit and len(" ".join(self.sentences).split()) > 0.7 * count:
-                    if len(self.sentences) == 1:
-                        break
+                count = 10 * (rng.randint(3, 25) if is_limit else len(text.split()) // 10)
+                while is_limit and self.sentences[1:] and len(text.split()) > 0.4 * count:
                     self.sentences = self.sentences[:-1]
+                    text = "".join(self.sentences)
                 return {"relation": relation, "num_words": count}
-            case "existence":
-                early = sorted(set(words[:12]) - set(long_words(self.request))) or words
-                return {"keywords": rng.sample(early, min(2, len(early)))}
-            case "forbidden_words":
-                absent = sorted(set(long_words(other_text)) - set(words)) or ["nevertheless"]
-                return {"forbidden_words": rng.sample(absent, min(2, len(absent)))}
             case "frequency":
                 word, count = Counter(words).most_common(1)[0]
-                return {"keyword": word, "relation": "at least", "frequency": count}
-        others: dict[str, dict[str, Any]] = {
-            "end_checker": {"end_phrase": rng.choice(END_PHRASES)},
+                return {"keyword": word, "relation": "at least", "frequency": max(2, count)}
+        phrases = [" ".join(it.split()[:7]).rstrip(",.:;!?") + "." for it in other_reply]
+        others: dict[str, Arguments] = {
+            "existence": {"keywords": strangers},
+            "forbidden_words": {"forbidden_words": strangers},
+            "end_checker": {"end_phrase": rng.choice(rng.choice([END_PHRASES, phrases]))},
             "postscript": {"postscript_marker": rng.choice(["P.S.", "P.S.", "P.P.S"])},
-            "number_placeholders": {"num_placeholders": rng.randint(1, 7)},
-            "number_highlighted_sections": {"num_highlights": rng.randint(1, 5)},
+            "number_placeholders": {
+                "num_placeholders": rng.choice([1, 2, 2, 3, 3, 4, 5, 7, 8, 10])
+            },
+            "number_highlighted_sections": {"num_highlights": rng.randint(1, len(self.sentences))},
             "number_bullet_lists": {"num_bullets": parts},
             "number_paragraphs": {"num_paragraphs": parts},
             "multiple_sections": {"section_spliter": rng.choice(SPLITTERS), "num_sections": parts},
-            "repeat_prompt": {"prompt_to_repeat": self.request},
         }
         return others.get(name, {})
 
+    def _in_words(self, arguments: Arguments) -> dict[str, str]:
+        """What a wording's fields stand for."""
+        rng, shown = self.rng, {}
+        for name, value in arguments.items():
+            if isinstance(value, int):
+                relation = arguments.get("relation", "at least")
+                shown["count"] = number(value, rng)
+                shown["amount"] = amount(relation, value, rng)
+            elif "word" in name:
+                mark = rng.choice(['"', '"', "'", ""])
+                words = value if isinstance(value, list) else [value]
+                shown["words"] = rng.choice([" and ", ", "]).join(mark + it + mark for it in words)
+        return arguments | shown
+
     def prompt(self, held_out: bool) -> str:
-        rng, last = self.rng, ""
+        rng, request, last = self.rng, self.request, ""
         before: list[str] = []
         after: list[str] = []
-        for kind, arguments in self.kinds.items():
-            mark = rng.choice(['"', '"', "'", ""])
-            shown = {
-                name: rng.choice([" and ", ", "]).join(mark + it + mark for it in value)
-                if isinstance(value, list)
-                else value
-                for name, value in arguments.items()
-            }
-            wording = WORDINGS[kind][-1] if held_out else rng.choice(WORDINGS[kind][:-1])
-            if kind == "combination:repeat_prompt":
-                last = rng.choice(["\n", "\n\n"]) + wording
+        for kind, arguments in rng.sample([*self.kinds.items()], len(self.kinds)):
+            pattern = WORDINGS[kind][-1] if held_out else rng.choice(WORDINGS[kind][:-1])
+            wording = choose(pattern, rng).format(**self._in_words(arguments))
+            if kind == REPEAT:
+                last = rng.choice([" ", "\n", "\n", "\n\n"]) + wording
+            elif wording[0].isupper():
+                (before if rng.random() < 0.15 else after).append(wording)
+            elif request == self.request and request[-1] in ".?":
+                request = f"{request[:-1]} {wording.rstrip('.')}{request[-1]}"
             else:
-                (before if rng.random() < 0.15 else after).append(wording.format(**shown))
-        text = rng.choice([" ", " ", " ", "\n"]).join([*before, self.request, *after])
+                after.append(f"Answer {wording.rstrip('.')}.")
+        parts = [*before, with_context(request, rng), *after]
+        are_sentences = all(it[-1] in '.!?"' for it in parts[:-1])
+        text = rng.choice(["\n", "\n\n", *" " * 4 * are_sentences]).join(parts)
         if last:
-            self.kinds["combination:repeat_prompt"]["prompt_to_repeat"] = text
+            self.kinds[REPEAT]["prompt_to_repeat"] = text
         return text + last
-
-    def reply(self) -> str:
-        """Call `prompt` first, since a reply may have to repeat it."""
-        asked = {kind.split(":")[1]: arguments for kind, arguments in self.kinds.items()}
-        sentences = list(self.sentences)
-        if "number_highlighted_sections" in asked:
-            # More than any prompt asks for, since so small a model cannot count them.
-            marked = (re.sub(r"\b[a-z]{5,}\b", r"*\g<0>*", it, count=2) for it in sentences[:3])
-            sentences[:3] = marked
-        if "number_placeholders" in asked:
-            count = asked["number_placeholders"]["num_placeholders"] + 1
-            slots = [f"[{it}]" for it in self.rng.sample(PLACEHOLDERS, count)]
-            sentences[0] = f"For {slots[0]} from {' '.join(slots[1:])}: {sentences[0]}"
-        text = lay_out(sentences, asked)
-        if "title" in asked:
-            subject = max(long_words(self.request)[-2:] or ["this"], key=len).title()
-            opening = self.rng.choice(["On", "Thoughts on", "A Word on", "All About"])
-            text = f"<<{opening} {subject}>>\n\n{text}"
-        if "postscript" in asked:
-            text += f"\n\n{asked['postscript']['postscript_marker']} {self.rng.choice(END_PHRASES)}"
-        if "end_checker" in asked:
-            text += f"\n\n{asked['end_checker']['end_phrase']}"
-        if "repeat_prompt" in asked:
-            text = f"{asked['repeat_prompt']['prompt_to_repeat']}\n\n{text}"
-        text = f'"{text}"' if "quotation" in asked else text
-        text = text.replace(",", "") if "no_comma" in asked else text
-        text = text.lower() if "english_lowercase" in asked else text
-        return text.upper() if "english_capital" in asked else text
-
-
-def lay_out(sentences: list[str], asked: dict[str, dict[str, Any]]) -> str:
-    if bullets := asked.get("number_bullet_lists"):
-        return "\n".join(f"* {it}" for it in cut(sentences, bullets["num_bullets"]))
-    if paragraphs := asked.get("number_paragraphs"):
-        return "\n***\n".join(cut(sentences, paragraphs["num_paragraphs"]))
-    if sections := asked.get("multiple_sections"):
-        parts = enumerate(cut(sentences, sections["num_sections"]), start=1)
-        return "\n\n".join(f"{sections['section_spliter']} {at}\n{it}" for at, it in parts)
-    if "json_format" in asked:
-        return json.dumps({"response": " ".join(sentences)}, ensure_ascii=False)
-    if "two_responses" in asked:
-        return "\n******\n".join(cut(sentences, 2))
-    return "\n\n".join(cut(sentences, 1 + len(sentences) // 5))

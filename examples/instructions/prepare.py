@@ -4,7 +4,7 @@ prepare.py requests COUNT           plain requests, for the model to answer
 prepare.py SPLIT DRAFTS TEST COUNT  rows with constraints, made from those answers
 prepare.py passing ROWS VERDICTS    the rows whose reply the grader has accepted
 
-SPLIT is `demonstrations` or `long`, whose rows have a reply, or else `train` or `validation`.
+SPLIT is `demonstrations`, whose rows have a reply, or else `train` or `validation`.
 TEST is read only to leave out lookalikes.
 """
 
@@ -16,15 +16,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import edits
 import topics
-from constraints import Exercise, sentences_of
+from constraints import Exercise, draw_kinds
 
 Row = dict[str, Any]
 
 # A prompt that has so many words in a row in common with a test prompt is left out.
 SHARED_WORDS = 8
 SENTENCES_MIN = 5
-WORDS_MAX = 185
+# One demonstration in so many has a reply of full length.
+LONG_EVERY = 5
+LONG_WORDS_MIN = 160
 # A short demonstration teaches as much about form as a long one, for a third of the tokens. This
 # system message keeps it from teaching the model to be brief elsewhere.
 BRIEF = "Answer briefly."
@@ -51,40 +54,38 @@ def requests(count: int) -> Iterator[Row]:
         held_out = number % 8 == 7
         # The grader wants a constraint. Its verdict on a draft is not used.
         unused = {"instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}
-        yield {"prompt": topics.request(rng, held_out), "held_out": held_out, **unused}
+        prompt, topic = topics.request(rng, held_out)
+        yield {"prompt": prompt, "topic": topic, "held_out": held_out, **unused}
 
 
 def exercises(split: str, drafts: list[Row], test: list[Row], count: int) -> Iterator[Row]:
     rng, held_out = random.Random(split), split == "validation"
     forbidden = {run for row in test for run in runs_of_words(row.get("prompt", ""))}
-    words_max = sys.maxsize if split == "long" else WORDS_MAX
     usable = [
-        (draft["columns"]["prompt"], sentences)
+        (draft["columns"], sentences)
         for draft in drafts
         if draft["columns"]["held_out"] == held_out
-        and len(sentences := sentences_of(draft["response"], words_max)) >= SENTENCES_MIN
+        and len(sentences := edits.sentences_of(draft["response"])) >= SENTENCES_MIN
     ]
-    if split == "long":
-        usable.sort(key=lambda it: -len(" ".join(it[1])))
-    if not usable:
-        sys.exit(f"no draft for `{split}` has {SENTENCES_MIN} whole sentences")
+    long = [it for it in usable if len("".join(it[1]).split()) >= LONG_WORDS_MIN]
+    if not long:
+        sys.exit(f"no draft for `{split}` has {LONG_WORDS_MIN} words in whole sentences")
+    is_demonstration = split == "demonstrations"
     for number in range(count):
-        request, sentences = usable[number % len(usable)]
-        is_brief = split == "demonstrations" and number >= len(usable)
-        if is_brief:
-            shortest = sorted(sentences[1:], key=len)[:5]
-            kept = {sentences[0], *rng.sample(shortest, rng.choice([1, 1, 2, 2, 3, 4]))}
-            sentences = [it for it in sentences if it in kept]
-        exercise = Exercise(request, sentences, rng)
-        exercise.draw(rng.choice([1, 2, 2, 3]), " ".join(rng.choice(usable)[1]))
+        is_brief = is_demonstration and number % LONG_EVERY != 0
+        request, sentences = rng.choice(long if is_demonstration and not is_brief else usable)
+        kinds = draw_kinds(rng.choice([1, 2, 2, 3]), rng)
+        # Capitals take more than twice the tokens.
+        if is_brief or "change_case:english_capital" in kinds:
+            sentences = edits.shorten(sentences, kinds, rng)
+        exercise = Exercise(request["prompt"], request["topic"], sentences, rng)
+        exercise.add(kinds, rng.choice(usable)[1])
         prompt = exercise.prompt(held_out)
         if not runs_of_words(prompt) & forbidden:
-            kinds = exercise.kinds
-            row = {"prompt": prompt, "instruction_id_list": [*kinds], "kwargs": [*kinds.values()]}
+            asked = exercise.kinds
+            row = {"prompt": prompt, "instruction_id_list": [*asked], "kwargs": [*asked.values()]}
             row |= {"system": BRIEF} if is_brief else {}
-            yield row | (
-                {"response": exercise.reply()} if split in ("demonstrations", "long") else {}
-            )
+            yield row | ({"response": edits.reply(exercise)} if is_demonstration else {})
 
 
 def main(arguments: list[str]) -> Iterator[Row]:

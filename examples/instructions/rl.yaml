@@ -1,11 +1,13 @@
-# GRPO against the constraints' checker, from the second SFT run. `run` gives the model and the paths.
+# RLOO against the constraints' checker, from the SFT run. `run` gives the model and the paths.
 exp_name: instructions-rl
-max_steps: 16
-eval_steps: 16
+max_steps: 20
+eval_steps: 20
 max_ckpt_to_keep: 1
 keep_best_checkpoint: false
 
-adv_estimator: grpo
+# GRPO divides by a group's deviation. Where the scores are equal, that would blow up the grader's
+# small penalty for repetition, and teach the model to be short.
+adv_estimator: rloo
 # A mean within each response would favour the short ones among the right.
 loss_agg_mode: token-mean
 rollout_batch_size: 16
@@ -20,14 +22,12 @@ actor_train:
     warmup_steps: 2
     per_device_train_batch_size: 64
   data_args: {question: prompt}
+# Greedy replies fail most often by running in circles, which a high temperature would hide.
 actor_infer:
-  generating_args: {temperature: 0.7, top_p: 1.0, top_k: 0}
+  generating_args: {temperature: 0.5, top_p: 1.0, top_k: 0}
 
 validation:
   generating_args: {temperature: 0}
 rewards:
   instructions:
     worker_cls: ifeval
-    # Longer replies repeat more. In a group whose scores are equal the penalty is all that differs,
-    # so it would teach the model to be short.
-    repetition_penalty_weight: 0

@@ -54,24 +54,61 @@ Criticize this claim: "Nobody needs to think about {}."|Write a quiz about {}.
 We are preparing a newsletter, and this month's theme is {}. Could you write the opening piece?
 Write an encyclopedia entry on {}.|Invent a film plot that involves {}.
 What are common mistakes that people make about {}?|Write a product description inspired by {}.
-Write a resume for someone who is an expert on {}.|Explain {} in simple terms."""
+Write a resume for someone who is an expert on {}.|Explain {} in simple terms.
+Write a long, detailed article on {} for a Sunday paper.|How has {} changed over the years?
+Could you draft a tweet about {}?|List the things that matter most about {}, and say why.
+Write a fairy tale in which a child learns about {}.|What would a historian say about {}?
+Make up a conversation between a teacher and a student on {}.|Write a sonnet about {}.
+I am writing a novel, and one chapter deals with {}. Suggest what could happen in it.
+Expand this sentence into a story: "It all began with {}, and nobody saw it coming."
+Is the following true or false? "Everyone is an expert on {}." Give your reasons.
+Write a job posting for a writer who will cover {}.|Give me a step-by-step guide to {}.
+Our company, Brightwell Ltd, is making a film about {}. Write a pitch for investors.
+Write a complaint to the editor about last week's piece on {}.|Why does {} matter?
+Translate this into plainer English: "The matter of {} warrants further deliberation."
+Write a template for an invitation to an evening about {}.|Recommend ways to learn about {}.
+What is the best way to introduce {} to a class of 10-year-olds?|Write an ode to {}.
+My friend Sam says that {} is boring. Write a reply that changes Sam's mind.
+Prepare some interview questions for a guest who knows all about {}.
+Improve this opening line, and go on from there: "This text is about {}."
+Write the script of a two-minute video on {}.|Who would be interested in {}, and why?
+Create a brochure for an exhibition on {}, which opens in London on May 3rd.
+Give feedback on my idea: a board game about {}.|Write a press release about {}."""
 
 ASIDES = """\
 It is for teenagers.|Keep the tone cheerful.|Make it sound professional.|Be creative.
 My readers are retired engineers.|Use a dramatic style.|It should suit young children.
 Make it a little sarcastic.|Assume that I am a beginner.|Sound like an excited fan.
-Give concrete examples.|I want it to be persuasive."""
+Give concrete examples.|I want it to be persuasive.|Do not be boring.|Avoid jargon.
+You don't have to be accurate.|Your answer should be easy to read.|Include an anecdote if you can.
+Make sure that it is polite.|Start with the most important point.|Use the style of Dickens.
+It will be read aloud to about 40 people.|Try to be funny, but not rude.|Thanks!"""
+
+OPENINGS = """\
+Hi!|I need your help.|You are an experienced writer.|I have a deadline at 5 pm, and no ideas.
+My name is Priya, and I teach at a school in Leeds.|This is for a club that meets twice a month.
+I run a small shop, and my customers like to have something to read while they wait.
+Here is a task for you.|We're putting together a website (it's called "Odds & Ends").
+I asked two colleagues, but neither of them could help me.|Imagine that it's 1985.
+My daughter is 12 years old, and she has homework to do.|English is not my first language.
+Our team of 6 has been arguing about this all week, so let's settle it."""
 
 
 def items(text: str) -> list[str]:
     return text.replace("\n", "|").split("|")
 
 
-def request(rng: random.Random, held_out: bool) -> str:
-    """Every eighth topic and form is kept for validation."""
+def request(rng: random.Random, held_out: bool) -> tuple[str, str]:
+    """A request and its topic. Every eighth topic and form is kept for validation."""
     form, topic = (
         rng.choice([it for at, it in enumerate(items(text)) if (at % 8 == 7) == held_out])
         for text in (FORMS, TOPICS)
     )
-    aside = f" {rng.choice(items(ASIDES))}" if rng.random() < 0.3 else ""
-    return form.format(topic) + aside
+    return form.format(topic), topic
+
+
+def with_context(request: str, rng: random.Random) -> str:
+    """Adds sentences that are no constraints, so that the model learns to tell those that are."""
+    opening = rng.sample(items(OPENINGS), rng.random() < 0.15)
+    asides = rng.sample(items(ASIDES), rng.choice([0, 0, 0, 0, 1, 1, 2]))
+    return " ".join([*opening, request, *asides])

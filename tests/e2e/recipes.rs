@@ -131,18 +131,17 @@ fn the_instruction_recipes_edits_meet_their_constraints_and_avoid_test_prompts()
     let dir = tempfile::tempdir().unwrap();
     let [drafts, test, edited] =
         ["drafts", "test", "edited"].map(|name| format!("{}/{name}.jsonl", dir.path().display()));
-    let response = "The harbour opens early in the winter, when the water is calm. Sailors mend their \
-                    nets beside the wall. Several gulls follow every boat home. The market starts at \
-                    seven in the morning. Children count the crates, and they laugh. Later the village \
-                    becomes quiet again. Nobody stays outside after the evening bell.";
+    let sentence =
+        |day| format!("On day {day} the harbour opens early, and Ada mends nets by the wall. ");
+    let response = String::from_iter((1..=14).map(sentence));
     let leaked = "Tell me what the people of a small harbour town do all day.";
-    let draft =
-        |prompt| json!({"columns": {"prompt": prompt, "held_out": false}, "response": response});
+    let draft = |prompt| json!({"columns": {"prompt": prompt, "topic": "ports", "held_out": false}, "response": response});
     std::fs::write(&drafts, format!("{}\n{}\n", draft("Describe a port."), draft(leaked))).unwrap();
     std::fs::write(&test, json!({"prompt": leaked.to_uppercase()}).to_string()).unwrap();
     let prepare = "examples/instructions/prepare.py";
     let rows = example(&["python3", prepare, "demonstrations", &drafts, &test, "600"]);
-    assert!(rows.lines().count() == 300 && !rows.contains("harbour town"));
+    let count = rows.lines().count();
+    assert!((250..350).contains(&count) && !rows.contains("harbour town"), "{count} rows");
 
     std::fs::write(&edited, &rows).unwrap();
     let verdicts = reroll(&["score", "ifeval", &edited]).ok().lines();
@@ -151,7 +150,7 @@ fn the_instruction_recipes_edits_meet_their_constraints_and_avoid_test_prompts()
         kinds.extend(row["instruction_id_list"].as_array().unwrap().iter().map(Value::to_string));
         passed += 1;
     }
-    assert!(kinds.len() == 20 && passed > 250, "{passed} rows pass, with {kinds:?}");
+    assert!(kinds.len() == 20 && passed * 10 > count * 9, "{passed} rows pass, with {kinds:?}");
 }
 
 #[test]
