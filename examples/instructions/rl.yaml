@@ -1,7 +1,8 @@
 # RLOO against the constraints' checker, from the SFT run. `run` gives the model and the paths.
 exp_name: instructions-rl
-max_steps: 20
-eval_steps: 20
+# Short replies break fewer constraints, so more steps or a higher rate shorten them.
+max_steps: 10
+eval_steps: 10
 max_ckpt_to_keep: 1
 keep_best_checkpoint: false
 
@@ -17,7 +18,7 @@ response_length: 384
 
 actor_train:
   training_args:
-    learning_rate: 4.0e-5
+    learning_rate: 3.0e-5
     lr_scheduler_type: linear
     warmup_steps: 2
     per_device_train_batch_size: 64
