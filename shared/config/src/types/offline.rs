@@ -11,7 +11,7 @@ pub(crate) const SOLE_TEACHER: &str = "default";
 settings! {
     /// The columns that hold the records of SFT, DPO and distillation.
     pub struct RecordKeys {
-        /// SFT: the column with the system text. Unset, or empty in a row: the template's own.
+        /// SFT: the column with the system text, by default `system`. A row without one gets the template's own.
         #[schemars(length(min = 1))]
         pub system_key: Option<String>,
         /// SFT and DPO: the column with the user's text.
