@@ -130,7 +130,7 @@ impl Loaded {
             true => {
                 source.verify(|_| true).and_then(|()| Ok(Weights::read_critic(&source.folder)?))
             }
-            false => Weights::read_source(source, config),
+            false => Weights::read_source(ModelRole::ActorInfer, source, config),
         }?;
         Ok(Self {
             source: source.digest(),

@@ -33,7 +33,7 @@ impl FrozenModels {
                 Some(engine) => {
                     Model::Outside(Ranks::frozen(job.assignment, (name, engine), source)?)
                 }
-                None => Model::BuiltIn(Role::frozen(Weights::read_for(
+                None => Model::BuiltIn(Role::frozen(Weights::read_source(
                     name,
                     source,
                     job.assignment.config(),

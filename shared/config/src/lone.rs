@@ -2,6 +2,7 @@
 
 use crate::compose::{self, Outside};
 use crate::error::{Place, Problem};
+use crate::keys::names_of;
 use crate::node::Node;
 use crate::{ConfigError, Dtype, Loaded, load};
 use serde_json::{Value, json};
@@ -27,15 +28,12 @@ pub fn load_reward(worker: &str, settings: &[String]) -> Result<Loaded, ConfigEr
     load::check(compose::compose_tree(root, &overrides, &Outside::of_this_process())?)
 }
 
-/// `actor_train` and its other names.
-const TRAINED_ROLES: [&str; 4] = ["actor_train", "sft_train", "student", "student_train"];
-
 /// As [`load::load`], for a model that is only validated. A file without training data needs no batch
 /// sizes either, and names its columns under `validation`.
 pub fn load_evaluated(path: &Path, overrides: &[String]) -> Result<Loaded, ConfigError> {
     let stated = load::compose(path, overrides)?;
     let is_stated =
-        |has: fn(&Value) -> &Value| TRAINED_ROLES.iter().any(|it| !has(&stated[it]).is_null());
+        |has: fn(&Value) -> &Value| names_of("actor_train").any(|it| !has(&stated[it]).is_null());
     let has_training_data = is_stated(|role| &role["data_args"]["file_name"]);
     let data = stated["validation"]["data_args"].as_object().filter(|_| !has_training_data);
     // The rules want something to train on, so the validation rows stand in.

@@ -113,13 +113,7 @@ impl Models {
     ) -> f64 {
         let sizes_as = |architecture: &Architecture, role, dtype| {
             let sizes = sizes(architecture, if on_gpu(role) { Dtype::Fp32 } else { dtype });
-            let stays_as_stored = match role {
-                ModelRole::Reference | ModelRole::Teacher(_) => {
-                    architecture.stays_as_stored_for(role, config)
-                }
-                _ => architecture.stays_as_stored(config),
-            };
-            match stays_as_stored {
+            match architecture.stays_as_stored(role, config) {
                 true => Sizes { weights: 2 * sizes.parameters, ..sizes },
                 false => sizes,
             }

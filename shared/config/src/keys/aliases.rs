@@ -12,6 +12,13 @@ const ALIASES: [(&str, &str); 5] = [
     ("student_infer", "actor_infer"),
     ("student_pretrain", "pretrain"),
 ];
+
+/// `key` and its other names.
+pub(crate) fn names_of(key: &str) -> impl Iterator<Item = &str> {
+    let aliases = ALIASES.into_iter().filter(move |(_, it)| *it == key);
+    aliases.map(|(alias, _)| alias).chain([key])
+}
+
 /// If `teacher` has one of these keys, it describes a single teacher and is not a map of several.
 const TEACHER_KEYS: [&str; 8] = [
     "model_args",

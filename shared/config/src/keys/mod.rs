@@ -13,7 +13,7 @@ mod suggest;
 
 use std::sync::LazyLock;
 
-pub(crate) use aliases::{Spellings, unified_argument};
+pub(crate) use aliases::{Spellings, names_of, unified_argument};
 pub(crate) use read::{Reading, Use, check_map, read};
 pub(crate) use shape::{Fate, Record};
 pub(crate) use spelling::hoist_megatron_training_args;

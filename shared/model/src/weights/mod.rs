@@ -65,29 +65,14 @@ impl Weights {
     /// Reads a run's initial model, if its files are still the logged ones. While one copy is in use,
     /// every reader in the process gets that one.
     pub fn read_source(
-        source: &ModelSource,
-        config: &Config,
-    ) -> std::result::Result<Self, Failure> {
-        Self::read_shared(source, |architecture| architecture.stays_as_stored(config))
-    }
-
-    /// As [`Weights::read_source`], for a reference or a teacher.
-    pub fn read_for(
         role: ModelRole,
         source: &ModelSource,
         config: &Config,
     ) -> std::result::Result<Self, Failure> {
-        Self::read_shared(source, |architecture| architecture.stays_as_stored_for(role, config))
-    }
-
-    fn read_shared(
-        source: &ModelSource,
-        stays_as_stored: impl FnOnce(&Architecture) -> bool,
-    ) -> std::result::Result<Self, Failure> {
         type Key = (Digest, bool);
         static IN_USE: Mutex<Vec<(Key, Weak<Shared>)>> = Mutex::new(Vec::new());
         source.verify(|_| true)?;
-        let stays_as_stored = stays_as_stored(&Architecture::read(&source.folder)?);
+        let stays_as_stored = Architecture::read(&source.folder)?.stays_as_stored(role, config);
         let (key, mut in_use) = ((source.digest(), stays_as_stored), lock(&IN_USE));
         in_use.retain(|(_, shared)| shared.strong_count() > 0);
         let mut same = in_use.iter().filter(|(held, _)| *held == key);
@@ -264,16 +249,13 @@ fn as_stored(files: &TensorFiles, mut architecture: Architecture) -> Result<Arch
 }
 
 impl Architecture {
-    /// Whether the run holds this model in the bf16 of its files, as it does the base of an adapter.
-    pub fn stays_as_stored(&self, config: &Config) -> bool {
-        config.has_lora() && self.is_stored_in_bf16
-    }
-
-    /// The same for a `role` that is never trained. The CPU's kernels need no wider copy of it.
-    pub fn stays_as_stored_for(&self, role: ModelRole, config: &Config) -> bool {
-        let site = Site::choose(config.placement(role));
-        let is_on_kernels = matches!(site, Ok(Site::Kernels)) && self.beyond_kernels().is_none();
-        self.stays_as_stored(config) || is_on_kernels && self.is_stored_in_bf16
+    /// Whether `role` holds this model in the bf16 of its files. The base of an adapter needs no wider
+    /// copy, and on the CPU's kernels neither does a model that is never trained.
+    pub fn stays_as_stored(&self, role: ModelRole, config: &Config) -> bool {
+        let is_frozen_on_kernels = matches!(role, ModelRole::Reference | ModelRole::Teacher(_))
+            && matches!(Site::choose(config.placement(role)), Ok(Site::Kernels))
+            && self.beyond_kernels().is_none();
+        self.is_stored_in_bf16 && (config.has_lora() || is_frozen_on_kernels)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use reroll_config::ModelRole;
 use reroll_protocol::{Assignment, Digest, Failure};
 
 use crate::{Architecture, Result, Weights};
@@ -41,7 +42,11 @@ impl PolicyShape {
 
 /// What training starts from. `seed` decides an adapter's first values.
 pub fn initial_policy(assignment: &Assignment, seed: u64) -> std::result::Result<Weights, Failure> {
-    let base = Weights::read_source(&assignment.inputs().model, assignment.config())?;
+    let base = Weights::read_source(
+        ModelRole::ActorTrain,
+        &assignment.inputs().model,
+        assignment.config(),
+    )?;
     match assignment.config().lora().map_err(Failure::invalid)? {
         Some(lora) => Ok(base.adapted(lora, seed)?),
         None => Ok(base),

@@ -94,7 +94,7 @@ impl WeightStore {
     pub fn fetch(&self, assignment: &Assignment, policy: Policy) -> Result<Weights, Failure> {
         let source = &assignment.inputs().model;
         if policy.version == PolicyVersion(0) {
-            return Weights::read_source(source, assignment.config());
+            return Weights::read_source(ModelRole::ActorTrain, source, assignment.config());
         }
         if assignment.setup().engine(ModelRole::ActorTrain).is_some() {
             let folder = self.folders.fetch(assignment, policy)?;
