@@ -1,4 +1,4 @@
-"""Edits a plain reply until it meets its constraints.
+"""Edits a plain reply to meet its constraints.
 
 Greedy decoding never takes a step whose place is left to chance, so each edit has a fixed place.
 """

@@ -211,9 +211,11 @@ def number(count: int, rng: random.Random) -> str:
 
 
 def amount(relation: str, count: int, rng: random.Random) -> str:
-    if relation == "at least":
-        pattern = "(at least {0}|at least {0}|{0} or more|no fewer than {0}|more than {1})"
-    else:
+    if relation == "less than":
         pattern = "(less than {0}|fewer than {0}|under {0}|at most {1}|no more than {1})"
-    pattern = "at least {0}" if relation == "at least" and count < 3 else pattern
+    elif count < 3:
+        # Nobody asks for "more than 0".
+        pattern = "at least {0}"
+    else:
+        pattern = "(at least {0}|at least {0}|{0} or more|no fewer than {0}|more than {1})"
     return choose(pattern, rng).format(number(count, rng), number(count - 1, rng))
