@@ -1,6 +1,6 @@
 """Train TRL's SFTTrainer or DPOTrainer on given batches, and print losses and times as JSON.
 
-Usage: trl_offline.py JOB.json, which bench_offline.py writes. Rows are taken in their order.
+Usage: trl_offline.py JOB.json, which offline.py writes. Rows are taken in their order.
 """
 
 import contextlib

@@ -103,7 +103,7 @@ impl Progress {
             }
             Event::TaskFailed { task, reason, .. } => format!("warning: failed to {task}: {reason}"),
             Event::CheckpointLost { reason, .. } => format!("warning: {reason}; rebuilding from an earlier point in the log"),
-            Event::WeightsLost { reason, .. } => format!("note: {reason}; asking the trainer for it"),
+            Event::WeightsLost { reason, .. } => format!("note: asking the trainer for weights: {reason}"),
             Event::Rebased { .. } => "warning: the rebuilt weights differ from the logged ones, as they may on a GPU or another type of CPU; going on from the rebuilt ones".to_owned(),
             Event::Paused { reason } => format!("paused: {reason}\ngo on with `reroll resume {run}`"),
             Event::Resumed {} => "resumed".to_owned(),

@@ -112,7 +112,7 @@ impl WeightStore {
                 let found = held.find(|(held, _)| *held == policy);
                 found.map(|(_, weights)| weights.clone()).ok_or_else(|| {
                     let message =
-                        format!("policy {} is not in this process's memory", policy.version);
+                        format!("the weights after step {} are not loaded yet", policy.version);
                     Failure::new(FailureKind::WeightsMissing, message)
                 })
             }
