@@ -30,6 +30,7 @@ EXCLUSIVE = [
     ["startend:quotation", JSON, REPEAT],
     ["detectable_format:title", JSON],
     ["punctuation:no_comma", REPEAT],
+    ["keywords:forbidden_words", REPEAT],
 ]
 # Kinds that bear on every token, or that need counting or copying, take longer to learn. Those that
 # shut out many others are drawn less often unless they have more weight.
@@ -75,52 +76,63 @@ class Exercise:
     # Each constraint's arguments, by its id.
     kinds: dict[str, Arguments] = field(default_factory=dict)
 
-    def add(self, kinds: list[str], other_reply: list[str]) -> None:
-        """`other_reply` gives words and phrases that have nothing to do with the request."""
+    def add(self, kinds: list[str], other_replies: list[list[str]]) -> None:
+        """`other_replies` give words and phrases that have nothing to do with the request."""
         # A length may shorten the reply, which the other arguments have to fit.
         for kind in sorted(kinds, key=lambda it: it not in LENGTHS):
-            self.kinds[kind] = self._arguments(kind.split(":")[1], other_reply)
+            self.kinds[kind] = self._arguments(kind.split(":")[1], self.rng.choice(other_replies))
 
     def _arguments(self, name: str, other_reply: list[str]) -> Arguments:
         rng, text = self.rng, "".join(self.sentences)
-        words = long_words(text) or ["something"]
-        absent = sorted(set(long_words("".join(other_reply))) - set(words)) or ["nevertheless"]
-        strangers = rng.sample(absent, min(rng.choice([1, 2, 2, 3]), len(absent)))
-        parts = rng.randint(2, max(2, min(7, len(self.sentences))))
-        # A short reply has only a few sentences, and then each is a part.
-        parts = len(self.sentences) if 2 <= len(self.sentences) <= 6 else parts
-        is_limit = len(text.split()) < 100 or rng.random() < 0.45
-        relation = "less than" if is_limit else "at least"
         match name:
-            # A model that cannot count keeps to a limit only by staying far below it.
-            case "number_sentences":
-                count = rng.randint(3, 20) if is_limit else rng.randint(2, len(self.sentences) + 1)
-                self.sentences = self.sentences[: count // 3 if is_limit else None]
-                return {"relation": relation, "num_sentences": count}
-            case "number_words":
-                count = 10 * (rng.randint(3, 25) if is_limit else len(text.split()) // 10)
-                while is_limit and self.sentences[1:] and len(text.split()) > 0.4 * count:
-                    self.sentences = self.sentences[:-1]
-                    text = "".join(self.sentences)
-                return {"relation": relation, "num_words": count}
+            case "number_sentences" | "number_words":
+                return self._length(name)
             case "frequency":
-                word, count = Counter(words).most_common(1)[0]
+                word, count = Counter(long_words(text) or ["something"]).most_common(1)[0]
                 return {"keyword": word, "relation": "at least", "frequency": max(2, count)}
-        phrases = [" ".join(it.split()[:7]).rstrip(",.:;!?") + "." for it in other_reply]
-        others: dict[str, Arguments] = {
-            "existence": {"keywords": strangers},
-            "forbidden_words": {"forbidden_words": strangers},
-            "end_checker": {"end_phrase": rng.choice(rng.choice([END_PHRASES, phrases]))},
-            "postscript": {"postscript_marker": rng.choice(["P.S.", "P.S.", "P.P.S"])},
-            "number_placeholders": {
-                "num_placeholders": rng.choice([1, 2, 2, 3, 3, 4, 5, 7, 8, 10])
-            },
-            "number_highlighted_sections": {"num_highlights": rng.randint(1, len(self.sentences))},
-            "number_bullet_lists": {"num_bullets": parts},
-            "number_paragraphs": {"num_paragraphs": parts},
-            "multiple_sections": {"section_spliter": rng.choice(SPLITTERS), "num_sections": parts},
-        }
-        return others.get(name, {})
+            case "existence" | "forbidden_words":
+                present = long_words(f"{self.request} {text}")
+                absent = sorted({*long_words("".join(other_reply)), "nevertheless"} - {*present})
+                words = rng.sample(absent, min(rng.choice([1, 2, 2, 3]), len(absent)))
+                return {"keywords" if name == "existence" else name: words}
+            case "end_checker":
+                phrases = [" ".join(re.findall(r"[\w']+", it)[:7]) + "." for it in other_reply]
+                return {"end_phrase": rng.choice(rng.choice([END_PHRASES, phrases]))}
+            case "postscript":
+                return {"postscript_marker": rng.choice(["P.S.", "P.S.", "P.P.S"])}
+            case "number_placeholders":
+                return {"num_placeholders": rng.choice([1, 2, 2, 3, 3, 4, 5, 7, 8, 10])}
+            case "number_highlighted_sections":
+                return {"num_highlights": rng.randint(1, len(self.sentences))}
+            case "number_bullet_lists":
+                return {"num_bullets": self._parts()}
+            case "number_paragraphs":
+                return {"num_paragraphs": self._parts()}
+            case "multiple_sections":
+                return {"section_spliter": rng.choice(SPLITTERS), "num_sections": self._parts()}
+        return {}
+
+    def _parts(self) -> int:
+        """A short reply has only a few sentences, and then each is a part."""
+        return len(self.sentences) if len(self.sentences) <= 6 else self.rng.randint(2, 7)
+
+    def _length(self, name: str) -> Arguments:
+        """A model that cannot count keeps to a limit only by staying far below it."""
+
+        def words() -> int:
+            return len("".join(self.sentences).split())
+
+        rng = self.rng
+        is_limit = words() < 100 or rng.random() < 0.45
+        relation = "less than" if is_limit else "at least"
+        if name == "number_sentences":
+            count = rng.randint(3, 20) if is_limit else rng.randint(2, len(self.sentences))
+            self.sentences = self.sentences[: count // 3 if is_limit else None]
+            return {"relation": relation, "num_sentences": count}
+        count = 10 * (rng.randint(3, 25) if is_limit else words() // 10)
+        while is_limit and self.sentences[1:] and words() > 0.4 * count:
+            self.sentences = self.sentences[:-1]
+        return {"relation": relation, "num_words": count}
 
     def _in_words(self, arguments: Arguments) -> dict[str, str]:
         """What a wording's fields stand for."""
@@ -141,16 +153,17 @@ class Exercise:
         before: list[str] = []
         after: list[str] = []
         for kind, arguments in rng.sample([*self.kinds.items()], len(self.kinds)):
-            pattern = WORDINGS[kind][-1] if held_out else rng.choice(WORDINGS[kind][:-1])
-            wording = choose(pattern, rng).format(**self._in_words(arguments))
+            patterns = WORDINGS[kind][-1:] if held_out else WORDINGS[kind][:-1]
+            takes_clause = request == self.request and request[-1] in ".?"
+            drawn = [choose(it, rng) for it in patterns]
+            wording = rng.choice([it for it in drawn if takes_clause or it[0].isupper()])
+            wording = wording.format(**self._in_words(arguments))
             if kind == REPEAT:
                 last = rng.choice([" ", "\n", "\n", "\n\n"]) + wording
             elif wording[0].isupper():
                 (before if rng.random() < 0.15 else after).append(wording)
-            elif request == self.request and request[-1] in ".?":
-                request = f"{request[:-1]} {wording.rstrip('.')}{request[-1]}"
             else:
-                after.append(f"Answer {wording.rstrip('.')}.")
+                request = f"{request[:-1]} {wording}{request[-1]}".replace("..", ".")
         parts = [*before, with_context(request, rng), *after]
         are_sentences = all(it[-1] in '.!?"' for it in parts[:-1])
         text = rng.choice(["\n", "\n\n", *" " * 4 * are_sentences]).join(parts)

@@ -28,18 +28,8 @@ PLACEHOLDERS = [
 ]
 
 
-def sentences_of(text: str) -> list[str]:
-    """A reply's whole, distinct sentences and lines without markup, each with the space after it."""
-    plain = re.sub(r'(?m)^[ \t]*(\d+\.|[-#]+)[ \t]+|[*"\[\]<>]', "", text)
-    distinct: dict[str, str] = {}
-    for sentence, space in re.findall(r"(\S.*?)((?<=[.!?])\s+|\s*\n\s*|(?<=[.!?])$)", plain):
-        if len(sentence.split()) > 3:
-            distinct.setdefault(sentence, "\n" * min(2, space.count("\n")) or " ")
-    return [sentence + space for sentence, space in distinct.items()]
-
-
 def shorten(sentences: list[str], kinds: list[str], rng: random.Random) -> list[str]:
-    """The few sentences that show the most of these constraints for their length."""
+    """The first sentence, which names the topic, and a few that show the constraints in few words."""
     marks = "," * ("punctuation:no_comma" in kinds)
     marks += "A-Z" * ("change_case:english_lowercase" in kinds)
 
@@ -47,11 +37,9 @@ def shorten(sentences: list[str], kinds: list[str], rng: random.Random) -> list[
         shown = len(re.findall(f"[{marks}]", sentence[1:])) if marks else 0
         return len(sentence) / (1 + shown) * rng.uniform(1, 1.5)
 
-    best = sorted(sentences[1:], key=cost)
-    if "combination:two_responses" in kinds or set(kinds).isdisjoint(LAYOUTS):
-        kept = [sentences[0], *best[: rng.choice([1, 1, 2])]]
-    else:
-        kept = best[: rng.choice([2, 3, 3, 4, 5, 6])]
+    is_counted = "combination:two_responses" not in kinds and not set(kinds).isdisjoint(LAYOUTS)
+    count = rng.choice([1, 2, 2, 3, 4, 5] if is_counted else [1, 1, 1, 2])
+    kept = [sentences[0], *sorted(sentences[1:], key=cost)[:count]]
     return [it for it in sentences if it in kept]
 
 
@@ -100,7 +88,9 @@ def reply(exercise: Exercise) -> str:
     text = "\n\n".join(blocks)
     if "json_format" in asked:
         text = json.dumps({"response": " ".join(text.split())}, ensure_ascii=False)
-    text = f'"{text}"' if "quotation" in asked else text
+    if "quotation" in asked:
+        # A bullet counts only at the start of a line.
+        text = f'"\n{text}"' if text.startswith("* ") else f'"{text}"'
     text = text.replace(",", "") if "no_comma" in asked else text
     text = text.lower() if "english_lowercase" in asked else text
     return text.upper() if "english_capital" in asked else text

@@ -19,12 +19,12 @@ from typing import Any
 import edits
 import topics
 from constraints import Exercise, draw_kinds
+from drafts import answer
 
 Row = dict[str, Any]
 
 # A prompt that has so many words in a row in common with a test prompt is left out.
 SHARED_WORDS = 8
-SENTENCES_MIN = 5
 # One demonstration in so many has a reply of full length.
 LONG_EVERY = 5
 LONG_WORDS_MIN = 160
@@ -65,21 +65,22 @@ def exercises(split: str, drafts: list[Row], test: list[Row], count: int) -> Ite
         (draft["columns"], sentences)
         for draft in drafts
         if draft["columns"]["held_out"] == held_out
-        and len(sentences := edits.sentences_of(draft["response"])) >= SENTENCES_MIN
+        and (sentences := answer(draft["response"], draft["columns"]["topic"]))
     ]
     long = [it for it in usable if len("".join(it[1]).split()) >= LONG_WORDS_MIN]
-    if not long:
-        sys.exit(f"no draft for `{split}` has {LONG_WORDS_MIN} words in whole sentences")
     is_demonstration = split == "demonstrations"
+    if not (long if is_demonstration else usable):
+        sys.exit(f"no draft for `{split}` answers its request at enough length")
+    replies = [sentences for _, sentences in usable]
     for number in range(count):
         is_brief = is_demonstration and number % LONG_EVERY != 0
         request, sentences = rng.choice(long if is_demonstration and not is_brief else usable)
-        kinds = draw_kinds(rng.choice([1, 2, 2, 3]), rng)
+        kinds = draw_kinds(rng.choice([1, 2, 2, 3, 3]), rng)
         # Capitals take more than twice the tokens.
         if is_brief or "change_case:english_capital" in kinds:
             sentences = edits.shorten(sentences, kinds, rng)
         exercise = Exercise(request["prompt"], request["topic"], sentences, rng)
-        exercise.add(kinds, rng.choice(usable)[1])
+        exercise.add(kinds, replies)
         prompt = exercise.prompt(held_out)
         if not runs_of_words(prompt) & forbidden:
             asked = exercise.kinds

@@ -9,7 +9,7 @@ max_ckpt_to_keep: 1
 
 actor_train:
   training_args:
-    learning_rate: 4.0e-4
+    learning_rate: 3.5e-4
     lr_scheduler_type: linear
     warmup_steps: 8
-    per_device_train_batch_size: 16
+    per_device_train_batch_size: 12

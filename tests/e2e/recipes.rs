@@ -135,7 +135,7 @@ fn the_instruction_recipes_edits_meet_their_constraints_and_avoid_test_prompts()
         |day| format!("On day {day} the harbour opens early, and Ada mends nets by the wall. ");
     let response = String::from_iter((1..=14).map(sentence));
     let leaked = "Tell me what the people of a small harbour town do all day.";
-    let draft = |prompt| json!({"columns": {"prompt": prompt, "topic": "ports", "held_out": false}, "response": response});
+    let draft = |prompt| json!({"columns": {"prompt": prompt, "topic": "a harbour", "held_out": false}, "response": response});
     std::fs::write(&drafts, format!("{}\n{}\n", draft("Describe a port."), draft(leaked))).unwrap();
     std::fs::write(&test, json!({"prompt": leaked.to_uppercase()}).to_string()).unwrap();
     let prepare = "examples/instructions/prepare.py";
