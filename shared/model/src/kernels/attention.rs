@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::buffer::{Element, convert};
+use super::buffer::{Buffer, Element, convert};
 use super::matrix::Matrix;
 use super::panel::{Strided, Strips, add_product};
 use super::parallel;
+use super::scratch::Scratch;
 use super::simd::{self, LANES};
 use crate::Result;
 use crate::description::architecture::Heads;
@@ -78,7 +79,7 @@ fn store(storage: &mut [f32], index: usize, transposed: &[f32], plain: &[f32]) {
     convert(plain, &mut rows[index * width..]);
 }
 
-impl HeadKv<'_> {
+impl<'a> HeadKv<'a> {
     /// Adds the dot product of each of `vectors` with each transposed vector to `output`.
     #[inline(always)]
     pub(super) fn add_dots(self, vectors: Strided, output: &mut [f32], output_step: usize) {
@@ -88,7 +89,12 @@ impl HeadKv<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn rows(&self) -> &[f32] {
+    pub(super) fn blocks(self) -> &'a [f32] {
+        &self.storage[..self.storage.len() / 2]
+    }
+
+    #[inline(always)]
+    pub(super) fn rows(self) -> &'a [f32] {
         &self.storage[self.storage.len() / 2..]
     }
 }
@@ -108,9 +114,9 @@ pub(super) fn stack<E: Element>(
     heads: Heads,
     head: usize,
     scale: f32,
-) -> Vec<f32> {
+) -> Scratch {
     let (width, span) = (padded(heads.size), heads.group() * heads.size);
-    let mut stacked = vec![0.0; rows.len() * heads.group() * width];
+    let mut stacked = Scratch::zeros(rows.len() * heads.group() * width);
     for (row, to) in rows.zip(stacked.chunks_mut(heads.group() * width)) {
         let vectors = from.row(row)[head * span..][..span].chunks(heads.size);
         for (to, from) in to.chunks_mut(width).zip(vectors) {
@@ -160,9 +166,9 @@ pub(super) fn normalise(scores: &mut [f32]) {
 
 /// Attention weights of `queries`, whose tokens are the memory's last ones, in padded rows.
 #[inline(always)]
-fn weights(queries: &[f32], kv: HeadKv, heads: Heads) -> (Vec<f32>, usize) {
+fn weights(queries: &[f32], kv: HeadKv, heads: Heads) -> (Scratch, usize) {
     let (queries, columns) = (Strided::new(queries, padded(heads.size)), padded(kv.len));
-    let mut scores = vec![0.0; queries.rows * columns];
+    let mut scores = Scratch::zeros(queries.rows * columns);
     kv.add_dots(queries, &mut scores, columns);
     for (index, row) in scores.chunks_mut(columns).enumerate() {
         let future = (queries.rows - 1 - index) / heads.group();
@@ -182,7 +188,7 @@ fn attend<E: Element>(
 ) {
     let queries = stack(fused, rows, heads, head, score_scale(heads));
     let (weights, columns) = weights(&queries, kv, heads);
-    let mut mixed = vec![0.0; queries.len()];
+    let mut mixed = Scratch::zeros(queries.len());
     let weights = Strided::new(&weights, columns).columns(0, kv.len);
     add_mixtures(&mut mixed, weights, kv.rows(), padded(heads.size));
     unstack(&mixed, output, heads.query_width(), heads, head);
@@ -224,7 +230,7 @@ pub(crate) fn forward<E: Element>(
         split(segments, &mut output, width),
         #[inline(always)]
         |(segment, output)| {
-            let mut storage = vec![0.0; storage_len(heads, segment.path.len())];
+            let mut storage = Scratch::zeros(storage_len(heads, segment.path.len()));
             for head in 0..heads.key_value {
                 for (index, &row) in segment.path.iter().enumerate() {
                     write_kv(&mut storage, index, heads, head, fused.row(row));
@@ -248,32 +254,29 @@ pub(crate) fn backward<E: Element>(
 ) -> Result<Matrix<f32>> {
     let (row_width, width) = (fused.width, padded(heads.size));
     let mut gradient = Matrix::zeros(fused.rows, row_width)?;
+    let band = fused.rows.div_ceil(2 * parallel::threads()).max(1);
     // Segments share keys, so each returns its part and the parts are added in order. Taking a
     // few segments at a time bounds the memory that the parts hold.
     for wave in segments.chunks(8 * parallel::threads()) {
-        let parts = parallel::map(
-            split(wave, &mut gradient[wave[0].rows.start * row_width..], row_width),
+        let mut parts = Vec::with_capacity(wave.len());
+        for segment in wave {
+            parts.push(Buffer::<f32>::unwritten(2 * heads.key_value * segment.path.len() * width)?);
+        }
+        parallel::for_each(
+            split(wave, &mut gradient[wave[0].rows.start * row_width..], row_width).zip(&mut parts),
             #[inline(always)]
-            |(segment, rows)| {
-                let mut parts = Vec::with_capacity(heads.key_value);
-                for head in 0..heads.key_value {
-                    parts.push(head_backward(fused, output_gradient, segment, (heads, head), rows));
+            |((segment, rows), part)| {
+                for (head, part) in part.chunks_mut(2 * segment.path.len() * width).enumerate() {
+                    head_backward((fused, output_gradient), segment, (heads, head), (rows, part));
                 }
-                parts
             },
         );
-        simd::widest(
+        parallel::for_each(
+            gradient.chunks_mut(band * row_width).zip((0..).step_by(band)),
             #[inline(always)]
-            || {
-                for (segment, parts) in wave.iter().zip(&parts) {
-                    for (head, (keys, values)) in parts.iter().enumerate() {
-                        let (key, value) = key_value_columns(heads, head);
-                        for (index, &row) in segment.path.iter().enumerate() {
-                            let row = &mut gradient[row * row_width..];
-                            simd::add(&mut row[key..][..heads.size], &keys[index * width..]);
-                            simd::add(&mut row[value..][..heads.size], &values[index * width..]);
-                        }
-                    }
+            |(rows, first)| {
+                for (segment, part) in wave.iter().zip(&parts) {
+                    add_part((rows, first), segment, part, heads);
                 }
             },
         );
@@ -281,20 +284,35 @@ pub(crate) fn backward<E: Element>(
     Ok(gradient)
 }
 
-/// Writes the queries' gradients into the segment's `rows`, and returns those of the keys and
-/// values along its path.
+/// Adds a segment's `part` to the keys and values among these `rows`, which begin with the `first`.
+#[inline(always)]
+fn add_part((rows, first): (&mut [f32], usize), segment: &Segment, part: &[f32], heads: Heads) {
+    let (row_width, width) = (heads.query_width() + 2 * heads.key_width(), padded(heads.size));
+    let own = first..first + rows.len() / row_width;
+    for (head, part) in part.chunks(2 * segment.path.len() * width).enumerate() {
+        let (key, value) = key_value_columns(heads, head);
+        let (keys, values) = part.split_at(part.len() / 2);
+        for (index, row) in segment.path.iter().enumerate().filter(|(_, row)| own.contains(row)) {
+            let row = &mut rows[(row - first) * row_width..];
+            simd::add(&mut row[key..][..heads.size], &keys[index * width..]);
+            simd::add(&mut row[value..][..heads.size], &values[index * width..]);
+        }
+    }
+}
+
+/// Writes the queries' gradients into the segment's `rows`. Those of the keys along its path go into
+/// the first half of `part`, and those of the values into the second.
 #[inline(always)]
 fn head_backward<E: Element>(
-    fused: &Matrix<f32>,
-    output_gradient: &Matrix<E>,
+    (fused, output_gradient): (&Matrix<f32>, &Matrix<E>),
     segment: &Segment,
     (heads, head): (Heads, usize),
-    rows: &mut [f32],
-) -> (Vec<f32>, Vec<f32>) {
+    (rows, part): (&mut [f32], &mut [f32]),
+) {
     let (width, scale) = (padded(heads.size), score_scale(heads));
     // Going back, values meet the gradient in dot products and keys are mixed: the roles swap.
-    let mut storage = vec![0.0; storage_len(heads, segment.path.len())];
-    let mut swapped = storage.clone();
+    let mut storage = Scratch::zeros(storage_len(heads, segment.path.len()));
+    let mut swapped = Scratch::zeros(storage.len());
     let (key, value) = key_value_columns(heads, head);
     for (index, &row) in segment.path.iter().enumerate() {
         let (key, value) =
@@ -302,15 +320,15 @@ fn head_backward<E: Element>(
         store(&mut storage, index, key, value);
         store(&mut swapped, index, value, key);
     }
-    let mut key_gradients = vec![0.0; segment.path.len() * width];
-    let mut value_gradients = key_gradients.clone();
+    part.fill(0.0);
+    let (key_gradients, value_gradients) = part.split_at_mut(part.len() / 2);
     let outputs = rows.chunks_mut(QUERY_TOKENS * fused.width);
     for ((block, len), output) in query_blocks(segment).zip(outputs) {
         let swapped = HeadKv { storage: &swapped, len };
         let queries = stack(fused, block.clone(), heads, head, scale);
         let incoming = stack(output_gradient, block, heads, head, 1.0);
         let (weights, columns) = weights(&queries, HeadKv { storage: &storage, len }, heads);
-        let mut slopes = vec![0.0; weights.len()];
+        let mut slopes = Scratch::zeros(weights.len());
         swapped.add_dots(Strided::new(&incoming, width), &mut slopes, columns);
         for (slopes, weights) in slopes.chunks_mut(columns).zip(weights.chunks(columns)) {
             let mean = simd::dot(slopes, weights);
@@ -320,14 +338,13 @@ fn head_backward<E: Element>(
         }
         let weights = Strided::new(&weights, columns).columns(0, len);
         let slopes = Strided::new(&slopes, columns).columns(0, len);
-        add_mixtures(&mut value_gradients, weights.transposed(), &incoming, width);
-        add_mixtures(&mut key_gradients, slopes.transposed(), &queries, width);
-        let mut query_gradients = vec![0.0; queries.len()];
+        add_mixtures(value_gradients, weights.transposed(), &incoming, width);
+        add_mixtures(key_gradients, slopes.transposed(), &queries, width);
+        let mut query_gradients = Scratch::zeros(queries.len());
         add_mixtures(&mut query_gradients, slopes, swapped.rows(), width);
-        for gradient in &mut query_gradients {
+        for gradient in query_gradients.iter_mut() {
             *gradient *= scale;
         }
         unstack(&query_gradients, output, fused.width, heads, head);
     }
-    (key_gradients, value_gradients)
 }

@@ -14,6 +14,7 @@ mod panel;
 pub(crate) mod parallel;
 mod pool;
 pub(crate) mod rope;
+mod scratch;
 pub(crate) mod simd;
 pub(crate) mod softmax;
 
@@ -95,6 +96,7 @@ impl TaskThreads {
 impl Drop for TaskThreads {
     fn drop(&mut self) {
         parallel::dismiss_workers();
+        scratch::release();
     }
 }
 

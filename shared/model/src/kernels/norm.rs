@@ -2,6 +2,7 @@
 
 use super::buffer::{Element, convert};
 use super::matrix::Matrix;
+use super::scratch::Scratch;
 use super::simd;
 use crate::Result;
 
@@ -61,7 +62,7 @@ impl Norm<'_> {
             weight_gradient,
             #[inline(always)]
             |index, row, weight_gradient| {
-                let mut gradient = vec![0.0; row.len()];
+                let mut gradient = Scratch::zeros(row.len());
                 convert(output_gradient.row(index), &mut gradient);
                 self.backward_row(input.row(index), &mut gradient, weight_gradient);
                 simd::add(row, &gradient);

@@ -9,6 +9,7 @@ use super::attention::{self, HeadKv, add_mixtures, padded};
 use super::buffer::{Buffer, Element};
 use super::matrix::Matrix;
 use super::panel::Strided;
+use super::scratch::Scratch;
 use super::{parallel, simd};
 use crate::description::architecture::Heads;
 use crate::{Architecture, Result};
@@ -91,7 +92,10 @@ pub(crate) struct Span<'a> {
 impl Span<'_> {
     /// One head's part of each page, with the index of its first token.
     #[inline(always)]
-    fn by_page(&self, (layer, head): (usize, usize)) -> impl Iterator<Item = (usize, HeadKv<'_>)> {
+    fn by_page(
+        &self,
+        (layer, head): (usize, usize),
+    ) -> impl Iterator<Item = (usize, HeadKv<'_>)> + Clone {
         let range = self.pages.range(layer, head);
         (0..self.len).step_by(PAGE_TOKENS).zip(&self.pages.pages).map(move |(first, page)| {
             (
@@ -103,13 +107,9 @@ impl Span<'_> {
 
     /// Fills the first columns of `scores`, whose rows lie `step` apart, and leaves zeros after them.
     #[inline(always)]
-    fn score(&self, place: (usize, usize), queries: Strided, (scores, step): (&mut [f32], usize)) {
-        let mut ahead = self.by_page(place).skip(1);
-        for (first, kv) in self.by_page(place) {
-            // Pages lie apart, so the hardware does not see the next one coming.
-            if let Some((_, next)) = ahead.next() {
-                simd::prefetch(next.storage);
-            }
+    fn score(&self, reader: &mut Reader, queries: Strided, (scores, step): (&mut [f32], usize)) {
+        for (first, kv) in self.by_page(reader.place) {
+            reader.advance();
             kv.add_dots(queries, &mut scores[first..], step);
         }
         for row in scores.chunks_mut(step).take(queries.rows) {
@@ -118,11 +118,37 @@ impl Span<'_> {
     }
 
     #[inline(always)]
-    fn mix(&self, place: (usize, usize), weights: Strided, output: &mut [f32]) {
+    fn mix(&self, reader: &mut Reader, weights: Strided, output: &mut [f32]) {
         let width = padded(self.pages.heads.size);
-        for (first, kv) in self.by_page(place) {
+        for (first, kv) in self.by_page(reader.place) {
+            reader.advance();
             add_mixtures(output, weights.columns(first, kv.len), kv.rows(), width);
         }
+    }
+}
+
+/// Asks for the keys of some spans and then for their values, a little before they are needed. Pages
+/// lie apart, so the hardware does not see the next one coming.
+struct Reader<'a> {
+    /// The layer and the head.
+    place: (usize, usize),
+    ahead: std::vec::IntoIter<&'a [f32]>,
+}
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    fn new(place: (usize, usize), spans: impl Iterator<Item = &'a Span<'a>> + Clone) -> Self {
+        let pages = spans.flat_map(|span| span.by_page(place)).map(|(_, kv)| kv);
+        let values = pages.clone().map(|kv| &kv.rows()[..kv.rows().len() / PAGE_TOKENS * kv.len]);
+        let ahead = Vec::from_iter(pages.map(HeadKv::blocks).chain(values)).into_iter();
+        let mut reader = Self { place, ahead };
+        (0..2).for_each(|_| reader.advance());
+        reader
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.ahead.next().into_iter().for_each(simd::prefetch);
     }
 }
 
@@ -175,11 +201,13 @@ fn attend_together(
     let (prompt, width) = (contexts[0].prompt, padded(heads.size));
     let longest = contexts.iter().map(|context| context.response.len).max().unwrap_or(0);
     let columns = padded(prompt.len + padded(longest));
-    let mut scores = vec![0.0; contexts.len() * heads.group() * columns];
-    prompt.score(place, Strided::new(queries, width), (&mut scores, columns));
+    let mut scores = Scratch::zeros(contexts.len() * heads.group() * columns);
+    let responses = contexts.iter().map(|context| &context.response);
+    let reader = &mut Reader::new(place, [&prompt].into_iter().chain(responses));
+    prompt.score(reader, Strided::new(queries, width), (&mut scores, columns));
     let own = scores.chunks_mut(heads.group() * columns).zip(queries.chunks(heads.group() * width));
     for (Context { response, .. }, (scores, queries)) in contexts.iter().zip(own) {
-        response.score(place, Strided::new(queries, width), (&mut scores[prompt.len..], columns));
+        response.score(reader, Strided::new(queries, width), (&mut scores[prompt.len..], columns));
         let len = prompt.len + response.len;
         for row in scores.chunks_mut(columns) {
             row[len..padded(len)].fill(f32::NEG_INFINITY);
@@ -187,11 +215,11 @@ fn attend_together(
         }
     }
     let mut mixed = vec![0.0; queries.len()];
-    prompt.mix(place, Strided::new(&scores, columns), &mut mixed);
+    prompt.mix(reader, Strided::new(&scores, columns), &mut mixed);
     let own = scores.chunks(heads.group() * columns).zip(mixed.chunks_mut(heads.group() * width));
     for (Context { response, .. }, (weights, mixed)) in contexts.iter().zip(own) {
         response.mix(
-            place,
+            reader,
             Strided::new(weights, columns).columns(prompt.len, response.len),
             mixed,
         );

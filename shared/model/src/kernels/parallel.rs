@@ -5,8 +5,10 @@
 //! so the loops then borrow those workers.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use super::{c_function, pool::Pool, simd};
@@ -51,24 +53,51 @@ pub(crate) fn threads() -> usize {
 /// Runs `job` on every item, on the calling thread's share of the CPU.
 ///
 /// Mark the closure `#[inline(always)]` to have it compiled for this CPU's widest vectors.
-pub fn for_each<T>(items: impl Iterator<Item = T> + Send, job: impl Fn(T) + Sync) {
-    let alone = items.size_hint().1.is_some_and(|count| count <= 1);
-    let queue = Mutex::new(items);
-    let next = || lock(&queue).next();
-    let work = || {
-        while let Some(item) = next() {
-            simd::widest(
-                #[inline(always)]
-                || job(item),
-            );
-        }
-    };
-    if alone { work() } else { on_every_thread(&work) }
+pub fn for_each<T: Send>(items: impl Iterator<Item = T>, job: impl Fn(T) + Sync) {
+    for_each_with(
+        items,
+        #[inline(always)]
+        |(), item| job(item),
+    );
 }
 
+/// Like [`for_each`]. Each thread also passes its jobs a state of its own, for this loop.
+///
+/// A thread begins with the same share of every loop, so the rows that it reads are mostly those that
+/// it wrote, and lie in its own cache. Then it takes over the ends of the others' shares.
+pub(crate) fn for_each_with<S: Default, T: Send>(
+    items: impl Iterator<Item = T>,
+    job: impl Fn(&mut S, T) + Sync,
+) {
+    let mut items = Vec::from_iter(items).into_iter();
+    let count = threads().min(items.len());
+    let shares = Vec::from_iter((0..count).map(|share| {
+        let len = items.len() / (count - share);
+        Share(Mutex::new(VecDeque::from_iter(items.by_ref().take(len))))
+    }));
+    let work = |thread: usize| {
+        let mut state = S::default();
+        for (turn, Share(share)) in shares.iter().cycle().skip(thread).take(count).enumerate() {
+            let take = if turn == 0 { VecDeque::pop_front } else { VecDeque::pop_back };
+            let next = || take(&mut lock(share));
+            while let Some(item) = next() {
+                simd::widest(
+                    #[inline(always)]
+                    || job(&mut state, item),
+                );
+            }
+        }
+    };
+    if count > 1 { on_every_thread(&work) } else { work(0) }
+}
+
+/// One thread's items, on cache lines of their own.
+#[repr(align(128))]
+struct Share<T>(Mutex<VecDeque<T>>);
+
 /// Like [`for_each`], and returns the results in the items' order.
-pub fn map<T, R: Send>(
-    items: impl ExactSizeIterator<Item = T> + Send,
+pub fn map<T: Send, R: Send>(
+    items: impl ExactSizeIterator<Item = T>,
     job: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
     let mut results: Vec<Option<R>> = (0..items.len()).map(|_| None).collect();
@@ -80,22 +109,25 @@ pub fn map<T, R: Send>(
     results.into_iter().flatten().collect()
 }
 
-fn on_every_thread(work: &(dyn Fn() + Sync)) {
+/// `work` is given the number of its thread.
+fn on_every_thread(work: &(dyn Fn(usize) + Sync)) {
     extern "C" fn enter(work: *mut c_void) {
-        // SAFETY: this is `guarded` below, which is `Sync` and outlives the parallel call.
+        // SAFETY: this is `numbered` below, which is `Sync` and outlives the parallel call.
         unsafe { (*work.cast::<&dyn Fn()>())() }
     }
 
     // A panic must unwind neither through the OpenMP runtime nor past a helper that is at work.
     let (panic, threads) = (Mutex::new(None), threads());
-    let guarded: &(dyn Fn() + Sync) = &|| {
-        if let Err(cause) = catch_unwind(AssertUnwindSafe(work)) {
+    let guarded = &|thread| {
+        if let Err(cause) = catch_unwind(AssertUnwindSafe(|| work(thread))) {
             *lock(&panic) = Some(cause);
         }
     };
     if let Some(parallel) = GOMP_PARALLEL.filter(|_| IS_BESIDE_LIBTORCH.get()) {
+        let arrived = AtomicUsize::new(0);
+        let numbered: &(dyn Fn() + Sync) = &|| guarded(arrived.fetch_add(1, Relaxed));
         // SAFETY: the runtime calls `enter` on each thread and returns when all of them have.
-        unsafe { parallel(enter, (&raw const guarded).cast_mut().cast(), threads as c_uint, 0) };
+        unsafe { parallel(enter, (&raw const numbered).cast_mut().cast(), threads as c_uint, 0) };
     } else {
         let pool = POOL.take().filter(|(count, _)| *count == threads);
         let pool = pool.map_or_else(|| Pool::new(threads - 1), |(_, pool)| pool);

@@ -14,7 +14,7 @@ use crate::lock;
 const SPIN: Duration = Duration::from_micros(100);
 const DISMISSED: u64 = u64::MAX;
 
-type Work<'a> = &'a (dyn Fn() + Sync);
+type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
 pub(super) struct Pool {
     shared: Arc<Shared>,
@@ -36,11 +36,11 @@ impl Pool {
     pub fn new(count: usize) -> Self {
         let (open, loops, busy) = Default::default();
         let shared = Arc::new(Shared { owner: thread::current(), open, loops, busy });
-        let start = |shared: Arc<Shared>| thread::Builder::new().spawn(move || shared.help()).ok();
-        Self {
-            helpers: std::iter::repeat_n(shared.clone(), count).map_while(start).collect(),
-            shared,
-        }
+        let start = |number| {
+            let shared = shared.clone();
+            thread::Builder::new().spawn(move || shared.help(number)).ok()
+        };
+        Self { helpers: (1..=count).map_while(start).collect(), shared }
     }
 
     /// Runs `work`, which must not panic, on this thread and on each helper that comes in time.
@@ -50,14 +50,14 @@ impl Pool {
             Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) });
         self.shared.loops.fetch_add(1, SeqCst);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());
-        work();
+        work(0);
         *lock(&self.shared.open) = None;
         wait_until(|| self.shared.busy.load(SeqCst) == 0);
     }
 }
 
 impl Shared {
-    fn help(&self) {
+    fn help(&self, number: usize) {
         let mut seen = 0;
         while seen != DISMISSED {
             wait_until(|| self.loops.load(SeqCst) != seen);
@@ -65,7 +65,7 @@ impl Shared {
             // It counts as busy before the owner can close the loop.
             let joined = lock(&self.open).inspect(|_| _ = self.busy.fetch_add(1, SeqCst));
             if let Some(work) = joined {
-                work();
+                work(number);
                 self.busy.fetch_sub(1, SeqCst);
                 self.owner.unpark();
             }

@@ -139,8 +139,9 @@ pub(crate) fn add(totals: &mut [f32], values: &[f32]) {
 
 /// Asks for `values` to be brought near, where the hardware cannot guess that they come next.
 #[inline(always)]
-pub(crate) fn prefetch(values: &[f32]) {
-    values.as_chunks::<LANES>().0.iter().for_each(|line| prefetch_line(line.as_ptr()));
+pub(crate) fn prefetch<E>(values: &[E]) {
+    const LINE_BYTES: usize = 64;
+    values.chunks(LINE_BYTES / size_of::<E>()).for_each(|line| prefetch_line(line.as_ptr().cast()));
 }
 
 #[inline(always)]

@@ -130,9 +130,9 @@ impl Adapter {
                         .for_each(|(to, of)| *to = E::narrow(scale * of.widen()));
                 },
             );
-            own.add_outer_products(&input.project(down)?, &mut totals[part.up.clone()])?;
+            own.add_outer_products(&input.project(down)?, &mut totals[part.up.clone()]);
             let low = own.project_back(up)?;
-            low.add_outer_products(input, &mut totals[part.down.clone()])?;
+            low.add_outer_products(input, &mut totals[part.down.clone()]);
             add_columns(input_gradient, 0, &low.project_back(down)?, 1.0);
         }
         Ok(())

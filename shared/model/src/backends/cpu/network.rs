@@ -121,7 +121,7 @@ impl<'a, E: Element> Network<'a, E> {
             adapter.backward((linear, values), (input, gradient), &mut input_gradient, totals)?;
             return Ok(input_gradient);
         }
-        gradient.add_outer_products(input, &mut totals[linear.weight.clone()])?;
+        gradient.add_outer_products(input, &mut totals[linear.weight.clone()]);
         if let Some(bias) = &linear.bias {
             elementwise::add_rows(gradient, &mut totals[bias.clone()]);
         }

@@ -1,6 +1,7 @@
 //! Row-major matrices, and their products with weights.
 
 mod operand;
+mod packed;
 mod product;
 
 use std::ops::{Deref, DerefMut};

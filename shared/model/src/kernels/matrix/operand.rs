@@ -2,11 +2,14 @@
 //!
 //! That loop takes *units*: an f32, or two bf16 that follow each other in the direction of the sum.
 
-use super::product::{Aligned, BLOCK_ROWS_MAX};
 use crate::kernels::buffer::{Element, convert};
 use crate::kernels::panel::Strided;
+use crate::kernels::scratch::Scratch;
 use crate::kernels::simd::{self, LANES};
 use std::ops::Range;
+
+/// How far ahead of a copy its rows are asked for.
+const ROWS_AHEAD: usize = 16;
 
 /// A row-major matrix, seen as *lines* that are each summed over: its rows, or else its columns.
 #[derive(Clone, Copy)]
@@ -17,7 +20,7 @@ pub(super) struct Operand<'a, E> {
 }
 
 /// A run of the terms of each sum.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Terms {
     pub range: Range<usize>,
     pub in_pairs: bool,
@@ -29,14 +32,28 @@ impl Terms {
         self.range.len().div_ceil(self.per_unit()).next_multiple_of(LANES)
     }
 
+    /// The values from one strip to the next. A spare unit keeps strips from lying a power of two
+    /// apart, where they would displace each other from the cache.
+    pub fn strip_step(&self) -> usize {
+        (self.units() + 1) * LANES
+    }
+
     fn per_unit(&self) -> usize {
         1 + usize::from(self.in_pairs)
     }
 
-    /// Those in the `LANES` units from this one on.
-    fn square(&self, unit: usize) -> Self {
-        let start = self.range.start + unit * self.per_unit();
-        Self { range: start..self.range.end.min(start + LANES * self.per_unit()), ..*self }
+    /// The units of one term of several lines, which in pairs hold the `next` term too.
+    #[inline(always)]
+    fn join<E: Element>(&self, own: &[E; LANES], next: &[E; LANES]) -> [f32; LANES] {
+        let mut units = [0.0; LANES];
+        convert(own, &mut units);
+        if size_of::<E>() < size_of::<f32>() && self.in_pairs {
+            // A bf16 is the upper half of its f32.
+            for (unit, next) in units.iter_mut().zip(next) {
+                *unit = f32::from_bits(unit.to_bits() >> 16 | next.widen().to_bits());
+            }
+        }
+        units
     }
 }
 
@@ -71,38 +88,48 @@ impl<'a, E: Element> Operand<'a, E> {
         Some(rows.columns(terms.range.start * size / unit, terms.units()))
     }
 
-    /// These `lines` as a left operand, with zeros up to a whole square. They are read in place if
-    /// they can be, and else from `copy`.
+    /// These `lines` as a left operand, in parts of whole squares, with zeros where they end short of
+    /// one. They are read in place if they can be, and else from `copy`.
     #[inline(always)]
     pub fn factors<'b>(
         &self,
         lines: &Range<usize>,
         terms: &Terms,
-        copy: &'b mut Vec<f32>,
+        copy: &'b mut Scratch,
+    ) -> Vec<Strided<'b>>
+    where
+        'a: 'b,
+    {
+        if self.lines_are_rows {
+            return vec![self.whole_rows(lines, terms, copy)];
+        }
+        let strips = copy.unwritten(lines.len().div_ceil(LANES) * terms.strip_step());
+        self.copy_columns(lines.start, terms, strips);
+        let strips = strips.chunks(terms.strip_step());
+        strips
+            .map(|strip| Strided::new(strip, LANES).transposed().columns(0, terms.units()))
+            .collect()
+    }
+
+    /// As [`Self::factors`], where the lines are rows and so make one part.
+    #[inline(always)]
+    pub fn whole_rows<'b>(
+        &self,
+        lines: &Range<usize>,
+        terms: &Terms,
+        copy: &'b mut Scratch,
     ) -> Strided<'b>
     where
         'a: 'b,
     {
-        let (first, rows, units) =
-            (lines.start, lines.len().next_multiple_of(LANES), terms.units());
+        let (first, rows) = (lines.start, lines.len().next_multiple_of(LANES));
         if let Some(in_place) = self.in_place(&(first..first + rows), terms) {
             return in_place;
         }
-        copy.resize(rows * units, 0.0);
-        if self.lines_are_rows {
-            self.copy_rows(first, terms, copy);
-            return Strided::new(copy, units);
-        }
-        let mut strips = Aligned([0.0; LANES * BLOCK_ROWS_MAX]);
-        for unit in (0..units).step_by(LANES) {
-            let strips = &mut strips.0[..rows * LANES];
-            self.copy_columns(first, &terms.square(unit), strips);
-            for (square, lines) in strips.chunks(LANES * LANES).zip(copy.chunks_mut(LANES * units))
-            {
-                simd::transpose((square, LANES), (&mut lines[unit..], units));
-            }
-        }
-        Strided::new(copy, units)
+        let copy = copy.unwritten(rows * terms.units());
+        copy.fill(0.0);
+        self.copy_rows(first, terms, copy);
+        Strided::new(copy, terms.units())
     }
 
     /// Fills whole strips with the lines from `first` on, side by side.
@@ -111,10 +138,10 @@ impl<'a, E: Element> Operand<'a, E> {
         if !self.lines_are_rows {
             return self.copy_columns(first, terms, output);
         }
-        for (at, strip) in output.chunks_mut(LANES * terms.units()).enumerate() {
-            let (first, mut copy) = (first + at * LANES, Vec::new());
-            let lines = self.factors(&(first..first + LANES), terms, &mut copy);
-            for (at, square) in strip.chunks_mut(LANES * LANES).enumerate() {
+        for (at, strip) in output.chunks_mut(terms.strip_step()).enumerate() {
+            let (first, mut copy) = (first + at * LANES, Scratch::default());
+            let lines = self.whole_rows(&(first..first + LANES), terms, &mut copy);
+            for (at, square) in strip.chunks_exact_mut(LANES * LANES).enumerate() {
                 simd::transpose((&lines.values[at * LANES..], lines.row_step), (square, LANES));
             }
         }
@@ -135,39 +162,32 @@ impl<'a, E: Element> Operand<'a, E> {
     /// As [`Self::write_strips`]. It reads along the matrix's rows, and so writes to all strips in turn.
     #[inline(always)]
     fn copy_columns(&self, first: usize, terms: &Terms, output: &mut [f32]) {
-        let (output, units) = (output.as_chunks_mut::<LANES>().0, terms.units());
+        let (output, step) = (output.as_chunks_mut::<LANES>().0, terms.strip_step() / LANES);
+        let (strips, per_unit) = (output.len() / step, terms.per_unit());
+        let columns = first..self.width.min(first + strips * LANES);
         let row = |term: usize| match term < terms.range.end {
-            true => &self.values[term * self.width..][first..self.width],
+            true => &self.values[term * self.width..][columns.clone()],
             false => &[],
         };
-        for (unit, term) in (terms.range.start..).step_by(terms.per_unit()).take(units).enumerate()
-        {
-            let (own, next) = (row(term), row(term + 1));
-            for (at, strip) in output.chunks_mut(units).enumerate() {
-                let mut values = lanes(own, at * LANES);
-                if terms.in_pairs {
-                    // A bf16 is the upper half of its f32.
-                    for (value, next) in values.iter_mut().zip(lanes(next, at * LANES)) {
-                        *value = f32::from_bits(value.to_bits() >> 16 | next.to_bits());
-                    }
-                }
-                strip[unit] = values;
+        for unit in 0..terms.units() {
+            let term = terms.range.start + unit * per_unit;
+            // The rows lie too far apart for the hardware to see the next ones coming.
+            (0..per_unit).for_each(|at| simd::prefetch(row(term + at + ROWS_AHEAD)));
+            let (own, next) = (row(term), row(term + per_unit - 1));
+            let whole = own.as_chunks().0.iter().zip(next.as_chunks().0);
+            for strip in whole.len()..strips {
+                let [own, next] = [own, next].map(|row| padded_lanes(row, strip * LANES));
+                output[strip * step + unit] = terms.join(&own, &next);
+            }
+            for (strip, (own, next)) in whole.enumerate() {
+                output[strip * step + unit] = terms.join(own, next);
             }
         }
     }
 }
 
 /// A row's values from the column `first` on, with zeros past its end.
-#[inline(always)]
-fn lanes<E: Element>(row: &[E], first: usize) -> [f32; LANES] {
-    let values = row.get(first..).unwrap_or_default();
-    match values.first_chunk::<LANES>() {
-        Some(whole) => std::array::from_fn(|lane| whole[lane].widen()),
-        None => last_lanes(values),
-    }
-}
-
 #[cold]
-fn last_lanes<E: Element>(values: &[E]) -> [f32; LANES] {
-    std::array::from_fn(|lane| values.get(lane).map_or(0.0, |value| value.widen()))
+fn padded_lanes<E: Element>(row: &[E], first: usize) -> [E; LANES] {
+    std::array::from_fn(|lane| row.get(first + lane).copied().unwrap_or(E::zeroed()))
 }

@@ -5,22 +5,17 @@
 
 use super::Matrix;
 use super::operand::{Operand, Terms};
+use super::packed::{BLOCK_LINES, Packed, passes};
 use crate::Result;
-use crate::kernels::buffer::{Buffer, Element, convert};
-use crate::kernels::panel::{self, Strided, Strips};
-use crate::kernels::parallel;
+use crate::kernels::buffer::{Element, convert};
+use crate::kernels::scratch::{Aligned, Scratch};
 use crate::kernels::simd::{self, LANES};
+use crate::kernels::{panel, parallel};
 use std::marker::PhantomData;
-use std::ops::Range;
 
-/// The strips whose sums are in work together.
-const BLOCK_STRIPS: usize = 4;
-const BLOCK_COLUMNS: usize = BLOCK_STRIPS * LANES;
-pub(super) const BLOCK_ROWS_MAX: usize = 96;
-/// Every block of rows reads the strips again, so they have to stay in the second-level cache.
-const STRIP_BYTES_MAX: usize = 600 << 10;
+const BLOCK_ROWS_MAX: usize = 96;
 /// The units of a gradient's sums that are packed at a time. More mean fewer visits to the totals, and
-/// more passes over the left operand, which for a weight's gradient is transposed in each.
+/// more passes over the left operand, which for a weight's gradient is copied in each.
 const GRADIENT_UNITS: usize = 256;
 
 impl<E: Element> Matrix<E> {
@@ -29,28 +24,28 @@ impl<E: Element> Matrix<E> {
         let mut output = Self::unwritten(self.rows, weight.len() / self.width)?;
         let (tokens, width, target) = (output.rows, output.width, Target::new(&mut output));
         let terms = Terms { range: 0..self.width, in_pairs: in_pairs::<E, W>() };
-        let packed = Packed::new(Operand::rows(self, self.width), terms)?;
-        let (passes, rows) = (packed.passes(), block_rows(width));
-        let jobs = width.div_ceil(rows);
-        parallel::for_each(
-            0..passes.len() * jobs,
+        let (passes, rows) = (passes(tokens, &terms, parallel::threads()), block_rows(width));
+        // A thread's share is then whole passes: it packs and writes tokens of its own.
+        let jobs =
+            passes.iter().flat_map(|pass| (0..width).step_by(rows).map(move |at| (pass, at)));
+        parallel::for_each_with(
+            jobs,
             #[inline(always)]
-            |job| {
-                let first = job % jobs * rows;
-                let (features, mut copy) = (first..width.min(first + rows), Vec::new());
-                let factors =
-                    Operand::rows(weight, self.width).factors(&features, &packed.terms, &mut copy);
+            |(packed, copy): &mut (Packed, Scratch), (pass, first)| {
+                packed.hold(Operand::rows(self, self.width), pass, &terms);
+                let features = first..width.min(first + rows);
+                let factors = Operand::rows(weight, self.width).whole_rows(&features, &terms, copy);
                 let mut band = Aligned([0.0; LANES * BLOCK_ROWS_MAX]);
-                for block in passes[job / jobs].clone() {
-                    let mut sums = Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_COLUMNS]);
-                    packed.add((&mut sums.0, BLOCK_COLUMNS), factors, block);
-                    let first_token = block * BLOCK_COLUMNS;
-                    for token in (first_token..tokens).step_by(LANES).take(BLOCK_STRIPS) {
+                for first_token in pass.clone().step_by(BLOCK_LINES) {
+                    let block = first_token..pass.end.min(first_token + BLOCK_LINES);
+                    let mut sums = Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_LINES]);
+                    packed.add((&mut sums.0, BLOCK_LINES), factors, &block);
+                    for token in block.step_by(LANES) {
                         let squares =
-                            sums.0[..factors.rows * BLOCK_COLUMNS].chunks(LANES * BLOCK_COLUMNS);
+                            sums.0[..factors.rows * BLOCK_LINES].chunks(LANES * BLOCK_LINES);
                         for (at, rows) in squares.enumerate() {
                             simd::transpose(
-                                (&rows[token - first_token..], BLOCK_COLUMNS),
+                                (&rows[token - first_token..], BLOCK_LINES),
                                 (&mut band.0[at * LANES..], BLOCK_ROWS_MAX),
                             );
                         }
@@ -73,12 +68,12 @@ impl<E: Element> Matrix<E> {
         accumulate(
             (Operand::rows(self, self.width), Operand::columns(weight, output.width)),
             &mut output,
-        )?;
+        );
         output.converted()
     }
 
     /// `totals` += `self`ᵀ · `input`: the gradient of a projection's weight.
-    pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) -> Result<()> {
+    pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) {
         accumulate(
             (Operand::columns(self, self.width), Operand::columns(input, input.width)),
             totals,
@@ -97,94 +92,30 @@ fn block_rows(lines: usize) -> usize {
 }
 
 /// Adds the product to `totals`, which has a row for each line of `left`.
-fn accumulate<A: Element, B: Element>(
-    (left, right): (Operand<A>, Operand<B>),
-    totals: &mut [f32],
-) -> Result<()> {
+fn accumulate<A: Element, B: Element>((left, right): (Operand<A>, Operand<B>), totals: &mut [f32]) {
     assert!(totals.len() == left.lines() * right.lines() && left.terms() == right.terms());
     let (in_pairs, width, rows) = (in_pairs::<A, B>(), right.lines(), block_rows(left.lines()));
     let runs = left.terms().div_ceil(GRADIENT_UNITS << u8::from(in_pairs)).max(1);
     let run = left.terms().div_ceil(runs).next_multiple_of(2 * LANES).max(1);
+    let mut packed = Packed::default();
     for start in (0..left.terms()).step_by(run) {
-        let packed =
-            Packed::new(right, Terms { range: start..left.terms().min(start + run), in_pairs })?;
-        for blocks in packed.passes() {
-            parallel::for_each(
+        let terms = Terms { range: start..left.terms().min(start + run), in_pairs };
+        for pass in passes(width, &terms, 1) {
+            packed.fill(right, &pass, &terms);
+            parallel::for_each_with(
                 totals.chunks_mut(rows * width).enumerate(),
                 #[inline(always)]
-                |(job, totals)| {
-                    let (lines, mut copy) =
-                        (job * rows..job * rows + totals.len() / width, Vec::new());
-                    let factors = left.factors(&lines, &packed.terms, &mut copy);
-                    for block in blocks.clone() {
-                        let first = block * BLOCK_COLUMNS;
-                        let columns = first..width.min(first + BLOCK_COLUMNS);
-                        if factors.rows == lines.len() && columns.len().is_multiple_of(LANES) {
-                            packed.add((&mut totals[first..], width), factors, block);
-                            continue;
-                        }
-                        // The loop writes whole squares, which at an edge the totals have no room for.
-                        let mut sums = Aligned([0.0; BLOCK_ROWS_MAX * BLOCK_COLUMNS]);
-                        for (row, sums) in
-                            totals.chunks(width).zip(sums.0.chunks_mut(BLOCK_COLUMNS))
-                        {
-                            convert(&row[columns.clone()], sums);
-                        }
-                        packed.add((&mut sums.0, BLOCK_COLUMNS), factors, block);
-                        for (row, sums) in
-                            totals.chunks_mut(width).zip(sums.0.chunks(BLOCK_COLUMNS))
-                        {
-                            convert(sums, &mut row[columns.clone()]);
-                        }
+                |copy: &mut Scratch, (job, totals)| {
+                    let lines = job * rows..job * rows + totals.len() / width;
+                    let parts = left.factors(&lines, &terms, copy);
+                    for (totals, factors) in totals.chunks_mut(parts[0].rows * width).zip(parts) {
+                        packed.add_to_rows((totals, width), factors);
                     }
                 },
             );
         }
     }
-    Ok(())
 }
-
-/// Some terms of all lines of a right operand, in strips.
-struct Packed {
-    values: Buffer<f32>,
-    terms: Terms,
-    strips: usize,
-}
-
-impl Packed {
-    fn new<E: Element>(operand: Operand<E>, terms: Terms) -> Result<Self> {
-        let (strips, step) = (operand.lines().div_ceil(LANES), terms.units() * LANES);
-        let mut values = Buffer::<f32>::unwritten(strips * step)?;
-        parallel::for_each(
-            values.chunks_mut(BLOCK_STRIPS * step).enumerate(),
-            #[inline(always)]
-            |(block, strips)| operand.write_strips(block * BLOCK_COLUMNS, &terms, strips),
-        );
-        Ok(Self { values, terms, strips })
-    }
-
-    /// Nearly equal runs of blocks, each of which stays in the cache.
-    fn passes(&self) -> Vec<Range<usize>> {
-        let blocks = self.strips.div_ceil(BLOCK_STRIPS);
-        let block_bytes = BLOCK_COLUMNS * self.terms.units() * size_of::<f32>();
-        let passes = blocks.div_ceil((STRIP_BYTES_MAX / block_bytes).max(1));
-        (0..passes).map(|pass| pass * blocks / passes..(pass + 1) * blocks / passes).collect()
-    }
-
-    /// Adds the product of `factors` and one block to `sums`.
-    #[inline(always)]
-    fn add(&self, sums: (&mut [f32], usize), factors: Strided, block: usize) {
-        let (strip, strip_step) = (block * BLOCK_STRIPS, self.terms.units() * LANES);
-        let (values, count) =
-            (&self.values[strip * strip_step..], BLOCK_STRIPS.min(self.strips - strip));
-        let add =
-            if self.terms.in_pairs { panel::add_product_of_pairs } else { panel::add_product };
-        add(sums, factors, Strips { values, count, row_step: LANES, strip_step });
-    }
-}
-
-#[repr(align(64))]
-pub(super) struct Aligned<T>(pub T);
 
 /// An output of which several threads write parts that are no single run.
 struct Target<'a, E> {
@@ -235,7 +166,7 @@ mod tests {
             (random::<E>(tokens, outputs, &mut small), vec![1.0; weight.len()]);
         let (output, back) =
             (input.project(&weight).unwrap(), gradient.project_back(&weight).unwrap());
-        gradient.add_outer_products(&input, &mut totals).unwrap();
+        gradient.add_outer_products(&input, &mut totals);
         for _ in 0..200 {
             let [t, i, o] =
                 [tokens, inputs, outputs].map(|len| rng.random_range(0..2 * len).min(len - 1));

@@ -1,6 +1,6 @@
 //! Products of bf16 pairs on Intel's matrix unit. Its registers are squares of 16 x 16 values.
 
-use super::{LANES, Product, Strided, Strips, avx512};
+use super::{LANES, Product, Strided, Strips, avx512, simd};
 use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
 use std::sync::LazyLock;
@@ -17,6 +17,26 @@ pub(super) fn is_usable() -> bool {
             && trial(add) == trial(avx512::add_pairs)
     });
     *IS_USABLE
+}
+
+/// A transposed matrix of whole squares, row by row, which is how the unit loads a left operand.
+pub(super) fn in_rows(matrix: Strided) -> Vec<f32> {
+    let Strided { values, rows, columns, column_step, .. } = matrix;
+    let mut copy = vec![0.0; rows * columns];
+    simd::widest(
+        #[inline(always)]
+        || {
+            for row in (0..rows).step_by(LANES) {
+                for column in (0..columns).step_by(LANES) {
+                    simd::transpose(
+                        (&values[column * column_step + row..], column_step),
+                        (&mut copy[row * columns + column..], columns),
+                    );
+                }
+            }
+        },
+    );
+    copy
 }
 
 /// A product of small integers, whose sums are exact in any order.
@@ -96,5 +116,19 @@ pub(super) unsafe fn add(whole: Product) {
             }
         }
         asm!("tilerelease", options(nostack));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transposed_operand_is_copied_into_rows() {
+        let (rows, columns) = (2 * LANES, 3 * LANES);
+        let values = Vec::from_iter((0..rows * (columns + 1)).map(|at| at as f32));
+        let copy = in_rows(Strided::new(&values, rows).transposed().columns(0, columns));
+        let expected = (0..rows * columns).map(|at| values[at % columns * rows + at / columns]);
+        assert_eq!(copy, Vec::from_iter(expected));
     }
 }

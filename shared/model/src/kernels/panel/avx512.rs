@@ -41,15 +41,22 @@ pub(super) unsafe fn add_pairs(product: Product) {
 /// Each tile has at least 12 sums, which is what it takes to hide the latency of one addition.
 #[inline(always)]
 unsafe fn add<const PAIRS: bool>(whole: Product) {
-    for product in (0..whole.strips).step_by(4).map(|strip| whole.at_strip(strip)) {
-        // SAFETY: passed on from the caller; no tile passes the last strip.
+    let mut rest = whole;
+    while rest.strips > 0 {
+        let strips = match rest.strips {
+            few @ ..=4 => few,
+            many => many / 3 * 3,
+        };
+        let product = Product { strips, ..rest };
+        // SAFETY: passed on from the caller; the strips make whole tiles.
         unsafe {
-            match product.strips {
+            match strips {
                 1 => product.add::<Register<PAIRS>, 12, 1>(),
                 2 => product.add::<Register<PAIRS>, 8, 2>(),
-                3 => product.add::<Register<PAIRS>, 8, 3>(),
-                _ => product.add::<Register<PAIRS>, 6, 4>(),
+                4 => product.add::<Register<PAIRS>, 6, 4>(),
+                _ => product.add::<Register<PAIRS>, 8, 3>(),
             }
         }
+        rest = rest.at_strip(strips);
     }
 }

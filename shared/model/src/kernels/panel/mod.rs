@@ -11,7 +11,7 @@ mod avx512;
 
 use super::simd::{self, LANES};
 
-/// A matrix whose element (i, j) is `values[i * row_step + j * column_step]`.
+/// A matrix whose element (i, j) is `values[i * row_step + j * column_step]`. One of the steps is 1.
 #[derive(Clone, Copy)]
 pub(crate) struct Strided<'a> {
     pub values: &'a [f32],
@@ -47,7 +47,7 @@ pub(super) struct Strips<'a> {
 }
 
 /// Rows of running sums, and how far apart they lie.
-type Sums<'a> = (&'a mut [f32], usize);
+pub(super) type Sums<'a> = (&'a mut [f32], usize);
 
 /// Whether each f32 of an operand may hold two bf16 instead, for [`add_product_of_pairs`].
 pub(super) fn has_pairs() -> bool {
@@ -68,25 +68,25 @@ pub(super) fn add_product(output: Sums, left: Strided, right: Strips) {
     }
     simd::widest(
         #[inline(always)]
-        || {
-            for strip in 0..right.count {
-                // SAFETY: these vectors need no feature. Six rows of them fill AVX2's registers.
-                unsafe { product.at_strip(strip).add::<[f32; LANES], 6, 1>() }
-            }
-        },
+        // SAFETY: these vectors need no feature. Six rows of them fill AVX2's registers.
+        || unsafe { product.add::<[f32; LANES], 6, 1>() },
     );
 }
 
-/// As [`add_product`], where [`has_pairs`]. The operands have no gaps, and come in whole squares of
-/// `LANES`.
+/// As [`add_product`], where [`has_pairs`]. The strips have no gaps, and the operands come in whole
+/// squares of `LANES`.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(super) fn add_product_of_pairs(output: Sums, left: Strided, right: Strips) {
-    assert!(has_pairs() && left.column_step == 1 && right.row_step == LANES);
+    assert!(has_pairs() && right.row_step == LANES);
     assert!(left.rows.is_multiple_of(LANES) && left.columns.is_multiple_of(LANES));
     #[cfg(target_arch = "x86_64")]
-    if let Some(product) = Product::checked(output, left, right) {
+    {
+        let has_amx = amx::is_usable();
+        let rows = (has_amx && left.column_step != 1).then(|| amx::in_rows(left));
+        let left = rows.as_ref().map_or(left, |rows| Strided::new(rows, left.columns));
+        let Some(product) = Product::checked(output, left, right) else { return };
         // SAFETY: the features and the shapes have been checked.
-        unsafe { if amx::is_usable() { amx::add(product) } else { avx512::add_pairs(product) } }
+        unsafe { if has_amx { amx::add(product) } else { avx512::add_pairs(product) } }
     }
 }
 
@@ -112,6 +112,7 @@ impl Product {
     fn checked((output, output_step): Sums, left: Strided, right: Strips) -> Option<Self> {
         let (row, column) = (left.rows.checked_sub(1)?, left.columns.checked_sub(1)?);
         let strip = right.count.checked_sub(1)?;
+        assert!(left.row_step == 1 || left.column_step == 1);
         assert!(row * left.row_step + column * left.column_step < left.values.len());
         assert!(column * right.row_step + strip * right.strip_step + LANES <= right.values.len());
         assert!(row * output_step + right.count * LANES <= output.len());
@@ -150,54 +151,81 @@ impl Product {
         Self { output, left, rows: self.rows - row, ..self }
     }
 
-    /// Adds to the first `STRIPS` strips, in tiles of up to `ROWS` rows.
+    /// Adds in tiles of `STRIPS` strips and up to `ROWS` rows. It goes along the rows, so that the
+    /// sums are visited in the order in which they lie.
     ///
     /// # Safety
-    /// The CPU has `V`'s features, and there are so many strips.
+    /// The CPU has `V`'s features, and the strips are a multiple of `STRIPS`.
     #[inline(always)]
     unsafe fn add<V: Vector, const ROWS: usize, const STRIPS: usize>(mut self) {
         // SAFETY: passed on from the caller; no tile passes the last row.
         unsafe {
             while self.rows > 0 {
                 self = self.at_row(match self.rows {
-                    rows if rows >= ROWS => self.tile::<V, ROWS, STRIPS>(),
-                    4.. => self.tile::<V, 4, STRIPS>(),
-                    3 => self.tile::<V, 3, STRIPS>(),
-                    2 => self.tile::<V, 2, STRIPS>(),
-                    _ => self.tile::<V, 1, STRIPS>(),
+                    rows if rows >= ROWS => self.tiles::<V, ROWS, STRIPS>(),
+                    4.. => self.tiles::<V, 4, STRIPS>(),
+                    3 => self.tiles::<V, 3, STRIPS>(),
+                    2 => self.tiles::<V, 2, STRIPS>(),
+                    _ => self.tiles::<V, 1, STRIPS>(),
                 });
             }
         }
     }
 
-    /// Returns `ROWS`.
+    /// Adds to the first `ROWS` rows, and returns that number.
     ///
     /// # Safety
     /// As for `add`, and there are so many rows.
     #[inline(always)]
+    unsafe fn tiles<V: Vector, const ROWS: usize, const STRIPS: usize>(self) -> usize {
+        for strip in (0..self.strips).step_by(STRIPS) {
+            let is_last = strip + STRIPS == self.strips;
+            let next = if is_last { self.at_row(ROWS) } else { self.at_strip(strip + STRIPS) };
+            // SAFETY: passed on from the caller.
+            unsafe {
+                // Each arm is compiled for its step of 1, which leaves the loop fewer instructions.
+                match self.at_strip(strip) {
+                    part @ Self { left_column_step: 1, .. } => part.tile::<V, ROWS, STRIPS>(next),
+                    part => Self { left_step: 1, ..part }.tile::<V, ROWS, STRIPS>(next),
+                }
+            }
+        }
+        ROWS
+    }
+
+    /// Where a vector of sums lies.
+    #[inline(always)]
+    fn sum<V>(self, row: usize, strip: usize) -> *mut V {
+        let row = self.output.wrapping_add(row.wrapping_mul(self.output_step));
+        row.wrapping_add(strip * LANES).cast()
+    }
+
+    /// # Safety
+    /// As for `tiles`.
+    #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "iterators keep the sums out of registers")]
-    unsafe fn tile<V: Vector, const ROWS: usize, const STRIPS: usize>(self) -> usize {
-        let sum = |row: usize, strip: usize| {
-            self.output
-                .wrapping_add(row.wrapping_mul(self.output_step))
-                .wrapping_add(strip * LANES)
-                .cast::<V>()
-        };
+    unsafe fn tile<V: Vector, const ROWS: usize, const STRIPS: usize>(self, next: Self) {
         let (mut factors, mut vectors) = (self.left, self.right);
-        // Weights are one stream from memory, which arrives while the tiles before it are in work.
-        let mut ahead = self.left.wrapping_add(self.left_step.wrapping_mul(2 * ROWS));
+        // The left operand's later rows arrive from memory while this tile is in work. Weights have
+        // no gaps, and come fastest as one stream. Rows that lie apart are asked for in turn.
+        let (rows_ahead, turn_mask, ahead_step) =
+            if self.left_step == self.depth { (2 * ROWS, 0, ROWS) } else { (ROWS, 7, 1) };
+        let mut ahead = self.left.wrapping_add(self.left_step.wrapping_mul(rows_ahead));
         // SAFETY: `checked` has seen that every row, strip and step lies within its slice.
         unsafe {
             let mut sums = [[V::ZERO; STRIPS]; ROWS];
             for row in 0..ROWS {
                 for strip in 0..STRIPS {
-                    sums[row][strip] = sum(row, strip).read_unaligned();
+                    sums[row][strip] = self.sum::<V>(row, strip).read_unaligned();
                     // A gradient's sums come from memory, so the next tile's are asked for now.
-                    simd::prefetch_line(sum(row + ROWS, strip).cast());
+                    simd::prefetch_line(next.sum(row, strip));
                 }
             }
-            for _ in 0..self.depth {
-                simd::prefetch_line(ahead);
+            for term in 0..self.depth {
+                if self.left_column_step == 1 {
+                    let turn = (term & turn_mask).wrapping_mul(self.left_step);
+                    simd::prefetch_line(ahead.wrapping_add(turn));
+                }
                 let mut values = [V::ZERO; STRIPS];
                 for strip in 0..STRIPS {
                     values[strip] = vectors
@@ -213,15 +241,14 @@ impl Product {
                 }
                 factors = factors.wrapping_add(self.left_column_step);
                 (vectors, ahead) =
-                    (vectors.wrapping_add(self.right_step), ahead.wrapping_add(ROWS));
+                    (vectors.wrapping_add(self.right_step), ahead.wrapping_add(ahead_step));
             }
             for row in 0..ROWS {
                 for strip in 0..STRIPS {
-                    sum(row, strip).write_unaligned(sums[row][strip]);
+                    self.sum::<V>(row, strip).write_unaligned(sums[row][strip]);
                 }
             }
         }
-        ROWS
     }
 }
 
