@@ -29,6 +29,8 @@ from runs import Json, OwnTiming, RunFailed, Timing, Workload
 ENDLESS_TEMPERATURE = 5.0
 # TRL's best on two cores.
 MICRO_BATCHES = {"short": 32, "math": 4}
+# The trainer repeats the sampler's forward pass, in smaller micro-batches.
+LESS_MEMORY = ["rollout_activations_gib=0", "actor_train.max_tokens_per_microbatch_in_train=768"]
 # How many times as fast as TRL a step should be.
 SPEED_UPS = {("short", "bf16"): 7, ("math", "bf16"): 5, ("short", "fp32"): 4, ("math", "fp32"): 4}
 HEADER = (
@@ -110,6 +112,8 @@ class Benchmark:
         """Returns TRL's fastest run."""
         print(HEADER)
         show("reroll", ours)
+        if self.args.baseline:
+            self._beside_baseline(workload, ours)
         theirs = []
         for micro_batch in self.args.micro_batches or [MICRO_BATCHES[name]]:
             micro_batch = min(micro_batch, len(workload.rows) * workload.group)
@@ -125,6 +129,12 @@ class Benchmark:
         judge(finding, str(target), ratio >= target)
         self._matrix_work(workload, ours)
         return best
+
+    def _beside_baseline(self, workload: Workload, ours: OwnTiming) -> None:
+        args = argparse.Namespace(**{**vars(self.args), "reroll": self.args.baseline})
+        baseline = runs.time_reroll(args, workload)
+        show("the baseline", baseline)
+        print(f"a step is {baseline.step_s / ours.step_s:.2f} times as fast as the baseline's")
 
     def _matrix_work(self, workload: Workload, ours: OwnTiming) -> None:
         from huggingface_hub import hf_hub_download
@@ -153,8 +163,13 @@ class Benchmark:
         rows = runs.gsm8k(self.args.gsm8k, 4)
         workload = self._sized(Workload(rows, steps=2, prompt_tokens=256, new_tokens=128, kl=0.001))
         ours = runs.time_reroll(self.args, workload)
-        share = ours.peak_gib / self._beside_trl("math", workload, ours).peak_gib
-        judge(f"peak memory is {share:.0%} of TRL's", "55%", share <= 0.55)
+        theirs = self._beside_trl("math", workload, ours)
+        lean = runs.time_reroll(self.args, workload, *LESS_MEMORY)
+        show("reroll, less memory", lean)
+        for name, run in [("by default", ours), ("with less memory", lean)]:
+            share, ratio = run.peak_gib / theirs.peak_gib, theirs.step_s / run.step_s
+            finding = f"{name}: {ratio:.2f} times TRL's speed in {share:.0%} of its memory"
+            judge(finding, "55% of the memory", share <= 0.55)
 
     def overhead(self) -> None:
         # Workers write and read weights within their tasks' times. Steps with next to no work show
@@ -241,6 +256,7 @@ def parse_args() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--reroll", required=True, help="the binary; ops/bench builds one unless $REROLL names it")
+    add("--baseline", help="another build of reroll, to time beside this one and TRL")
     add("--gguf", help="the model in f32, for llama.cpp; ops/bench makes it")
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--gsm8k", type=Path, default=runs.ROOT.parent / "shared/data/gsm8k/train_2000.jsonl")

@@ -82,9 +82,13 @@ class Bench:
         status, run, _ = self.run(pipeline, *settings)
         rows = trl_rows(pipeline, json_lines([self.args.reroll, "rollouts", run]))
         ours = statistics.fmean(step["time/step_total"] for step in status["metrics"][1:])
-        for micro_batch in self.args.micro_batches:
+        micro_batches = sorted({min(batch, size) for size in self.args.micro_batches})
+        trials = [(size, False) for size in micro_batches]
+        # TRL's DPO cannot pack.
+        trials += [(size, True) for size in micro_batches if size > 1 and pipeline == "sft"]
+        for micro_batch, is_packed in trials:
             job = {"model": MODEL, "pipeline": pipeline, "rows": rows, "rate": rate}
-            job |= {"batch": batch, "micro_batch": min(batch, micro_batch)}
+            job |= {"batch": batch, "micro_batch": micro_batch, "is_packed": is_packed}
             (self.folder / "job.json").write_text(json.dumps({**job, "threads": self.args.threads}))
             command = [
                 sys.executable,
@@ -99,7 +103,8 @@ class Bench:
             print(
                 f"{pipeline}: losses {theirs['losses'][0]:.3f} to {theirs['losses'][-1]:.3f}, "
                 f"within {gap:.1e} of TRL's (target: 1e-3); {ours:.2f} s a step, TRL {seconds:.2f} "
-                f"at micro-batch {job['micro_batch']}: {seconds / ours:.2f} times (target: 2.5)"
+                f"at micro-batch {micro_batch}{', packed' if is_packed else ''}: "
+                f"{seconds / ours:.2f} times (target: 2.5)"
             )
 
 
@@ -148,7 +153,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--gsm8k", type=Path, default=GSM8K, help="a folder with train*.jsonl and test*.jsonl")
     add("--threads", type=int, default=2)
-    add("--micro-batches", type=int, nargs="+", default=[1, 4], help="TRL runs with each")
+    add("--micro-batches", type=int, nargs="+", default=[1, 2, 4], help="TRL runs with each")
     args = parser.parse_args()
     if set(args.parts) - {"dpo", "lora"} and not any(args.gsm8k.glob("train*.jsonl")):
         parser.error(f"{args.gsm8k} does not hold GSM8K; give --gsm8k, or --parts dpo lora")

@@ -1,4 +1,4 @@
-"""The workloads of bench_engine.py, and timed runs of them with reroll, TRL and llama.cpp."""
+"""The workloads of engine.py, and timed runs of them with reroll, TRL and llama.cpp."""
 
 import argparse
 import contextlib

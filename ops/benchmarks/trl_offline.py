@@ -41,6 +41,8 @@ def main() -> None:
             model_init_kwargs={"dtype": torch.float32, "attn_implementation": "sdpa"},
             activation_checkpointing=False,
             pad_to_multiple_of=None,
+            # This packs a micro-batch's rows into one sequence. `packing` would regroup the steps.
+            padding_free=job["is_packed"],
             optim="adamw_torch_fused",
             learning_rate=job["rate"],
             lr_scheduler_type="constant",
