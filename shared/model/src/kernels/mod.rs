@@ -6,6 +6,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod buffer;
+mod cores;
 pub(crate) mod elementwise;
 pub(crate) mod matrix;
 pub(crate) mod norm;
