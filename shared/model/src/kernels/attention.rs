@@ -108,8 +108,8 @@ pub(super) fn add_mixtures(output: &mut [f32], weights: Strided, rows: &[f32], w
 
 /// Stacks the query heads of key/value head `head` from some rows, times `scale`.
 #[inline(always)]
-pub(super) fn stack<E: Element>(
-    from: &Matrix<E>,
+pub(super) fn stack(
+    from: &Matrix<f32>,
     rows: Range<usize>,
     heads: Heads,
     head: usize,
@@ -121,7 +121,7 @@ pub(super) fn stack<E: Element>(
         let vectors = from.row(row)[head * span..][..span].chunks(heads.size);
         for (to, from) in to.chunks_mut(width).zip(vectors) {
             for (to, from) in to.iter_mut().zip(from) {
-                *to = from.widen() * scale;
+                *to = from * scale;
             }
         }
     }
@@ -246,9 +246,9 @@ pub(crate) fn forward<E: Element>(
 }
 
 /// The gradient of `fused`, from that of the output of [`forward`].
-pub(crate) fn backward<E: Element>(
+pub(crate) fn backward(
     fused: &Matrix<f32>,
-    output_gradient: &Matrix<E>,
+    output_gradient: &Matrix<f32>,
     segments: &[Segment],
     heads: Heads,
 ) -> Result<Matrix<f32>> {
@@ -303,8 +303,8 @@ fn add_part((rows, first): (&mut [f32], usize), segment: &Segment, part: &[f32],
 /// Writes the queries' gradients into the segment's `rows`. Those of the keys along its path go into
 /// the first half of `part`, and those of the values into the second.
 #[inline(always)]
-fn head_backward<E: Element>(
-    (fused, output_gradient): (&Matrix<f32>, &Matrix<E>),
+fn head_backward(
+    (fused, output_gradient): (&Matrix<f32>, &Matrix<f32>),
     segment: &Segment,
     (heads, head): (Heads, usize),
     (rows, part): (&mut [f32], &mut [f32]),

@@ -157,13 +157,22 @@ impl<E: Element> Buffer<E> {
         Ok(Self { block: Block::Mapped(Mapping { start, bytes }), start: start.cast(), len })
     }
 
-    /// Like [`Self::mapped_zeros`], for an array that is about to be written.
+    /// Like [`Self::mapped_zeros`], for a caller that writes every value.
+    pub fn reused(len: usize) -> Result<Self> {
+        Self::spare(len).map_or_else(|| Self::mapped_zeros(len), Ok)
+    }
+
+    /// Like [`Self::mapped_zeros`], for an array that is about to be added to.
     pub fn reused_zeros(len: usize) -> Result<Self> {
-        let fits = |spare: &Mapping| spare.bytes == len.saturating_mul(size_of::<E>());
-        let Some(spare) = swap_spare(None).filter(fits) else { return Self::mapped_zeros(len) };
-        let mut buffer = Self { start: spare.start.cast(), block: Block::Mapped(spare), len };
+        let Some(mut buffer) = Self::spare(len) else { return Self::mapped_zeros(len) };
         buffer.clear();
         Ok(buffer)
+    }
+
+    fn spare(len: usize) -> Option<Self> {
+        let fits = |spare: &Mapping| spare.bytes == len.saturating_mul(size_of::<E>());
+        let spare = swap_spare(None).filter(fits)?;
+        Some(Self { start: spare.start.cast(), block: Block::Mapped(spare), len })
     }
 
     pub fn converted<A: Element>(values: &[A]) -> Result<Self> {

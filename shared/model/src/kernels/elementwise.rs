@@ -74,7 +74,7 @@ pub(crate) fn swiglu<E: Element>(gate_up: &Matrix<E>) -> Result<Matrix<E>> {
 /// Turns the input of [`swiglu`] into its own gradient.
 pub(crate) fn swiglu_backward<E: Element>(
     mut gate_up: Matrix<E>,
-    gradient: &Matrix<E>,
+    gradient: &Matrix<f32>,
 ) -> Matrix<E> {
     gate_up.for_each_row(
         #[inline(always)]
@@ -82,9 +82,8 @@ pub(crate) fn swiglu_backward<E: Element>(
             let (gates, ups) = row.split_at_mut(gradient.width);
             for ((gate, up), gradient) in gates.iter_mut().zip(ups).zip(gradient.row(index)) {
                 let (x, open) = (gate.widen(), sigmoid(gate.widen()));
-                *gate =
-                    E::narrow(gradient.widen() * up.widen() * open * x.mul_add(1.0 - open, 1.0));
-                *up = E::narrow(gradient.widen() * x * open);
+                *gate = E::narrow(gradient * up.widen() * open * x.mul_add(1.0 - open, 1.0));
+                *up = E::narrow(gradient * x * open);
             }
         },
     );

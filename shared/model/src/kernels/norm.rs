@@ -1,8 +1,7 @@
 //! Root-mean-square normalisation.
 
-use super::buffer::{Element, convert};
+use super::buffer::Element;
 use super::matrix::Matrix;
-use super::scratch::Scratch;
 use super::simd;
 use crate::Result;
 
@@ -51,10 +50,10 @@ impl Norm<'_> {
     }
 
     /// Adds what follows from `output_gradient` to `input_gradient` and `weight_gradient`.
-    pub fn backward<E: Element>(
+    pub fn backward(
         self,
         input: &Matrix<f32>,
-        output_gradient: &Matrix<E>,
+        output_gradient: &Matrix<f32>,
         input_gradient: &mut Matrix<f32>,
         weight_gradient: &mut [f32],
     ) {
@@ -62,8 +61,7 @@ impl Norm<'_> {
             weight_gradient,
             #[inline(always)]
             |index, row, weight_gradient| {
-                let mut gradient = Scratch::zeros(row.len());
-                convert(output_gradient.row(index), &mut gradient);
+                let mut gradient = output_gradient.row(index).to_vec();
                 self.backward_row(input.row(index), &mut gradient, weight_gradient);
                 simd::add(row, &gradient);
             },

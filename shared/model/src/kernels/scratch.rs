@@ -15,8 +15,8 @@ thread_local! {
     static SPARE: RefCell<Vec<Vectors>> = const { RefCell::new(Vec::new()) };
 }
 
-/// An aligned array that goes back to its thread when it is dropped. The allocator would take a lock,
-/// and hand it to any other thread, and a write to memory that another core has cached is slow.
+/// An array that is aligned for vectors. It goes back to its thread when it is dropped, so the next
+/// job finds it in the cache, and need not clear it.
 pub(super) struct Scratch {
     vectors: Vectors,
     len: usize,

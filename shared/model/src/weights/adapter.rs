@@ -114,7 +114,7 @@ impl Adapter {
         &self,
         (stack, values): (&Linear, &[E]),
         (input, gradient): (&Matrix<E>, &Matrix<E>),
-        input_gradient: &mut Matrix<E>,
+        input_gradient: &mut Matrix<f32>,
         totals: &mut [f32],
     ) -> Result<()> {
         for part in self.parts_of(stack) {
@@ -131,7 +131,7 @@ impl Adapter {
                 },
             );
             own.add_outer_products(&input.project(down)?, &mut totals[part.up.clone()]);
-            let low = own.project_back(up)?;
+            let low: Matrix<E> = own.project_back(up)?.converted()?;
             low.add_outer_products(input, &mut totals[part.down.clone()]);
             add_columns(input_gradient, 0, &low.project_back(down)?, 1.0);
         }

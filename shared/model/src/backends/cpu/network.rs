@@ -112,7 +112,7 @@ impl<'a, E: Element> Network<'a, E> {
         input: &Matrix<E>,
         gradient: &Matrix<E>,
         totals: &mut [f32],
-    ) -> Result<Matrix<E>> {
+    ) -> Result<Matrix<f32>> {
         let mut input_gradient = match self.matrices {
             Some(values) => gradient.project_back(&values[linear.weight.clone()]),
             None => gradient.project_back(&self.base.bf16_values()?[linear.weight.clone()]),

@@ -63,21 +63,17 @@ impl<E: Element> Matrix<E> {
     }
 
     /// `self` · `weight`: the gradient of a projection's input, from that of its output.
-    pub fn project_back<W: Element>(&self, weight: &[W]) -> Result<Self> {
-        let mut output = Matrix::<f32>::zeros(self.rows, weight.len() / self.width)?;
-        accumulate(
-            (Operand::rows(self, self.width), Operand::columns(weight, output.width)),
-            &mut output,
-        );
-        output.converted()
+    pub fn project_back<W: Element>(&self, weight: &[W]) -> Result<Matrix<f32>> {
+        let mut output = Matrix::unwritten(self.rows, weight.len() / self.width)?;
+        let operands = (Operand::rows(self, self.width), Operand::columns(weight, output.width));
+        accumulate(operands, &mut output, Start::Zero);
+        Ok(output)
     }
 
     /// `totals` += `self`ᵀ · `input`: the gradient of a projection's weight.
     pub fn add_outer_products(&self, input: &Self, totals: &mut [f32]) {
-        accumulate(
-            (Operand::columns(self, self.width), Operand::columns(input, input.width)),
-            totals,
-        )
+        let operands = (Operand::columns(self, self.width), Operand::columns(input, input.width));
+        accumulate(operands, totals, Start::Totals);
     }
 }
 
@@ -91,8 +87,20 @@ fn block_rows(lines: usize) -> usize {
     if is_plenty { BLOCK_ROWS_MAX } else { BLOCK_ROWS_MAX / 2 }
 }
 
+/// What the sums begin with.
+#[derive(PartialEq)]
+enum Start {
+    Totals,
+    /// Each job clears its own rows, which brings them into its cache.
+    Zero,
+}
+
 /// Adds the product to `totals`, which has a row for each line of `left`.
-fn accumulate<A: Element, B: Element>((left, right): (Operand<A>, Operand<B>), totals: &mut [f32]) {
+fn accumulate<A: Element, B: Element>(
+    (left, right): (Operand<A>, Operand<B>),
+    totals: &mut [f32],
+    from: Start,
+) {
     assert!(totals.len() == left.lines() * right.lines() && left.terms() == right.terms());
     let (in_pairs, width, rows) = (in_pairs::<A, B>(), right.lines(), block_rows(left.lines()));
     let runs = left.terms().div_ceil(GRADIENT_UNITS << u8::from(in_pairs)).max(1);
@@ -106,6 +114,9 @@ fn accumulate<A: Element, B: Element>((left, right): (Operand<A>, Operand<B>), t
                 totals.chunks_mut(rows * width).enumerate(),
                 #[inline(always)]
                 |copy: &mut Scratch, (job, totals)| {
+                    if from == Start::Zero && (start, pass.start) == (0, 0) {
+                        totals.fill(0.0);
+                    }
                     let lines = job * rows..job * rows + totals.len() / width;
                     let parts = left.factors(&lines, &terms, copy);
                     for (totals, factors) in totals.chunks_mut(parts[0].rows * width).zip(parts) {
@@ -179,10 +190,7 @@ mod tests {
                 output.row(t)[o].widen(),
                 E::narrow((0..inputs).map(|i| x(t, i) * w(o, i)).sum()).widen()
             );
-            assert_eq!(
-                back.row(t)[i].widen(),
-                E::narrow((0..outputs).map(|o| g(t, o) * w(o, i)).sum()).widen()
-            );
+            assert_eq!(back.row(t)[i], (0..outputs).map(|o| g(t, o) * w(o, i)).sum::<f32>());
             assert_eq!(
                 totals[o * inputs + i],
                 (0..tokens).map(|t| g(t, o) * x(t, i)).sum::<f32>() + 1.0
