@@ -93,13 +93,11 @@ impl Service for Mover {
 }
 
 /// Seconds to write one step's bytes as one file, with one fsync: the least that storing them costs.
-fn plain_write_s(dir: &Path) -> f64 {
-    let (started, path) = (Instant::now(), dir.join("plain"));
-    fs::write(&path, distinct_bytes(PROMPTS as usize * GROUP_BYTES + BATCH_BYTES)).unwrap();
-    sync(&path).unwrap();
-    let seconds = started.elapsed().as_secs_f64();
-    fs::remove_file(path).unwrap();
-    seconds
+fn plain_write_s(path: &Path) -> f64 {
+    let started = Instant::now();
+    fs::write(path, distinct_bytes(PROMPTS as usize * GROUP_BYTES + BATCH_BYTES)).unwrap();
+    sync(path).unwrap();
+    started.elapsed().as_secs_f64()
 }
 
 fn memory_mib(process: u32, field: &str) -> f64 {
@@ -131,7 +129,11 @@ pub fn run() {
         )
         .unwrap(),
     );
-    let plain_s = (0..3).map(|_| plain_write_s(dir.path())).fold(f64::INFINITY, f64::min);
+    let (plain, mut best_s) = (dir.path().join("plain"), f64::INFINITY);
+    for _ in 0..3 {
+        best_s = best_s.min(plain_write_s(&plain));
+        fs::remove_file(&plain).unwrap();
+    }
 
     let rewards = vec![Queue::Reward("arithmetic".into()); 4];
     for (index, queue) in
@@ -188,8 +190,11 @@ pub fn run() {
         seconds.iter().copied().fold(0.0, f64::max),
     );
     println!("each step: {seconds:.1?} s");
-    println!(
-        "a step takes {mean:.1} s (at most {most:.1}); writing its bytes takes {plain_s:.1} s; the overhead is {:.1} s",
-        mean - plain_s
-    );
+    println!("a step takes {mean:.1} s (at most {most:.1})");
+    // A run keeps its blobs, so each step takes new pages, which a virtual machine pays more for.
+    let kept_s = (0..5).map(|at| plain_write_s(&plain.with_extension(at.to_string())));
+    for (how, plain_s) in [("at best", best_s), ("if all are kept", kept_s.sum::<f64>() / 5.0)] {
+        let ratio = mean / plain_s;
+        println!("its bytes as one file take {plain_s:.2} s {how}: {ratio:.1} times (target: 3)");
+    }
 }

@@ -6,6 +6,7 @@ use reroll_journal::FileBlobs;
 use reroll_protocol::{BlobReply, BlobRequest, Blobs, CHUNK_BYTES_MAX, Chunk, Digest, Failure};
 use reroll_protocol::{RunId, decode};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 const REQUESTS_IN_FLIGHT_MAX: usize = 16;
@@ -38,17 +39,28 @@ pub struct RemoteBlobs {
     run: RunId,
     runtime: Handle,
     folder: Option<FileBlobs>,
+    has_served: AtomicBool,
 }
 
 impl RemoteBlobs {
     pub fn new(bus: Arc<dyn Bus>, run: RunId) -> Self {
-        Self { bus, run, runtime: Handle::current(), folder: None }
+        Self { bus, run, runtime: Handle::current(), folder: None, has_served: false.into() }
     }
 
-    /// Reads from `folder` whatever this machine has there. Its digest shows that a file is the right
-    /// one, but nothing shows that the folder is the coordinator's, so nothing is written to it.
+    /// Reads from `folder` whatever this machine has there, since its digest shows that a file is the
+    /// right one. A folder that has served a read also takes the large blobs that are put.
     pub fn reading_first(self, folder: FileBlobs) -> Self {
         Self { folder: Some(folder), ..self }
+    }
+
+    /// None if the blob has to be sent. The folder may be only a copy of the coordinator's, so the
+    /// coordinator is asked whether it sees the file.
+    fn put_in_folder(&self, bytes: &[u8]) -> Option<Digest> {
+        let is_worth_it = bytes.len() > CHUNK_BYTES_MAX && self.has_served.load(Ordering::Relaxed);
+        let digest = self.folder.as_ref().filter(|_| is_worth_it)?.put(bytes).ok()?;
+        let total = bytes.len() as u64;
+        let end = self.runtime.block_on(self.ask(&BlobRequest::Get { digest, offset: total }));
+        end.is_ok_and(|end| end.total == total).then_some(digest)
     }
 
     pub(crate) async fn fetch(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
@@ -96,10 +108,11 @@ impl RemoteBlobs {
 impl Blobs for RemoteBlobs {
     fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
         let at_hand = self.folder.as_ref().and_then(|folder| folder.get(digest).ok());
+        self.has_served.fetch_or(at_hand.is_some(), Ordering::Relaxed);
         at_hand.map_or_else(|| self.runtime.block_on(self.fetch(digest)), Ok)
     }
 
     fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
-        self.runtime.block_on(self.store(bytes))
+        self.put_in_folder(bytes).map_or_else(|| self.runtime.block_on(self.store(bytes)), Ok)
     }
 }

@@ -8,6 +8,7 @@ use futures::StreamExt;
 use reroll_bus::{Bus, BusError, LocalBus, NatsBus, RemoteBlobs, serve_blobs};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{Blobs, Digest, MESSAGE_BYTES_MAX, Queue, RunFolder, RunId};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{sync::Arc, time::Duration};
 
 const WAIT: Duration = Duration::from_secs(20);
@@ -35,6 +36,7 @@ contract!(
     queued_messages_wait_and_go_to_one_taker,
     requests_are_answered_or_fail,
     large_messages_are_refused,
+    large_blobs_go_through_the_folder_only_if_it_is_the_coordinators,
     blobs_cross_in_chunks
 );
 
@@ -99,6 +101,35 @@ async fn blobs_cross_in_chunks(bus: Arc<dyn Bus>) {
     });
     tokio::select! {
         () = serve_blobs(&*bus, requests, &files) => panic!("the subscription ended"),
+        checked = worker => checked.unwrap(),
+    }
+}
+
+async fn large_blobs_go_through_the_folder_only_if_it_is_the_coordinators(bus: Arc<dyn Bus>) {
+    let (dir, run) = (tempfile::tempdir().unwrap(), RunId("run".into()));
+    let [own, copy, other] = ["own", "copy", "other"].map(|name| {
+        let files = FileBlobs(RunFolder(dir.path().join(name)));
+        std::fs::create_dir_all(files.0.blobs()).unwrap();
+        files
+    });
+    let input = [&own, &copy].map(|files| files.put(b"input").unwrap())[0];
+    let sent = Arc::new(AtomicUsize::new(0));
+    let requests = bus.subscribe(run.blob_subject()).await.unwrap();
+    let requests = requests.inspect(|request| _ = sent.fetch_add(request.message.len(), SeqCst));
+    let remotes = [&own, &copy, &other]
+        .map(|files| RemoteBlobs::new(bus.clone(), run.clone()).reading_first(files.clone()));
+    let (stored, counted) = (own.clone(), sent.clone());
+    let worker = tokio::task::spawn_blocking(move || {
+        for (remote, (fill, is_sent)) in remotes.iter().zip([(0, false), (1, true), (2, true)]) {
+            let bytes = vec![fill; 1_000_000];
+            remote.get(input).unwrap();
+            assert!(stored.get(remote.put(&bytes).unwrap()).unwrap() == bytes);
+            assert_eq!(counted.swap(0, SeqCst) > bytes.len(), is_sent);
+        }
+        assert_eq!(std::fs::read_dir(other.0.blobs()).unwrap().count(), 0);
+    });
+    tokio::select! {
+        () = serve_blobs(&*bus, requests, &own) => panic!("the subscription ended"),
         checked = worker => checked.unwrap(),
     }
 }
