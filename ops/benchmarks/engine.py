@@ -29,8 +29,9 @@ from runs import Json, OwnTiming, RunFailed, Timing, Workload
 ENDLESS_TEMPERATURE = 5.0
 # TRL's best on two cores.
 MICRO_BATCHES = {"short": 32, "math": 4}
-# The trainer repeats the sampler's forward pass, in smaller micro-batches.
-LESS_MEMORY = ["rollout_activations_gib=0", "actor_train.max_tokens_per_microbatch_in_train=768"]
+# With this the trainer repeats the sampler's forward pass.
+NO_RECORDINGS = "rollout_activations_gib=0"
+LESS_MEMORY = [NO_RECORDINGS, "actor_train.max_tokens_per_microbatch_in_train=768"]
 # How many times as fast as TRL a step should be.
 SPEED_UPS = {("short", "bf16"): 7, ("math", "bf16"): 5, ("short", "fp32"): 4, ("math", "fp32"): 4}
 HEADER = (
@@ -175,8 +176,10 @@ class Benchmark:
         # Workers write and read weights within their tasks' times. Steps with next to no work show
         # what that adds more sharply than the difference of two whole steps would.
         idle = replace(self._short, rows=self._short.rows[:1], new_tokens=1, skips_groups=True)
-        idle = replace(idle, steps=2 if self.args.tiny else 6)
-        alone, idle_alone = self._own_short, runs.time_reroll(self.args, idle)
+        idle = replace(idle, steps=2 if self.args.tiny else 12)
+        # Apart, the trainer repeats the sampler's forward pass, and that is no hand-over.
+        idle_alone = runs.time_reroll(self.args, idle, NO_RECORDINGS)
+        alone = self._own_short
         with runs.cluster(self.args) as flags:
             apart = runs.time_reroll(self.args, self._short, *flags)
             idle_apart = runs.time_reroll(self.args, idle, *flags)

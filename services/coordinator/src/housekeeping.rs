@@ -4,7 +4,8 @@
 use crate::folders::{delete, own_entries};
 use crate::{State, mirror::Mirror};
 use anyhow::{Result, anyhow};
-use reroll_protocol::{Event, Record, RunFolder};
+use reroll_protocol::{Event, Record, RunFolder, SPARE_WEIGHTS};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
@@ -14,6 +15,8 @@ use std::thread::{self, JoinHandle};
 #[derive(Default)]
 struct Work {
     delete: Vec<PathBuf>,
+    /// Published weights to keep as [`SPARE_WEIGHTS`].
+    spare: Option<PathBuf>,
     mirror: Option<RunFolder>,
 }
 
@@ -58,6 +61,10 @@ impl Housekeeper {
                 let due =
                     std::mem::take(&mut *requested.lock().unwrap_or_else(PoisonError::into_inner));
                 due.delete.iter().for_each(|path| delete(path));
+                if let Some(path) = due.spare {
+                    // If this fails, the next clean-up finds the file again.
+                    let _ = fs::rename(&path, path.with_file_name(SPARE_WEIGHTS));
+                }
                 if let Some(target) = due.mirror {
                     mirror.take_if(|mirror| mirror.target != target);
                     let mirror = mirror.get_or_insert_with(|| Mirror::new(source.clone(), target));
@@ -83,7 +90,11 @@ impl Housekeeper {
         if !(ended || saved || has(|event| matches!(event, Event::StepTrained { .. }))) {
             return;
         }
-        self.request(|work| work.delete = leftovers(&self.folder, state, ended));
+        let mut delete = leftovers(&self.folder, state, ended);
+        let is_published = |path: &PathBuf| path.extension().is_some_and(|it| it == "safetensors");
+        let spare = delete.iter().position(is_published).filter(|_| !ended);
+        let spare = spare.map(|at| delete.remove(at));
+        self.request(|work| (work.delete, work.spare) = (delete, spare));
         if ended || saved {
             self.mirror(state);
         }

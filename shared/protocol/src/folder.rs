@@ -59,6 +59,10 @@ impl RunFolder {
     }
 }
 
+/// Beside the published weights, one such file that is no longer needed. The next ones are written
+/// over it, which is several times as fast as filling a new file.
+pub const SPARE_WEIGHTS: &str = ".tmp-spare";
+
 /// Whether reroll gives this name to a checkpoint, to published weights or to something unfinished.
 /// Whatever else lies in those folders is the user's.
 pub fn is_own_name(name: &str) -> bool {

@@ -8,9 +8,8 @@ use reroll_text::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_companion_file};
 pub use safetensors::Dtype;
 use serde_json::{Map, Value, json};
 
-use super::files::{
-    EMBEDDING, HEAD, Planned, TensorFiles, WEIGHTS_FILE, is_float, write_by_rename, write_planned,
-};
+use super::draft::write_by_rename;
+use super::files::{EMBEDDING, HEAD, Planned, TensorFiles, WEIGHTS_FILE, is_float, write_planned};
 use crate::description::{CONFIG_FILE, read_json};
 use crate::{Error, Result, Weights};
 

@@ -2,15 +2,16 @@
 
 use crate::description::read_json;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
+use super::draft::{fill_by_rename, write_by_rename};
 use crate::description::layout::{Entry, Layout};
 use crate::kernels::buffer::{Bf16, Buffer};
 use crate::{Error, Result};
@@ -23,27 +24,6 @@ pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEADER_BYTES_MAX: u64 = 100_000_000;
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors data is little-endian");
-
-/// Writes `parts` so that `path` appears whole or not at all. Nothing here syncs: checkpoints and
-/// exports do that once they are complete, and weights that are only handed over can be rebuilt.
-pub(crate) fn write_by_rename(path: &Path, parts: &[&[u8]]) -> Result<()> {
-    fill_by_rename(path, |file| {
-        parts.iter().try_for_each(|part| file.write_all(part)).map_err(Error::write(path))
-    })
-}
-
-pub(super) fn fill_by_rename(
-    path: &Path,
-    fill: impl FnOnce(&mut File) -> Result<()>,
-) -> Result<()> {
-    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".tmp").permissions(Permissions::from_mode(0o666));
-    let temporary = fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder));
-    let mut temporary = temporary.map_err(Error::write(path))?;
-    fill(temporary.as_file_mut())?;
-    temporary.persist(path).map(drop).map_err(|error| Error::write(path)(error.into()))
-}
 
 /// Saves arrays that follow `layout` in one file. Each comes with a prefix for its tensors' names.
 pub(crate) fn write_tensors(
@@ -130,7 +110,7 @@ pub(crate) fn write_planned(path: &Path, mut tensors: Vec<Planned<'_>>) -> Resul
         )
     };
     let header = header(path, tensors.iter().map(place).collect(), ("format", "pt"))?;
-    fill_by_rename(path, |file| {
+    fill_by_rename(path, header.len() + end, |file| {
         file.write_all(&header).map_err(Error::write(path))?;
         tensors.iter().try_for_each(|it| file.write_all(&(it.bytes)()?).map_err(Error::write(path)))
     })

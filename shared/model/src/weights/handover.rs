@@ -8,10 +8,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use crc32c::crc32c;
 use reroll_protocol::Digest;
 use safetensors::{Dtype, tensor::TensorInfo};
 
-use super::files::{TensorFiles, fill_by_rename, header};
+use super::draft::fill_by_rename;
+use super::files::{TensorFiles, header};
 use super::values::Values;
 use crate::description::layout::Layout;
 use crate::kernels::buffer::{Bf16, Buffer};
@@ -21,13 +23,13 @@ use crate::{Architecture, Error, Result, Weights};
 const CHECKSUM: &str = "checksum";
 const VECTORS: &str = "vectors";
 const VALUES: &str = "values";
-/// Each part is hashed while it is in the cache.
+/// Each part's CRC is taken while it is in the cache.
 const PART_BYTES: usize = 1 << 19;
 
-fn checksum(policy: Digest, vectors: &[f32], parts: &[blake3::Hash]) -> String {
+fn checksum(policy: Digest, vectors: &[f32], parts: &[u32]) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&policy.0).update(bytemuck::cast_slice(vectors));
-    parts.iter().for_each(|part| _ = hasher.update(part.as_bytes()));
+    hasher.update(bytemuck::cast_slice(parts));
     hasher.finalize().to_string()
 }
 
@@ -44,17 +46,17 @@ impl Weights {
         let tensors = tensors.map(|(name, dtype, len, data_offsets)| {
             (name.to_owned(), TensorInfo { dtype, shape: vec![len], data_offsets })
         });
-        let head = |parts: &[blake3::Hash]| {
+        let head = |parts: &[u32]| {
             let header =
                 header(path, tensors.to_vec(), (CHECKSUM, &checksum(policy, &vectors, parts)))?;
             Ok::<_, Error>([&header[..], bytemuck::cast_slice(&vectors)].concat())
         };
         // A checksum's length does not depend on its value.
         let start = head(&[])?.len();
-        fill_by_rename(path, |file| {
+        fill_by_rename(path, start + values.len(), |file| {
             let parts = parallel::map(values.chunks(PART_BYTES).enumerate(), |(at, part)| {
-                let hash = blake3::hash(part);
-                file.write_all_at(part, (start + at * PART_BYTES) as u64).map(|()| hash)
+                let crc = crc32c(part);
+                file.write_all_at(part, (start + at * PART_BYTES) as u64).map(|()| crc)
             });
             let parts = parts
                 .into_iter()
@@ -73,13 +75,11 @@ impl Weights {
         let files = TensorFiles::open(path)?;
         let Some(expected) = files.note(CHECKSUM) else { return Ok(None) };
         let (vectors, layout) = (files.values(VECTORS)?, Layout::new(architecture));
-        let mut values = Buffer::<Bf16>::reused_zeros(layout.len)?;
+        let mut values = Buffer::<Bf16>::reused(layout.len)?;
         let parts =
             bytemuck::cast_slice_mut::<_, u8>(&mut values).chunks_mut(PART_BYTES).enumerate();
         let parts = parallel::map(parts, |(at, part)| {
-            files
-                .fill_part((VALUES, &[layout.len]), at * PART_BYTES, part)
-                .map(|()| blake3::hash(part))
+            files.fill_part((VALUES, &[layout.len]), at * PART_BYTES, part).map(|()| crc32c(part))
         });
         if checksum(policy, &vectors, &parts.into_iter().collect::<Result<Vec<_>>>()?) != expected {
             return Err(Error::invalid(path, "damaged: its weights do not match their checksum"));
@@ -90,5 +90,29 @@ impl Weights {
         );
         let values = Values::Narrow { values, copy: Default::default(), vectors };
         Ok(Some(Self::with_adapter(architecture.clone(), Arc::new(layout), values, None)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_arrives_with_its_bits_or_is_called_damaged() {
+        let model =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/reference/models/qwen3");
+        let (weights, folder) = (Weights::read(&model).unwrap(), tempfile::tempdir().unwrap());
+        let (path, policy) = (folder.path().join("policy"), weights.digest());
+        let take_over = |policy| Weights::take_over_in_bf16(&path, weights.architecture(), policy);
+        let bits =
+            |of: &Weights| bytemuck::cast_slice::<_, u16>(of.bf16_values().unwrap()).to_vec();
+        weights.hand_over_in_bf16(&path, policy).unwrap();
+        assert!(bits(&take_over(policy).unwrap().unwrap()) == bits(&weights));
+        assert!(take_over(Digest::default()).is_err());
+
+        let mut bytes = std::fs::read(&path).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        std::fs::write(&path, bytes).unwrap();
+        assert!(take_over(policy).unwrap_err().to_string().contains("damaged"));
     }
 }

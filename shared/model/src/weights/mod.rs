@@ -2,6 +2,7 @@
 
 pub(crate) mod adapter;
 pub(crate) mod critic;
+mod draft;
 pub(crate) mod export;
 pub(crate) mod files;
 mod handover;
