@@ -38,6 +38,7 @@ pub(crate) fn leftovers(folder: &RunFolder, state: &State, ended: bool) -> Vec<P
     } else {
         let places = |policy| [folder.published(policy), folder.published_folder(policy)];
         needed.extend(state.policies_in_use().flat_map(places));
+        needed.push(folder.weights().join(SPARE_WEIGHTS));
     }
     found.retain(|path| !needed.contains(path));
     found

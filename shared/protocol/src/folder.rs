@@ -59,8 +59,8 @@ impl RunFolder {
     }
 }
 
-/// Beside the published weights, one such file that is no longer needed. The next ones are written
-/// over it, which is several times as fast as filling a new file.
+/// A file of published weights that is no longer needed. The next policy is written over it, which
+/// is several times as fast as filling a new file.
 pub const SPARE_WEIGHTS: &str = ".tmp-spare";
 
 /// Whether reroll gives this name to a checkpoint, to published weights or to something unfinished.

@@ -32,13 +32,14 @@ pub(super) fn fill_by_rename(
     draft.persist(path).map_err(|error| Error::write(path)(error.into()))
 }
 
+/// A file under a temporary name: the folder's [`SPARE_WEIGHTS`] if there is one, or else a new one.
 fn open_draft(folder: &Path, len: u64) -> io::Result<(File, TempPath)> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".tmp").permissions(Permissions::from_mode(0o666));
     fs::create_dir_all(folder)?;
     let (mut file, draft) = builder.tempfile_in(folder)?.into_parts();
-    // A file with a second name belongs to a copy of the folder too.
     let spare = folder.join(SPARE_WEIGHTS);
+    // A file with a second name belongs to a snapshot of the folder too, and must stay as it is.
     let is_own = |found: fs::Metadata| {
         found.is_file()
             && found.nlink() == 1
