@@ -1,12 +1,11 @@
-//! Blobs over the bus, in chunks, for workers that do not see the run's folder.
+//! Blobs over the bus, in chunks, for workers that need not see the run's folder.
 
 use crate::{Bus, Incoming, Timeouts, ask, message};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use reroll_journal::FileBlobs;
 use reroll_protocol::{BlobReply, BlobRequest, Blobs, CHUNK_BYTES_MAX, Chunk, Digest, Failure};
 use reroll_protocol::{RunId, decode};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, os::unix::fs::MetadataExt, sync::Arc};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 const REQUESTS_IN_FLIGHT_MAX: usize = 16;
@@ -39,28 +38,30 @@ pub struct RemoteBlobs {
     run: RunId,
     runtime: Handle,
     folder: Option<FileBlobs>,
-    has_served: AtomicBool,
 }
 
 impl RemoteBlobs {
     pub fn new(bus: Arc<dyn Bus>, run: RunId) -> Self {
-        Self { bus, run, runtime: Handle::current(), folder: None, has_served: false.into() }
+        Self { bus, run, runtime: Handle::current(), folder: None }
     }
 
     /// Reads from `folder` whatever this machine has there, since its digest shows that a file is the
-    /// right one. A folder that has served a read also takes the large blobs that are put.
+    /// right one. Large blobs are put there too, if it proves to be the coordinator's.
     pub fn reading_first(self, folder: FileBlobs) -> Self {
         Self { folder: Some(folder), ..self }
     }
 
-    /// None if the blob has to be sent. The folder may be only a copy of the coordinator's, so the
-    /// coordinator is asked whether it sees the file.
-    fn put_in_folder(&self, bytes: &[u8]) -> Option<Digest> {
-        let is_worth_it = bytes.len() > CHUNK_BYTES_MAX && self.has_served.load(Ordering::Relaxed);
-        let digest = self.folder.as_ref().filter(|_| is_worth_it)?.put(bytes).ok()?;
-        let total = bytes.len() as u64;
-        let end = self.runtime.block_on(self.ask(&BlobRequest::Get { digest, offset: total }));
-        end.is_ok_and(|end| end.total == total).then_some(digest)
+    /// Whether the coordinator sees a file that is put in `folder`, which may be only a copy of its own.
+    fn is_shared(&self, folder: &FileBlobs) -> bool {
+        // The coordinator could not write to a subfolder that another user has made.
+        let user = rustix::process::geteuid().as_raw();
+        let is_own = folder.0.blobs().metadata().is_ok_and(|found| found.uid() == user);
+        is_own
+            && folder.put(&rand::random::<[u8; 16]>()).is_ok_and(|probe| {
+                let is_seen = self.runtime.block_on(self.fetch(probe)).is_ok();
+                _ = fs::remove_file(folder.0.blob(probe));
+                is_seen
+            })
     }
 
     pub(crate) async fn fetch(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
@@ -108,11 +109,15 @@ impl RemoteBlobs {
 impl Blobs for RemoteBlobs {
     fn get(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
         let at_hand = self.folder.as_ref().and_then(|folder| folder.get(digest).ok());
-        self.has_served.fetch_or(at_hand.is_some(), Ordering::Relaxed);
         at_hand.map_or_else(|| self.runtime.block_on(self.fetch(digest)), Ok)
     }
 
     fn put(&self, bytes: &[u8]) -> Result<Digest, Failure> {
-        self.put_in_folder(bytes).map_or_else(|| self.runtime.block_on(self.store(bytes)), Ok)
+        match &self.folder {
+            Some(folder) if bytes.len() > CHUNK_BYTES_MAX && self.is_shared(folder) => {
+                folder.put(bytes)
+            }
+            _ => self.runtime.block_on(self.store(bytes)),
+        }
     }
 }

@@ -107,26 +107,29 @@ async fn blobs_cross_in_chunks(bus: Arc<dyn Bus>) {
 
 async fn large_blobs_go_through_the_folder_only_if_it_is_the_coordinators(bus: Arc<dyn Bus>) {
     let (dir, run) = (tempfile::tempdir().unwrap(), RunId("run".into()));
-    let [own, copy, other] = ["own", "copy", "other"].map(|name| {
+    let [own, other] = ["own", "other"].map(|name| {
         let files = FileBlobs(RunFolder(dir.path().join(name)));
         std::fs::create_dir_all(files.0.blobs()).unwrap();
         files
     });
-    let input = [&own, &copy].map(|files| files.put(b"input").unwrap())[0];
+    let absent = FileBlobs(RunFolder(dir.path().join("absent")));
     let sent = Arc::new(AtomicUsize::new(0));
     let requests = bus.subscribe(run.blob_subject()).await.unwrap();
     let requests = requests.inspect(|request| _ = sent.fetch_add(request.message.len(), SeqCst));
-    let remotes = [&own, &copy, &other]
+    let remotes = [&own, &other, &absent]
         .map(|files| RemoteBlobs::new(bus.clone(), run.clone()).reading_first(files.clone()));
     let (stored, counted) = (own.clone(), sent.clone());
     let worker = tokio::task::spawn_blocking(move || {
         for (remote, (fill, is_sent)) in remotes.iter().zip([(0, false), (1, true), (2, true)]) {
             let bytes = vec![fill; 1_000_000];
-            remote.get(input).unwrap();
             assert!(stored.get(remote.put(&bytes).unwrap()).unwrap() == bytes);
             assert_eq!(counted.swap(0, SeqCst) > bytes.len(), is_sent);
         }
-        assert_eq!(std::fs::read_dir(other.0.blobs()).unwrap().count(), 0);
+        let count = |files: &FileBlobs| {
+            let shards = std::fs::read_dir(files.0.blobs()).unwrap();
+            shards.map(|shard| shard.unwrap().path().read_dir().unwrap().count()).sum::<usize>()
+        };
+        assert_eq!((count(&stored), count(&other), absent.0.0.exists()), (3, 0, false));
     });
     tokio::select! {
         () = serve_blobs(&*bus, requests, &own) => panic!("the subscription ended"),
