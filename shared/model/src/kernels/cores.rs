@@ -11,7 +11,7 @@ mod system {
     pub struct Movable {
         id: libc::pid_t,
         clock: libc::clockid_t,
-        /// Held while its allowed cores are not its own choice.
+        /// Keeps a second mover from taking the narrowed set of cores for the one to restore.
         moving: Mutex<()>,
     }
 
@@ -28,7 +28,11 @@ mod system {
             // SAFETY: the calls are about this thread, and write only to `clock`.
             unsafe {
                 let has_clock = libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) == 0;
-                has_clock.then(|| Self { id: libc::gettid(), clock, moving: Mutex::new(()) })
+                has_clock.then(|| Self {
+                    id: libc::syscall(libc::SYS_gettid) as libc::pid_t,
+                    clock,
+                    moving: Mutex::new(()),
+                })
             }
         }
 

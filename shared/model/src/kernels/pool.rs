@@ -1,11 +1,11 @@
-//! Threads that help one other with its loops.
+//! Threads that help another thread, their owner, with its loops.
 //!
 //! A loop never waits for a helper that has not joined it. So when another program takes a core,
 //! the loop goes on with the threads that are running, where OpenMP's would stop at a barrier.
 //!
 //! A thread that loses its core in the middle of a job does hold the loop up, for milliseconds. The
-//! thread that waits for it then lends it its own core. Afterwards the helper of the two moves away,
-//! since the owner cannot be done without.
+//! thread that waits for it then lends it its own core. The two now share that core, and it is
+//! the helper that leaves, because loops can go on without a helper but not without the owner.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -129,7 +129,8 @@ impl Shared {
     }
 }
 
-/// Gives up, and returns the `awaited` thread, if that turns out not to be running.
+/// Spins and then sleeps until `is_done`, and returns None. If the `awaited` thread turns out not to be
+/// running, this returns that thread at once instead.
 fn wait_until(is_done: impl Fn() -> bool, awaited: Option<&Movable>) -> Option<&Movable> {
     let started = Instant::now();
     let spin = |until: Duration| {

@@ -66,7 +66,7 @@ struct Shapes {
 }
 
 /// # Safety
-/// The unit is usable, and the operands are whole squares without gaps.
+/// The unit is usable, and the operands are as [`super::add_product_of_pairs`] requires.
 pub(super) unsafe fn add(whole: Product) {
     const BYTES: usize = size_of::<f32>();
     let palette = std::array::from_fn(|at| u8::from(at == 0));

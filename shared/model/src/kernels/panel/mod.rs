@@ -73,8 +73,8 @@ pub(super) fn add_product(output: Sums, left: Strided, right: Strips) {
     );
 }
 
-/// As [`add_product`], where [`has_pairs`]. The strips have no gaps, and the operands come in whole
-/// squares of `LANES`.
+/// As [`add_product`], where [`has_pairs`]. A strip's rows follow each other without gaps, and the
+/// operands come in whole squares of `LANES`.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(super) fn add_product_of_pairs(output: Sums, left: Strided, right: Strips) {
     assert!(has_pairs() && right.row_step == LANES);
