@@ -28,7 +28,12 @@ from runs import Json, OwnTiming, RunFailed, Timing, Workload
 # So hot that a response hardly ever ends by itself, or agrees with another.
 ENDLESS_TEMPERATURE = 5.0
 # TRL's best on two cores.
-MICRO_BATCHES = {"short": 32, "math": 4}
+MICRO_BATCHES = {
+    ("short", "bf16"): 32,
+    ("math", "bf16"): 8,
+    ("short", "fp32"): 32,
+    ("math", "fp32"): 4,
+}
 # With this the trainer repeats the sampler's forward pass.
 NO_RECORDINGS = "rollout_activations_gib=0"
 LESS_MEMORY = [NO_RECORDINGS, "actor_train.max_tokens_per_microbatch_in_train=768"]
@@ -38,6 +43,8 @@ HEADER = (
     f"{'':22}  step s  generate s  train s  prompt tok  response tok  generated/s  trained/s"
     "  peak GiB  first step s"
 )
+# In f32, `mm` calls MKL, which is slow on AMD's CPUs, so oneDNN is tried too. Each product gets two
+# seconds, since a shared machine is not always at its best.
 MATMUL_PEAK = """
 import sys, time, torch
 torch.set_num_threads(int(sys.argv[1]))
@@ -45,10 +52,14 @@ best = 0.0
 for rows, inputs, outputs in [(2048, 2048, 2048), (2048, 576, 3072), (2048, 1536, 576)]:
     shapes = [(rows, inputs), (outputs, inputs), (rows, outputs)]
     x, w, y = (torch.randn(shape).to(getattr(torch, sys.argv[2])) for shape in shapes)
-    for _ in range(12):
-        started = time.perf_counter()
-        torch.mm(x, w.T, out=y)
-        best = max(best, 2 * rows * inputs * outputs / (time.perf_counter() - started))
+    products = [lambda: torch.mm(x, w.T, out=y)]
+    if x.dtype == torch.float32:
+        products.append(lambda: torch.ops.mkldnn._linear_pointwise(x, w, None, "none", [], ""))
+    for product in products:
+        end = time.perf_counter() + 2
+        while (started := time.perf_counter()) < end:
+            product()
+            best = max(best, 2 * rows * inputs * outputs / (time.perf_counter() - started))
 print(best)
 """
 
@@ -116,7 +127,7 @@ class Benchmark:
         if self.args.baseline:
             self._beside_baseline(workload, ours)
         theirs = []
-        for micro_batch in self.args.micro_batches or [MICRO_BATCHES[name]]:
+        for micro_batch in self.args.micro_batches or [MICRO_BATCHES[name, self.args.dtype]]:
             micro_batch = min(micro_batch, len(workload.rows) * workload.group)
             theirs.append(runs.time_trl(self.args, workload, micro_batch))
             show(f"TRL, micro-batch {micro_batch}", theirs[-1])
@@ -176,7 +187,7 @@ class Benchmark:
         # Workers write and read weights within their tasks' times. Steps with next to no work show
         # what that adds more sharply than the difference of two whole steps would.
         idle = replace(self._short, rows=self._short.rows[:1], new_tokens=1, skips_groups=True)
-        idle = replace(idle, steps=2 if self.args.tiny else 12)
+        idle = replace(idle, steps=2 if self.args.tiny else 40)
         # Apart, the trainer repeats the sampler's forward pass, and that is no hand-over.
         idle_alone = runs.time_reroll(self.args, idle, NO_RECORDINGS)
         alone = self._own_short
@@ -266,7 +277,7 @@ def parse_args() -> argparse.Namespace:
     add("--steps", type=int, help="of a run, the first included")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--dtype", choices=["bf16", "fp32"], default="bf16" if native_bf16 else "fp32")
-    add("--micro-batches", type=int, nargs="+", help=f"TRL's, to try; default: {MICRO_BATCHES}")
+    add("--micro-batches", type=int, nargs="+", help="TRL's, to try; default: its best so far")
     add("--tiny", action="store_true", help="only checks the benchmark; its figures mean nothing")
     args = parser.parse_args()
     if args.steps is not None and args.steps < 2:
